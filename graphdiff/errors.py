@@ -1,0 +1,16 @@
+"""What graphdiff raises and warns about."""
+
+
+class GraphdiffError(Exception):
+    """Input that graphdiff cannot use. The message names the file, the line and the cause."""
+
+    def __init__(
+        self, cause: str, source: str | None = None, line: int | None = None, column: int | None = None
+    ) -> None:
+        self.cause, self.source, self.line, self.column = cause, source, line, column
+        place = ":".join(str(part) for part in (source, line, column) if part is not None)
+        super().__init__(f"{place}: {cause}" if place else cause)
+
+
+class GraphdiffWarning(UserWarning):
+    """A graph loaded, but probably is not the one that its author meant to record."""

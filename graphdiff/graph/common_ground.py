@@ -1,0 +1,109 @@
+"""Bring two graphs down to the facts that both of them show."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from graphdiff.graph.model import OP, OUTPUT, PARAMETER, SNAPSHOT, TORCHVIZ, Graph, Node, stand_ins
+from graphdiff.graph.ops import is_layout
+
+_WHOLE_SLICE = {"start": "0", "end": str(2**63 - 1), "step": "1"}
+
+
+@dataclass
+class CommonGround:
+    old: Graph
+    new: Graph
+    notes: list[str] = field(default_factory=list)
+    # For each side, by the key of the node that they read: the layout ops that were set aside.
+    layout: tuple[dict[str, list[Node]], dict[str, list[Node]]] = field(default_factory=lambda: ({}, {}))
+    parameters_only: bool = False
+
+
+def common_ground(old: Graph, new: Graph, strict: bool) -> CommonGround:
+    if {old.origin, new.origin} == {SNAPSHOT, TORCHVIZ}:
+        return _trainable_parameters(old, new)
+    ground = CommonGround(old, new)
+    if old.origin == new.origin == TORCHVIZ:
+        if not strict:
+            _set_layout_aside(ground)
+        _note_unshared_facts(ground)
+    elif old.origin != new.origin:
+        ground.notes.append("Different programs wrote these files, so their nodes may not be comparable.")
+    return ground
+
+
+def _set_layout_aside(ground: CommonGround) -> None:
+    graphs = ground.old, ground.new
+    # Old PyTorch spells a cast as a copy, so a cast can be compared only if neither side has copies.
+    has_copies = any(node.op == "copy" and len(node.inputs) == 1 for graph in graphs for node in graph.nodes)
+    has_settings = all("settings" in graph.facts for graph in graphs)
+
+    def moves_no_numbers(node: Node) -> bool:
+        if is_layout(node) or (node.op == "cast" and has_copies and len(node.inputs) == 1):
+            return True
+        return has_settings and node.op == "slice" and all(node.attr(k) == v for k, v in _WHOLE_SLICE.items())
+
+    ground.old, ground.new = (
+        _without(graph, moves_no_numbers, aside) for graph, aside in zip(graphs, ground.layout, strict=True)
+    )
+
+
+def _without(graph: Graph, is_skipped: Callable[[Node], bool], aside: dict[str, list[Node]]) -> Graph:
+    nodes = graph.nodes
+    skipped = stand_ins(nodes, (i for i, node in enumerate(nodes) if len(node.inputs) == 1 and is_skipped(node)))
+    for index in sorted(skipped):
+        aside.setdefault(nodes[skipped[index]].key, []).append(nodes[index])
+    return graph.keeping([i for i in range(len(nodes)) if i not in skipped], skipped) if skipped else graph
+
+
+def _note_unshared_facts(ground: CommonGround) -> None:
+    old, new, notes = ground.old, ground.new, ground.notes
+
+    def lacking(has: Callable[[Graph], bool]) -> str | None:
+        return None if has(old) == has(new) else "old" if has(new) else "new"
+
+    if (side := lacking(Graph.has_names)) and all(graph.having(PARAMETER) for graph in (old, new)):
+        notes.append(f"The {side} dump has no parameter names, so names were not compared.")
+    if side := lacking(lambda graph: "settings" in graph.facts):
+        notes.append(f"The {side} dump shows no op settings (show_attrs), so settings were not compared.")
+    if side := lacking(lambda graph: any(n.role == OUTPUT and n.shape is not None for n in graph.nodes)):
+        notes.append(f"The {side} dump shows no output shapes, so they were not compared.")
+    for side, graph in (("old", old), ("new", new)):
+        if not graph.ordered:
+            notes.append(f"The {side} dump is not in torchviz's statement order, so operand order was not compared.")
+        if graph.is_blank():
+            notes.append(f"The {side} dump has no operations; it was probably made under no_grad or after detach().")
+
+
+def _trainable_parameters(old: Graph, new: Graph) -> CommonGround:
+    """A snapshot records calls and torchviz their derivatives: only trainable parameters are in both."""
+    dump = old if old.origin == TORCHVIZ else new
+    named = dump.has_names()
+
+    def reduced(graph: Graph) -> Graph:
+        # Among named parameters, one without a name is an input that needs a gradient.
+        kept = [n for n in graph.nodes if n.trainable and n.attr("gradient") is None and (n.name or not named)]
+        nodes = [Node(PARAMETER, name=n.name if named else None, shape=n.shape, lines=n.lines, key=n.key) for n in kept]
+        return replace(graph, nodes=nodes, ordered=False)
+
+    by = "name and shape" if named else "shape, since the dump has no names"
+    note = f"One side is a snapshot and the other a torchviz dump: only trainable parameters were compared, by {by}."
+    return CommonGround(reduced(old), reduced(new), [note], parameters_only=True)
+
+
+def ambiguous_spellings(old: Graph, new: Graph) -> Callable[[Node, Node], str | None]:
+    """A test for two ops that may be one op on two devices or versions. It gives a note, or None."""
+    fused = [Counter(n.op for n in graph.nodes if n.role == OP)["dropout"] for graph in (old, new)]
+
+    def why(a: Node, b: Node) -> str | None:
+        if old.origin != TORCHVIZ or new.origin != TORCHVIZ:
+            return None
+        ops = {a.op, b.op}
+        if ops == {"mul", "dropout"} and len(a.inputs) == len(b.inputs) == 1 and not all(fused):
+            return "A one-input multiplication was taken for the other dump's fused dropout; on CPU they look the same."
+        if ops == {"elu", "celu"} and "EluBackward" in (a.spelling, b.spelling):
+            return "Old PyTorch spells celu as elu, so the two were not told apart."
+        return None
+
+    return why

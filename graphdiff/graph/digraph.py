@@ -1,0 +1,86 @@
+"""The canonical graph as the networkx DiGraph that users get, and back."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from graphdiff.graph.model import OP, PLAIN_DOT, Graph, Node
+
+if TYPE_CHECKING:
+    import networkx
+
+DiGraph: TypeAlias = "networkx.DiGraph[str]"
+
+
+def operand_slots(node: Node) -> dict[int, list[int]]:
+    """For each input, the operand positions that it fills."""
+    slots: dict[int, list[int]] = {}
+    for slot, source in enumerate(node.inputs):
+        slots.setdefault(source, []).append(slot)
+    return slots
+
+
+def to_digraph(graph: Graph) -> DiGraph:
+    import networkx
+
+    digraph: DiGraph = networkx.DiGraph()
+    digraph.graph.update(origin=graph.origin, ordered=graph.ordered, facts=dict(graph.facts), source=graph.source)
+    digraph.add_nodes_from((node.key, _node_data(node)) for node in graph.nodes)
+    digraph.add_edges_from(
+        (graph.nodes[source].key, node.key, {"slots": tuple(slots)})
+        for node in graph.nodes
+        for source, slots in operand_slots(node).items()
+    )
+    return digraph
+
+
+def _node_data(node: Node) -> dict[str, Any]:
+    return {
+        "role": node.role,
+        "op": node.op,
+        "name": node.name,
+        "shape": node.shape,
+        "attrs": None if node.attrs is None else dict(node.attrs),
+        "lines": node.lines,
+        "sizes": None if node.sizes is None else dict(node.sizes),
+        "spelling": node.spelling,
+        "module": node.module,
+    }
+
+
+def from_digraph(digraph: DiGraph) -> Graph:
+    """Take back a loaded graph, which its user may have edited, or one built by hand."""
+    position = {key: index for index, key in enumerate(digraph)}
+    nodes = []
+    for key, data in digraph.nodes(data=True):
+        operands = sorted(
+            (slot, position[source]) for source, edge in digraph.pred[key].items() for slot in edge.get("slots", (0,))
+        )
+        role, shape = data.get("role", OP), data.get("shape")
+        nodes.append(
+            Node(
+                role=role,
+                op=data.get("op") or (str(data.get("label", key)) if role == OP else None),
+                name=data.get("name"),
+                shape=tuple(shape) if isinstance(shape, tuple | list) else None,
+                attrs=_texts(data.get("attrs")),
+                lines=tuple(data.get("lines") or ()),
+                inputs=[source for _, source in operands],
+                sizes=_texts(data.get("sizes")),
+                spelling=data.get("spelling"),
+                module=data.get("module"),
+                key=str(key),
+            )
+        )
+    about = digraph.graph
+    return Graph(
+        nodes,
+        about.get("origin", PLAIN_DOT),
+        about.get("ordered", False),
+        dict(about.get("facts", {})),
+        about.get("source", "<graph>"),
+    )
+
+
+def _texts(values: dict[str, Any] | None) -> dict[str, str] | None:
+    return None if values is None else {key: str(value) for key, value in values.items()}

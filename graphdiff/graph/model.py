@@ -1,0 +1,136 @@
+"""The canonical graph in the flat form that the pipeline works on.
+
+Users get a networkx DiGraph (see `digraph`). The pipeline numbers its nodes instead, because
+lists of integers are several times quicker and smaller, and spare the command networkx's import.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+Shape = tuple[int, ...]
+
+OP, PARAMETER, OUTPUT, INPUT, BUFFER = "op", "parameter", "output", "input", "buffer"
+STATE_ROLES = frozenset({PARAMETER, BUFFER})
+TORCHVIZ, SNAPSHOT, PLAIN_DOT = "torchviz", "snapshot", "dot"
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    role: str
+    op: str | None = None
+    name: str | None = None
+    shape: Shape | None = None
+    attrs: Mapping[str, str] | None = None  # settings; shared between nodes, so never changed in place
+    lines: tuple[int, ...] = ()
+    inputs: list[int] = field(default_factory=list)  # in operand order, so x * x lists x twice
+    sizes: Mapping[str, str] | None = None  # attributes that only echo tensor sizes
+    spelling: str | None = None  # the op as the dump wrote it
+    module: str | None = None
+    key: str = ""
+
+    def attr(self, key: str) -> str | None:
+        return self.attrs.get(key) if self.attrs else None
+
+    def reading(self, inputs: list[int]) -> Node:
+        """A copy with other inputs. `dataclasses.replace` is five times slower."""
+        return Node(
+            self.role, self.op, self.name, self.shape, self.attrs, self.lines,
+            inputs, self.sizes, self.spelling, self.module, self.key,
+        )  # fmt: skip
+
+    @property
+    def elements(self) -> int:
+        return 0 if self.shape is None else math.prod(self.shape)
+
+    @property
+    def trainable(self) -> bool:
+        return self.role == PARAMETER and self.attr("frozen") != "True"
+
+
+@dataclass(eq=False)
+class Graph:
+    nodes: list[Node]  # outputs stand in the order that the model returns them
+    origin: str
+    ordered: bool  # whether operand and output order can be trusted
+    facts: dict[str, str] = field(default_factory=dict)  # about the whole recording: mode, seed...
+    source: str = "<graph>"
+
+    def consumers(self) -> list[list[int]]:
+        found: list[list[int]] = [[] for _ in self.nodes]
+        for index, node in enumerate(self.nodes):
+            for source in node.inputs:
+                found[source].append(index)
+        return found
+
+    def having(self, role: str) -> list[int]:
+        return [index for index, node in enumerate(self.nodes) if node.role == role]
+
+    def trainable_elements(self) -> int:
+        return sum(node.elements for node in self.nodes if node.trainable)
+
+    def has_names(self) -> bool:
+        return any(node.name for node in self.nodes if node.role == PARAMETER)
+
+    def is_blank(self) -> bool:
+        """Whether a model's graph shows no operation, as when it was dumped under no_grad."""
+        return not any(node.role == OP for node in self.nodes)
+
+    def forward_order(self, operands: Callable[[int], Sequence[int]] | None = None) -> list[int]:
+        """Every node after its inputs, depth first from the outputs: close to the order of `forward`."""
+        nodes = self.nodes
+        used = {source for node in nodes for source in node.inputs}
+        sinks = [index for index in range(len(nodes)) if index not in used]
+        roots = [*self.having(OUTPUT), *sinks, *range(len(nodes))]  # the last reach closed cycles
+        return post_order(roots, operands or (lambda index: nodes[index].inputs), len(nodes))
+
+    def keeping(self, order: Sequence[int], stand_in: Mapping[int, int] | None = None) -> Graph:
+        """The nodes in `order` alone. An edge from a dropped node starts at its stand-in, or goes."""
+        position = [-1] * len(self.nodes)
+        for new, old in enumerate(order):
+            position[old] = new
+        for dropped, kept in (stand_in or {}).items():
+            position[dropped] = position[kept]
+        nodes = [
+            node.reading([position[source] for source in node.inputs if position[source] >= 0])
+            for node in map(self.nodes.__getitem__, order)
+        ]
+        return replace(self, nodes=nodes)
+
+
+def post_order(roots: Iterable[int], operands: Callable[[int], Sequence[int]], count: int) -> list[int]:
+    seen, order = bytearray(count), []
+    for root in roots:
+        if seen[root]:
+            continue
+        stack = [root]
+        while stack:
+            index = stack.pop()
+            if index < 0:
+                order.append(~index)
+            elif not seen[index]:
+                seen[index] = 1
+                stack.append(~index)
+                stack += reversed(operands(index))
+    return order
+
+
+def stand_ins(nodes: Sequence[Node], skipped: Iterable[int]) -> dict[int, int]:
+    """For each skipped one-input node, the nearest node above it that is not skipped."""
+    pending = dict.fromkeys(skipped)
+    found: dict[int, int] = {}
+    for start in list(pending):
+        chain, index = [], start
+        while index in pending:
+            del pending[index]
+            chain.append(index)
+            index = nodes[index].inputs[0]
+        target = found.get(index, index)
+        found.update((link, target) for link in chain if link != target)  # a cycle keeps one node
+    return found
+
+
+def show_shape(shape: Shape | None) -> str:
+    return "?" if shape is None else f"({', '.join(map(str, shape))})"

@@ -1,0 +1,57 @@
+"""Dotted parameter and module names."""
+
+import re
+from collections.abc import Iterable
+
+_DIGITS = re.compile(r"\d+")
+
+
+def parent(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def last(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def prefixes(name: str) -> list[str]:
+    """`a.b.c` gives `a`, `a.b` and `a.b.c`."""
+    parts = name.split(".")
+    return [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
+
+
+def is_within(name: str, module: str) -> bool:
+    return not module or name == module or name.startswith(module + ".")
+
+
+def common_module(names: Iterable[str]) -> str:
+    shared = []
+    for parts in zip(*(name.split(".") for name in names), strict=False):
+        if len(set(parts)) > 1:
+            break
+        shared.append(parts[0])
+    return ".".join(shared)
+
+
+def stem(name: str) -> str:
+    """The name with its numbers blanked, which a renumbering leaves as it was."""
+    return _DIGITS.sub("#", name)
+
+
+def numbers(name: str) -> list[str]:
+    return _DIGITS.findall(name)
+
+
+def differing_parts(old: str, new: str) -> tuple[str, str, str]:
+    """The module that two names share, and the parts in which they differ after it.
+
+    >>> differing_parts("body.2.conv.weight", "body.3.conv.weight")
+    ('body', '2', '3')
+    """
+    shared = common_module((old, new))
+    skip = shared.count(".") + 1 if shared else 0
+    before, after = old.split(".")[skip:], new.split(".")[skip:]
+    while before and after and before[-1] == after[-1]:
+        before.pop()
+        after.pop()
+    return shared, ".".join(before), ".".join(after)

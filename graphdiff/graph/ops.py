@@ -1,0 +1,47 @@
+"""What graphdiff knows about ops, by their canonical names."""
+
+from graphdiff.graph.model import Node
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# They move no numbers, and their count varies with the PyTorch version and the memory layout.
+LAYOUT = _names("view clone expand alias squeeze unsqueeze as_strided copy")
+
+COMMUTATIVE = _names("add mul maximum minimum dot")
+
+ACTIVATIONS = _names(
+    """relu relu6 gelu silu mish tanh sigmoid elu celu selu leaky_relu prelu rrelu rrelu_with_noise hardtanh
+    hardswish hardsigmoid softplus softsign log_sigmoid threshold glu hardshrink softshrink tanhshrink"""
+)
+
+NORMS = _names("batch_norm layer_norm group_norm instance_norm rms_norm sync_batch_norm local_response_norm")
+
+# Two of these in a row, with nothing non-linear between, can do no more than one.
+LINEAR_MAPS = _names("linear conv conv_transpose")
+
+# They only pick, rearrange or rescale values, so they do not keep two linear maps apart.
+PASS_THROUGH = LAYOUT | _names(
+    "transpose permute reshape flatten unflatten contiguous dropout dropout2d cast select slice item"
+)
+
+ATTENTION = _names("attention softmax multi_head_attention")
+
+
+def is_layout(node: Node) -> bool:
+    return node.op in LAYOUT and len(node.inputs) == 1
+
+
+def is_commutative(node: Node) -> bool:
+    return node.op in COMMUTATIVE and node.attr("alpha") in (None, "1")
+
+
+def family(op: str | None) -> str | None:
+    """The kind of op that could stand in for this one."""
+    if op in ACTIVATIONS:
+        return "activation"
+    if op in NORMS:
+        return "normalization"
+    return "pooling" if op and "pool" in op else op
