@@ -1,0 +1,83 @@
+"""Two graphs to pairs of nodes. docs/matching.md walks through the phases.
+
+1. `align` lays both graphs out in forward order and aligns them as sequences.
+2. `leaves` pairs the parameters of the paired ops.
+3. `symmetry` looks for an exact copy where the sequences disagreed.
+4. `repair` tries local moves against the real cost, edges included.
+5. `pins` holds on to names that no renumbering explains.
+6. `slide` moves an ambiguous insertion to a natural boundary.
+
+Every phase has a bound on its work. Hitting one gives a larger answer that is still correct.
+"""
+
+from typing import NamedTuple
+
+from graphdiff.graph.model import Graph
+from graphdiff.match.align import align
+from graphdiff.match.cost import UNIT, Pairing, Problem
+from graphdiff.match.leaves import pair_leaves, pair_moved_layers
+from graphdiff.match.order import by_structure, in_file_order
+from graphdiff.match.pins import pairs_to_pin
+from graphdiff.match.repair import repair
+from graphdiff.match.slide import slide
+from graphdiff.match.symmetry import exact_copy
+from graphdiff.progress import announce
+
+_SMALL = 5_000  # nodes; below this a second attempt costs little
+_PIN_ROUNDS = 3
+
+
+class Matching(NamedTuple):
+    forward: list[int]  # for each old node, its new node or -1
+    backward: list[int]
+    bounded: bool  # a phase ran out of work, so a smaller answer may exist
+
+
+def match(old: Graph, new: Graph) -> Matching:
+    announce("matching")
+    if _comes_after(old, new):  # always solve in one direction, so that the answers mirror
+        backward, forward, bounded = match(new, old)
+        return Matching(forward, backward, bounded)
+    problem = Problem(old, new)
+    best = _cheapest(problem)
+    for _ in range(_PIN_ROUNDS):
+        if not (pairs := pairs_to_pin(best)):
+            break
+        problem.pin(pairs)
+        best = _cheapest(problem)
+    slide(best)
+    return Matching(best.forward, best.backward, best.bounded)
+
+
+def _cheapest(problem: Problem) -> Pairing:
+    orders = [in_file_order, by_structure] if problem.ordered else [by_structure, in_file_order]
+    attempts: list[tuple[int, Pairing]] = []
+    for order in orders:
+        sequences = order(problem.old), order(problem.new)
+        if attempts and sequences == attempts[0][1].sequences:
+            break
+        pairing = Pairing(problem, sequences)
+        align(pairing)
+        pair_leaves(pairing)
+        if pairing.is_perfect():
+            return pairing
+        if not attempts and (copy := exact_copy(problem)):
+            return copy
+        repair(pairing)
+        if pair_moved_layers(pairing):
+            repair(pairing)
+        cost = pairing.cost()
+        attempts.append((cost, pairing))
+        slack = 2 * UNIT if len(pairing.forward) < _SMALL else 2 * problem.floor + 20 * UNIT
+        if cost <= problem.floor + slack or (pairing.bounded and len(pairing.forward) >= _SMALL):
+            break
+    return min(attempts, key=lambda attempt: attempt[0])[1]
+
+
+def _comes_after(old: Graph, new: Graph) -> bool:
+    if len(old.nodes) != len(new.nodes):
+        return len(old.nodes) > len(new.nodes)
+    for a, b in zip(old.nodes, new.nodes, strict=True):
+        if a.op != b.op or a.shape != b.shape or a.name != b.name or a.inputs != b.inputs:
+            return str((a.op, a.shape, a.name, a.inputs)) > str((b.op, b.shape, b.name, b.inputs))
+    return False

@@ -1,0 +1,206 @@
+"""What a pairing costs: the size of the edit that it implies.
+
+A node without a partner, an edge that one side lacks, another op and another shape cost one unit
+each. Other settings cost half a unit, and another name a quarter.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from itertools import pairwise
+
+from graphdiff.graph import settings
+from graphdiff.graph.model import OP, OUTPUT, STATE_ROLES, Graph, Node
+from graphdiff.graph.names import last
+from graphdiff.graph.ops import family, is_commutative
+
+UNIT = 100
+RETUNED, RENAMED = UNIT // 2, UNIT // 4
+DISORDER = 2 * UNIT  # as if one edge had moved
+HINT = 2  # breaks ties only
+FORBIDDEN = 10**6 * UNIT
+HUB = 24  # a node with more neighbours than this says little about any one of them
+
+
+class Side:
+    """One graph, with the tables that the phases look things up in."""
+
+    def __init__(self, graph: Graph, codes: dict[Hashable, int]) -> None:
+        self.graph, self.nodes = graph, graph.nodes
+        self.inputs = [node.inputs for node in graph.nodes]
+        self.consumers = graph.consumers()
+        self.is_leaf = [node.role in STATE_ROLES and not node.inputs for node in graph.nodes]
+        code = codes.setdefault
+        self.labels = [code((node.role, node.op), len(codes)) for node in graph.nodes]
+        self.in_first_layer = [False] * len(graph.nodes)
+        for inputs in self.inputs:
+            if all(map(self.is_leaf.__getitem__, inputs)):
+                for leaf in inputs:
+                    self.in_first_layer[leaf] = True
+        # Equal for nodes that differ in nothing but their names.
+        self.forms = [
+            code((label, first, node.shape, tuple(node.attrs.items()) if node.attrs else ()), len(codes))
+            for label, first, node in zip(self.labels, self.in_first_layer, graph.nodes, strict=True)
+        ]
+        self._counts: dict[int, Counter[int]] = {}
+
+    def edges(self, source: int, target: int) -> int:
+        inputs = self.inputs[target]
+        if len(inputs) <= HUB:
+            return inputs.count(source)
+        if target not in self._counts:
+            self._counts[target] = Counter(inputs)
+        return self._counts[target][source]
+
+    def leaves(self, index: int) -> list[int]:
+        return [source for source in self.inputs[index] if self.is_leaf[source]]
+
+    def degree(self, index: int) -> int:
+        return len(self.inputs[index]) + len(self.consumers[index])
+
+    @cached_property
+    def by_name(self) -> dict[str, int]:
+        """The leaves that have a name to themselves."""
+        named = [(node.name, index) for index, node in enumerate(self.nodes) if node.name and self.is_leaf[index]]
+        uses = Counter(name for name, _ in named)
+        return {name: index for name, index in named if uses[name] == 1}
+
+
+class Problem:
+    def __init__(self, old: Graph, new: Graph) -> None:
+        codes: dict[Hashable, int] = {}
+        self.old, self.new = Side(old, codes), Side(new, codes)
+        self.ordered = old.ordered and new.ordered
+        self.pinned: dict[int, int] = {}  # pairs that must stand
+        self._pinned_new: set[int] = set()
+        self._form_costs: dict[tuple[int, int], int] = {}
+
+    def pin(self, pairs: Iterable[tuple[int, int]]) -> None:
+        for a, b in pairs:
+            if a not in self.pinned and b not in self._pinned_new:
+                self.pinned[a] = b
+                self._pinned_new.add(b)
+
+    def breaks_pin(self, a: int, b: int) -> bool:
+        return self.pinned[a] != b if a in self.pinned else b in self._pinned_new
+
+    def node_cost(self, a: int, b: int) -> int:
+        if self.pinned and self.breaks_pin(a, b):
+            return FORBIDDEN
+        cost = self.form_cost(a, b)
+        x, y = self.old.nodes[a], self.new.nodes[b]
+        if x.name != y.name and x.name and y.name:
+            if x.name.count(".") != y.name.count(".") and (x.shape or ())[:2] != (y.shape or ())[:2]:
+                return FORBIDDEN  # in another module and of another width: an adapter is not its base layer
+            if last(x.name) != last(y.name):
+                return FORBIDDEN if x.shape != y.shape and self.old.is_leaf[a] else cost + RENAMED + HINT
+            cost += RENAMED
+        if x.shape != y.shape and self.old.is_leaf[a] and not (x.name and x.name == y.name):
+            if len(x.shape or ()) != len(y.shape or ()) and None not in (x.shape, y.shape):
+                return FORBIDDEN  # a weight does not turn into a bias
+        return cost + HINT * (x.module != y.module)
+
+    def form_cost(self, a: int, b: int) -> int:
+        """The cost of a pair, names apart."""
+        key = self.old.forms[a], self.new.forms[b]
+        cost = self._form_costs.get(key)
+        if cost is None:
+            cost = _form_cost(self.old.nodes[a], self.new.nodes[b])
+            # A dump does not draw the input, so inserting in front looks an edge cheaper than it is.
+            # That must not pay for reshaping the old first layer into a later one.
+            if cost >= UNIT and self.old.in_first_layer[a] != self.new.in_first_layer[b]:
+                cost += UNIT + HINT
+            self._form_costs[key] = cost
+        return cost
+
+    def order_counts(self, a: int, b: int) -> bool:
+        return self.ordered and not is_commutative(self.old.nodes[a]) and not is_commutative(self.new.nodes[b])
+
+    @cached_property
+    def floor(self) -> int:
+        """No pairing costs less than this."""
+        old, new = Counter(self.old.labels), Counter(self.new.labels)
+        edges = sum(map(len, self.old.inputs)) - sum(map(len, self.new.inputs))
+        return UNIT * (max((old - new).total(), (new - old).total()) + abs(edges))
+
+
+def _form_cost(x: Node, y: Node) -> int:
+    if x.role != y.role:
+        return FORBIDDEN
+    reshaped = x.shape != y.shape and x.shape is not None and y.shape is not None
+    cost = reshaped * (HINT if x.role == OP else UNIT)  # an op's shape only follows from other things
+    if x.op != y.op:
+        return cost + UNIT + HINT * (family(x.op) != family(y.op))
+    return cost + RETUNED * settings.differ(x.attrs, y.attrs)
+
+
+class Pairing:
+    """A one-to-one pairing of some nodes, which the phases improve in place."""
+
+    def __init__(self, problem: Problem, sequences: tuple[list[int], list[int]] = ([], [])) -> None:
+        self.problem, self.old, self.new = problem, problem.old, problem.new
+        self.sequences = sequences  # the forward orders that it was aligned in
+        self.forward, self.backward = [-1] * len(self.old.nodes), [-1] * len(self.new.nodes)
+        self.bounded = False
+
+    def link(self, a: int, b: int) -> None:
+        self.forward[a], self.backward[b] = b, a
+
+    def unlink(self, a: int, b: int) -> None:
+        self.forward[a] = self.backward[b] = -1
+
+    def saving(self, a: int, b: int) -> int:
+        """What pairing these two saves over leaving both alone, given all other pairs."""
+        old, new, forward = self.old, self.new, self.forward
+        kept = 0
+        for source in set(old.inputs[a]):
+            if (twin := forward[source]) >= 0 and (count := new.edges(twin, b)):
+                kept += 1 if count == 1 else min(count, old.edges(source, a))
+        for target in set(old.consumers[a]):
+            if (twin := forward[target]) >= 0 and target != a and (count := new.edges(b, twin)):
+                kept += 1 if count == 1 else min(count, old.edges(a, target))
+        return 2 * UNIT * (1 + kept) - self.problem.node_cost(a, b)
+
+    def disorder(self, a: int) -> int:
+        """How often the operands that a node keeps step backwards in its partner's order."""
+        b, inputs = self.forward[a], self.old.inputs[a]
+        if b < 0 or len(inputs) < 2 or not self.problem.order_counts(a, b):
+            return 0
+        slots = {source: slot for slot, source in reversed(list(enumerate(self.new.inputs[b])))}
+        kept = [slots[twin] for source in dict.fromkeys(inputs) if (twin := self.forward[source]) in slots]
+        return sum(first > second for first, second in pairwise(kept))
+
+    def unsettled(self) -> list[int]:
+        """The old nodes that have no partner, differ from it, or read other inputs than it does."""
+        old, new, forward = self.old, self.new, self.forward
+        twin_of, found = forward.__getitem__, []
+        for a, b in enumerate(forward):
+            if b < 0 or old.nodes[a].name != new.nodes[b].name or old.forms[a] != new.forms[b]:
+                if b < 0 or self.problem.node_cost(a, b) > HINT:
+                    found.append(a)
+                    continue
+            inputs = list(map(twin_of, old.inputs[a]))
+            if inputs != new.inputs[b] and (self.problem.order_counts(a, b) or sorted(inputs) != sorted(new.inputs[b])):
+                found.append(a)
+        return found
+
+    def is_perfect(self) -> bool:
+        return len(self.forward) == len(self.backward) and not self.unsettled() and not self._outputs_disorder()
+
+    def cost(self) -> int:
+        old, new, forward = self.old, self.new, self.forward
+        total = sum(UNIT * (1 + len(new.inputs[b])) for b, a in enumerate(self.backward) if a < 0)
+        for a in self.unsettled():
+            if (b := forward[a]) < 0:
+                total += UNIT * (1 + len(old.inputs[a]))
+                continue
+            kept = Counter(forward[source] for source in old.inputs[a]) & Counter(new.inputs[b])
+            total += UNIT * (len(old.inputs[a]) + len(new.inputs[b]) - 2 * kept.total())
+            total += self.problem.node_cost(a, b) + DISORDER * self.disorder(a)
+        return total + DISORDER * self._outputs_disorder()
+
+    def _outputs_disorder(self) -> int:
+        kept = [b for a in self.old.graph.having(OUTPUT) if (b := self.forward[a]) >= 0]
+        return sum(first > second for first, second in pairwise(kept)) if self.problem.ordered else 0

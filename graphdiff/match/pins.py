@@ -1,0 +1,63 @@
+"""Tell a renumbering from a rewiring.
+
+    a -> relu -> b      is two layers that changed places,
+    b -> relu -> a      although calling it two renames would be cheaper.
+
+A rename that takes or leaves a name still in use is believed only as part of a renumbering: the
+names agree apart from their numbers, and the numbers do not go round in a circle.
+"""
+
+from graphdiff.graph.names import stem
+from graphdiff.match.cost import Pairing
+
+
+def pairs_to_pin(pairing: Pairing) -> list[tuple[int, int]]:
+    """Leaves that must be paired by name, each with the op that uses it."""
+    old, new, pairs = pairing.old, pairing.new, []
+    doubted = _doubted_renames(pairing)
+    for name, a in old.by_name.items():
+        b = new.by_name.get(name, -1)
+        if b < 0 or a in pairing.problem.pinned or old.labels[a] != new.labels[b]:
+            continue
+        users = list(zip(old.consumers[a], new.consumers[b], strict=False))
+        if (
+            len(old.consumers[a]) != 1
+            or len(new.consumers[b]) != 1
+            or old.labels[users[0][0]] != new.labels[users[0][1]]
+        ):
+            users = []
+        parted = pairing.forward[a] == b and any(pairing.forward[x] != y for x, y in users)
+        if name in doubted or parted:
+            pairs += [(a, b), *users]
+    return pairs
+
+
+def _doubted_renames(pairing: Pairing) -> set[str]:
+    old, new = pairing.old, pairing.new
+    renames = {
+        name: other
+        for name, a in old.by_name.items()
+        if (b := pairing.forward[a]) >= 0 and (other := new.nodes[b].name) and other != name
+    }
+    doubted = _in_cycles(renames)
+    for name, other in renames.items():
+        if (name in new.by_name or other in old.by_name) and not _is_same_place(name, other):
+            doubted.update((name, other))
+    return doubted
+
+
+def _is_same_place(name: str, other: str) -> bool:
+    """Whether one name is the other, renumbered and perhaps wrapped in more modules."""
+    shorter, longer = sorted((stem(name).split("."), stem(other).split(".")), key=len)
+    parts = iter(longer)
+    return all(part in parts for part in shorter)
+
+
+def _in_cycles(renames: dict[str, str]) -> set[str]:
+    """Renames are one-to-one, so whatever no chain's first name leads to lies on a cycle."""
+    left = set(renames)
+    for name in left - set(renames.values()):
+        while name in left:
+            left.remove(name)
+            name = renames[name]
+    return left

@@ -1,0 +1,106 @@
+"""Slide an insertion that could stand in several places to a natural boundary.
+
+    conv [relu conv] relu      becomes      conv relu [conv relu]
+
+Natural means: whole modules where there are names, and starting with a layer where there are none.
+A slide is kept only if it costs no node and no edge.
+"""
+
+from collections import Counter
+from itertools import groupby
+
+from graphdiff.graph.names import prefixes
+from graphdiff.match.cost import FORBIDDEN, Pairing, Side
+
+_FURTHEST = 64
+_WORK = 200_000
+
+
+def slide(pairing: Pairing) -> None:
+    budget = _WORK
+    for is_new in (True, False):
+        slider = _Slider(pairing, is_new)
+        for gap in slider.gaps():
+            if budget > 0:
+                budget -= slider.settle(gap)
+
+
+class _Slider:
+    def __init__(self, pairing: Pairing, is_new: bool) -> None:
+        self.pairing, self.is_new = pairing, is_new
+        self.side: Side = pairing.new if is_new else pairing.old
+        self.row = pairing.sequences[is_new]
+        self.partners = pairing.backward if is_new else pairing.forward
+        self._sizes: Counter[str] | None = None
+
+    def gaps(self) -> list[range]:
+        lonely = [place for place, index in enumerate(self.row) if self.partners[index] < 0]
+        runs = (list(run) for _, run in groupby(enumerate(lonely), key=lambda pair: pair[1] - pair[0]))
+        gaps = (range(run[0][1], run[-1][1] + 1) for run in runs)
+        return [gap for gap in gaps if len(gap) > 1 and any(self.side.leaves(self.row[place]) for place in gap)]
+
+    def settle(self, gap: range) -> int:
+        """Move one gap to its best place. Gives the work done."""
+        if any(self.partners[self.row[place]] >= 0 for place in gap):
+            return 0
+        best, best_moves, work = (self._roughness(gap), 0, 0), [], 0
+        for direction in (1, -1):
+            moves: list[tuple[int, int]] = []
+            here, loss, name_loss = gap, 0, 0
+            while len(moves) < 8 * _FURTHEST and abs(here.start - gap.start) < min(len(gap), _FURTHEST):
+                free, taken = (here.start, here.stop) if direction > 0 else (here.stop - 1, here.start - 1)
+                if not (step := self._step(free, taken)):
+                    break
+                for source, target in step:
+                    structure, names = self._move(source, target)
+                    loss, name_loss = loss + structure, name_loss + names
+                moves += step
+                here = range(here.start + direction, here.stop + direction)
+                work += len(gap)
+                if loss <= 0 and (score := (self._roughness(here), name_loss, len(moves))) < best:
+                    best, best_moves = score, moves.copy()
+            for source, target in reversed(moves):
+                self._move(target, source)
+        for source, target in best_moves:
+            self._move(source, target)
+        return work
+
+    def _step(self, free: int, taken: int) -> list[tuple[int, int]]:
+        """The moves that hand one op's partner, and its leaves' partners, across the gap."""
+        if not 0 <= taken < len(self.row):
+            return []
+        side, source, target = self.side, self.row[taken], self.row[free]
+        moves = [(source, target), *zip(side.leaves(source), side.leaves(target), strict=False)]
+        moves = [(x, y) for x, y in dict.fromkeys(moves) if x != y]
+        possible = len(side.leaves(source)) == len(side.leaves(target)) and all(
+            self.partners[x] >= 0 > self.partners[y]
+            and side.forms[x] == side.forms[y]
+            and self.pairing.problem.node_cost(*self._pair(y, self.partners[x])) < FORBIDDEN
+            for x, y in moves
+        )
+        return moves if possible and len({y for _, y in moves}) == len({x for x, _ in moves}) == len(moves) else []
+
+    def _pair(self, index: int, partner: int) -> tuple[int, int]:
+        return (partner, index) if self.is_new else (index, partner)
+
+    def _move(self, source: int, target: int) -> tuple[int, int]:
+        """Give one node's partner to another. What that loses in edges, and in names."""
+        pairing, cost = self.pairing, self.pairing.problem.node_cost
+        before, after = self._pair(source, self.partners[source]), self._pair(target, self.partners[source])
+        loss = pairing.saving(*before)
+        pairing.unlink(*before)
+        pairing.link(*after)
+        names = cost(*after) - cost(*before)
+        return loss - pairing.saving(*after) - names, names
+
+    def _roughness(self, gap: range) -> tuple[int, bool]:
+        """How many separate modules the gap is made of, and whether it starts inside a layer."""
+        side = self.side
+        leaves = {leaf for place in gap for leaf in side.leaves(self.row[place]) if self.partners[leaf] < 0}
+        names = [name for leaf in leaves if (name := side.nodes[leaf].name)]
+        if self._sizes is None:
+            self._sizes = Counter(prefix for name in side.by_name for prefix in prefixes(name))
+        inside, sizes = Counter(prefix for name in names for prefix in prefixes(name)), self._sizes
+        modules = {next((p for p in prefixes(name) if inside[p] >= sizes[p]), name) for name in names}
+        starts_layer = any(len(side.nodes[leaf].shape or ()) > 1 for leaf in side.leaves(self.row[gap.start]))
+        return len(modules), not starts_layer and not names
