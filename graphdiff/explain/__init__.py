@@ -1,0 +1,30 @@
+"""Pairs to changes, and changes to findings."""
+
+from graphdiff.explain.changes import list_changes
+from graphdiff.explain.comparison import Comparison, Version
+from graphdiff.explain.notes import add_notes
+from graphdiff.explain.unfold import unfold_biases
+from graphdiff.graph.common_ground import ambiguous_spellings, common_ground
+from graphdiff.graph.model import Graph
+from graphdiff.match import match
+from graphdiff.progress import announce
+
+
+def compare(old: Graph, new: Graph, strict: bool = False) -> Comparison:
+    ground = common_ground(old, new, strict)
+    before, after = ground.old, ground.new
+    matching = match(before, after)
+    unfolded = unfold_biases(before, after, matching.forward), unfold_biases(after, before, matching.backward)
+    if unfolded != (before, after):
+        before, after = unfolded
+        matching = match(before, after)
+    announce("checking every node and edge")
+    comparison = Comparison(
+        Version(before, matching.forward, old.trainable_elements()),
+        Version(after, matching.backward, new.trainable_elements()),
+        notes=ground.notes,
+        parameters_only=ground.parameters_only,
+    )
+    list_changes(comparison, strict, ambiguous_spellings(before, after))
+    add_notes(comparison, ground, strict, matching.bounded)
+    return comparison

@@ -1,0 +1,71 @@
+"""Two paired graphs and what differs between them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from graphdiff.graph.model import Graph, Node
+
+ADDED, REMOVED, RESHAPED, RENAMED = "added", "removed", "reshaped", "renamed"
+REPLACED, MODIFIED, REWIRED = "replaced", "modified", "rewired"
+KINDS = (ADDED, REMOVED, RESHAPED, RENAMED, REPLACED, MODIFIED, REWIRED)
+
+
+class Setting(NamedTuple):
+    key: str
+    old: str
+    new: str
+
+
+class Change(NamedTuple):
+    kind: str
+    old: int  # -1 on the side that lacks the node
+    new: int
+    settings: tuple[Setting, ...] = ()
+
+
+@dataclass(eq=False)
+class Version:
+    """One side of a comparison."""
+
+    graph: Graph
+    partner: list[int]  # for each node, the other side's node or -1
+    trainable: int
+
+    @property
+    def nodes(self) -> list[Node]:
+        return self.graph.nodes
+
+    @cached_property
+    def consumers(self) -> list[list[int]]:
+        return self.graph.consumers()
+
+    def is_alone(self, index: int) -> bool:
+        return self.partner[index] < 0
+
+
+@dataclass(eq=False)
+class Comparison:
+    old: Version
+    new: Version
+    changes: list[Change] = field(default_factory=list)  # in forward order
+    notes: list[str] = field(default_factory=list)
+    parameters_only: bool = False
+    shares_little: bool = False
+
+    def nodes_of(self, change: Change) -> tuple[Node | None, Node | None]:
+        return (
+            self.old.nodes[change.old] if change.old >= 0 else None,
+            self.new.nodes[change.new] if change.new >= 0 else None,
+        )
+
+    def node_of(self, change: Change) -> Node:
+        """The node as it is now, or as it was if it is gone."""
+        return self.new.nodes[change.new] if change.new >= 0 else self.old.nodes[change.old]
+
+    def growth(self, change: Change) -> int:
+        """The trainable elements that the node gained."""
+        before, after = (node.elements if node and node.trainable else 0 for node in self.nodes_of(change))
+        return after - before
