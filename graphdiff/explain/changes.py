@@ -1,6 +1,6 @@
 """Pairs of nodes to changes. Every node and every edge is checked: an empty list is a proof."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
 
 from graphdiff.explain.comparison import (
@@ -30,7 +30,7 @@ def list_changes(comparison: Comparison, strict: bool, may_be_one_op: Callable[[
     # A snapshot lists every setting that is not a default, so there a missing one is a fact too.
     complete = old.graph.origin == new.graph.origin == SNAPSHOT
     notes: dict[str, None] = {}
-    for a, b in _in_forward_order(comparison):
+    for a, b in comparison.aligned():
         if a < 0 or b < 0:
             node, other = (new.nodes[b], old.graph) if a < 0 else (old.nodes[a], new.graph)
             if node.role == OUTPUT and _may_hide_output(other, node, comparison):
@@ -54,22 +54,6 @@ def list_changes(comparison: Comparison, strict: bool, may_be_one_op: Callable[[
         if wiring.is_rewired(a, b):
             comparison.changes.append(Change(REWIRED, a, b))
     comparison.notes += notes
-
-
-def _in_forward_order(comparison: Comparison) -> Iterator[tuple[int, int]]:
-    """Every pair and lone node. A removed node comes after the kept node that it followed."""
-    removed_after: dict[int, list[int]] = {}
-    anchor = -1
-    for a, b in enumerate(comparison.old.partner):
-        if b >= 0:
-            anchor = b
-        else:
-            removed_after.setdefault(anchor, []).append(a)
-    yield from ((a, -1) for a in removed_after.get(-1, ()))
-    for b, a in enumerate(comparison.new.partner):
-        yield a, b
-        if b in removed_after:
-            yield from ((gone, -1) for gone in removed_after[b])
 
 
 def _may_hide_output(graph: Graph, output: Node, comparison: Comparison) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -55,6 +56,21 @@ class Comparison:
     parameters_only: bool = False
     shares_little: bool = False
 
+    def aligned(self) -> Iterator[tuple[int, int]]:
+        """Every pair and lone node, in forward order. A removed node comes after the kept node that it followed."""
+        removed_after: dict[int, list[int]] = {}
+        anchor = -1
+        for a, b in enumerate(self.old.partner):
+            if b >= 0:
+                anchor = b
+            else:
+                removed_after.setdefault(anchor, []).append(a)
+        yield from ((a, -1) for a in removed_after.get(-1, ()))
+        for b, a in enumerate(self.new.partner):
+            yield a, b
+            if b in removed_after:
+                yield from ((gone, -1) for gone in removed_after[b])
+
     def nodes_of(self, change: Change) -> tuple[Node | None, Node | None]:
         return (
             self.old.nodes[change.old] if change.old >= 0 else None,
@@ -66,6 +82,9 @@ class Comparison:
         return self.new.nodes[change.new] if change.new >= 0 else self.old.nodes[change.old]
 
     def growth(self, change: Change) -> int:
-        """The trainable elements that the node gained."""
-        before, after = (node.elements if node and node.trainable else 0 for node in self.nodes_of(change))
+        """The trainable elements that the node gained. Of a node's several changes, only one counts them."""
+        x, y = self.nodes_of(change)
+        if x and y and change.kind != (MODIFIED if x.shape == y.shape else RESHAPED):
+            return 0
+        before, after = (node.elements if node and node.trainable else 0 for node in (x, y))
         return after - before

@@ -2,17 +2,14 @@
 
 from collections import Counter
 
-from graphdiff.explain.comparison import ADDED, REPLACED, RESHAPED, Comparison
+from graphdiff.explain.comparison import Comparison
+from graphdiff.explain.words import plural
 from graphdiff.graph import settings
 from graphdiff.graph.common_ground import CommonGround
-from graphdiff.graph.model import OP, Node
+from graphdiff.graph.model import OP, PARAMETER, Node
 
 _LITTLE_SHARED = 0.2
-_FEWEST_TO_JUDGE = 10  # nodes; in a smaller graph any edit is a large share
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith(("s", "ch")) else "s")
+_FEWEST_TO_JUDGE = 24  # nodes; in a smaller graph any edit is a large share
 
 
 def add_notes(comparison: Comparison, ground: CommonGround, strict: bool, bounded: bool) -> None:
@@ -61,18 +58,22 @@ def _layout_differences(pairs: list[tuple[Node, Node]], ground: CommonGround) ->
 
 
 def _shares_little(comparison: Comparison) -> bool:
-    """Whether few ops kept their kind and their inputs, or few did and almost no parameter did."""
-    new, sizes = comparison.new, (len(comparison.old.nodes), len(comparison.new.nodes))
-    if min(sizes) < _FEWEST_TO_JUDGE and max(sizes) < 4 * _FEWEST_TO_JUDGE:
+    """Whether few nodes are the same on both sides, and hardly any weight is."""
+    old, new = comparison.old, comparison.new
+    if max(len(old.nodes), len(new.nodes)) < _FEWEST_TO_JUDGE:
         return False
-    other = {change.new for change in comparison.changes if change.kind in (ADDED, REPLACED)}
-    reshaped = {change.new for change in comparison.changes if change.kind == RESHAPED}
-    kept_ops = sum(
-        node.role == OP and index not in other and other.isdisjoint(node.inputs) for index, node in enumerate(new.nodes)
+    pairs = [(old.nodes[a], new.nodes[b]) for a, b in enumerate(old.partner) if b >= 0]
+    weights = min(sum(len(n.shape or ()) > 1 and n.role == PARAMETER for n in side.nodes) for side in (old, new))
+    same_weights = sum(
+        x.role == PARAMETER
+        and len(x.shape or ()) > 1
+        and (x.name == y.name if x.name and y.name else x.shape == y.shape)
+        for x, y in pairs
     )
-    share = kept_ops / max(min(len(version.graph.having(OP)) for version in (comparison.old, new)), 1)
-    weights = [i for i, node in enumerate(new.nodes) if node.trainable and len(node.shape or ()) > 1]
-    same_weights = sum(index not in other and index not in reshaped for index in weights)
-    if comparison.parameters_only:
-        return same_weights < _LITTLE_SHARED * len(weights) and len(other) > len(new.nodes) / 2
-    return share < _LITTLE_SHARED or (share < 0.7 and same_weights < _LITTLE_SHARED * len(weights))
+    fewer, more = sorted(len(side.graph.having(OP)) for side in (old, new))
+    same_ops = sum(x.role == OP and x.op == y.op for x, y in pairs)
+    if not fewer:  # a blank dump has a note of its own
+        return comparison.parameters_only and same_weights < _LITTLE_SHARED * weights
+    if weights and same_weights >= 0.5 * weights:
+        return False
+    return same_ops < (0.85 if weights else 0.5) * fewer or same_ops < _LITTLE_SHARED * more

@@ -44,4 +44,6 @@ def family(op: str | None) -> str | None:
         return "activation"
     if op in NORMS:
         return "normalization"
+    if op in LINEAR_MAPS or op == "bmm":  # PyTorch may run a frozen linear layer as a batched product
+        return "linear map"
     return "pooling" if op and "pool" in op else op

@@ -5,7 +5,8 @@
 3. `symmetry` looks for an exact copy where the sequences disagreed.
 4. `repair` tries local moves against the real cost, edges included.
 5. `pins` holds on to names that no renumbering explains.
-6. `slide` moves an ambiguous insertion to a natural boundary.
+6. `natural` gives up pairs that are cheaper only by accident.
+7. `slide` moves an ambiguous insertion to a natural boundary.
 
 Every phase has a bound on its work. Hitting one gives a larger answer that is still correct.
 """
@@ -16,6 +17,7 @@ from graphdiff.graph.model import Graph
 from graphdiff.match.align import align
 from graphdiff.match.cost import UNIT, Pairing, Problem
 from graphdiff.match.leaves import pair_leaves, pair_moved_layers
+from graphdiff.match.natural import prefer_natural
 from graphdiff.match.order import by_structure, in_file_order
 from graphdiff.match.pins import pairs_to_pin
 from graphdiff.match.repair import repair
@@ -45,6 +47,7 @@ def match(old: Graph, new: Graph) -> Matching:
             break
         problem.pin(pairs)
         best = _cheapest(problem)
+    prefer_natural(best)
     slide(best)
     return Matching(best.forward, best.backward, best.bounded)
 

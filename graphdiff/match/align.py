@@ -216,7 +216,12 @@ class _Aligner:
             yield row
 
     def _rename_cost(self, i: int, j: int) -> int:
-        return RENAMED * min(len(self.old.leaves[i]), len(self.new.leaves[j])) or HINT
+        if not (count := min(len(self.old.leaves[i]), len(self.new.leaves[j]))):
+            return HINT
+        old, new = self.old.side, self.new.side
+        # Another name and another shape at once is more likely another layer.
+        reshaped = old.forms[old.weight[self.old.sequence[i]]] != new.forms[new.weight[self.new.sequence[j]]]
+        return RENAMED * count + 3 * UNIT * reshaped
 
     def _kind_cost(self, i: int, j: int) -> int:
         old, new = self.old, self.new

@@ -13,11 +13,12 @@ from itertools import pairwise
 
 from graphdiff.graph import settings
 from graphdiff.graph.model import OP, OUTPUT, STATE_ROLES, Graph, Node
-from graphdiff.graph.names import last
+from graphdiff.graph.names import last, stem
 from graphdiff.graph.ops import family, is_commutative
 
 UNIT = 100
 RETUNED, RENAMED = UNIT // 2, UNIT // 4
+UNRELATED = 2 * UNIT - 10  # an op of another family: just cheaper than one removed and one added
 DISORDER = 2 * UNIT  # as if one edge had moved
 HINT = 2  # breaks ties only
 FORBIDDEN = 10**6 * UNIT
@@ -39,10 +40,18 @@ class Side:
             if all(map(self.is_leaf.__getitem__, inputs)):
                 for leaf in inputs:
                     self.in_first_layer[leaf] = True
+        self.weight = [-1] * len(graph.nodes)  # for each layer, its leaf of highest rank
+        ranks = [len(node.shape or ()) for node in graph.nodes]
+        for leaf, users in enumerate(self.consumers):
+            for user in users if self.is_leaf[leaf] else ():
+                if self.weight[user] < 0 or ranks[leaf] > ranks[self.weight[user]]:
+                    self.weight[user] = leaf
         # Equal for nodes that differ in nothing but their names.
         self.forms = [
-            code((label, first, node.shape, tuple(node.attrs.items()) if node.attrs else ()), len(codes))
-            for label, first, node in zip(self.labels, self.in_first_layer, graph.nodes, strict=True)
+            code((label, first, weight < 0, node.shape, tuple(node.attrs.items()) if node.attrs else ()), len(codes))
+            for label, first, weight, node in zip(
+                self.labels, self.in_first_layer, self.weight, graph.nodes, strict=True
+            )
         ]
         self._counts: dict[int, Counter[int]] = {}
 
@@ -87,30 +96,29 @@ class Problem:
         return self.pinned[a] != b if a in self.pinned else b in self._pinned_new
 
     def node_cost(self, a: int, b: int) -> int:
+        old, new = self.old, self.new
         if self.pinned and self.breaks_pin(a, b):
             return FORBIDDEN
-        cost = self.form_cost(a, b)
-        x, y = self.old.nodes[a], self.new.nodes[b]
-        if x.name != y.name and x.name and y.name:
-            if x.name.count(".") != y.name.count(".") and (x.shape or ())[:2] != (y.shape or ())[:2]:
-                return FORBIDDEN  # in another module and of another width: an adapter is not its base layer
-            if last(x.name) != last(y.name):
-                return FORBIDDEN if x.shape != y.shape and self.old.is_leaf[a] else cost + RENAMED + HINT
-            cost += RENAMED
-        if x.shape != y.shape and self.old.is_leaf[a] and not (x.name and x.name == y.name):
-            if len(x.shape or ()) != len(y.shape or ()) and None not in (x.shape, y.shape):
-                return FORBIDDEN  # a weight does not turn into a bias
-        return cost + HINT * (x.module != y.module)
+        x, y = old.nodes[a], new.nodes[b]
+        if old.is_leaf[a]:
+            return self.form_cost(a, b) + _leaf_cost(x, y)
+        if (v := old.weight[a]) >= 0 and (w := new.weight[b]) >= 0 and old.forms[v] != new.forms[w]:
+            one_use = len(old.consumers[v]) == len(new.consumers[w])  # tying and untying trade weights freely
+            if one_use and _are_strangers(old.nodes[v], new.nodes[w]):
+                return FORBIDDEN
+        renamed = x.name != y.name and bool(x.name and y.name)
+        return self.form_cost(a, b) + RENAMED * renamed + HINT * (x.module != y.module)
 
     def form_cost(self, a: int, b: int) -> int:
         """The cost of a pair, names apart."""
-        key = self.old.forms[a], self.new.forms[b]
+        old, new = self.old, self.new
+        key = old.forms[a], new.forms[b]
         cost = self._form_costs.get(key)
         if cost is None:
-            cost = _form_cost(self.old.nodes[a], self.new.nodes[b])
+            cost = _form_cost(old.nodes[a], new.nodes[b], one_is_layer=(old.weight[a] < 0) != (new.weight[b] < 0))
             # A dump does not draw the input, so inserting in front looks an edge cheaper than it is.
             # That must not pay for reshaping the old first layer into a later one.
-            if cost >= UNIT and self.old.in_first_layer[a] != self.new.in_first_layer[b]:
+            if cost >= UNIT and old.in_first_layer[a] != new.in_first_layer[b]:
                 cost += UNIT + HINT
             self._form_costs[key] = cost
         return cost
@@ -126,14 +134,34 @@ class Problem:
         return UNIT * (max((old - new).total(), (new - old).total()) + abs(edges))
 
 
-def _form_cost(x: Node, y: Node) -> int:
+def _form_cost(x: Node, y: Node, one_is_layer: bool) -> int:
     if x.role != y.role:
         return FORBIDDEN
     reshaped = x.shape != y.shape and x.shape is not None and y.shape is not None
     cost = reshaped * (HINT if x.role == OP else UNIT)  # an op's shape only follows from other things
-    if x.op != y.op:
-        return cost + UNIT + HINT * (family(x.op) != family(y.op))
-    return cost + RETUNED * settings.differ(x.attrs, y.attrs)
+    if x.op == y.op:
+        return cost + RETUNED * settings.differ(x.attrs, y.attrs)
+    if family(x.op) == family(y.op):
+        return cost + UNIT
+    return FORBIDDEN if one_is_layer else cost + UNRELATED
+
+
+def _leaf_cost(x: Node, y: Node) -> int:
+    if x.name and x.name == y.name:
+        return 0
+    if x.shape != y.shape and None not in (x.shape, y.shape):
+        if len(x.shape or ()) != len(y.shape or ()) or _are_strangers(x, y):  # a weight does not turn into a bias
+            return FORBIDDEN
+    return RENAMED + HINT * (last(x.name) != last(y.name)) if x.name and y.name else 0
+
+
+def _are_strangers(x: Node, y: Node) -> bool:
+    """Whether two tensors have other widths, and names that differ by more than numbers and one module."""
+    if not x.name or not y.name or (x.shape or ())[:2] == (y.shape or ())[:2]:
+        return False
+    before, after = stem(x.name).split("."), stem(y.name).split(".")
+    others = sum(p != q for p, q in zip(before[::-1], after[::-1], strict=False))
+    return before[-1] != after[-1] or others > (len(before) == len(after))
 
 
 class Pairing:

@@ -16,7 +16,7 @@ def pair_leaves(pairing: Pairing) -> None:
     votes: Counter[tuple[int, int]] = Counter()
     for a in pairing.sequences[0]:
         if (b := pairing.forward[a]) >= 0 and (before := old.leaves(a)):
-            votes.update(_operand_pairs(pairing, before, new.leaves(b)))
+            votes.update(operand_pairs(pairing, before, new.leaves(b)))
     ranked = sorted((problem.node_cost(*pair) - 2 * UNIT * count, pair) for pair, count in votes.items())
     for _, (a, b) in ranked:
         if pairing.forward[a] < 0 and pairing.backward[b] < 0:
@@ -53,7 +53,7 @@ def pair_moved_layers(pairing: Pairing) -> bool:
     return moved
 
 
-def _operand_pairs(pairing: Pairing, before: list[int], after: list[int]) -> list[tuple[int, int]]:
+def operand_pairs(pairing: Pairing, before: list[int], after: list[int]) -> list[tuple[int, int]]:
     cost = pairing.problem.node_cost
     in_place = list(zip(before, after, strict=False))
     if len(before) == len(after) and not any(cost(a, b) for a, b in in_place):

@@ -3,15 +3,16 @@
     conv [relu conv] relu      becomes      conv relu [conv relu]
 
 Natural means: whole modules where there are names, and starting with a layer where there are none.
-A slide is kept only if it costs no node and no edge.
+A slide costs no node, and costs edges (a few) only to make whole modules with fewer renames.
 """
 
 from collections import Counter
 from itertools import groupby
 
 from graphdiff.graph.names import prefixes
-from graphdiff.match.cost import FORBIDDEN, Pairing, Side
+from graphdiff.match.cost import FORBIDDEN, UNIT, Pairing, Side
 
+_WHOLE_MODULE = 8 * UNIT
 _FURTHEST = 64
 _WORK = 200_000
 
@@ -43,7 +44,8 @@ class _Slider:
         """Move one gap to its best place. Gives the work done."""
         if any(self.partners[self.row[place]] >= 0 for place in gap):
             return 0
-        best, best_moves, work = (self._roughness(gap), 0, 0), [], 0
+        start = self._roughness(gap)
+        best, best_moves, work = (start, 0, 0), [], 0
         for direction in (1, -1):
             moves: list[tuple[int, int]] = []
             here, loss, name_loss = gap, 0, 0
@@ -57,7 +59,8 @@ class _Slider:
                 moves += step
                 here = range(here.start + direction, here.stop + direction)
                 work += len(gap)
-                if loss <= 0 and (score := (self._roughness(here), name_loss, len(moves))) < best:
+                score = (self._roughness(here), loss + name_loss, len(moves))
+                if score < best and loss <= (_WHOLE_MODULE if score[0][0] < start[0] and name_loss <= 0 else 0):
                     best, best_moves = score, moves.copy()
             for source, target in reversed(moves):
                 self._move(target, source)

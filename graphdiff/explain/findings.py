@@ -1,0 +1,93 @@
+"""Changes to findings: one for each edit that a person made.
+
+1. Changes of structure that touch each other are one edit (`sites`, `structure`).
+2. Renames, settings and shapes join the edit that caused them, or are edits of their own.
+3. The same edit in several places is one finding.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from graphdiff.explain.comparison import MODIFIED, REMOVED, RESHAPED, Comparison
+from graphdiff.explain.edits import Context, Edit
+from graphdiff.explain.places import fold_places
+from graphdiff.explain.renames import rename_edits
+from graphdiff.explain.retuning import setting_edits, setting_resizes
+from graphdiff.explain.shapes import resizes, shape_edits
+from graphdiff.explain.structure import structural_edits
+from graphdiff.graph.model import SNAPSHOT
+from graphdiff.progress import announce
+
+_MOST_BETWEEN_STRANGERS = 8  # findings; more than these between unrelated models are noise
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    title: str
+    where: str
+    changes: tuple[int, ...]
+    growth: int  # in trainable elements
+    edits: tuple[Edit, ...]
+
+    @property
+    def sign(self) -> str:
+        if self.kind.endswith(("-added", "appeared")):
+            return "+"
+        return "-" if self.kind.endswith(("-removed", "vanished")) else "~"
+
+
+def find(comparison: Comparison) -> list[Finding]:
+    if not comparison.changes:
+        return []
+    announce("grouping the changes")
+    folded: dict[Hashable, list[Edit]] = {}
+    for edit in sorted(_edits(Context(comparison)), key=lambda edit: min(edit.changes)):
+        folded.setdefault((edit.kind, edit.title if edit.key is None else edit.key), []).append(edit)
+    if comparison.shares_little and len(folded) > _MOST_BETWEEN_STRANGERS:
+        everything = list(range(len(comparison.changes)))
+        folded = {None: [Edit("other-model", "another model: the two graphs share little", ["model"], everything)]}
+    return [_finding(comparison, same) for same in folded.values()]
+
+
+def _edits(context: Context) -> list[Edit]:
+    changes, edits = context.changes, structural_edits(context)
+    owner = {changes[number].new: edit for edit in edits for number in edit.changes if changes[number].new >= 0}
+    for edit in edits:  # whatever read a removed node may have another shape because of that
+        for number in edit.changes:
+            if changes[number].kind == REMOVED and context.new.graph.origin == SNAPSHOT:
+                users = (context.old.partner[user] for user in context.old.consumers[changes[number].old])
+                owner.update((user, edit) for user in users if _is_only_reshaped(context, user) and user not in owner)
+    renames = rename_edits(context, edits)
+    settings, echoes = setting_edits(context, owner)
+    shapes = shape_edits(context, owner)
+    by_resize = {
+        resize: edit
+        for edit in reversed(shapes)
+        for number in edit.changes
+        for resize in resizes(*(node.shape for node in context.comparison.nodes_of(changes[number]) if node))
+    }
+    for number in echoes:
+        cause = owner.get(changes[number].new)
+        (cause or by_resize.get(setting_resizes(changes[number])[0]) or shapes[0]).changes.append(number)
+    return edits + renames + settings + shapes
+
+
+def _is_only_reshaped(context: Context, node: int) -> bool:
+    kinds = {context.changes[number].kind for number in context.by_new_node.get(node, ())}
+    return node >= 0 and RESHAPED in kinds and MODIFIED not in kinds
+
+
+def _finding(comparison: Comparison, edits: list[Edit]) -> Finding:
+    numbers = tuple(sorted(number for edit in edits for number in edit.changes))
+    first, title = edits[0], edits[0].title
+    places = [place for edit in edits for place in edit.places]
+    if len(edits) > 1:
+        shared = first.shared_title or title
+        if "{n}" in shared and first.shared_title:
+            title = shared.replace("{n}", f"{sum(edit.count for edit in edits):,}")
+        else:
+            title = title if all(edit.title == title for edit in edits) else shared
+            title += f", in {len(edits):,} places" if len(set(places)) > 1 or first.kind != "heads" else ""
+    growth = sum(comparison.growth(comparison.changes[number]) for number in numbers)
+    return Finding(first.kind, title, fold_places(places), numbers, growth, tuple(edits))

@@ -1,0 +1,92 @@
+"""Group renamed parameters by the module that was renamed, wrapped or renumbered."""
+
+from bisect import bisect_left
+
+from graphdiff.explain.comparison import ADDED, REMOVED, RENAMED
+from graphdiff.explain.edits import Context, Edit
+from graphdiff.explain.words import listing
+from graphdiff.graph.model import STATE_ROLES
+from graphdiff.graph.names import differing_parts, is_within, numbers, stem
+
+_RENUMBERED, _WRAPPED, _UNWRAPPED = "renumbered", "wrapped", "unwrapped"
+
+
+def rename_edits(context: Context, structural: list[Edit]) -> list[Edit]:
+    """Renames that follow from an edit of structure join it; the others are edits of their own."""
+    groups: dict[tuple[str, str, object], list[tuple[int, str, str]]] = {}
+    for number, change in enumerate(context.changes):
+        if change.kind == RENAMED:
+            module, before, after = differing_parts(
+                *(node.name or "" for node in context.comparison.nodes_of(change) if node)
+            )
+            groups.setdefault((module, *_how(before, after)), []).append((number, before, after))
+    causes, edits = _Causes(context, structural), []
+    for (module, how, _), members in groups.items():
+        changes = [number for number, _, _ in members]
+        if how != RENAMED and (cause := causes.of(module, how, changes)):
+            cause.changes += changes
+            if how == _WRAPPED:  # the author knows the layer by the name that it had
+                cause.places = [
+                    module if is_within(place, f"{module}.{members[0][2]}") else place for place in cause.places
+                ]
+            continue
+        _, before, after = members[0]
+        titles = {_WRAPPED: f"wrapped in {after}", _UNWRAPPED: f"unwrapped from {before}"}
+        title = titles.get(how) or f"{how}: {listing((f'{x} → {y}' for _, x, y in members), 2)}"
+        edits.append(Edit(RENAMED, title, [module or "model"], changes))
+    return edits
+
+
+def _how(before: str, after: str) -> tuple[str, object]:
+    if not before or not after:
+        return (_WRAPPED if after else _UNWRAPPED), before or after
+    if stem(before) == stem(after):
+        steps = [int(y[:18]) - int(x[:18]) for x, y in zip(numbers(before), numbers(after), strict=True)]
+        return _RENUMBERED, steps[0]
+    return RENAMED, None
+
+
+class _Causes:
+    def __init__(self, context: Context, structural: list[Edit]) -> None:
+        self.context = context
+        self.lone = sorted(
+            (number, place)
+            for place, edit in enumerate(structural)
+            for number in edit.changes
+            if context.changes[number].kind in (ADDED, REMOVED)
+        )
+        self.structural = structural
+        old, new = context.old, context.new
+        self.steady = [
+            b
+            for b, node in enumerate(new.nodes)
+            if node.role in STATE_ROLES
+            and node.name
+            and not new.is_alone(b)
+            and old.nodes[new.partner[b]].name == node.name
+        ]
+
+    def of(self, module: str, how: str, changes: list[int]) -> Edit | None:
+        """A renumbering follows what was inserted or deleted; a wrapper comes before what it adds."""
+        place = bisect_left(self.lone, (changes[0], 0))
+        before, after = self.lone[max(place - 1, 0) : place], self.lone[place : place + 1]
+        for number, index in before + after if how == _RENUMBERED else after + before:
+            edit = self.structural[index]
+            inside = any(is_within(where.removeprefix("after "), module) for where in edit.places)
+            near = min(changes, key=lambda change: abs(change - number))
+            if (inside and (module or how == _RENUMBERED)) or (module and self._are_adjacent(number, near)):
+                return edit
+        return None
+
+    def _are_adjacent(self, first: int, second: int) -> bool:
+        """Whether no parameter that kept its name lies between two changes."""
+        start, end = sorted(map(self._position, (first, second)))
+        return bisect_left(self.steady, start) == bisect_left(self.steady, end)
+
+    def _position(self, number: int) -> int:
+        change, partner = self.context.changes[number], self.context.old.partner
+        return (
+            change.new
+            if change.new >= 0
+            else next((partner[a] + 1 for a in range(change.old, -1, -1) if partner[a] >= 0), 0)
+        )

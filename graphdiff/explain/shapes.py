@@ -1,0 +1,173 @@
+"""Group reshaped nodes by the size that changed: a kernel, a head, a width, the batch.
+
+One width shows in every tensor that has it, so tensors that share an (old, new) size are one edit.
+"""
+
+from collections.abc import Hashable
+from fractions import Fraction
+
+from graphdiff.explain.comparison import RESHAPED, Change
+from graphdiff.explain.edits import Context, Edit, Groups
+from graphdiff.explain.words import by, layer_word, listing, op_word, plural, weight_of
+from graphdiff.graph.model import INPUT, OP, OUTPUT, STATE_ROLES, Shape, show_shape
+from graphdiff.graph.ops import ATTENTION
+
+Resize = tuple[int, int]
+
+_ATTENTION_REACH = 24  # ops after a reshape in which to look for attention
+
+
+def resizes(old: Shape | None, new: Shape | None) -> list[Resize]:
+    if old is None or new is None or len(old) != len(new):
+        return []
+    return list(dict.fromkeys((a, b) for a, b in zip(old, new, strict=True) if a != b))
+
+
+def shape_edits(context: Context, owner: dict[int, Edit]) -> list[Edit]:
+    """`owner` gives, by new node, the edit that already explains it. Nodes reshaped by that edit join it."""
+    return _Shapes(context, owner).edits()
+
+
+class _Shapes:
+    def __init__(self, context: Context, owner: dict[int, Edit]) -> None:
+        self.context, self.owner, self.new, self.places = context, owner, context.new, context.new_places
+        self.numbers = {change.new: n for n, change in enumerate(context.changes) if change.kind == RESHAPED}
+        self.resizes = {b: resizes(*self._shapes(b)) for b in self.numbers}
+        self.by_resize: dict[Resize, Edit] = {}
+
+    def _change(self, b: int) -> Change:
+        return self.context.changes[self.numbers[b]]
+
+    def _shapes(self, b: int) -> tuple[Shape, Shape]:
+        return self.context.old.nodes[self.new.partner[b]].shape or (), self.new.nodes[b].shape or ()
+
+    def _role(self, *roles: str) -> list[int]:
+        return [b for b in self.numbers if self.new.nodes[b].role in roles]
+
+    def edits(self) -> list[Edit]:
+        edits = [self._claim(self._data_edit(inputs, "input"), inputs)] if (inputs := self._role(INPUT)) else []
+        for members in self._state_groups():
+            edits.append(self._claim(self._state_edit(members), members))
+        loose_outputs = []
+        for b in self._role(OP, OUTPUT):
+            if edit := self._cause(b):
+                edit.changes.append(self.numbers[b])
+                self.owner.setdefault(b, edit)
+            elif self.new.nodes[b].role == OUTPUT:
+                loose_outputs.append(b)
+            else:
+                edits.append(self._claim(self._op_edit(b), [b], spreads=False))
+        if loose_outputs:
+            edits.append(self._claim(self._data_edit(loose_outputs, "output"), loose_outputs))
+        return edits
+
+    def _claim(self, edit: Edit, members: list[int], spreads: bool = True) -> Edit:
+        for b in members:
+            edit.changes.append(self.numbers[b])
+            self.owner[b] = edit
+            for resize in self.resizes[b] if spreads else ():
+                self.by_resize.setdefault(resize, edit)
+            for user in self.new.consumers[b] if self.new.nodes[b].role in STATE_ROLES else ():
+                self.owner.setdefault(user, edit)
+        return edit
+
+    def _cause(self, b: int) -> Edit | None:
+        """An op's shape follows from its inputs and its settings, so it joins the edit that changed those."""
+        if b in self.owner:
+            return self.owner[b]
+        for source in self.new.nodes[b].inputs:
+            if source in self.owner and (source in self.numbers or self._has_new_part(source)):
+                return self.owner[source]
+        return next((self.by_resize[resize] for resize in self.resizes[b] if resize in self.by_resize), None)
+
+    def _has_new_part(self, b: int) -> bool:
+        return self.new.is_alone(b) or any(map(self.new.is_alone, self.new.nodes[b].inputs))
+
+    def _state_groups(self) -> list[list[int]]:
+        groups, state = Groups(), self._role(*STATE_ROLES)
+        heads = self._head_sizes(state)
+        for b in state:
+            before, after = self._shapes(b)
+            links: list[Hashable] = list(self.resizes[b])
+            if self._is_kernel(b):
+                links = []
+            elif in_head := heads.intersection(self.resizes[b]):
+                links = list(in_head)
+            elif len(before) != len(after):
+                links = [(before, after)]
+            groups.join(b, links)
+        found: dict[Hashable, list[int]] = {}
+        for b in state:
+            found.setdefault(groups.find(b), []).append(b)
+        return list(found.values())
+
+    def _head_sizes(self, state: list[int]) -> set[Resize]:
+        """Sizes that changed in an output and in one layer only."""
+        layers: dict[Resize, set[int]] = {resize: set() for b in self._role(OUTPUT) for resize in self.resizes[b]}
+        for b in state:
+            for resize in self.resizes[b]:
+                if resize in layers:
+                    layers[resize].update(self.new.consumers[b][:1])
+        return {resize for resize, found in layers.items() if len(found) == 1}
+
+    def _is_kernel(self, b: int) -> bool:
+        before, after = self._shapes(b)
+        is_conv = any(self.new.nodes[user].op in ("conv", "conv_transpose") for user in self.new.consumers[b][:1])
+        return is_conv and len(before) == len(after) > 2 and before[:2] == after[:2]
+
+    def _state_edit(self, members: list[int]) -> Edit:
+        old, new = self.context.old.graph, self.new.graph
+        places = [self.places.of(b) for b in members]
+        before, after = self._shapes(members[0])
+        if self._is_kernel(members[0]):
+            return Edit("kernel", f"kernel {by(before[2:])} → {by(after[2:])}", places)
+        layers = list(dict.fromkeys(user for b in members for user in self.new.consumers[b][:1]))
+        if len(layers) == 1 and not self.new.is_alone(layers[0]) and weight_of(new, layers[0]):
+            was, now = layer_word(old, self.new.partner[layers[0]]), layer_word(new, layers[0])
+            if was != now:
+                return Edit("resized", f"{was} becomes {now.removeprefix(op_word(new, layers[0])).strip()}", places)
+        sizes = list(dict.fromkeys(resize for b in members for resize in self.resizes[b]))
+        if not sizes or len(members) == 1:
+            name = (new.nodes[members[0]].name or new.nodes[members[0]].role).rpartition(".")[2]
+            return Edit("resized", f"{name} {show_shape(before)} → {show_shape(after)}", places)
+        # A width belongs to the layer that produces it, which comes first.
+        makers = [place for b, place in zip(members, places, strict=True) if self._makes_width(b)] or places
+        listed = listing(f"{a} → {b}" for a, b in sizes)
+        edit = Edit("width", f"{'width' if len(sizes) == 1 else 'widths'} {listed}", makers)
+        ratios, steps = {Fraction(b, a or 1) for a, b in sizes}, {b - a for a, b in sizes}
+        if len(ratios) == 1 and (ratio := ratios.pop()).denominator <= 4:
+            edit.key, edit.shared_title = ratio, f"widths ×{float(ratio):.3g} ({listed}…)"
+        elif len(steps) == 1:
+            edit.key, edit.shared_title = ("step", step := steps.pop()), f"widths {step:+} ({listed}…)"
+        if len(sizes) > 1:
+            edit.title += f", in {plural(len(layers) or len(members), 'layer')}"
+        return edit
+
+    def _makes_width(self, b: int) -> bool:
+        before, after = self._shapes(b)
+        flipped = any(self.new.nodes[u].attr("weight_transposed") == "False" for u in self.new.consumers[b][:1])
+        return len(before) > 1 and len(after) > 1 and before[flipped] != after[flipped]
+
+    def _data_edit(self, members: list[int], role: str) -> Edit:
+        """Inputs, or outputs, whose shapes no parameter explains."""
+        shapes = [self._shapes(b) for b in members]
+        places = [self.places.of(b) for b in members]
+        batches = {(before[:1], after[:1]) for before, after in shapes}
+        if len(batches) == 1 and all(before[1:] == after[1:] and before and after for before, after in shapes):
+            return Edit("batch", f"batch size {shapes[0][0][0]} → {shapes[0][1][0]}", places)
+        listed = listing((f"{show_shape(before)} → {show_shape(after)}" for before, after in shapes), 2)
+        return Edit(f"{role}-size", f"{role} shape {listed}", places)
+
+    def _op_edit(self, b: int) -> Edit:
+        """An op that gives another shape for the same inputs: a reshape with other sizes."""
+        before, after = self._shapes(b)
+        changed = [(x, y) for x, y in zip(before, after, strict=False) if x != y]
+        title = f"{op_word(self.new.graph, b)} to {show_shape(after)}, not {show_shape(before)}"
+        is_split = (
+            len(before) == len(after)
+            and len(changed) == 2
+            and changed[0][0] * changed[1][0] == changed[0][1] * changed[1][1]
+        )
+        if is_split and any(node.op in ATTENTION for node in self.new.nodes[b : b + 2 * _ATTENTION_REACH]):
+            return Edit("heads", "attention heads {} → {}".format(*changed[0]), [self.places.of(b)])
+        return Edit("resized", title, [self.places.of(b)])

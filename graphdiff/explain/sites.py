@@ -1,0 +1,167 @@
+"""Cluster the changes of structure by where they touch.
+
+A site is a patch of added, removed, replaced and rewired nodes that hang together.
+"""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from graphdiff.explain.comparison import ADDED, REMOVED, REPLACED, REWIRED, Change, Version
+from graphdiff.explain.edits import Context, Groups
+from graphdiff.graph.model import INPUT, OUTPUT, STATE_ROLES, TORCHVIZ
+from graphdiff.graph.names import parent
+
+_FEW_OPERANDS = 4
+
+
+@dataclass
+class Part:
+    """The nodes of a site that only one version has."""
+
+    version: Version
+    ops: list[int] = field(default_factory=list)
+    state: list[int] = field(default_factory=list)  # parameters and buffers
+    ends: list[int] = field(default_factory=list)  # inputs and outputs
+
+    def __bool__(self) -> bool:
+        return bool(self.ops or self.state or self.ends)
+
+    def add(self, index: int) -> None:
+        role = self.version.nodes[index].role
+        (self.state if role in STATE_ROLES else self.ends if role in (INPUT, OUTPUT) else self.ops).append(index)
+
+    def entries(self) -> list[int]:
+        """The kept ops and inputs that this part reads."""
+        version = self.version
+        sources = (source for index in self.ops + self.ends for source in version.nodes[index].inputs)
+        return sorted({s for s in sources if not version.is_alone(s) and version.nodes[s].role not in STATE_ROLES})
+
+    def holders(self) -> list[int]:
+        """The kept ops that read this part's parameters."""
+        version = self.version
+        return sorted({user for index in self.state for user in version.consumers[index] if not version.is_alone(user)})
+
+
+@dataclass
+class Site:
+    removed: Part
+    added: Part
+    replaced: list[Change] = field(default_factory=list)
+    rewired: list[Change] = field(default_factory=list)
+    changes: list[int] = field(default_factory=list)
+
+
+def find_sites(context: Context) -> list[Site]:
+    linker = _Linker(context)
+    linker.link()
+    sites: dict[object, Site] = {}
+    for number, change in enumerate(context.changes):
+        if change.kind not in (ADDED, REMOVED, REPLACED, REWIRED):
+            continue
+        root = linker.groups.find(change.new if change.new >= 0 else ~change.old)
+        if root not in sites:
+            sites[root] = Site(Part(context.old), Part(context.new))
+        site = sites[root]
+        site.changes.append(number)
+        if change.kind == ADDED:
+            site.added.add(change.new)
+        elif change.kind == REMOVED:
+            site.removed.add(change.old)
+        else:
+            (site.replaced if change.kind == REPLACED else site.rewired).append(change)
+    for site in sites.values():
+        site.removed.ops.sort()
+        site.removed.state.sort()
+    return list(sites.values())
+
+
+class _Linker:
+    """Joins nodes. A node goes by its index in the new graph, or by ~index if only the old one has it."""
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.old, self.new, self.groups = context, context.old, context.new, Groups()
+        self.replaced = {change.new for change in context.changes if change.kind == REPLACED}
+        self.rewired = {change.new for change in context.changes if change.kind == REWIRED}
+
+    def name(self, version: Version, index: int) -> int:
+        if version is self.new:
+            return index
+        return ~index if version.is_alone(index) else version.partner[index]
+
+    def link(self) -> None:
+        meeting: dict[int, dict[bool, list[int]]] = {}
+        for change in self.context.changes:
+            if change.kind in (ADDED, REMOVED):
+                version, index = (self.new, change.new) if change.kind == ADDED else (self.old, change.old)
+                self._link_lone(version, index, meeting)
+            elif change.kind == REWIRED:
+                self._link_rewired(change)
+        for sides in meeting.values():  # what took the place of something belongs with it
+            if len(sides) == 2:
+                self.groups.join(sides[True][0], sides[True] + sides[False])
+        self._link_unused()
+        if self.old.graph.origin == TORCHVIZ:
+            self._link_vanished(self.old)
+            self._link_vanished(self.new)
+
+    def _link_lone(self, version: Version, index: int, meeting: dict[int, dict[bool, list[int]]]) -> None:
+        own, node = self.name(version, index), version.nodes[index]
+        for source in node.inputs:
+            if version.is_alone(source) or self.name(version, source) in self.replaced:  # as when gelu is written out
+                self.groups.join(own, [self.name(version, source)])
+        for user in version.consumers[index]:
+            if version.is_alone(user):
+                continue
+            name, operands = self.name(version, user), version.nodes[user].inputs
+            if node.role in STATE_ROLES or name in self.rewired or name in self.replaced:
+                self.groups.join(own, [name])
+            elif len(operands) <= _FEW_OPERANDS:
+                meeting.setdefault(name, {}).setdefault(version is self.new, []).append(own)
+
+    def _link_rewired(self, change: Change) -> None:
+        """Rewired nodes that trade a source, or feed each other, are one move."""
+        before = {self.name(self.old, source) for source in self.old.nodes[change.old].inputs}
+        after = set(self.new.nodes[change.new].inputs)
+        traded = before ^ after
+        self.groups.join(change.new, [("source", source) for source in traded])
+        self.groups.join(change.new, traded & self.rewired)
+        if self.new.nodes[change.new].role == OUTPUT and not traded:
+            self.groups.join(change.new, ["outputs"])
+
+    def _link_unused(self) -> None:
+        """A parameter or buffer that no op reads goes with the others of its module."""
+        for version in (self.old, self.new):
+            for index, node in enumerate(version.nodes):
+                if node.role in STATE_ROLES and node.name and version.is_alone(index):
+                    module = ("module", version is self.new, parent(node.name) or node.name)
+                    self.groups.join(self.name(version, index), [module])
+
+    def _link_vanished(self, version: Version) -> None:
+        """Freezing a module takes the parameters from one layer after another, and any ops that lead only to them."""
+        nodes, other = version.nodes, self.context.other(version)
+        if not any(node.role in STATE_ROLES and version.is_alone(index) for index, node in enumerate(nodes)):
+            return
+        unfed = [False] * len(nodes)  # lone, and fed by nothing that is kept
+        for index, node in enumerate(nodes):
+            unfed[index] = version.is_alone(index) and all(map(unfed.__getitem__, node.inputs))
+
+        def is_stripped(layer: int) -> bool:
+            if version.is_alone(layer):
+                return unfed[layer]
+            kept = any(other.nodes[s].role in STATE_ROLES for s in other.nodes[version.partner[layer]].inputs)
+            return not kept and all(unfed[s] for s in nodes[layer].inputs if nodes[s].role in STATE_ROLES)
+
+        layers = [(layer, is_stripped(layer)) for layer in self.context.places(version).layers]
+        for layer, stripped in layers:
+            if stripped and not version.is_alone(layer):
+                self._link_adapter(other, version.partner[layer])
+        for (first, one), (second, two) in pairwise(layers):
+            if one and two:
+                self.groups.join(self.name(version, first), [self.name(version, second)])
+
+    def _link_adapter(self, version: Version, layer: int) -> None:
+        """An adapter is added to the result of the layer that was frozen for it."""
+        adders = [
+            user for user in version.consumers[layer] if version.is_alone(user) and version.nodes[user].op == "add"
+        ]
+        self.groups.join(self.name(version, layer), [self.name(version, adder) for adder in adders])

@@ -1,0 +1,92 @@
+"""Ops, layers and counts in the words that a model's author uses."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from graphdiff.graph.model import OP, STATE_ROLES, TORCHVIZ, Graph, Node
+from graphdiff.graph.ops import ACTIVATIONS
+
+_MOST_LISTED = 5
+_ARITHMETIC = ACTIVATIONS | {"add", "sub", "mul", "div", "pow", "erf", "exp", "neg", "clamp"}
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith(("s", "ch")) else "s")
+
+
+def ordinal(number: int) -> str:
+    ending = "th" if 10 < number % 100 < 14 else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number}{ending}"
+
+
+def amount(count: int) -> str:
+    """A parameter count, as in 11.69M."""
+    for size, suffix in ((10**12, "T"), (10**9, "B"), (10**6, "M")):
+        if size * 0.9995 <= count < 10**18:
+            return f"{count / size:.2f}{suffix}"
+    if count >= 10**18:
+        return "too many"
+    return f"{count / 1000:.3g}K" if count >= 10_000 else f"{count:,}"
+
+
+def signed_amount(count: int) -> str:
+    return ("+" if count > 0 else "−") + amount(abs(count)) if count else ""
+
+
+def listing(items: Iterable[str], most: int = 3) -> str:
+    unique = list(dict.fromkeys(items))
+    if len(unique) <= most:
+        return ", ".join(unique)
+    return f"{', '.join(unique[:most])} and {len(unique) - most:,} more"
+
+
+def state_of(graph: Graph, index: int) -> list[Node]:
+    """The parameters and buffers that an op reads."""
+    return [node for node in map(graph.nodes.__getitem__, graph.nodes[index].inputs) if node.role in STATE_ROLES]
+
+
+def weight_of(graph: Graph, index: int) -> Node | None:
+    return next((node for node in state_of(graph, index) if len(node.shape or ()) > 1), None)
+
+
+def op_word(graph: Graph, index: int) -> str:
+    """The op's name, or all that it might be where a torchviz dump cannot tell."""
+    node = graph.nodes[index]
+    if node.role != OP:
+        return node.role
+    if graph.origin == TORCHVIZ and len(node.inputs) == 1 and node.op == "mul":
+        return "dropout or scaling"
+    return " ".join((node.op or "").split())[:60] or "unlabelled node"
+
+
+def layer_word(graph: Graph, index: int) -> str:
+    """The op with its sizes: `linear 512→10`, `conv 3×3 64→128`."""
+    node, weight = graph.nodes[index], weight_of(graph, index)
+    shape = weight.shape if weight and weight.shape else ()
+    if node.op == "linear" and len(shape) == 2:
+        return "linear {}→{}".format(*(shape if node.attr("weight_transposed") == "False" else shape[::-1]))
+    if node.op in ("conv", "conv_transpose") and len(shape) > 2:
+        groups = int(text) if (text := node.attr("groups") or "1").isdecimal() else 1
+        transposed = node.op == "conv_transpose" or node.attr("transposed") == "True"
+        widths = (shape[0], shape[1] * groups) if transposed else (shape[1] * groups, shape[0])
+        return "{} {} {}→{}".format(node.op, by(shape[2:]), *widths)
+    return f"{op_word(graph, index)} {by(shape)}" if shape else op_word(graph, index)
+
+
+def by(sizes: Sequence[int]) -> str:
+    return "×".join(map(str, sizes))
+
+
+def ops_in_brief(graph: Graph, ops: Sequence[int], sized: bool = True) -> str:
+    """A few ops in order; of many, the most telling with their counts."""
+    names = {graph.nodes[index].op or "" for index in ops}
+    layers = Counter(graph.nodes[index].op for index in ops if state_of(graph, index))
+    if len(ops) > 3 and not layers and names <= _ARITHMETIC and names & ACTIVATIONS:
+        return f"written-out activation ({listing(sorted(names), 4)})"
+    if len(ops) <= _MOST_LISTED:
+        words = [(layer_word if sized else op_word)(graph, index) for index in ops]
+        return " + ".join(word if (n := len(list(run))) == 1 else f"{n} × {word}" for word, run in groupby(words))
+    counts = (layers or Counter(op_word(graph, index) for index in ops)).most_common(3)
+    rest = len(ops) - sum(count for _, count in counts)
+    return ", ".join(f"{count:,} {op}" for op, count in counts) + (f" and {plural(rest, 'more op')}" if rest else "")

@@ -1,0 +1,122 @@
+"""Give up a pairing that is cheaper only by accident.
+
+Counting edges rewards keeping whichever node has the most of them:
+
+    conv => tanh, and a conv is added in front       is told as       a tanh is added behind the conv
+    linear 8→8 => linear 8→2, and a 2→8 is added     is told as       an adapter is added
+"""
+
+from graphdiff.match.cost import FORBIDDEN, HUB, UNIT, Pairing, Side
+from graphdiff.match.leaves import operand_pairs
+
+_REACH = 2  # steps from a partner in which to look for a better one
+
+
+def prefer_natural(pairing: Pairing) -> None:
+    unsettled = [a for a in pairing.unsettled() if pairing.forward[a] >= 0]
+    users = (user for a in unsettled if pairing.old.is_leaf[a] for user in pairing.old.consumers[a])
+    for a in dict.fromkeys([*unsettled, *users]):
+        if not pairing.old.is_leaf[a] and a not in pairing.problem.pinned:
+            for view in (_View(pairing, flipped=False), _View(pairing, flipped=True)):
+                if (b := pairing.forward[a]) >= 0:
+                    view.review(*((b, a) if view.flipped else (a, b)))
+    for a in unsettled:  # a reshaped leaf that keeps no edge has nothing left in common with its partner
+        if pairing.old.is_leaf[a] and (b := pairing.forward[a]) >= 0 and pairing.saving(a, b) <= UNIT:
+            if not (name := pairing.old.nodes[a].name) or name != pairing.new.nodes[b].name:
+                pairing.unlink(a, b)
+
+
+class _View:
+    """The pairing seen from one side, so that each rule is written once for both directions."""
+
+    def __init__(self, pairing: Pairing, flipped: bool) -> None:
+        self.pairing, self.flipped = pairing, flipped
+        self.here, self.there = (pairing.new, pairing.old) if flipped else (pairing.old, pairing.new)
+        self.partners, self.back = (
+            (pairing.backward, pairing.forward) if flipped else (pairing.forward, pairing.backward)
+        )
+
+    def review(self, own: int, other: int) -> None:
+        here, there = self.here, self.there
+        kind = _kind(here, own)
+        if kind == _kind(there, other):
+            return
+        # A layer that only lost parameters is still itself, and so is one whose weight kept its name.
+        names = {here.nodes[leaf].name for leaf in here.leaves(own)} & {
+            there.nodes[leaf].name for leaf in there.leaves(other)
+        }
+        if here.labels[own] == there.labels[other] and (
+            names - {None} or _matrix(there, other) in ((), _matrix(here, own))
+        ):
+            return
+        beside = self._free_neighbours(other)
+        same = next((index for index in beside if _kind(there, index) == kind), None)
+        if same is None and here.labels[own] != there.labels[other]:
+            same = self._free_twin(own, beside)
+        if same is not None:
+            self._relink(own, same)
+        elif self._is_first_factor(own, other):
+            sources = [source for source in there.inputs[other] if not there.is_leaf[source]]
+            siblings = [
+                user for source in sources[:1] for user in there.consumers[source][:HUB] if not there.leaves(user)
+            ]
+            self._relink(own, self._free_twin(own, siblings))
+
+    def _free_neighbours(self, start: int) -> list[int]:
+        """The unpaired ops just before and just behind a node, nearest first."""
+        found = []
+        ahead, behind = [start], [start]
+        for _ in range(_REACH):
+            ahead = [y for x in ahead for y in self.there.inputs[x][:HUB] if self.back[y] < 0][:HUB]
+            behind = [y for x in behind for y in self.there.consumers[x][:HUB] if self.back[y] < 0][:HUB]
+            found += ahead + behind
+        return found
+
+    def _free_twin(self, own: int, options: list[int]) -> int | None:
+        return next((y for y in options if self.back[y] < 0 and self.there.labels[y] == self.here.labels[own]), None)
+
+    def _is_first_factor(self, own: int, other: int) -> bool:
+        """Whether the partner only narrows the data for an unpaired layer that widens it again."""
+        there, users = self.there, self.there.consumers[other]
+        if len(users) != 1 or self.back[users[0]] >= 0:
+            return False
+        whole, down, up = _matrix(self.here, own), _matrix(there, other), _matrix(there, users[0])
+        return (
+            bool(whole and down and up)
+            and down[0] == up[1] < max(whole)
+            and whole != down
+            and {down[1], up[0]} == set(whole)
+        )
+
+    def _relink(self, own: int, other: int | None) -> None:
+        pairing = self.pairing
+        if other is not None and pairing.problem.node_cost(*self._pair(own, other)) >= FORBIDDEN:
+            return
+        kept = [] if other is None else self.there.inputs[other]
+        was = self.partners[own]
+        for index in [own, *(leaf for leaf in self.here.leaves(own) if self.partners[leaf] not in kept)]:
+            partner = self.partners[index]
+            if partner >= 0 and (index == own or partner in self.there.inputs[was]):
+                pairing.unlink(*self._pair(index, partner))
+        if other is not None:
+            a, b = self._pair(own, other)
+            pairing.link(a, b)
+            before = [leaf for leaf in pairing.old.leaves(a) if pairing.forward[leaf] < 0]
+            for x, y in operand_pairs(
+                pairing, before, [leaf for leaf in pairing.new.leaves(b) if pairing.backward[leaf] < 0]
+            ):
+                if pairing.forward[x] < 0 and pairing.backward[y] < 0:
+                    pairing.link(x, y)
+
+    def _pair(self, own: int, other: int) -> tuple[int, int]:
+        return (other, own) if self.flipped else (own, other)
+
+
+def _kind(side: Side, index: int) -> tuple[object, ...]:
+    return side.labels[index], *(side.nodes[leaf].shape for leaf in side.leaves(index))
+
+
+def _matrix(side: Side, index: int) -> tuple[int, ...]:
+    """The first two sizes of an op's weight, or nothing."""
+    shapes = (side.nodes[leaf].shape or () for leaf in side.leaves(index))
+    return next((shape[:2] for shape in shapes if len(shape) > 1), ())
