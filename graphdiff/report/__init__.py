@@ -1,0 +1,1 @@
+"""One file a format. Nothing here decides what changed."""

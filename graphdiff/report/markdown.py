@@ -1,0 +1,76 @@
+"""The report for a pull request. It always fits a GitHub comment, by cutting detail and saying so."""
+
+from graphdiff.explain.comparison import ADDED, REMOVED
+from graphdiff.explain.words import plural, signed_amount
+from graphdiff.report.inert import code_block, code_span, mermaid_text
+from graphdiff.report.sketch import SAME, sketch
+from graphdiff.report.summary import Summary
+from graphdiff.report.text import detail_lines
+
+COMMENT_BYTES = 65_000  # GitHub allows 65,536 characters; the rest is room for a marker
+
+# Findings in the table, lines of detail for each, boxes in the picture: tried in turn until one fits.
+_LEVELS = ((60, 25, 30), (40, 6, 24), (25, 3, 12), (10, 0, 0), (3, 0, 0), (0, 0, 0))
+_MERMAID_EDGES = 120  # its limit is 500, and once was 280
+_SIGNS = {"+": "🟢 +", "-": "🔴 −", "~": "🟡 ~"}
+_ARROWS = {SAME: "-->", ADDED: '== "+" ==>', REMOVED: '-. "−" .->'}
+_CLASSES = {
+    "added": "fill:#dafbe1,stroke:#1a7f37,color:#1f2328",
+    "removed": "fill:#ffebe9,stroke:#cf222e,color:#1f2328",
+    "changed": "fill:#fff8c5,stroke:#9a6700,color:#1f2328",
+    "same": "fill:#ffffff,stroke:#8c959f,color:#1f2328",
+    "stretch": "fill:#f6f8fa,stroke:#8c959f,color:#57606a,stroke-dasharray:4 3",
+}
+
+
+def render(summary: Summary, most_bytes: int = COMMENT_BYTES, heading: str = "###") -> str:
+    for level in _LEVELS:
+        text = (
+            "\n\n".join([f"{heading} {summary.headline()}", code_span(summary.heading), *_body(summary, *level)]) + "\n"
+        )
+        if len(text.encode()) <= most_bytes:
+            break
+    return text
+
+
+def _body(summary: Summary, most_findings: int, most_details: int, most_boxes: int) -> list[str]:
+    findings, parts = summary.findings[:most_findings], []
+    if findings:
+        rows = [
+            f"| {_SIGNS[finding.sign]} | {code_span(finding.where, in_table=True)} "
+            f"| {code_span(finding.title, in_table=True)} | {signed_amount(finding.growth)} |"
+            for finding in findings
+        ]
+        parts.append("\n".join(["| | Where | What | Parameters |", "| --- | --- | --- | ---: |", *rows]))
+    if hidden := len(summary.findings) - len(findings):
+        parts.append(f"_{plural(hidden, 'more edit')} left out to fit. `graphdiff diff --all` shows everything._")
+    if findings and most_boxes:
+        parts.append(_details("Picture of the changed places", _mermaid(summary, most_boxes), len(findings) <= 2))
+    if findings and most_details:
+        lines = [
+            line[4:] for finding in findings for line in detail_lines(summary, finding, most_details, ", cut to fit")
+        ]
+        parts.append(_details(f"Nodes: {summary.counts()}", code_block(lines, "text")))
+    elif findings:
+        parts.append(f"_Nodes: {summary.counts()}. Their list and the picture were left out to fit._")
+    if summary.notes and (most_findings or not summary.findings):
+        parts.append("\n".join(f"- Note: {code_span(note, 300)}" for note in summary.notes))
+    return parts
+
+
+def _details(title: str, content: str, is_open: bool = False) -> str:
+    return f"<details{' open' if is_open else ''}><summary>{title}</summary>\n\n{content}\n\n</details>"
+
+
+def _mermaid(summary: Summary, most_boxes: int) -> str:
+    drawn = sketch(summary, most_boxes, _MERMAID_EDGES)
+    lines = ["flowchart TD"]
+    for box in drawn.boxes:
+        label = "<br>".join(mermaid_text(line) for line in (box.title, *box.lines))
+        lines.append(f'  {box.id}("{label}"):::{box.status}')
+    lines += [f"  {source} {_ARROWS[status]} {target}" for (source, target), status in drawn.edges.items()]
+    used = {box.status for box in drawn.boxes}
+    lines += [f"  classDef {name} {style}" for name, style in _CLASSES.items() if name in used]
+    return code_block(lines, "mermaid") + (
+        "\n\n_Some changes are only counted here, to keep it small._" if drawn.is_cut else ""
+    )

@@ -1,0 +1,90 @@
+"""What every format says in the same words."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+from graphdiff.explain.comparison import (
+    KINDS,
+    MODIFIED,
+    RENAMED,
+    REPLACED,
+    RESHAPED,
+    REWIRED,
+    Change,
+    Comparison,
+    Version,
+)
+from graphdiff.explain.findings import Finding, find
+from graphdiff.explain.words import amount, listing, plural
+from graphdiff.graph.model import OP, PLAIN_DOT, SNAPSHOT, show_shape
+
+
+@dataclass(eq=False)
+class Summary:
+    comparison: Comparison
+    heading: str  # which two things were compared
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return find(self.comparison)
+
+    @property
+    def notes(self) -> list[str]:
+        _ = self.findings  # they may add a note
+        return self.comparison.notes
+
+    def headline(self) -> str:
+        old, new = self.comparison.old, self.comparison.new
+        if not self.comparison.changes:
+            what = "snapshots" if old.graph.origin == new.graph.origin == SNAPSHOT else "dumps"
+            edits = f"No changes in what these {what} show"
+        else:
+            edits = plural(len(self.findings), "edit")
+        if old.graph.origin == new.graph.origin == PLAIN_DOT:
+            return f"{edits} · {len(old.nodes):,} → {plural(len(new.nodes), 'node')}"
+        if old.trainable == new.trainable:
+            return f"{edits} · {amount(new.trainable)} trainable parameters"
+        before, after = amount(old.trainable), amount(new.trainable)
+        if before == after and new.trainable < 10**18:
+            before, after = f"{old.trainable:,}", f"{new.trainable:,}"
+        return f"{edits} · {before} → {after} trainable parameters{_percent(old.trainable, new.trainable)}"
+
+    def counts(self) -> str:
+        counts = Counter(change.kind for change in self.comparison.changes)
+        return ", ".join(f"{counts[kind]:,} {kind}" for kind in KINDS if counts[kind])
+
+    def detail(self, number: int) -> tuple[str, str, str]:
+        """One change as its kind, its node, and what became of it."""
+        change = self.comparison.changes[number]
+        (x, y), node = self.comparison.nodes_of(change), self.comparison.node_of(change)
+        if not (x and y):
+            return change.kind, node.key, "" if node.shape is None else show_shape(node.shape)
+        what = {
+            RESHAPED: lambda: f"{show_shape(x.shape)} → {show_shape(y.shape)}",
+            RENAMED: lambda: f"→ {y.name}",
+            REPLACED: lambda: f"{x.op} → {y.op}",
+            MODIFIED: lambda: ", ".join(f"{key} {old} → {new}" for key, old, new in change.settings),
+            REWIRED: lambda: self._rewiring(change),
+        }
+        return change.kind, (x if change.kind == RENAMED else y).key, what[change.kind]()
+
+    def telling_first(self, finding: Finding) -> list[int]:
+        """A finding's changes, with parameters and outputs before ops."""
+        changes, node_of = self.comparison.changes, self.comparison.node_of
+        return sorted(
+            finding.changes, key=lambda number: node_of(changes[number]).role == OP and changes[number].kind != MODIFIED
+        )
+
+    def _rewiring(self, change: Change) -> str:
+        def inputs(version: Version, index: int) -> str:
+            return listing([version.nodes[source].key for source in version.nodes[index].inputs], 4) or "nothing"
+
+        return f"{inputs(self.comparison.old, change.old)} → {inputs(self.comparison.new, change.new)}"
+
+
+def _percent(old: int, new: int) -> str:
+    if not old or max(old, new) >= 10**18:
+        return ""
+    share = abs(new - old) / old * 100
+    return f" ({'+' if new > old else '−'}{share:,.1f}%)" if share >= 0.05 else ""

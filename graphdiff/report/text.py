@@ -1,0 +1,97 @@
+"""The report for a terminal: the summary first, and one screen for any ordinary change."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from graphdiff.explain.findings import Finding
+from graphdiff.explain.outline import outline
+from graphdiff.explain.words import amount, plural, signed_amount
+from graphdiff.graph.model import OP, PARAMETER, PLAIN_DOT, Graph
+from graphdiff.report.inert import printable
+from graphdiff.report.summary import Summary
+
+Paint = Callable[[str, str], str]
+
+_CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
+_SIGN_STYLES = {"+": "green", "-": "red", "~": "yellow"}
+_MOST_FINDINGS = 30
+_DETAIL_LINES = 18  # shared by all findings
+_WIDEST_COLUMN = 44
+_LONGEST_TEXT = 200
+
+
+def painter(colour: bool) -> Paint:
+    return lambda text, style: f"\x1b[{_CODES[style]}m{text}\x1b[0m" if colour and text else text
+
+
+def render(summary: Summary, colour: bool = False, everything: bool = False) -> str:
+    paint = painter(colour)
+    lines = [paint(printable(summary.heading), "dim"), paint(summary.headline(), "bold")]
+    if summary.findings:
+        lines += ["", *_findings(summary, paint, everything), "", summary.counts()]
+    lines += [paint(f"note: {printable(note)}", "dim") for note in summary.notes]
+    return "\n".join(lines) + "\n"
+
+
+def _findings(summary: Summary, paint: Paint, everything: bool) -> Iterator[str]:
+    findings = summary.findings if everything else summary.findings[:_MOST_FINDINGS]
+    most = None if everything else _LONGEST_TEXT
+    places = _padded([printable(finding.where, most) for finding in findings])
+    titles = _padded([printable(finding.title, most) for finding in findings], 60)
+    room = min(4, _DETAIL_LINES // len(findings))
+    for finding, place, title in zip(findings, places, titles, strict=True):
+        style, growth = _SIGN_STYLES[finding.sign], signed_amount(finding.growth)
+        tail = f"{title}  {paint(growth, 'cyan')}" if growth else title.rstrip()
+        yield f"{paint(finding.sign, style)} {paint(place, style)}  {tail}"
+        if everything or room > 1:
+            yield from (paint(line, "dim") for line in detail_lines(summary, finding, None if everything else room))
+    if hidden := len(summary.findings) - len(findings):
+        yield paint(f"… and {plural(hidden, 'more edit')} (--all shows them)", "dim")
+    elif not everything and room <= 1:
+        yield paint("(--all shows every node)", "dim")
+
+
+def detail_lines(summary: Summary, finding: Finding, room: int | None, hint: str = " (--all shows them)") -> list[str]:
+    numbers: Sequence[int] = finding.changes
+    if room is not None and len(numbers) > room:
+        numbers = summary.telling_first(finding)[: room - 1]
+    rows = [summary.detail(number) for number in numbers]
+    most = None if room is None else _LONGEST_TEXT
+    nodes = _padded([printable(node, most) for _, node, _ in rows], 72)
+    lines = [
+        f"    {kind:<8}  {node}  {printable(what, most)}".rstrip()
+        for (kind, _, what), node in zip(rows, nodes, strict=True)
+    ]
+    if hidden := len(finding.changes) - len(numbers):
+        lines.append(f"    … and {hidden:,} more{hint}")
+    return lines
+
+
+def _padded(texts: list[str], widest: int = _WIDEST_COLUMN) -> list[str]:
+    width = max((len(text) for text in texts if len(text) <= widest), default=0)
+    return [text.ljust(width) for text in texts]
+
+
+def render_model(graph: Graph, colour: bool = False) -> str:
+    paint, blocks = painter(colour), outline(graph)
+    ops, tensors = len(graph.having(OP)), graph.having(PARAMETER)
+    totals = plural(ops, "node") if graph.origin == PLAIN_DOT else plural(ops, "op")
+    if graph.origin != PLAIN_DOT:
+        totals += f" · {amount(graph.trainable_elements())} trainable parameters"
+        frozen = [graph.nodes[index].elements for index in tensors if not graph.nodes[index].trainable]
+        totals += f" in {plural(len(tensors) - len(frozen), 'tensor')}" + (
+            f" · {amount(sum(frozen))} frozen" if frozen else ""
+        )
+    lines = [paint(printable(graph.source), "dim"), paint(totals, "bold"), ""]
+    rows = [row for block in blocks for row in block.rows]
+    places = iter(_padded([printable(row.where, _LONGEST_TEXT) for row in rows], 60))
+    whats = iter(_padded([printable(row.what, _LONGEST_TEXT) for row in rows], 60))
+    margin = max((len(f"{block.times:,}×") + 3 for block in blocks if block.times > 1), default=0)
+    for block in blocks:
+        for place, row in enumerate(block.rows):
+            bracket = (
+                "─" if len(block.rows) == 1 else "┌" if place == 0 else "└" if place == len(block.rows) - 1 else "│"
+            )
+            lead = f"{f'{block.times:,}×' if place == 0 else ''} {bracket} " if block.times > 1 else ""
+            size = paint(amount(row.elements), "cyan") if row.elements else ""
+            lines.append(f"{paint(lead.rjust(margin), 'dim')}{next(places)}  {next(whats)}  {size}".rstrip())
+    return "\n".join(lines).rstrip() + "\n"
