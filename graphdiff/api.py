@@ -1,0 +1,142 @@
+"""The public functions, and `Diff`."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import warnings
+from collections.abc import Iterator
+from typing import Any, Protocol, TypeAlias
+
+from graphdiff.errors import GraphdiffWarning
+from graphdiff.explain import compare
+from graphdiff.files import write_atomically
+from graphdiff.graph.digraph import DiGraph, from_digraph, to_digraph
+from graphdiff.graph.model import PLAIN_DOT, Graph
+from graphdiff.read import read_path, read_text
+from graphdiff.report import data, formats
+from graphdiff.report.summary import Summary
+
+
+class _GraphvizObject(Protocol):
+    @property
+    def source(self) -> str: ...
+
+
+class _PydotObject(Protocol):
+    def to_string(self) -> str: ...
+
+
+Source: TypeAlias = "str | os.PathLike[str] | _GraphvizObject | _PydotObject | DiGraph"
+
+
+class Diff:
+    """What differs between two graphs. `diff` makes one; `print` it, or let a notebook show it."""
+
+    def __init__(self, summary: Summary) -> None:
+        self._summary = summary
+
+    @property
+    def identical(self) -> bool:
+        """True only after every node and edge was checked one to one."""
+        return not self._summary.comparison.changes
+
+    def to_dict(self, *, matches: bool = False) -> dict[str, Any]:
+        """What `--format json` prints. With `matches`, also every pair of nodes, changed or not."""
+        with collector_paused():
+            return data.to_dict(self._summary, matches)
+
+    def render(self, format: str = "text") -> str:
+        """The report as text, json, markdown, html, dot or svg."""
+        with collector_paused():
+            return formats.render(self._summary, format)
+
+    def __str__(self) -> str:
+        return self.render().rstrip("\n")
+
+    def __repr__(self) -> str:
+        return f"<Diff: {self._summary.headline()}>"
+
+    def _repr_html_(self) -> str:
+        import html
+
+        if self.identical:
+            return f"<pre>{html.escape(str(self))}</pre>"
+        page = html.escape(self.render("html"))  # a frame keeps the page's style and keys out of the notebook
+        return f'<iframe sandbox="allow-scripts" style="width:100%;height:560px;border:0" srcdoc="{page}"></iframe>'
+
+
+def load(source: Source) -> DiGraph:
+    """Read a path, what `make_dot` returns, or a `pydot.Dot`, as a canonical graph.
+
+    Raises `GraphdiffError` for input that is not one usable graph.
+    """
+    with collector_paused():
+        return to_digraph(_graph(source))
+
+
+def loads(text: str) -> DiGraph:
+    """Read DOT text as a canonical graph.
+
+    >>> list(loads("digraph { embed -> pool }").edges)
+    [('embed', 'pool')]
+    """
+    with collector_paused():
+        return to_digraph(warned_if_blank(read_text(text, "<text>")))
+
+
+def save(graph: Source, path: str | os.PathLike[str]) -> None:
+    """Write a graph as stable, versioned DOT. One model always gives the same bytes, and the write is atomic."""
+    from graphdiff.report import stable
+
+    with collector_paused():
+        write_atomically(os.fspath(path), stable.render(_graph(graph)))
+
+
+def diff(old: Source, new: Source, *, strict: bool = False) -> Diff:
+    """Compare two sources or loaded graphs. With `strict`, layout ops and op spellings count too.
+
+    >>> before, after = loads("digraph { a -> b }"), loads("digraph { a -> b -> c }")
+    >>> [change["kind"] for change in diff(before, after).to_dict()["changes"]]
+    ['added']
+    """
+    with collector_paused():
+        return Diff(summarise(_graph(old), _graph(new), strict))
+
+
+def summarise(old: Graph, new: Graph, strict: bool = False, heading: str | None = None) -> Summary:
+    return Summary(compare(old, new, strict), heading or f"{old.source} → {new.source}")
+
+
+def warned_if_blank(graph: Graph) -> Graph:
+    if graph.is_blank():
+        cause = "" if graph.origin == PLAIN_DOT else "; it was probably made under no_grad or after detach()"
+        warnings.warn(f"{graph.source}: this graph has no operations{cause}", GraphdiffWarning, stacklevel=4)
+    return graph
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """A large graph is millions of objects without cycles; scanning them would double the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _graph(source: Any) -> Graph:
+    if isinstance(source, str | os.PathLike):
+        return warned_if_blank(read_path(os.fsdecode(source)))
+    if hasattr(source, "pred"):  # duck typing spares importing three libraries
+        return from_digraph(source)
+    if hasattr(source, "to_string"):
+        return warned_if_blank(read_text(source.to_string(), "<pydot graph>"))
+    if isinstance(getattr(source, "source", None), str):
+        return warned_if_blank(read_text(source.source, "<graphviz graph>"))
+    raise TypeError(
+        f"expected a path, a graphviz.Digraph, a pydot.Dot or a networkx.DiGraph, not {type(source).__name__}"
+    )

@@ -1,0 +1,94 @@
+"""Where output goes: colour, files, messages and progress."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from enum import StrEnum
+
+from graphdiff import progress
+from graphdiff.errors import GraphdiffError
+from graphdiff.files import write_atomically
+from graphdiff.report.formats import EXTENSIONS
+from graphdiff.report.inert import printable
+
+SAME, DIFFERS, TROUBLE = 0, 1, 2
+
+_PATIENCE_SECONDS = 1.0
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+    markdown = "markdown"
+    html = "html"
+    dot = "dot"
+    svg = "svg"
+
+
+def chosen_format(given: str | None, output: str | None) -> str:
+    extension = os.path.splitext(output or "")[1].lower()
+    if not given and extension not in EXTENSIONS:
+        known = " ".join(filter(None, EXTENSIONS))
+        raise GraphdiffError(f"no format goes with {extension}; use one of {known}, or give --format", output)
+    return str(given or EXTENSIONS[extension])
+
+
+def wants_colour(output: str | None = None) -> bool:
+    if output not in (None, "-") or os.environ.get("NO_COLOR"):
+        return False
+    return bool(os.environ.get("FORCE_COLOR")) or (sys.stdout.isatty() and os.environ.get("TERM") != "dumb")
+
+
+def emit(text: str, output: str | None = None) -> None:
+    if output is not None and output != "-":
+        write_atomically(output, text)
+        return
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has seen enough, as with `| head`; the exit code still counts
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        raise GraphdiffError(f"cannot be written: {error.strerror}", "standard output") from None
+
+
+def protect_inputs(output: str | None, *inputs: str | None) -> None:
+    for path in filter(None, inputs):
+        if output and os.path.isfile(output) and os.path.isfile(path) and os.path.samefile(output, path):
+            raise GraphdiffError("is one of the inputs; the report would overwrite it", output)
+
+
+def complain(message: str, level: str = "error") -> None:
+    print(f"graphdiff: {level}: {printable(message)}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def showing_progress() -> Iterator[None]:
+    """On a terminal, show a spinner once the work has taken a second."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    steps, done = ["working"], threading.Event()
+
+    def spin() -> None:
+        if done.wait(_PATIENCE_SECONDS):
+            return
+        from rich.console import Console
+        from rich.text import Text
+
+        with Console(stderr=True).status("") as status:
+            while not done.is_set():
+                status.update(Text(printable(steps[-1])))
+                done.wait(0.1)
+
+    thread = threading.Thread(target=spin, daemon=True)
+    token = progress.listener.set(steps.append)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        progress.listener.reset(token)
