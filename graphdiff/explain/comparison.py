@@ -81,6 +81,14 @@ class Comparison:
         """The node as it is now, or as it was if it is gone."""
         return self.new.nodes[change.new] if change.new >= 0 else self.old.nodes[change.old]
 
+    def traded(self, change: Change) -> tuple[list[int], list[int]]:
+        """The inputs that a paired node lost, as old nodes, and those that it gained, as new ones."""
+        before, after = self.old.nodes[change.old].inputs, self.new.nodes[change.new].inputs
+        had, has = set(before), set(after)
+        return [a for a in before if self.old.partner[a] not in has], [
+            b for b in after if self.new.partner[b] not in had
+        ]
+
     def growth(self, change: Change) -> int:
         """The trainable elements that the node gained. Of a node's several changes, only one counts them."""
         x, y = self.nodes_of(change)

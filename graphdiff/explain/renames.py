@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 
-from graphdiff.explain.comparison import ADDED, REMOVED, RENAMED
+from graphdiff.explain.comparison import RENAMED
 from graphdiff.explain.edits import Context, Edit
 from graphdiff.explain.words import listing
 from graphdiff.graph.model import STATE_ROLES
@@ -49,11 +49,10 @@ def _how(before: str, after: str) -> tuple[str, object]:
 class _Causes:
     def __init__(self, context: Context, structural: list[Edit]) -> None:
         self.context = context
-        self.lone = sorted(
+        self.touched = sorted(
             (number, place)
             for place, edit in enumerate(structural)
             for number in edit.changes
-            if context.changes[number].kind in (ADDED, REMOVED)
         )
         self.structural = structural
         old, new = context.old, context.new
@@ -68,8 +67,8 @@ class _Causes:
 
     def of(self, module: str, how: str, changes: list[int]) -> Edit | None:
         """A renumbering follows what was inserted or deleted; a wrapper comes before what it adds."""
-        place = bisect_left(self.lone, (changes[0], 0))
-        before, after = self.lone[max(place - 1, 0) : place], self.lone[place : place + 1]
+        place = bisect_left(self.touched, (changes[0], 0))
+        before, after = self.touched[max(place - 1, 0) : place], self.touched[place : place + 1]
         for number, index in before + after if how == _RENUMBERED else after + before:
             edit = self.structural[index]
             inside = any(is_within(where.removeprefix("after "), module) for where in edit.places)

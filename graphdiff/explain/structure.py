@@ -6,7 +6,7 @@ from graphdiff.explain.parts import PartDescriber
 from graphdiff.explain.sites import Site, find_sites
 from graphdiff.explain.words import layer_word, listing, op_word, ops_in_brief
 from graphdiff.graph.model import OUTPUT, STATE_ROLES, TORCHVIZ
-from graphdiff.graph.names import common_module
+from graphdiff.graph.names import common_module, last
 from graphdiff.graph.ops import family
 
 
@@ -57,19 +57,11 @@ class _SiteDescriber:
             return edit
         return self._rewiring(site.rewired)
 
-    def _traded(self, change: Change) -> tuple[list[int], list[int]]:
-        """The inputs that a node lost, as old nodes, and those that it gained, as new ones."""
-        before, after = self.old.nodes[change.old].inputs, self.new.nodes[change.new].inputs
-        had, has = set(before), set(after)
-        return [a for a in before if self.old.partner[a] not in has], [
-            b for b in after if self.new.partner[b] not in had
-        ]
-
     def _tying(self, site: Site) -> Edit | None:
         if site.removed.ops or site.added.ops or site.replaced:
             return None
         change = site.rewired[0]
-        lost, gained = self._traded(change)
+        lost, gained = self.context.comparison.traded(change)
         old, new = self.old, self.new
         for b in gained:
             if new.nodes[b].role in STATE_ROLES and not new.is_alone(b):
@@ -119,7 +111,7 @@ class _SiteDescriber:
 
     def _rewiring(self, changes: list[Change]) -> Edit:
         graph, change = self.new.graph, changes[0]
-        lost, gained = self._traded(change)
+        lost, gained = self.context.comparison.traded(change)
         op, place = op_word(graph, change.new), [self.places.of(change.new)]
         was, now = _side_by_side(
             listing(map(self.context.old_places.name, lost), 2), listing(map(self.places.name, gained), 2)
@@ -146,14 +138,16 @@ class _SiteDescriber:
         )
         return Edit("rewired", f"{op} {title}", place)
 
+    def _short_name(self, index: int) -> str:
+        module = self.places.module(index)
+        return module if module and not last(module).isdecimal() else op_word(self.new.graph, index)
+
     def _reordering(self, changes: list[Change]) -> Edit:
         """Several nodes traded sources. Name the two that most plainly changed places."""
         moved = sorted((change.new, change.old) for change in changes if self.new.nodes[change.new].role != OUTPUT)
         for place, (b, a) in enumerate(moved[:50]):
             if later := [other for other, was in moved[place + 1 : 50] if was < a]:
-                first, second = (
-                    self.places.module(index) or op_word(self.new.graph, index) for index in (b, later[-1])
-                )
+                first, second = (self._short_name(index) for index in (b, later[-1]))
                 plain = "{} now comes before {}".format(*(op_word(self.new.graph, i) for i in (b, later[-1])))
                 title = f"order changed: {first} now comes before {second}"
                 return Edit("reordered", title, [self.places.of(b)], key=plain, shared_title=f"order changed: {plain}")

@@ -19,7 +19,7 @@ from graphdiff.match.cost import UNIT, Pairing, Problem
 from graphdiff.match.leaves import pair_leaves, pair_moved_layers
 from graphdiff.match.natural import prefer_natural
 from graphdiff.match.order import by_structure, in_file_order
-from graphdiff.match.pins import pairs_to_pin
+from graphdiff.match.pins import pairs_to_pin, unique_labels
 from graphdiff.match.repair import repair
 from graphdiff.match.slide import slide
 from graphdiff.match.symmetry import exact_copy
@@ -41,6 +41,7 @@ def match(old: Graph, new: Graph) -> Matching:
         backward, forward, bounded = match(new, old)
         return Matching(forward, backward, bounded)
     problem = Problem(old, new)
+    problem.pin(unique_labels(problem))
     best = _cheapest(problem)
     for _ in range(_PIN_ROUNDS):
         if not (pairs := pairs_to_pin(best)):

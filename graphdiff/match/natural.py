@@ -6,6 +6,7 @@ Counting edges rewards keeping whichever node has the most of them:
     linear 8→8 => linear 8→2, and a 2→8 is added     is told as       an adapter is added
 """
 
+from graphdiff.graph.model import INPUT, OUTPUT
 from graphdiff.match.cost import FORBIDDEN, HUB, UNIT, Pairing, Side
 from graphdiff.match.leaves import operand_pairs
 
@@ -24,6 +25,16 @@ def prefer_natural(pairing: Pairing) -> None:
         if pairing.old.is_leaf[a] and (b := pairing.forward[a]) >= 0 and pairing.saving(a, b) <= UNIT:
             if not (name := pairing.old.nodes[a].name) or name != pairing.new.nodes[b].name:
                 pairing.unlink(a, b)
+    _pair_ends(pairing)
+
+
+def _pair_ends(pairing: Pairing) -> None:
+    """A model that still has an input or an output did not lose one and gain another."""
+    for role in (INPUT, OUTPUT):
+        before = [a for a in pairing.old.graph.having(role) if pairing.forward[a] < 0]
+        after = [b for b in pairing.new.graph.having(role) if pairing.backward[b] < 0]
+        for a, b in zip(before, after, strict=False):
+            pairing.link(a, b)
 
 
 class _View:

@@ -7,8 +7,22 @@ A rename that takes or leaves a name still in use is believed only as part of a 
 names agree apart from their numbers, and the numbers do not go round in a circle.
 """
 
+from collections import Counter
+
+from graphdiff.graph.model import PLAIN_DOT
 from graphdiff.graph.names import stem
-from graphdiff.match.cost import Pairing
+from graphdiff.match.cost import Pairing, Problem
+
+
+def unique_labels(problem: Problem) -> list[tuple[int, int]]:
+    """In a graph that has nothing but labels, one that each side has just once is as good as a name."""
+    if not problem.old.graph.origin == problem.new.graph.origin == PLAIN_DOT:
+        return []
+    old, new = (
+        {label: index for index, label in enumerate(side.labels) if uses[label] == 1}
+        for side, uses in ((side, Counter(side.labels)) for side in (problem.old, problem.new))
+    )
+    return [(a, new[label]) for label, a in old.items() if label in new]
 
 
 def pairs_to_pin(pairing: Pairing) -> list[tuple[int, int]]:

@@ -98,7 +98,9 @@ class _Folder:
                 continue
             if layer.op == "linear" and layer.attr("bias") == "none":
                 self._set_linear(layer, None, None if bias else "constant")
-            elif not (bias and layer.op == "conv" and (layer.spelling or "").startswith(("Cudnn", "Miopen"))) or any(map(self._is_vector, layer.inputs)):
+            elif not (bias and layer.op == "conv" and (layer.spelling or "").startswith(("Cudnn", "Miopen"))) or any(
+                map(self._is_vector, layer.inputs)
+            ):
                 continue
             layer.inputs += bias
             layer.lines += node.lines

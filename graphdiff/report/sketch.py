@@ -164,7 +164,8 @@ class _Sketcher:
         if node.role != OP:
             box.title = f"{node.name or node.role} {'' if node.shape is None else show_shape(node.shape)}".strip()
         elif (node.module or state_of(version.graph, index)) and (place := self.context.places(version).of(index)):
-            box.lines.append(place)
+            is_tied = a >= 0 and any(len(version.consumers[s]) > 1 for s in node.inputs if version.nodes[s].name)
+            box.lines.append(self.context.old_places.of(a) if is_tied else place)  # not its weight's first owner
         if box.status != CHANGED:
             return
         notes = []

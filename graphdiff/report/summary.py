@@ -77,10 +77,15 @@ class Summary:
         )
 
     def _rewiring(self, change: Change) -> str:
-        def inputs(version: Version, index: int) -> str:
-            return listing([version.nodes[source].key for source in version.nodes[index].inputs], 4) or "nothing"
-
-        return f"{inputs(self.comparison.old, change.old)} → {inputs(self.comparison.new, change.new)}"
+        old, new = self.comparison.old, self.comparison.new
+        lost, gained = self.comparison.traded(change)
+        if not lost and not gained:
+            lost, gained = old.nodes[change.old].inputs, new.nodes[change.new].inputs
+        before, after = (
+            listing([version.nodes[index].key for index in sources]) or "nothing"
+            for version, sources in ((old, lost), (new, gained))
+        )
+        return f"read {before}; reads {after}" if before != after else "in another order or number"
 
 
 def _percent(old: int, new: int) -> str:
