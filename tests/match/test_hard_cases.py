@@ -1,0 +1,88 @@
+import pytest
+from helpers import FIXTURES, OLD, Op, Weight, kinds, linear, notes, written
+
+
+def chain(*layers):
+    """Layers given as (name, width in, width out), each with a relu."""
+    x = None
+    for name, *widths in layers:
+        x = Op("Relu0", linear(name, x, *widths))
+    return x
+
+
+def test_operand_order_counts_unless_the_op_is_commutative():
+    a, b = linear("a"), Op("Relu0", linear("b"))
+    assert kinds(written(Op("Sub0", a, b)), written(Op("Sub0", b, a))) == {"rewired": 1}
+    assert kinds(written(Op("Add0", a, b)), written(Op("Add0", b, a))) == {}
+    assert kinds(written(Op("Add0", a, b, alpha=2)), written(Op("Add0", b, a, alpha=2))) == {"rewired": 1}
+
+
+def test_a_swap_behind_a_new_op_is_seen():
+    a, b = linear("a"), linear("b")
+    assert kinds(written(Op("Sub0", a, b)), written(Op("Sub0", Op("Tanh0", b), a))) == {"added": 1, "rewired": 1}
+
+
+def test_output_order_counts():
+    a, b = linear("a"), linear("b")
+    assert set(kinds(written(a, b), written(b, a))) == {"rewired"}
+
+
+@pytest.mark.parametrize("names", [("a", "b"), ("fc1", "fc2"), ("layers.0", "layers.1")])
+def test_swapped_layers_are_rewired_not_renamed(names):
+    assert set(kinds(written(chain(*zip(names))), written(chain(*zip(names[::-1]))))) == {"rewired"}
+
+
+def test_an_insertion_renumbers_what_follows():
+    old = chain(("0", 6, 8), ("2", 8, 5), ("4", 5, 4))
+    new = chain(("0", 6, 8), ("2", 8, 8), ("4", 8, 5), ("6", 5, 4))
+    assert kinds(written(old), written(new)) == {"added": 4, "renamed": 4}
+    assert kinds(written(old, named=False), written(new, named=False)) == {"added": 4}
+
+
+def test_an_insertion_stays_in_its_own_of_many_like_branches():
+    def experts(depths):
+        stem, branches = linear(None), []
+        for depth in depths:
+            branches.append(stem)
+            for _ in range(depth):
+                branches[-1] = Op("Relu0", linear(None, branches[-1]))
+        return written(Op("Stack0", *branches))
+
+    assert kinds(experts([3, 3, 3, 3]), experts([3, 4, 3, 3])) == {"added": 4}
+
+
+def test_a_busy_layer_is_not_taken_for_the_op_added_behind_it():
+    def fan(x):
+        return written(Op("Cat0", *(linear(None, x) for _ in range(5))))
+
+    x = linear(None, Op("Relu0", linear(None)), 8, 4)
+    assert kinds(fan(x), fan(Op("Tanh0", x))) == {"added": 1}
+
+
+def residual_stack(count, shared=False, gelu_at=(), width=8):
+    x, weight = linear(None), Weight(None, width, width)
+    for step in range(count):
+        y = Op("Mm0", x, Op("T0", weight if shared else Weight(None, width, width)))
+        x = Op("Add0", x, Op("Gelu0" if step in gelu_at else "Relu0", y))
+    return written(x)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_scattered_edits_in_a_deep_stack(shared):
+    assert kinds(residual_stack(3000, shared), residual_stack(3000, shared, {5, 1500, 2990})) == {"replaced": 3}
+
+
+def test_a_deep_stack_that_changes_everywhere():
+    new = residual_stack(1500, gelu_at=range(1500), width=9)
+    assert kinds(residual_stack(1500), new) == {"replaced": 1500, "reshaped": 1500}
+
+
+def test_a_long_insertion_gives_a_correct_answer_and_says_that_the_search_was_bounded():
+    old, new = residual_stack(900, gelu_at={3}), residual_stack(2000, gelu_at={3, 800})
+    assert kinds(old, new) == {"added": 4400, "replaced": 1}
+    assert "cut short" in notes(old, new)
+
+
+def test_unrelated_models_are_said_to_share_little():
+    assert "share little" in notes(OLD, FIXTURES / "transformer-old.dot")
+    assert "share little" not in notes(FIXTURES / "transformer-old.dot", FIXTURES / "transformer-new.dot")
