@@ -18,7 +18,7 @@ def read(dot: Dot) -> Graph | None:
     dump = _Dump(dot, labels)
     dump.connect()
     graph = Graph(dump.nodes, TORCHVIZ, dump.in_statement_order())
-    if any(label.role == SAVED and label.name for label in labels):
+    if dump.shows_saved:
         graph.facts["saved"] = "True"
     if any(label.sizes or len(label.attrs or ()) > (label.op == "conv") for label in labels):
         graph.facts["settings"] = "True"
@@ -63,6 +63,7 @@ class _Dump:
         self.index: dict[str, int] = {}
         self.declared_at: list[int] = []  # the declaration that gave each node its role
         self.last_ops: list[int] = []
+        self.shows_saved = False  # a custom function's saved tensors are always drawn, and point at their op
         for place, ((name, _, line), label) in enumerate(zip(dot.declarations, labels, strict=True)):
             self._declare(name, label, (line,), place)
         if len(self.index) < len(dot.nodes):
@@ -95,6 +96,7 @@ class _Dump:
             if attrs.get("dir") == "none" or (has_saved and self._declares_saved(place, tail)):
                 op, tensor = (source, target) if source.role == OP and target.role != OP else (target, source)
                 self._note_saved(op, tensor)
+                self.shows_saved |= op is source
             elif source.role == OP:
                 if target.role == SAVED:  # a variant draws its output in orange
                     target.role = OUTPUT
