@@ -6,17 +6,19 @@ import contextlib
 import gc
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol, TypeAlias
 
 from graphdiff.errors import GraphdiffWarning
 from graphdiff.explain import compare
+from graphdiff.explain.state import key_map
 from graphdiff.files import write_atomically
 from graphdiff.graph.digraph import DiGraph, from_digraph, to_digraph
 from graphdiff.graph.model import PLAIN_DOT, Graph
 from graphdiff.read import read_path, read_text
 from graphdiff.report import data, formats
 from graphdiff.report.summary import Summary
+from graphdiff.rules.violation import Violation
 
 
 class _GraphvizObject(Protocol):
@@ -46,6 +48,10 @@ class Diff:
         """What `--format json` prints. With `matches`, also every pair of nodes, changed or not."""
         with collector_paused():
             return data.to_dict(self._summary, matches)
+
+    def key_map(self) -> dict[str, str]:
+        """For each checkpoint key that was renamed, its new name. A torchviz dump shows no buffers; a snapshot does."""
+        return key_map(self._summary.comparison)
 
     def render(self, format: str = "text") -> str:
         """The report as text, json, markdown, html, dot or svg."""
@@ -103,6 +109,30 @@ def diff(old: Source, new: Source, *, strict: bool = False) -> Diff:
     """
     with collector_paused():
         return Diff(summarise(_graph(old), _graph(new), strict))
+
+
+def check(diff: Diff, *, config: str | os.PathLike[str] | Mapping[str, Any] | None = None) -> list[Violation]:
+    """The rules that a change breaks, the gravest first. Accepted violations are listed too.
+
+    `config` is a TOML file, or its table as a dict. By default the nearest configuration is used.
+    Raises `GraphdiffError` if the new graph has no operations.
+
+    >>> [violation.rule for violation in check(diff(loads("digraph { a }"), loads("digraph { b }")), config={})]
+    ['graph-changed']
+    """
+    from graphdiff.rules import config_file
+    from graphdiff.rules.judge import judge, refuse_if_blank
+
+    if isinstance(config, Mapping):
+        settings = config_file.from_table(config)
+    else:
+        settings = config_file.nearest_config() if config is None else config_file.load_config(os.fspath(config))
+    summary = diff._summary
+    new = summary.comparison.new.graph
+    if not summary.comparison.parameters_only:
+        refuse_if_blank(new)
+    with collector_paused():
+        return judge(summary.comparison, summary.findings, settings.policy_on_disk(new.source))
 
 
 def summarise(old: Graph, new: Graph, strict: bool = False, heading: str | None = None) -> Summary:

@@ -1,7 +1,7 @@
 """Pairs to changes, and changes to findings."""
 
 from graphdiff.explain.changes import list_changes
-from graphdiff.explain.comparison import Comparison, Version
+from graphdiff.explain.comparison import ADDED, REMOVED, Change, Comparison, Version
 from graphdiff.explain.notes import add_notes
 from graphdiff.explain.unfold import unfold_biases
 from graphdiff.graph.common_ground import ambiguous_spellings, common_ground
@@ -28,3 +28,12 @@ def compare(old: Graph, new: Graph, strict: bool = False) -> Comparison:
     list_changes(comparison, strict, ambiguous_spellings(before, after))
     add_notes(comparison, ground, strict, matching.bounded)
     return comparison
+
+
+def compare_with_nothing(graph: Graph, is_new: bool) -> Comparison:
+    """For a dump that was added or deleted."""
+    whole = Version(graph, [-1] * len(graph.nodes), graph.trainable_elements())
+    nothing, indices = Version(Graph([], graph.origin, graph.ordered), [], 0), range(len(graph.nodes))
+    if is_new:
+        return Comparison(nothing, whole, [Change(ADDED, -1, index) for index in indices])
+    return Comparison(whole, nothing, [Change(REMOVED, index, -1) for index in indices])

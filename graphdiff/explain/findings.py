@@ -40,12 +40,15 @@ class Finding:
 def find(comparison: Comparison) -> list[Finding]:
     if not comparison.changes:
         return []
+    everything = list(range(len(comparison.changes)))
+    if not comparison.parameters_only and not (comparison.old.nodes and comparison.new.nodes):
+        verb = comparison.changes[0].kind
+        return [_finding(comparison, [Edit(f"model-{verb}", f"the whole model was {verb}", ["model"], everything)])]
     announce("grouping the changes")
     folded: dict[Hashable, list[Edit]] = {}
     for edit in sorted(_edits(Context(comparison)), key=lambda edit: min(edit.changes)):
         folded.setdefault((edit.kind, edit.title if edit.key is None else edit.key), []).append(edit)
     if comparison.shares_little and len(folded) > _MOST_BETWEEN_STRANGERS:
-        everything = list(range(len(comparison.changes)))
         folded = {None: [Edit("other-model", "another model: the two graphs share little", ["model"], everything)]}
     return [_finding(comparison, same) for same in folded.values()]
 

@@ -6,9 +6,8 @@ from graphdiff.explain.sites import Part
 from graphdiff.explain.words import layer_word, listing, op_word, ops_in_brief, plural, state_of, weight_of
 from graphdiff.graph.model import OUTPUT, SNAPSHOT, TORCHVIZ
 from graphdiff.graph.names import common_module, last, parent, stem
-from graphdiff.graph.ops import ACTIVATIONS, LINEAR_MAPS, NORMS
+from graphdiff.graph.ops import ACTIVATIONS, JOINS, LINEAR_MAPS, NORMS
 
-_JOINS = ("add", "cat")
 _LONGEST_SKIP = 2_000  # nodes that are searched to name what a skip goes around
 TIE_NOTE = "A block was added to or removed from a run of like blocks. Its place in the run is a tie."
 
@@ -140,7 +139,7 @@ class PartDescriber:
 
     def _skip(self, part: Part) -> Edit | None:
         """A join of two paths, of which one is kept and the other came or went with the join."""
-        joins = [index for index in part.ops if self.nodes[index].op in _JOINS and self._data_inputs(index) > 1]
+        joins = [index for index in part.ops if self.nodes[index].op in JOINS and self._data_inputs(index) > 1]
         entries, layers = part.entries(), [index for index in part.ops if weight_of(self.graph, index)]
         if len(joins) != 1 or joins[0] != part.ops[-1] or not entries or part.ends or part.holders():
             return None

@@ -38,6 +38,19 @@ class Places:
         return found
 
     @cached_property
+    def _next_layers(self) -> list[int]:
+        """For each node, the earliest layer that it feeds, or the number of nodes."""
+        found, layers = [len(self.nodes)] * len(self.nodes), set(self.layers)
+        for index in reversed(range(len(self.nodes))):
+            for source in self.nodes[index].inputs:
+                found[source] = min(found[source], index if index in layers else found[index])
+        return found
+
+    def layers_around(self, index: int) -> list[int]:
+        """The layer before a node and the one after it, as far as there are any."""
+        return [layer for layer in (self._landmarks[index], self._next_layers[index]) if 0 <= layer < len(self.nodes)]
+
+    @cached_property
     def _counts(self) -> dict[int, int]:
         """Each layer's number among those of its kind, from 1. A layer that runs again keeps its number."""
         known: dict[str | None, dict[tuple[int, ...], int]] = {}

@@ -49,11 +49,7 @@ def _how(before: str, after: str) -> tuple[str, object]:
 class _Causes:
     def __init__(self, context: Context, structural: list[Edit]) -> None:
         self.context = context
-        self.touched = sorted(
-            (number, place)
-            for place, edit in enumerate(structural)
-            for number in edit.changes
-        )
+        self.touched = sorted((number, place) for place, edit in enumerate(structural) for number in edit.changes)
         self.structural = structural
         old, new = context.old, context.new
         self.steady = [

@@ -15,6 +15,7 @@ Shape = tuple[int, ...]
 OP, PARAMETER, OUTPUT, INPUT, BUFFER = "op", "parameter", "output", "input", "buffer"
 STATE_ROLES = frozenset({PARAMETER, BUFFER})
 TORCHVIZ, SNAPSHOT, PLAIN_DOT = "torchviz", "snapshot", "dot"
+LOST, NOT_RUN = "lost", "not run"  # a snapshot's reasons why a trainable parameter gets no gradient
 
 
 @dataclass(slots=True, eq=False)

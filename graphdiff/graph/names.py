@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 _DIGITS = re.compile(r"\d+")
 
@@ -22,6 +23,11 @@ def prefixes(name: str) -> list[str]:
 
 def is_within(name: str, module: str) -> bool:
     return not module or name == module or name.startswith(module + ".")
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    """Whether a glob matches the name or a module around it. `body.*` takes in `body` itself."""
+    return bool(name) and any(fnmatchcase(part, glob) for glob in patterns for part in (*prefixes(name), f"{name}."))
 
 
 def common_module(names: Iterable[str]) -> str:

@@ -19,6 +19,11 @@ ACTIVATIONS = _names(
 
 NORMS = _names("batch_norm layer_norm group_norm instance_norm rms_norm sync_batch_norm local_response_norm")
 
+# A norm that is written out by hand has one of these.
+NORM_PARTS = _names("rsqrt sqrt norm var std var_mean normalize")
+
+JOINS = _names("add cat")
+
 # Two of these in a row, with nothing non-linear between, can do no more than one.
 LINEAR_MAPS = _names("linear conv conv_transpose")
 
@@ -36,6 +41,19 @@ def is_layout(node: Node) -> bool:
 
 def is_commutative(node: Node) -> bool:
     return node.op in COMMUTATIVE and node.attr("alpha") in (None, "1")
+
+
+def keeps_linearity(node: Node) -> bool:
+    """Batch norm counts, since outside training it only scales and shifts."""
+    if node.op in ("mul", "div"):
+        return len(node.inputs) == 1
+    return node.op in PASS_THROUGH or node.op in ("add", "batch_norm", "mean") or "avg_pool" in (node.op or "")
+
+
+def is_resizing(op: str | None) -> bool:
+    """Whether the op's settings decide how long or wide its result is."""
+    words = ("conv", "pool", "pad", "sample", "interpolate", "shuffle", "slice", "narrow", "index", "cat", "repeat")
+    return any(word in (op or "") for word in words)
 
 
 def family(op: str | None) -> str | None:

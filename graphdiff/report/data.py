@@ -5,6 +5,7 @@ from typing import Any
 
 from graphdiff.explain.comparison import Change, Comparison, Version
 from graphdiff.explain.findings import Finding
+from graphdiff.explain.state import key_map
 from graphdiff.graph.model import Node
 from graphdiff.report.summary import Summary
 
@@ -23,6 +24,8 @@ def to_dict(summary: Summary, matches: bool = False) -> dict[str, Any]:
         "edges": {"removed": _lone_edges(old, new), "added": _lone_edges(new, old)},
         "notes": list(summary.notes),
     }
+    if renamed := key_map(comparison):
+        data["key_map"] = renamed
     if matches:
         pairs = ((old.nodes[a], new.nodes[b]) for b, a in enumerate(new.partner) if a >= 0)
         data["matches"] = [{"old": node_data(x), "new": node_data(y)} for x, y in pairs]

@@ -1,0 +1,1 @@
+"""Findings to violations; the configuration; accepted changes. docs/rules.md says why each rule matters."""

@@ -1,0 +1,140 @@
+"""checkpoint-break: a strict `load_state_dict` of an old checkpoint would fail."""
+
+from dataclasses import dataclass, field
+
+from graphdiff.explain.comparison import ADDED, REMOVED, RENAMED, RESHAPED, REWIRED, Change
+from graphdiff.explain.edits import Edit
+from graphdiff.explain.state import checkpoint_entries
+from graphdiff.explain.words import listing, weight_of
+from graphdiff.graph.model import OUTPUT, PARAMETER, Node, show_shape
+from graphdiff.graph.ops import LINEAR_MAPS
+from graphdiff.rules.case import Case
+from graphdiff.rules.violation import ABSENT, Breach
+
+
+@dataclass
+class _Keys:
+    mismatched: dict[str, tuple[Node, Node]] = field(default_factory=dict)
+    missing: dict[str, Node] = field(default_factory=dict)
+    unexpected: list[str] = field(default_factory=list)
+
+
+def check(case: Case) -> Breach | None:
+    if not case.old.nodes or not case.new.nodes:
+        return None
+    keys = _by_name(case) if case.has_snapshots or _has_names(case) else _by_place(case)
+    if not case.has_snapshots:
+        keys.mismatched |= _resized_when_untied(case)
+    resized = (f"{key} {show_shape(x.shape)} → {show_shape(y.shape)}" for key, (x, y) in keys.mismatched.items())
+    doubt = " unless they were frozen before" if not case.has_snapshots and _may_be_unfrozen(case, keys) else ""
+    groups = (
+        (len(keys.mismatched), "mismatched", listing(resized, 2)),
+        (len(keys.missing), f"missing{doubt}", listing(keys.missing, 2)),
+        (len(keys.unexpected), "unexpected", listing(keys.unexpected, 2)),
+    )
+    if not (parts := [f"{count:,} {what} ({names})" for count, what, names in groups if count]):
+        return None
+    present = {**{key: y for key, (_, y) in keys.mismatched.items()}, **keys.missing}
+    subjects = {key: show_shape(node.shape) for key, node in present.items()} | dict.fromkeys(keys.unexpected, ABSENT)
+    line = next((node.lines[0] for node in present.values() if node.lines), None)
+    return Breach(f"old checkpoints will not load: {'; '.join(parts)}", subjects, line)
+
+
+def _has_names(case: Case) -> bool:
+    return case.old.graph.has_names() and case.new.graph.has_names()
+
+
+def _by_name(case: Case) -> _Keys:
+    """PyTorch goes by names alone, however the graphs were matched."""
+    old, new = (
+        {key: version.nodes[index] for key, index in checkpoint_entries(version.graph).items() if not case.ignores(key)}
+        for version in (case.old, case.new)
+    )
+    keys = _Keys(
+        {key: (old[key], y) for key, y in new.items() if key in old and old[key].shape != y.shape},
+        {key: y for key, y in new.items() if key not in old},
+        [key for key in old if key not in new],
+    )
+    if not case.has_snapshots:
+        hidden_before = {case.new.nodes[change.new].name for change in _only_uncovered(case)}
+        keys.missing = {key: y for key, y in keys.missing.items() if key not in hidden_before}
+        renamed = _certainly_renamed(case, keys)
+        keys.unexpected = [key for key in keys.unexpected if key in renamed]
+    return keys
+
+
+def _certainly_renamed(case: Case, keys: _Keys) -> set[str | None]:
+    """A name that merely vanished may be frozen, and is left to gradient-lost."""
+    renames = [(edit, case.old.nodes[change.old].name) for edit, change in case.of_kind(RENAMED)]
+    if keys.mismatched or keys.missing:
+        return {name for _, name in renames}
+    deletions = {id(edit) for edit, change in case.of_kind(REMOVED) if case.old.nodes[change.old].role == PARAMETER}
+    return {name for edit, name in renames if id(edit) not in deletions}
+
+
+def _only_uncovered(case: Case) -> list[Change]:
+    """Parameters that are new to a torchviz dump, but that the old model must have had too."""
+    return [
+        change
+        for edit, changes in case.edits
+        if edit.kind == "untied" or _is_unfreezing(case, edit, changes)
+        for change in changes
+        if change.kind in (ADDED, RENAMED)
+    ]
+
+
+def _is_unfreezing(case: Case, edit: Edit, changes: list[Change]) -> bool:
+    """A linear layer or a convolution that the old dump has cannot have run without its weight."""
+    new = case.new
+    return edit.title == "bias unfrozen" or any(
+        new.nodes[user].op in LINEAR_MAPS and not new.is_alone(user) and edit.kind == "appeared"
+        for change in changes
+        if change.kind == ADDED and len(new.nodes[change.new].shape or ()) > 1
+        for user in new.consumers[change.new]
+    )
+
+
+def _may_be_unfrozen(case: Case, keys: _Keys) -> bool:
+    """A layer between two old ones is new for certain. One at the front, or one that was there bare, may not be."""
+    new, missing = case.new, set(map(id, keys.missing.values()))
+    return case.comparison.parameters_only or any(
+        "unfrozen" in edit.title or all(new.nodes[source].role == PARAMETER for source in new.nodes[user].inputs)
+        for edit, change in case.of_kind(ADDED)
+        if id(new.nodes[change.new]) in missing
+        for user in new.consumers[change.new]
+    )
+
+
+def _resized_when_untied(case: Case) -> dict[str, tuple[Node, Node]]:
+    """The old checkpoint holds the shared weight under this layer's key too, though torchviz never showed that key."""
+    weights = (
+        (weight_of(case.old.graph, change.old), weight_of(case.new.graph, change.new))
+        for edit, change in case.of_kind(REWIRED)
+        if edit.kind == "untied"
+    )
+    return {y.key: (x, y) for x, y in weights if x and y and x.shape != y.shape}
+
+
+def _by_place(case: Case) -> _Keys:
+    keys, uncovered = _Keys(), set(_only_uncovered(case))
+    pairs = [(change, *case.comparison.nodes_of(change)) for _, change in case.of_kind(ADDED, RESHAPED)]
+    batches = {_leading(x, y) for _, x, y in pairs if x and y and y.role == OUTPUT and len(y.shape or ()) > 1}
+    for change, x, y in pairs:
+        if not y or y.role != PARAMETER or change in uncovered:
+            continue
+        if not x:
+            keys.missing[y.key] = y
+        elif (x.shape or ())[1:] != (y.shape or ())[1:] or _leading(x, y) not in batches or not _is_fed(case, change):
+            keys.mismatched[y.key] = x, y
+    return keys
+
+
+def _leading(x: Node, y: Node) -> tuple[int, ...]:
+    return (x.shape or ())[:1] + (y.shape or ())[:1]
+
+
+def _is_fed(case: Case, change: Change) -> bool:
+    """Whether it may be an input that needs a gradient, which looks just like a parameter without a name."""
+    nodes = case.new.nodes
+    readers = (nodes[user].inputs for user in case.new.consumers[change.new])
+    return len(nodes[change.new].shape or ()) > 1 and all(inputs[0] == change.new for inputs in readers)

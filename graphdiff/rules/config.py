@@ -1,0 +1,76 @@
+"""What a team has configured. docs/configuration.md lists the keys."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from graphdiff.rules.violation import DEFAULT_SEVERITIES, ERROR
+
+
+class Growth(NamedTuple):
+    amount: float
+    is_percent: bool
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The settings that hold for one dump."""
+
+    rules: Mapping[str, str] = field(default_factory=lambda: DEFAULT_SEVERITIES)
+    fail_on: str = ERROR
+    max_parameters: int | None = None
+    max_growth: Growth | None = None
+    ignore_modules: tuple[str, ...] = ()
+    protected_modules: tuple[str, ...] = ()
+
+    def updated(self, settings: Mapping[str, Any]) -> "Policy":
+        return replace(self, **{**settings, "rules": {**self.rules, **settings.get("rules", {})}})
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to take one snapshot."""
+
+    model: str  # package.module:function
+    output: str
+    mode: str = "eval"
+    seed: int = 0
+    opaque: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Config:
+    folder: str = ""  # paths in the configuration start here
+    general: Policy = field(default_factory=Policy)
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    dumps: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by path pattern, what differs from `general`
+    snapshots: Mapping[str, Recipe] = field(default_factory=dict)
+
+    def policy(self, path: str) -> Policy:
+        policy = self.general
+        for pattern, settings in self.dumps.items():
+            if self._covers([pattern], path):
+                policy = policy.updated(settings)
+        return policy
+
+    def policy_on_disk(self, path: str) -> Policy:
+        return self.policy(os.path.relpath(path, self.folder or ".").replace(os.sep, "/"))
+
+    def names(self, path: str) -> bool:
+        """Whether the file is a dump because the configuration says so, whatever it holds."""
+        outputs = [recipe.output for recipe in self.snapshots.values()]
+        return self._covers(self.include, path) or self._local(path) in (*self.dumps, *outputs)
+
+    def excludes(self, path: str) -> bool:
+        return self._covers(self.exclude, path)
+
+    def _local(self, path: str) -> str:
+        return path.removeprefix(f"{self.folder}/") if self.folder else path
+
+    def _covers(self, patterns: Iterable[str], path: str) -> bool:
+        local = self._local(path)
+        spellings = (form for pattern in patterns for form in (pattern, pattern.replace("**/", "")))
+        return any(local == form or fnmatchcase(local, form) or fnmatchcase(local, f"{form}/*") for form in spellings)
