@@ -9,7 +9,7 @@ demo: .venv/.installed
 	@$(BIN)/graphdiff diff fixtures/resnet-old.dot fixtures/resnet-new.dot || test $$? -eq 1
 
 test: .venv/.dev $(MERMAID)
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist loadgroup
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -3,6 +3,8 @@ import os
 import pytest
 from helpers import need
 from hypothesis import HealthCheck, settings
+from repo import BEFORE, Repo
+from stand_in import StandIn
 
 settings.register_profile(
     "seeded",
@@ -42,3 +44,18 @@ def page(browser):
     page = browser.new_page(viewport={"width": 1200, "height": 700})
     yield page
     page.close()
+
+
+@pytest.fixture
+def repo(tmp_path):
+    """A repository whose one commit holds the old ResNet as model.dot."""
+    repo = Repo(tmp_path / "repo")
+    repo.commit({"model.dot": BEFORE})
+    return repo
+
+
+@pytest.fixture
+def github():
+    with StandIn() as server:
+        yield server
+        server.shutdown()

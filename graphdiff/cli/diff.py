@@ -10,10 +10,10 @@ from graphdiff.report import formats
 def run(
     old: Annotated[str, typer.Argument(metavar="OLD", help=sources.HELP)],
     new: Annotated[str, typer.Argument(metavar="NEW", help=sources.HELP)],
-    format: Annotated[terminal.Format | None, typer.Option(help="Default: by the extension of -o, else text.")] = None,
-    output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the report here.")] = None,
+    format: terminal.FormatOption = None,
+    output: terminal.OutputOption = None,
     strict: Annotated[bool, typer.Option("--strict", help="Count layout ops and op spellings as changes.")] = False,
-    everything: Annotated[bool, typer.Option("--all", help="In text, list every changed node.")] = False,
+    everything: terminal.AllOption = False,
     matches: Annotated[bool, typer.Option("--matches", help="In JSON, list every pair of nodes.")] = False,
 ) -> None:
     """Compare two dumps of a model. Exits with 0 if they are the same, and 1 if they differ.

@@ -1,5 +1,6 @@
-"""A source on the command line: a path, or `-` for standard input."""
+"""A source on the command line: a path, `-` for standard input, or `REV:path`."""
 
+import os
 import sys
 
 from graphdiff.api import warned_if_blank
@@ -11,13 +12,17 @@ from graphdiff.read.decode import read_stream
 HELP = "A path, - for standard input, or REV:path from git."
 
 
-def read_sources(*sources: str) -> list[Graph]:
+def read_sources(*sources: str, warn: bool = True) -> list[Graph]:
     if sources.count("-") > 1:
         raise GraphdiffError("only one source can be standard input")
-    return [warned_if_blank(_read(source)) for source in sources]
+    return [warned_if_blank(graph) if warn else graph for graph in map(_read, sources)]
 
 
 def _read(source: str) -> Graph:
     if source == "-":
         return read_data(read_stream(sys.stdin.buffer, "standard input"), "standard input")
+    if ":" in source and not os.path.lexists(source) and not os.path.isabs(source):
+        from graphdiff.ci.revisions import read_revision_path
+
+        return read_data(read_revision_path(source), source)
     return read_path(source)

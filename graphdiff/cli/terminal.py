@@ -6,6 +6,9 @@ import sys
 import threading
 from collections.abc import Iterator
 from enum import StrEnum
+from typing import Annotated
+
+import typer
 
 from graphdiff import progress
 from graphdiff.errors import GraphdiffError
@@ -25,6 +28,11 @@ class Format(StrEnum):
     html = "html"
     dot = "dot"
     svg = "svg"
+
+
+FormatOption = Annotated[Format | None, typer.Option(help="Default: by the extension of -o, else text.")]
+OutputOption = Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the report here.")]
+AllOption = Annotated[bool, typer.Option("--all", help="In text, list every changed node.")]
 
 
 def chosen_format(given: str | None, output: str | None) -> str:

@@ -1,10 +1,12 @@
 """Bytes as people save them, to text."""
 
 import codecs
+import contextlib
 import io
 import os
 import re
 import zlib
+from collections.abc import Iterator
 from typing import IO
 
 from graphdiff.errors import GraphdiffError
@@ -32,12 +34,23 @@ _CHECKPOINT = rb"(?s)PK\x03\x04|\x80[\x02-\x05]|.{4}\0{4}\{|\x89HDF|GGUF"  # zip
 
 
 def read_bytes(path: str) -> bytes:
+    with _opened(path) as file:
+        _check_size(os.fstat(file.fileno()).st_size, path)
+        return read_stream(file, path)
+
+
+def read_head(path: str, count: int) -> bytes:
+    with _opened(path) as file:
+        return file.read(count)
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[IO[bytes]]:
     if os.path.isdir(path):
         raise GraphdiffError("is a folder; pass a dump file inside it", path)
     try:
         with open(path, "rb") as file:
-            _check_size(os.fstat(file.fileno()).st_size, path)
-            return read_stream(file, path)
+            yield file
     except FileNotFoundError:
         raise GraphdiffError("no such file", path) from None
     except OSError as error:

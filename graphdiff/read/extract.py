@@ -11,7 +11,7 @@ from graphdiff.read.parser import parse
 from graphdiff.read.statements import Dot
 
 _NAME = r'(?:"[^"\n]{0,999}+"|[\w.-]{1,999}+)'
-_BARE_START = re.compile(rf"{GAP}(?:strict\b{GAP})?(?:di)?graph\b{GAP}(?:{_NAME}{GAP})?\{{", re.I)
+BARE_START = re.compile(rf"{GAP}(?:strict\b{GAP})?(?:di)?graph\b{GAP}(?:{_NAME}{GAP})?\{{", re.I)
 _HEADER = re.compile(rf"\b(?:strict[ \t]{{1,9}})?digraph\b\s{{0,99}}+(?:{_NAME}\s{{0,99}}+)?\{{", re.I)
 _UNDIRECTED_HEADER = re.compile(rf"^[ \t]*+(?:strict[ \t]+)?graph\b[ \t]*+(?:{_NAME}[ \t]*+)?\{{", re.I | re.M)
 _NAMED_HEADER = re.compile(rf"(?:strict )?digraph {_NAME}")
@@ -32,7 +32,7 @@ def parse_document(text: str, source: str) -> Dot:
     if ("<<<<<<<" in text or ">>>>>>>" in text) and (marker := _CONFLICT.search(text)):
         cause = "holds merge-conflict markers; finish the merge, then make the dump again"
         raise GraphdiffError(cause, source, _line_at(text, marker.start()))
-    text, start = (text, 0) if _BARE_START.match(text) else _unwrap(text, source)
+    text, start = (text, 0) if BARE_START.match(text) else _unwrap(text, source)
     dot, end = parse(text, start, source)
     _check_rest(text, _past_repeats(text, start, end), source)
     return dot

@@ -6,7 +6,7 @@ from importlib import resources
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from graphdiff.explain.comparison import Version
 from graphdiff.explain.words import signed_amount, state_of
@@ -15,16 +15,16 @@ from graphdiff.report.inert import printable
 from graphdiff.report.picture import NO_LAYOUT, lay_out, to_dot
 from graphdiff.report.sketch import Box, sketch
 from graphdiff.report.summary import Summary
+from graphdiff.report.verdict import Verdict
 
 _MOST_BOXES, _MOST_EDGES = 300, 700
 _MOST_FINDINGS, _MOST_ROWS = 500, 100
+_MOST_FRAMES = 20
 
 
 def render(summary: Summary) -> str:
     drawn = sketch(summary, _MOST_BOXES, _MOST_EDGES)
     svg = lay_out(to_dot(drawn))
-    script = _asset("page.js")
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_shown)
     boxes_of: dict[int, list[Box]] = {}
     for box in drawn.boxes:
         for finding in box.findings:
@@ -40,7 +40,8 @@ def render(summary: Summary) -> str:
         }
         for place, finding in enumerate(summary.findings[:_MOST_FINDINGS])
     ]
-    page = environment.from_string(_asset("page.html")).render(
+    return _filled(
+        "page.html",
         summary=summary,
         findings=findings,
         boxes=[(box, _facts(summary, box)) for box in drawn.boxes],
@@ -48,10 +49,21 @@ def render(summary: Summary) -> str:
         svg=svg and Markup(svg[svg.index("<svg") :]),
         no_layout=NO_LAYOUT,
         style=Markup(_asset("page.css")),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    return page + "\n"
+
+
+def render_verdict(verdict: Verdict) -> str:
+    """Each changed dump's own page stands in a frame, so that there is still one file."""
+    edited = [dump for dump in verdict.dumps if dump.status in ("modified", "renamed") and dump.has_changes]
+    pages = {dump.path: escape(render(dump.summary)) for dump in edited[:_MOST_FRAMES] if dump.summary}
+    return _filled("verdict.html", verdict=verdict, dumps=[(dump, pages.get(dump.path)) for dump in verdict.dumps])
+
+
+def _filled(template: str, **values: Any) -> str:
+    script = _asset("page.js")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_shown)
+    return environment.from_string(_asset(template)).render(script=Markup(script), script_hash=digest, **values) + "\n"
 
 
 def _asset(name: str) -> str:

@@ -13,7 +13,6 @@ from graphdiff.explain.comparison import (
     REWIRED,
     Change,
     Comparison,
-    Version,
 )
 from graphdiff.explain.findings import Finding, find
 from graphdiff.explain.words import amount, listing, plural

@@ -147,7 +147,9 @@ def test_a_renumbering_belongs_to_the_insertion():
 def test_two_ops_that_changed_places():
     conv, norm, relu = nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.ReLU()
     old, new = (nn.Sequential(conv, *pair, nn.Conv2d(4, 4, 1)) for pair in ((norm, relu), (relu, norm)))
-    assert titles(dump(old, image()), dump(new, image())) == ["after module 0: order changed: relu now comes before batch_norm"]
+    assert titles(dump(old, image()), dump(new, image())) == [
+        "after module 0: order changed: relu now comes before batch_norm"
+    ]
 
 
 class Skipping(nn.Module):

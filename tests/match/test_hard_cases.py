@@ -77,9 +77,18 @@ def test_a_deep_stack_that_changes_everywhere():
     assert kinds(residual_stack(1500), new) == {"replaced": 1500, "reshaped": 1500}
 
 
-def test_a_long_insertion_gives_a_correct_answer_and_says_that_the_search_was_bounded():
-    old, new = residual_stack(900, gelu_at={3}), residual_stack(2000, gelu_at={3, 800})
-    assert kinds(old, new) == {"added": 4400, "replaced": 1}
+def test_a_long_insertion_is_only_an_insertion():
+    assert kinds(residual_stack(900, gelu_at={3}), residual_stack(2000, gelu_at={3, 800})) == {"added": 4400}
+
+
+def test_a_search_that_hits_its_bound_says_so():
+    def chain(*ops):
+        x = linear(None)
+        for op in ops * 1500:
+            x = Op(op, x)
+        return written(x)
+
+    old, new = chain("Relu0", "Sin0"), chain("Tanh0", "Cos0", "Exp0")
     assert "cut short" in notes(old, new)
 
 

@@ -1,0 +1,102 @@
+name: graphdiff
+description: Tell reviewers what changed in a neural network, and stop changes that break the rules.
+branding:
+  icon: git-pull-request
+  color: purple
+
+inputs:
+  token:
+    description: Writes the comment, and fetches the base if the checkout kept no credentials.
+    default: ${{ github.token }}
+  fail-on:
+    description: The least severity that fails (error, warning, info or never). By default, as configured.
+    default: ""
+  paths:
+    description: Check only these files or folders, one a line.
+    default: ""
+  base:
+    description: Compare with the merge base of this revision. By default the event decides.
+    default: ""
+  comment:
+    description: Whether to keep a comment on the pull request.
+    default: "true"
+  artifact:
+    description: Whether to upload the HTML report.
+    default: "true"
+  name:
+    description: Names the comment and the artifact. Give each use of the Action in one pull request its own.
+    default: graphdiff
+  working-directory:
+    description: Where the repository is checked out.
+    default: .
+
+outputs:
+  passed:
+    description: true or false.
+    value: ${{ steps.check.outputs.passed }}
+  changed:
+    description: Whether any model changed, true or false.
+    value: ${{ steps.check.outputs.changed }}
+  errors:
+    description: How many errors there are, unreadable dumps included.
+    value: ${{ steps.check.outputs.errors }}
+  warnings:
+    description: How many warnings there are.
+    value: ${{ steps.check.outputs.warnings }}
+  json:
+    description: The path of the JSON report.
+    value: ${{ steps.check.outputs.json }}
+  html:
+    description: The path of the HTML report. Empty if there is nothing to report.
+    value: ${{ steps.check.outputs.html }}
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v6
+      with:
+        python-version: ">=3.11"
+        update-environment: false
+
+    # -I keeps the workspace off Python's path, so that no file of the pull request is imported.
+    - id: install
+      name: Install graphdiff
+      shell: bash
+      env:
+        BASE_PYTHON: ${{ steps.python.outputs.python-path }}
+      run: |
+        home="$RUNNER_TEMP/graphdiff-venv"
+        [[ -d "$home" ]] || "${BASE_PYTHON:-python3}" -I -m venv "$home"
+        python="$home/bin/python"
+        [[ -e "$python" ]] || python="$home/Scripts/python.exe"
+        "$python" -I -m pip install --quiet --disable-pip-version-check "$GITHUB_ACTION_PATH"
+        command -v dot >/dev/null ||
+          "$python" -I -m pip install --quiet --disable-pip-version-check --only-binary :all: "pygraphviz>=2.0" ||
+          echo "Without Graphviz, the HTML report has no picture."
+        echo "python=$python" >>"$GITHUB_OUTPUT"
+
+    - id: check
+      name: Check the changed dumps
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        PYTHON: ${{ steps.install.outputs.python }}
+        GRAPHDIFF_TOKEN: ${{ inputs.token }}
+        GRAPHDIFF_FAIL_ON: ${{ inputs.fail-on }}
+        GRAPHDIFF_PATHS: ${{ inputs.paths }}
+        GRAPHDIFF_BASE: ${{ inputs.base }}
+        GRAPHDIFF_COMMENT: ${{ inputs.comment }}
+        GRAPHDIFF_ARTIFACT: ${{ inputs.artifact }}
+        GRAPHDIFF_NAME: ${{ inputs.name }}
+      run: |
+        "$PYTHON" -I -m graphdiff github-action
+
+    - name: Upload the HTML report
+      if: ${{ !cancelled() && inputs.artifact != 'false' && steps.check.outputs.html != '' }}
+      continue-on-error: true
+      uses: actions/upload-artifact@v4
+      with:
+        name: ${{ inputs.name }}-report
+        path: ${{ steps.check.outputs.html }}
+        overwrite: true

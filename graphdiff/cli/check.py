@@ -1,0 +1,52 @@
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from graphdiff.cli import sources, terminal
+
+
+class Level(StrEnum):
+    info = "info"
+    warning = "warning"
+    error = "error"
+    never = "never"
+
+
+Paths = Annotated[
+    list[str] | None, typer.Argument(metavar="[PATH]...", help="Only these files or folders. Default: every dump.")
+]
+Base = Annotated[str | None, typer.Option(metavar="REV", help="Compare with the merge base of REV, not with HEAD.")]
+Staged = Annotated[bool, typer.Option("--staged", help="Take the index, not the working tree.")]
+Old = Annotated[str | None, typer.Option(metavar="FILE", help=f"Compare two dumps instead. {sources.HELP}")]
+New = Annotated[str | None, typer.Option(metavar="FILE", help="The new dump, with --old.")]
+FailOn = Annotated[Level | None, typer.Option(help="The least severity that fails. Default: error, or as configured.")]
+
+
+def run(
+    paths: Paths = None,
+    base: Base = None,
+    staged: Staged = False,
+    old: Old = None,
+    new: New = None,
+    fail_on: FailOn = None,
+    format: terminal.FormatOption = None,
+    output: terminal.OutputOption = None,
+    everything: terminal.AllOption = False,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="In text, print nothing if no model changed.")] = False,
+) -> None:
+    """Hold the dumps that changed in git to the rules. Exits with 0 if they pass, and 1 if not."""
+    from graphdiff.cli.scope import Scope
+    from graphdiff.report import verdict_formats
+
+    name = terminal.chosen_format(format, output)
+    terminal.protect_inputs(output, old, new, *(paths or ()))
+    with terminal.showing_progress():
+        verdict = Scope(paths or [], base, staged, old, new, fail_on and fail_on.value).verdict()
+        report = verdict_formats.render(verdict, name, terminal.wants_colour(output), everything)
+    if verdict.has_news or not quiet or name != "text":
+        terminal.emit(report, output)
+    if name != "text" or output:
+        for dump in verdict.unreadable:
+            terminal.complain(str(dump.error))
+    raise typer.Exit(verdict.exit_code)

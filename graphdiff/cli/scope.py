@@ -1,0 +1,116 @@
+"""What `check` and `accept` look at: two files, or the dumps that changed in git."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import sys
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from graphdiff.ci import acceptances, revisions
+from graphdiff.ci.dumps import Changed
+from graphdiff.ci.gate import check_dump, check_trees
+from graphdiff.ci.git import Repository
+from graphdiff.cli import sources
+from graphdiff.errors import GraphdiffError
+from graphdiff.graph.fingerprint import fingerprint
+from graphdiff.report.verdict import Checked, Verdict
+from graphdiff.rules.config_file import nearest_config
+from graphdiff.rules.judge import refuse_if_blank
+
+
+@dataclass
+class Scope:
+    paths: list[str]
+    base: str | None
+    staged: bool
+    old: str | None
+    new: str | None
+    fail_on: str | None
+    head: str | None = None
+    _old_graph: str = ""  # two files have no base revision, so an acceptance is tied to this fingerprint
+
+    def __post_init__(self) -> None:
+        if (self.old is None) != (self.new is None):
+            raise GraphdiffError("give both --old and --new")
+        if self.old is not None and (self.paths or self.base or self.staged):
+            raise GraphdiffError("--old and --new compare two files; they do not go with paths, --base or --staged")
+        # Under --from-ref and before a push, pre-commit has staged nothing and names the range in its environment.
+        start, end = os.environ.get("PRE_COMMIT_FROM_REF"), os.environ.get("PRE_COMMIT_TO_REF")
+        if start and end and self.old is None:
+            self.base, self.head, self.staged = self.base or start, end, False
+
+    @cached_property
+    def repository(self) -> Repository:
+        try:
+            return Repository.around()
+        except GraphdiffError:
+            if self.old is None:
+                raise
+            return Repository(nearest_config().folder)
+
+    @cached_property
+    def sides(self) -> revisions.Sides:
+        return revisions.sides(self.repository, self.base, self.staged, self.head)
+
+    def verdict(self) -> Verdict:
+        with contextlib.closing(self.repository):
+            if self.old is not None and self.new is not None:
+                return self._of_files(self.old, self.new)
+            base, head, _ = self.sides
+            return check_trees(base, head, list(map(self._known, self.paths)), self.fail_on, self._accept_command())
+
+    def _known(self, given: str) -> str:
+        path, (base, head, _) = self.repository.relative(given), self.sides
+        if not any(path in (name, ".") or name.startswith(f"{path}/") for name in (*head.blobs, *base.blobs)):
+            cause = "is not under git's control here" if os.path.exists(given) else "no such file or folder"
+            raise GraphdiffError(cause, given)
+        return path
+
+    def _of_files(self, old: str, new: str) -> Verdict:
+        before, after = sources.read_sources(old, new, warn=False)
+        refuse_if_blank(after)
+        file = new if os.path.exists(new) else os.path.join(self.repository.root, new.rpartition(":")[2])
+        policy = nearest_config(os.path.dirname(file)).policy_on_disk(file)
+        policy, path = replace(policy, fail_on=self.fail_on or policy.fail_on), self.repository.relative(file)
+        path = new if path.startswith("../") else path
+        changed, heading = Changed(path, path, before, after), f"{old} → {new}"
+        self._old_graph = fingerprint(before)
+        recorded = acceptances.for_two_files(self.repository.root, path).values()
+        own = [acceptance for acceptance in recorded if acceptance.old == self._old_graph]
+        return Verdict([check_dump(changed, heading, policy, own)], self._accept_command())
+
+    def accept(self, dumps: list[Checked]) -> tuple[list[str], list[str]]:
+        """Record what these dumps break. Gives the files that were written, and the spent ones that were removed."""
+        root = self.repository.root
+        with contextlib.closing(self.repository):
+            if self.old is None:
+                revision, stale = (
+                    self.sides.base_commit,
+                    acceptances.no_longer_needed(self.sides, dumps, bool(self.base)),
+                )
+            else:
+                recorded = acceptances.for_two_files(root, dumps[0].path)
+                revision, stale = None, [path for path, found in recorded.items() if found.old != self._old_graph]
+        written = [acceptances.record(root, dump, revision or "", self._old_graph) for dump in dumps]
+        removed = acceptances.remove(root, [path for path in stale if path not in written])
+        if self.staged:
+            self.repository.run("update-index", "--add", "--remove", "--", *written, *removed)
+        return written, removed
+
+    def _accept_command(self) -> str:
+        words = [_program(), "accept", *["--staged"] * self.staged]
+        options = {"--base": self.base, "--old": self.old, "--new": self.new}
+        options["--fail-on"] = self.fail_on if self.fail_on == "info" else None
+        words += [word for flag, value in options.items() if value for word in (flag, value)]
+        return shlex.join(words + ["--"] * any(path.startswith("-") for path in self.paths) + self.paths)
+
+
+def _program() -> str:
+    """pre-commit installs graphdiff where only it looks, so the user's shell may need the whole path."""
+    home = os.path.dirname(sys.executable)
+    if not os.environ.get("PRE_COMMIT") or not os.path.basename(os.path.dirname(home)).startswith("py_env"):
+        return "graphdiff"
+    elsewhere = os.pathsep.join(folder for folder in os.get_exec_path() if folder != home)
+    return "graphdiff" if shutil.which("graphdiff", path=elsewhere) else os.path.join(home, "graphdiff")

@@ -1,0 +1,28 @@
+"""Tell from its first bytes whether a file is a whole dump: two in three have no extension."""
+
+import re
+import zlib
+
+from graphdiff.read.decode import GZIP, wide_encoding
+from graphdiff.read.extract import BARE_START
+from graphdiff.read.stable import VERSION_KEY
+
+HEAD_BYTES = 1 << 16
+
+_OWN = re.compile(rf"\b{VERSION_KEY}\s*=")
+_AUTOGRAD = re.compile(r'label\s*=\s*"?(?:AccumulateGrad\b|\w+Backward\d*\b)')
+_TORCHVIZ_HEADER = re.compile(r"\bnode\s*\[(?=[^\]]{0,400}\balign\s*=\s*\"?left)(?=[^\]]{0,400}\branksep\s*=)")
+_TORCHVIZ_COLOUR = re.compile(r'fillcolor\s*=\s*"?(?:darkolivegreen1|lightblue)')
+
+
+def looks_like_dump(head: bytes) -> bool:
+    if head.startswith(GZIP):
+        try:
+            head = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head, HEAD_BYTES)
+        except zlib.error:
+            return False
+    text = head.decode(wide_encoding(head) or "utf-8-sig", errors="ignore")
+    if not BARE_START.match(text):
+        return False
+    signs = sum(bool(sign.search(text)) for sign in (_AUTOGRAD, _TORCHVIZ_HEADER, _TORCHVIZ_COLOUR))
+    return bool(_OWN.search(text)) or signs >= 2 or (bool(_TORCHVIZ_HEADER.search(text)) and "}" not in text)
