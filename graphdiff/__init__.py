@@ -1,6 +1,6 @@
 """graphdiff tells a reviewer what changed in a neural network. Only the names here are public."""
 
-from graphdiff.api import Diff, check, diff, load, loads, save
+from graphdiff.api import Diff, check, diff, load, loads, save, snapshot
 from graphdiff.errors import GraphdiffError, GraphdiffWarning
 from graphdiff.rules.violation import Violation
 from graphdiff.version import __version__
@@ -16,4 +16,5 @@ __all__ = [
     "load",
     "loads",
     "save",
+    "snapshot",
 ]

@@ -6,10 +6,10 @@ import contextlib
 import gc
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from graphdiff.errors import GraphdiffWarning
+from graphdiff.errors import GraphdiffError, GraphdiffWarning
 from graphdiff.explain import compare
 from graphdiff.explain.state import key_map
 from graphdiff.files import write_atomically
@@ -133,6 +133,32 @@ def check(diff: Diff, *, config: str | os.PathLike[str] | Mapping[str, Any] | No
         refuse_if_blank(new)
     with collector_paused():
         return judge(summary.comparison, summary.findings, settings.policy_on_disk(new.source))
+
+
+def snapshot(
+    model: Any,
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    mode: str = "eval",
+    seed: int = 0,
+    opaque: Sequence[str] = (),
+) -> DiGraph:
+    """Run a `torch.nn.Module` once and record its graph, leaving the model and all random state as they were.
+
+    A lone tensor stands for `(tensor,)`. Of the modules that match an `opaque` glob, only the parameters are recorded.
+    """
+    require_torch()
+    from graphdiff.capture import capture
+
+    return to_digraph(capture(model, args, kwargs, mode, seed, opaque))
+
+
+def require_torch() -> None:
+    from importlib.util import find_spec
+
+    if not find_spec("torch"):
+        raise GraphdiffError("a snapshot needs torch; install graphdiff into the environment that runs your model")
 
 
 def summarise(old: Graph, new: Graph, strict: bool = False, heading: str | None = None) -> Summary:

@@ -12,5 +12,13 @@ class GraphdiffError(Exception):
         super().__init__(f"{place}: {cause}" if place else cause)
 
 
+class NewerFormatError(GraphdiffError):
+    """Unlike a damaged file, this one must be neither passed over nor written again."""
+
+    def __init__(self, version: int, newest: int, source: str) -> None:
+        cause = f"is in format {version}, and this graphdiff reads up to format {newest}; upgrade graphdiff"
+        super().__init__(cause, source)
+
+
 class GraphdiffWarning(UserWarning):
     """A graph loaded, but probably is not the one that its author meant to record."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from graphdiff.ci import lfs
 from graphdiff.ci.trees import Tree
-from graphdiff.errors import GraphdiffError
+from graphdiff.errors import GraphdiffError, NewerFormatError
 from graphdiff.explain import compare
 from graphdiff.graph.model import PLAIN_DOT, Graph
 from graphdiff.read import read_data
@@ -60,7 +60,7 @@ def _loaded(base: Tree, head: Tree, path: str, is_named: bool) -> Changed | None
         if before is not None and was_dump:
             changed.old = refuse_if_blank(read_data(before, base.prefix + path))
     except GraphdiffError as error:  # refusing would block the very commit that mends it
-        if "upgrade graphdiff" in error.cause:
+        if isinstance(error, NewerFormatError):
             raise
         changed.note = f"The old version is unusable, so this one was checked as a new dump ({error})."
     sides = [(graph, data) for graph, data in ((changed.old, before), (changed.new, after)) if graph and data]

@@ -32,6 +32,8 @@ def add_notes(comparison: Comparison, ground: CommonGround, strict: bool, bounde
     for version in (old, new):
         if (unseen := version.graph.facts.get("unseen")) and (note := f"Not seen: {unseen}.") not in notes:
             notes.append(note)
+    if comparison.changes and (varying := new.graph.facts.get("varies") or old.graph.facts.get("varies")):
+        notes.append(f"The graph of {varying} can vary from run to run; make it opaque to compare only parameters.")
     comparison.shares_little = _shares_little(comparison)
     if comparison.shares_little:
         notes.append("These graphs share little; they may be different models.")

@@ -83,7 +83,7 @@ def _trainable_parameters(old: Graph, new: Graph) -> CommonGround:
 
     def reduced(graph: Graph) -> Graph:
         # Among named parameters, one without a name is an input that needs a gradient.
-        kept = [n for n in graph.nodes if n.trainable and n.attr("gradient") is None and (n.name or not named)]
+        kept = [n for n in graph.nodes if n.learns and (n.name or not named)]
         nodes = [Node(PARAMETER, name=n.name if named else None, shape=n.shape, lines=n.lines, key=n.key) for n in kept]
         return replace(graph, nodes=nodes, ordered=False)
 

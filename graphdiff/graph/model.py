@@ -15,7 +15,7 @@ Shape = tuple[int, ...]
 OP, PARAMETER, OUTPUT, INPUT, BUFFER = "op", "parameter", "output", "input", "buffer"
 STATE_ROLES = frozenset({PARAMETER, BUFFER})
 TORCHVIZ, SNAPSHOT, PLAIN_DOT = "torchviz", "snapshot", "dot"
-LOST, NOT_RUN = "lost", "not run"  # a snapshot's reasons why a trainable parameter gets no gradient
+LOST = "lost"  # the `gradient` of a snapshot's parameter that is trainable and used, yet gets none
 
 
 @dataclass(slots=True, eq=False)
@@ -49,6 +49,10 @@ class Node:
     @property
     def trainable(self) -> bool:
         return self.role == PARAMETER and self.attr("frozen") != "True"
+
+    @property
+    def learns(self) -> bool:
+        return self.trainable and not self.attr("gradient") and not self.attr("unused")
 
 
 @dataclass(eq=False)

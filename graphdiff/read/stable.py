@@ -3,7 +3,7 @@
 import re
 from urllib.parse import unquote
 
-from graphdiff.errors import GraphdiffError
+from graphdiff.errors import GraphdiffError, NewerFormatError
 from graphdiff.graph.model import OP, OUTPUT, PLAIN_DOT, Graph, Node, Shape
 from graphdiff.read.statements import Attrs, Dot
 
@@ -17,8 +17,7 @@ def read(dot: Dot) -> Graph | None:
     if (version := dot.attrs.get(VERSION_KEY)) is None:
         return None
     if _number(version, "the format version", dot.source, 1) > VERSION:
-        cause = f"is in format {version}, and this graphdiff reads up to format {VERSION}; upgrade graphdiff"
-        raise GraphdiffError(cause, dot.source)
+        raise NewerFormatError(int(version), VERSION, dot.source)
     merged = dot.merged()
     names = list(dict.fromkeys([*(name for name, _, _ in dot.declarations), *merged]))
     if undeclared := [name for name in merged if "role" not in merged[name][0]]:

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphdiff.errors import GraphdiffError
+from graphdiff.errors import GraphdiffError, NewerFormatError
 from graphdiff.rules.toml import parse_toml
 from graphdiff.rules.violation import Violation
 
@@ -74,8 +74,7 @@ def parse(data: bytes, source: str) -> list[Acceptance]:
     table = parse_toml(data, source)
     version = table.pop("format", None)
     if type(version) is int and version > VERSION:
-        cause = f"is in format {version}, and this graphdiff reads up to format {VERSION}; upgrade graphdiff"
-        raise GraphdiffError(cause, source, 1)
+        raise NewerFormatError(version, VERSION, source)
     damaged = GraphdiffError("is not a file that `graphdiff accept` wrote; delete it and accept again", source, 1)
     if version != VERSION:
         raise damaged

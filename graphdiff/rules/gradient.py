@@ -19,8 +19,7 @@ def _cut_off(case: Case) -> Breach | None:
     lost = [
         (edit, change)
         for edit, change in case.of_kind(MODIFIED)
-        if case.new.nodes[change.new].attr("gradient") == LOST != case.old.nodes[change.old].attr("gradient")
-        if case.old.nodes[change.old].trainable and case.old.nodes[change.old].attr("gradient") is None
+        if case.new.nodes[change.new].attr("gradient") == LOST and case.old.nodes[change.old].learns
     ]
     if not lost:
         return None

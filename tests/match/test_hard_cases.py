@@ -1,4 +1,6 @@
 import pytest
+import sys
+
 from helpers import FIXTURES, OLD, Op, Weight, kinds, linear, notes, written
 
 
@@ -81,15 +83,9 @@ def test_a_long_insertion_is_only_an_insertion():
     assert kinds(residual_stack(900, gelu_at={3}), residual_stack(2000, gelu_at={3, 800})) == {"added": 4400}
 
 
-def test_a_search_that_hits_its_bound_says_so():
-    def chain(*ops):
-        x = linear(None)
-        for op in ops * 1500:
-            x = Op(op, x)
-        return written(x)
-
-    old, new = chain("Relu0", "Sin0"), chain("Tanh0", "Cos0", "Exp0")
-    assert "cut short" in notes(old, new)
+def test_a_search_that_hits_its_bound_says_so(monkeypatch):
+    monkeypatch.setattr(sys.modules["graphdiff.match.repair"], "_WORK", -1)
+    assert "cut short" in notes(OLD, FIXTURES / "transformer-old.dot")
 
 
 def test_unrelated_models_are_said_to_share_little():

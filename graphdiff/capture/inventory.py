@@ -1,0 +1,96 @@
+"""A model's modules, parameters and buffers, by the names that they have without any wrapper."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+import torch
+from torch import nn
+
+from graphdiff.errors import GraphdiffError
+from graphdiff.graph.model import BUFFER, PARAMETER
+from graphdiff.graph.names import parent
+
+ROOT = "."  # how the configuration names the model itself
+
+# By class name, since importing the compiler just to ask would take seconds.
+_WRAPPERS = {
+    "DataParallel": "module",
+    "DistributedDataParallel": "module",
+    "OptimizedModule": "_orig_mod",
+    "CheckpointWrapper": "_checkpoint_wrapped_module",
+}
+
+
+@dataclass(eq=False)
+class State:
+    role: str
+    tensor: torch.Tensor | None  # None for a checkpoint entry that is no tensor
+    names: list[str] = field(default_factory=list)  # several if it is tied
+    is_saved: bool = True
+
+
+def wrapped_name(module: nn.Module) -> str | None:
+    return next((_WRAPPERS[kind.__name__] for kind in type(module).__mro__ if kind.__name__ in _WRAPPERS), None)
+
+
+class Inventory:
+    def __init__(self, model: nn.Module, opaque: Sequence[str]) -> None:
+        while name := wrapped_name(model):
+            model = getattr(model, name)
+        self.root = model
+        self.modules: dict[int, tuple[str, nn.Module]] = {}  # by id; a shared module has its first path
+        self.state: dict[int | str, State] = {}
+        self._add_checkpoint_entries(self._walk())
+        self.opaque = {path for pattern in opaque for path in self._called_modules(pattern)}
+
+    def _walk(self) -> dict[str, str]:
+        """Gives each module's path by the path that it has with wrappers."""
+        paths: dict[str, str] = {}
+        todo: list[tuple[str, str, nn.Module, tuple[int, ...]]] = [("", "", self.root, ())]
+        while todo:
+            raw, path, module, above = todo.pop()
+            paths[raw] = path
+            self.modules.setdefault(id(module), (path, module))
+            for role, tensors in ((PARAMETER, module._parameters), (BUFFER, module._buffers)):
+                for name, tensor in tensors.items():
+                    if tensor is not None:
+                        self._add(role, _joined(path, name), tensor)
+            inner, above = wrapped_name(module), (*above, id(module))
+            todo += [
+                (_joined(raw, name), path if name == inner else _joined(path, name), child, above)
+                for name, child in reversed(list(module._modules.items()))
+                if child is not None and id(child) not in above
+            ]
+        return paths
+
+    def _add(self, role: str, name: str, tensor: torch.Tensor) -> None:
+        if nn.parameter.is_lazy(tensor):
+            raise GraphdiffError(f"{name} is lazy and has no shape yet; run the model once before the snapshot")
+        self.state.setdefault(id(tensor), State(role, tensor)).names.append(name)
+
+    def _add_checkpoint_entries(self, paths: dict[str, str]) -> None:
+        """`state_dict` has the last word on keys: it skips some buffers, and adds extra state."""
+        entries = {
+            _joined(paths.get(parent(key), parent(key)), key.rpartition(".")[2]): value
+            for key, value in self.root.state_dict(keep_vars=True).items()
+        }
+        for state in self.state.values():
+            state.is_saved = any(name in entries for name in state.names)
+        known = {name for state in self.state.values() for name in state.names}
+        for key, value in entries.items():
+            if key not in known:
+                self.state[key] = State(BUFFER, value if isinstance(value, torch.Tensor) else None, [key])
+
+    def _called_modules(self, pattern: str) -> list[str]:
+        found = [(path, module) for path, module in self.modules.values() if fnmatchcase(path or ROOT, pattern)]
+        if called := [path for path, module in found if not isinstance(module, nn.ModuleList | nn.ModuleDict)]:
+            return called
+        if found:
+            owner = parent(found[0][0]) or ROOT
+            raise GraphdiffError(f"{pattern} is a container that is never called; make its owner, {owner!r}, opaque")
+        raise GraphdiffError(f"the model has no module {pattern!r} to make opaque")
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name

@@ -1,0 +1,79 @@
+"""Call a user's function that gives a model and its inputs, and take the snapshot."""
+
+import contextlib
+import gc
+import importlib
+import os
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from graphdiff.capture import capture
+from graphdiff.capture.preserve import seeded
+from graphdiff.errors import GraphdiffError
+from graphdiff.graph.model import Graph
+
+
+def capture_from(target: str, folder: str, mode: str, seed: int, opaque: Sequence[str]) -> Graph:
+    """`target` is `package.module:function` or `path/to/file.py:function`, as seen from the folder."""
+    try:
+        with _as_if_run_in(folder), seeded(seed):
+            made = _function(target)()
+            if not isinstance(made, tuple | list) or len(made) != 2:
+                raise GraphdiffError(f"must return (model, inputs), not {type(made).__name__}")
+            return capture(made[0], made[1], None, mode, seed, opaque)
+    except GraphdiffError as error:
+        raise GraphdiffError(error.cause, error.source or target, error.line) from None
+    except (Exception, SystemExit) as error:
+        if os.environ.get("GRAPHDIFF_DEBUG"):
+            raise
+        raise _placed(error, target) from None
+
+
+@contextlib.contextmanager
+def _as_if_run_in(folder: str) -> Iterator[None]:
+    path, writes_no_bytecode, was_collecting = sys.path[:], sys.dont_write_bytecode, gc.isenabled()
+    sys.path[:0] = [os.path.abspath(place) for place in (folder, os.path.join(folder, "src")) if os.path.isdir(place)]
+    sys.dont_write_bytecode = True  # bytecode would hide an edit of equal length that is made within a second
+    gc.enable()
+    try:
+        with contextlib.chdir(folder), contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.path[:], sys.dont_write_bytecode = path, writes_no_bytecode
+        if not was_collecting:
+            gc.disable()
+
+
+def _function(target: str) -> Any:
+    name, _, attribute = target.rpartition(":")
+    if name.endswith(".py"):
+        sys.path.insert(0, os.path.dirname(os.path.abspath(name)))
+        name = os.path.basename(name).removesuffix(".py")
+    found: Any = importlib.import_module(name)
+    for part in attribute.split("."):
+        found = getattr(found, part)
+    return found
+
+
+def _placed(error: BaseException, target: str) -> GraphdiffError:
+    """Names the last line of the user's own code on the way to the failure."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return GraphdiffError(f"SyntaxError: {error.msg}", os.path.relpath(error.filename), error.lineno)
+    said = str(error).strip().partition("\n")[0]
+    cause = f"{type(error).__name__}: {said}"
+    if "meta" in said.lower().replace("_", " ").split():
+        cause += " (code that reads a tensor's values cannot run on the meta device)"
+    libraries = (
+        "<",
+        os.path.dirname(os.path.dirname(__file__)) + os.sep,
+        *map(sysconfig.get_path, ("stdlib", "purelib")),
+    )
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
+    return (
+        GraphdiffError(cause, os.path.relpath(own[-1].filename), own[-1].lineno)
+        if own
+        else GraphdiffError(cause, target)
+    )

@@ -1,0 +1,98 @@
+"""Write every torch call of a forward pass onto a tape."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from graphdiff.capture import calls
+from graphdiff.capture.preserve import Undo
+from graphdiff.capture.tape import Tape
+from graphdiff.capture.values import mapped, one_or_many, tensors
+
+_TO_PYTHON = frozenset(("item", "tolist", "numpy", "array", "bool", "int", "float", "index", "equal", "is_nonzero"))
+_SIZED_BY_VALUES = frozenset(("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive"))
+_AUTOCAST_DEVICES = ("cpu", "cuda", "mps", "xpu")
+_NO_OPS = frozenset(("requires_grad", "share_memory", "grad", "base"))
+
+
+class Recorder(TorchFunctionMode):
+    def __init__(self, tape: Tape, undo: Undo, is_training: bool) -> None:
+        super().__init__()
+        self.tape, self.undo, self.is_training = tape, undo, is_training
+        self.is_paused = False
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        was_paused, self.is_paused = self.is_paused, True
+        try:
+            yield
+        finally:
+            self.is_paused = was_paused
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, calls.name_of(func)
+        written = _written(name, args, kwargs)
+        for tensor in written + (tensors(args[1:2]) if kwargs.get("max_norm") is not None else []):
+            self.undo.before_write(tensor)
+        result = _call(func, args, kwargs)
+        if self.is_paused or name.spelling in _NO_OPS:
+            return result
+        made = args[0] if name.op == "assign" else result
+        if not (results := tensors(made)):
+            if name.spelling in _TO_PYTHON:
+                self.tape.note_reading(name.spelling, self.tape.nodes_of(tensors(args)))
+            return result
+        call = calls.describe(func, args, kwargs, made, self.is_training)
+        if call.op == "cast" and call.operands[0].dtype == made.dtype:  # only the device or the memory layout
+            if made is not call.operands[0]:
+                self.tape.bind(made, self.tape.node_of(call.operands[0]))
+            return result
+        inputs = self.tape.nodes_of(call.operands)
+        if _is_sized_by_values(call):
+            self.tape.note_reading("nonzero", inputs[call.op == "slice" :])
+        if not written and any(map(self.tape.knows, results)):  # dropout in eval mode gives back its very input
+            made = result = mapped(result, lambda tensor: own_copy(self.tape, tensor))
+        node = self.tape.add_op(call.op, inputs, call.settings, one_or_many(made))
+        for tensor in written:
+            self.tape.note_write(tensor, node)
+        return result
+
+
+def own_copy(tape: Tape, tensor: torch.Tensor) -> torch.Tensor:
+    """Another object for the same values, so that the first can go on standing for its own node."""
+    if not tape.knows(tensor):
+        return tensor
+    return tensor.view_as(tensor) if tensor.layout == torch.strided and not tensor.is_nested else tensor.clone()
+
+
+def _written(name: calls.Name, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+    if name.is_in_place or kwargs.get("inplace"):
+        return tensors(args[:1]) or tensors(dict(kwargs))[:1]
+    return tensors(kwargs["out"]) if "out" in kwargs else []
+
+
+def _is_sized_by_values(call: calls.Call) -> bool:
+    if call.op == "slice":
+        return any(tensor.dtype == torch.bool for tensor in call.operands[1:])
+    return call.op in _SIZED_BY_VALUES or (call.op == "where" and len(call.operands) + len(call.settings) == 1)
+
+
+def _call(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Without autocast if that works, since what it casts depends on the device."""
+    if devices := [device for device in _AUTOCAST_DEVICES if torch.is_autocast_enabled(device)]:
+        with contextlib.suppress(RuntimeError), contextlib.ExitStack() as stack:
+            for device in devices:
+                stack.enter_context(torch.autocast(device, enabled=False))
+            return func(*args, **kwargs)
+    try:
+        return func(*args, **kwargs)
+    except RuntimeError:
+        if {tensor.is_meta for tensor in tensors([args, dict(kwargs)])} != {True, False}:
+            raise
+    args, kwargs = mapped((args, kwargs), lambda tensor: tensor.to("meta"))  # the code made one on the default device
+    return func(*args, **kwargs)

@@ -1,0 +1,118 @@
+"""What one forward pass did: its nodes, and which node each live tensor stands for."""
+
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from graphdiff.capture.values import shape_of, storage_of
+from graphdiff.graph.model import OP, Node
+
+
+class _Binding(NamedTuple):
+    tensor: "weakref.ref[torch.Tensor]"  # weak, since holding every result would hold all their memory
+    node: int
+    since: int  # the number of nodes when it was bound
+
+
+class Tape:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.state_nodes: dict[int | str, int] = {}  # by the inventory's keys
+        self.modules = [""]  # the modules that are running, the innermost last
+        self.steps: list[list[str]] = [[]]  # for each of those, the ops and modules that it has called itself
+        self.courses: dict[str, set[tuple[str, ...]]] = {}  # for each module, the steps of each finished call
+        self.readings: list[tuple[str, str, list[int]]] = []  # where Python looked at values: module, op and nodes
+        self.unseen: dict[str, None] = {}
+        self.reached: set[int] = set()  # the ids of the parameters that gradients reach
+        self.drew_random_numbers = False  # outside torch
+        self._bindings: dict[int, _Binding] = {}
+        self._writes: dict[int | None, int] = {}  # by storage, the last node that wrote into it
+        self._by_grad_fn: dict[Any, int] = {}
+
+    def enter(self, module: str) -> None:
+        self.steps[-1].append(module)
+        self.modules.append(module)
+        self.steps.append([])
+
+    def leave(self) -> None:
+        self.courses.setdefault(self.modules.pop(), set()).add(tuple(self.steps.pop()))
+
+    def append(self, node: Node) -> int:
+        self.nodes.append(node)
+        return len(self.nodes) - 1
+
+    def add_op(self, op: str, inputs: list[int], settings: Mapping[str, str] | None, result: Any) -> int:
+        """With several results, an `item` node picks each, so that swapping two of them shows."""
+        self.steps[-1].append(op)
+        module = self.modules[-1] or None
+        index = self.append(Node(OP, op, attrs=settings or None, inputs=inputs, module=module))
+        if isinstance(result, torch.Tensor):
+            self.nodes[index].shape = shape_of(result)
+            self.bind(result, index)
+            return index
+        for place, tensor in enumerate(result):
+            item = Node(OP, "item", None, shape_of(tensor), {"index": str(place)}, inputs=[index], module=module)
+            self.bind(tensor, self.append(item))
+        return index
+
+    def bind(self, tensor: torch.Tensor, node: int) -> None:
+        self._bindings[id(tensor)] = _Binding(weakref.ref(tensor), node, len(self.nodes))
+        if tensor.grad_fn is not None:
+            self._by_grad_fn[tensor.grad_fn] = node
+
+    def knows(self, tensor: torch.Tensor) -> bool:
+        binding = self._bindings.get(id(tensor))
+        return binding is not None and binding.tensor() is tensor
+
+    def note_write(self, tensor: torch.Tensor, node: int) -> None:
+        if (storage := storage_of(tensor)) is not None:
+            self._writes[storage] = node
+
+    def note_reading(self, how: str, nodes: list[int]) -> None:
+        self.readings.append((self.modules[-1], how, nodes))
+
+    def nodes_of(self, tensors: Iterable[torch.Tensor]) -> list[int]:
+        return [self.node_of(tensor) for tensor in tensors]
+
+    def node_of(self, tensor: torch.Tensor) -> int:
+        if not self.knows(tensor):
+            return self._adopt(tensor)
+        _, node, since = self._bindings[id(tensor)]
+        if self._writes and (write := self._writes.get(storage_of(tensor), -1)) >= since:
+            return self.add_op("update", [node, write], None, tensor)  # it was changed through a view
+        return node
+
+    def _adopt(self, tensor: torch.Tensor) -> int:
+        """A tensor that no recorded call made. If compiled code made it, autograd may still know from what."""
+        if sources := self._known_sources(tensor.grad_fn):
+            self.unseen[f"what compiled code does in {self.modules[-1] or 'the model'}"] = None
+        return self.add_op("unseen" if sources else "constant", sources, None, tensor)
+
+    def _known_sources(self, grad_fn: Any) -> list[int]:
+        found = []
+        for step in autograd_steps([grad_fn], stop=self._by_grad_fn):
+            if step in self._by_grad_fn:
+                found.append(self._by_grad_fn[step])
+            elif (leaf := getattr(step, "variable", None)) is not None and self.knows(leaf):
+                found.append(self.node_of(leaf))
+        return sorted(set(found))
+
+    def finish(self, outputs: Sequence[torch.Tensor]) -> None:
+        """Learn what gradients would reach, without a backward pass, and let go of the autograd graph."""
+        steps = autograd_steps([tensor.grad_fn for tensor in outputs], stop={})
+        self.reached = {id(step.variable) for step in steps if hasattr(step, "variable")} | set(map(id, outputs))
+        self._by_grad_fn.clear()
+        self._bindings.clear()
+
+
+def autograd_steps(starts: Iterable[Any], stop: Mapping[Any, Any]) -> list[Any]:
+    steps = list(dict.fromkeys(step for step in starts if step is not None))
+    seen = set(steps)
+    for step in steps:
+        for earlier, _ in () if step in stop else step.next_functions:
+            if earlier is not None and earlier not in seen:
+                seen.add(earlier)
+                steps.append(earlier)
+    return steps

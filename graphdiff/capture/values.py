@@ -1,0 +1,81 @@
+"""Find the tensors in whatever a model takes or returns."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+_DEEPEST = 8
+_PLAIN = (int, float, bool, str, bytes, slice, type, type(None), torch.Size, torch.dtype, torch.device, torch.nn.Module)
+
+Path = tuple[str | int, ...]
+
+
+def leaves(value: Any) -> Iterator[tuple[Path, Any]]:
+    """Each tensor with the keys that lead to it, and each cache, whose insides vary with its library's version."""
+    todo: list[tuple[Path, Any]] = [((), value)]
+    opened: set[int] = set()
+    while todo:
+        path, value = todo.pop()
+        if isinstance(value, torch.Tensor) or type(value).__name__.endswith("Cache"):
+            yield path, value
+        elif not isinstance(value, _PLAIN) and len(path) < _DEEPEST and id(value) not in opened:
+            if not isinstance(value, tuple | list | dict):
+                opened.add(id(value))
+            todo += [((*path, key), item) for key, item in reversed(_children(value))]
+
+
+def _children(value: Any) -> list[tuple[str | int, Any]]:
+    if isinstance(value, Mapping):
+        items: list[tuple[str | int, Any]] = [(str(key), item) for key, item in value.items()]
+        return sorted(items, key=lambda item: str(item[0])) if type(value) is dict else items
+    if isinstance(value, tuple | list):
+        return list(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    if callable(value):
+        return []
+    names = getattr(value, "__dataclass_fields__", None) or getattr(value, "__dict__", ())
+    return [(name, getattr(value, name, None)) for name in names]
+
+
+def tensors(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        return [value]
+    return [leaf for _, leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def one_or_many(value: Any) -> torch.Tensor | list[torch.Tensor]:
+    return value if isinstance(value, torch.Tensor) else tensors(value)
+
+
+def name_of(path: Path) -> str | None:
+    """A place in a tuple is no name: the order of the nodes tells it."""
+    return ".".join(map(str, path)) if any(isinstance(key, str) for key in path) else None
+
+
+def mapped(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """The same containers with other tensors. One that stands in two places is still one."""
+    known: dict[int, torch.Tensor] = {}
+
+    def once(tensor: torch.Tensor) -> torch.Tensor:
+        if id(tensor) not in known:
+            known[id(tensor)] = change(tensor)
+        return known[id(tensor)]
+
+    return tree_map_only(torch.Tensor, once, value)
+
+
+def storage_of(tensor: torch.Tensor) -> int | None:
+    """Equal for tensors that share memory, also on the meta device."""
+    try:
+        return int(tensor.untyped_storage()._cdata)
+    except (RuntimeError, NotImplementedError):  # sparse and nested tensors have none
+        return None
+
+
+def shape_of(tensor: torch.Tensor) -> tuple[int, ...] | None:
+    return None if tensor.is_nested else tuple(tensor.shape)
+
+
+def dtype_of(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")

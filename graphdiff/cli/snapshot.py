@@ -1,0 +1,66 @@
+import os
+from dataclasses import replace
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from graphdiff.cli import terminal
+from graphdiff.errors import GraphdiffError
+
+
+class Mode(StrEnum):
+    eval = "eval"
+    train = "train"
+
+
+def run(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME... | MODULE:FUNCTION]", help="Default: every snapshot in the configuration."),
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the snapshot here.")
+    ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing; fail if a snapshot is missing or stale.")
+    ] = False,
+    mode: Annotated[Mode | None, typer.Option(help="Default: eval.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Default: 0.")] = None,
+    opaque: Annotated[
+        list[str] | None, typer.Option(metavar="MODULE", help="Record only this module's parameters. Repeatable.")
+    ] = None,
+    hook: Annotated[bool, typer.Option("--hook", help="For pre-commit: fail while a snapshot is not staged.")] = False,
+) -> None:
+    """Record a model's graph straight from its code. Needs torch.
+
+    FUNCTION returns (model, inputs), where inputs is a tensor, a tuple or a dict.
+    """
+    from graphdiff.cli import refresh
+    from graphdiff.rules.config import Recipe
+    from graphdiff.rules.config_file import nearest_config, suggestion
+
+    names = names or []
+    if any(":" in name for name in names):
+        if len(names) > 1 or ((check or hook) and output in (None, "-")):
+            raise GraphdiffError("give one MODULE:FUNCTION, and with --check also its -o FILE")
+        folder, recipes = os.curdir, [Recipe(names[0], output or "-")]
+    else:
+        config = nearest_config()
+        if output:
+            raise GraphdiffError("-o goes with MODULE:FUNCTION; a configured snapshot has its own output")
+        if not config.snapshots:
+            raise GraphdiffError("no snapshots are configured; give MODULE:FUNCTION, or add [tool.graphdiff.snapshots]")
+        if unknown := [name for name in names if name not in config.snapshots]:
+            raise GraphdiffError(f"no snapshot is named {unknown[0]!r}; {suggestion(unknown[0], config.snapshots)}")
+        folder, recipes = config.folder, [config.snapshots[name] for name in names or config.snapshots]
+    recipes = [
+        replace(
+            r,
+            mode=mode.value if mode else r.mode,
+            seed=r.seed if seed is None else seed,
+            opaque=(*r.opaque, *(opaque or ())),
+        )
+        for r in recipes
+    ]
+    raise typer.Exit(refresh.refresh_all(recipes, folder, check, hook, terminal.wants_colour()))
