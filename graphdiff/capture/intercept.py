@@ -11,7 +11,7 @@ import torch
 from graphdiff.capture import calls
 from graphdiff.capture.inventory import Inventory, wrapped_name
 from graphdiff.capture.preserve import is_scripted
-from graphdiff.capture.recorder import Recorder, own_copy
+from graphdiff.capture.recorder import Recorder
 from graphdiff.capture.values import mapped, one_or_many, tensors
 from graphdiff.graph.names import is_within
 
@@ -46,7 +46,7 @@ def _watched(
                 tape.unseen[f"the ops of {path or 'the model'}, which is TorchScript"] = None
             with recorder.paused():
                 inputs = tape.nodes_of(tensors([args, kwargs]))
-                result = mapped(forward(*args, **kwargs), lambda tensor: own_copy(tape, tensor))
+                result = mapped(forward(*args, **kwargs), recorder.own_copy)
                 inside = (key for key, state in opaque_in.state.items() if any(is_within(n, path) for n in state.names))
                 tape.add_op("opaque", inputs + [tape.state_nodes[key] for key in inside], None, one_or_many(result))
             return result

@@ -36,7 +36,9 @@ def model_preserved(inventory: Inventory) -> Iterator[Undo]:
     containers: list[tuple[Any, Any]] = []
     for _, module in inventory.modules.values():
         own = [vars(module), *(value for value in vars(module).values() if isinstance(value, dict | list | set))]
-        containers += [(container, dict(container) if isinstance(container, dict) else list(container)) for container in own]
+        containers += [
+            (container, dict(container) if isinstance(container, dict) else list(container)) for container in own
+        ]
     scripted = [(module, module.training) for _, module in inventory.modules.values() if is_scripted(module)]
     tensors = [state.tensor for state in inventory.state.values() if state.tensor is not None]
     flags = [(tensor, tensor.data, tensor.requires_grad) for tensor in tensors]

@@ -8,6 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from graphdiff.capture import calls
+from graphdiff.capture.meta import Twins
 from graphdiff.capture.preserve import Undo
 from graphdiff.capture.tape import Tape
 from graphdiff.capture.values import mapped, one_or_many, tensors
@@ -19,9 +20,9 @@ _NO_OPS = frozenset(("requires_grad", "share_memory", "grad", "base"))
 
 
 class Recorder(TorchFunctionMode):
-    def __init__(self, tape: Tape, undo: Undo, is_training: bool) -> None:
+    def __init__(self, tape: Tape, undo: Undo, is_training: bool, twins: Twins | None) -> None:
         super().__init__()
-        self.tape, self.undo, self.is_training = tape, undo, is_training
+        self.tape, self.undo, self.is_training, self.twins = tape, undo, is_training, twins
         self.is_paused = False
 
     @contextlib.contextmanager
@@ -39,7 +40,8 @@ class Recorder(TorchFunctionMode):
         written = _written(name, args, kwargs)
         for tensor in written + (tensors(args[1:2]) if kwargs.get("max_norm") is not None else []):
             self.undo.before_write(tensor)
-        result = _call(func, args, kwargs)
+        twins = self.twins
+        result = _without_autocast(lambda: twins.call(func, args, kwargs, written) if twins else func(*args, **kwargs))
         if self.is_paused or name.spelling in _NO_OPS:
             return result
         made = args[0] if name.op == "assign" else result
@@ -56,18 +58,22 @@ class Recorder(TorchFunctionMode):
         if _is_sized_by_values(call):
             self.tape.note_reading("nonzero", inputs[call.op == "slice" :])
         if not written and any(map(self.tape.knows, results)):  # dropout in eval mode gives back its very input
-            made = result = mapped(result, lambda tensor: own_copy(self.tape, tensor))
+            made = result = mapped(result, self.own_copy)
         node = self.tape.add_op(call.op, inputs, call.settings, one_or_many(made))
         for tensor in written:
             self.tape.note_write(tensor, node)
         return result
 
-
-def own_copy(tape: Tape, tensor: torch.Tensor) -> torch.Tensor:
-    """Another object for the same values, so that the first can go on standing for its own node."""
-    if not tape.knows(tensor):
-        return tensor
-    return tensor.view_as(tensor) if tensor.layout == torch.strided and not tensor.is_nested else tensor.clone()
+    def own_copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Another object for the same values, so that the first can go on standing for its own node."""
+        if not self.tape.knows(tensor):
+            return tensor
+        if tensor.layout != torch.strided or tensor.is_nested:
+            return tensor.clone()
+        copy: torch.Tensor = (
+            self.twins.call(torch.Tensor.view_as, (tensor, tensor), {}, []) if self.twins else tensor.view_as(tensor)
+        )
+        return copy
 
 
 def _written(name: calls.Name, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
@@ -82,17 +88,11 @@ def _is_sized_by_values(call: calls.Call) -> bool:
     return call.op in _SIZED_BY_VALUES or (call.op == "where" and len(call.operands) + len(call.settings) == 1)
 
 
-def _call(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Without autocast if that works, since what it casts depends on the device."""
+def _without_autocast(call: Callable[[], Any]) -> Any:
+    """What autocast casts depends on the device. A call that cannot do without it gets it after all."""
     if devices := [device for device in _AUTOCAST_DEVICES if torch.is_autocast_enabled(device)]:
         with contextlib.suppress(RuntimeError), contextlib.ExitStack() as stack:
             for device in devices:
                 stack.enter_context(torch.autocast(device, enabled=False))
-            return func(*args, **kwargs)
-    try:
-        return func(*args, **kwargs)
-    except RuntimeError:
-        if {tensor.is_meta for tensor in tensors([args, dict(kwargs)])} != {True, False}:
-            raise
-    args, kwargs = mapped((args, kwargs), lambda tensor: tensor.to("meta"))  # the code made one on the default device
-    return func(*args, **kwargs)
+            return call()
+    return call()

@@ -10,6 +10,7 @@ import torch
 from graphdiff.capture import values
 from graphdiff.capture.intercept import watch_modules, watching_custom_functions
 from graphdiff.capture.inventory import Inventory, State
+from graphdiff.capture.meta import Twins
 from graphdiff.capture.preserve import model_preserved, random_state_outside_torch, seeded
 from graphdiff.capture.recorder import Recorder
 from graphdiff.capture.tape import Tape
@@ -21,9 +22,18 @@ Inputs = tuple[tuple[Any, ...], dict[str, Any]]
 
 def record(inventory: Inventory, inputs: Inputs, mode: str, seed: int) -> Tape:
     tape = Tape()
+    _run(tape, inventory, inputs, mode, seed)
+    tape.release()
+    return tape
+
+
+def _run(tape: Tape, inventory: Inventory, inputs: Inputs, mode: str, seed: int) -> None:
     with _with_gradients_and_without_compiler(), seeded(seed), model_preserved(inventory) as undo:
         args, kwargs = values.mapped(inputs, _fresh)
-        recorder = Recorder(tape, undo, mode == "train")
+        is_meta = any(state.tensor is not None and state.tensor.is_meta for state in inventory.state.values())
+        if twins := Twins() if is_meta else None:
+            args, kwargs = values.mapped((args, kwargs), twins.moved)
+        recorder = Recorder(tape, undo, mode == "train", twins)
         with recorder, recorder.paused():  # a module's own `train` may write to its weights
             inventory.root.train(mode == "train")
         _add_leaves(tape, inventory, args, kwargs)
@@ -33,7 +43,6 @@ def record(inventory: Inventory, inputs: Inputs, mode: str, seed: int) -> Tape:
             result = inventory.root(*args, **kwargs)
         tape.drew_random_numbers = random_state_outside_torch() != before
         _add_outputs(tape, result)
-    return tape
 
 
 @contextlib.contextmanager
@@ -82,7 +91,7 @@ def _add_outputs(tape: Tape, result: Any) -> None:
             outputs.append(leaf)
             tape.append(Node(OUTPUT, None, name, values.shape_of(leaf), inputs=[tape.node_of(leaf)]))
         else:
-            tape.unseen[f"the cache in output {name}" if name else "a cache among the outputs"] = None
+            tape.unseen["the cache among the outputs"] = None
     if not outputs:
         raise GraphdiffError(f"the model returned {type(result).__name__}, which holds no tensor")
-    tape.finish(outputs)
+    tape.note_reach(outputs)

@@ -99,12 +99,19 @@ class Tape:
                 found.append(self.node_of(leaf))
         return sorted(set(found))
 
-    def finish(self, outputs: Sequence[torch.Tensor]) -> None:
-        """Learn what gradients would reach, without a backward pass, and let go of the autograd graph."""
+    def note_reach(self, outputs: Sequence[torch.Tensor]) -> None:
+        """Learn what gradients would reach, without a backward pass."""
         steps = autograd_steps([tensor.grad_fn for tensor in outputs], stop={})
         self.reached = {id(step.variable) for step in steps if hasattr(step, "variable")} | set(map(id, outputs))
+        self._by_grad_fn.update((step, -1) for step in steps if step not in self._by_grad_fn)
+
+    def release(self) -> None:
+        """Free the autograd graph from its end. Left alone, torch frees it recursively, and a deep one crashes."""
+        steps = sorted(self._by_grad_fn, key=lambda step: step._sequence_nr())
         self._by_grad_fn.clear()
         self._bindings.clear()
+        while steps:
+            steps.pop()
 
 
 def autograd_steps(starts: Iterable[Any], stop: Mapping[Any, Any]) -> list[Any]:

@@ -8,14 +8,15 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from graphdiff.explain.comparison import MODIFIED, REMOVED, RESHAPED, Comparison
+from graphdiff.explain.comparison import ADDED, MODIFIED, REMOVED, RESHAPED, Comparison
 from graphdiff.explain.edits import Context, Edit
 from graphdiff.explain.places import fold_places
 from graphdiff.explain.renames import rename_edits
 from graphdiff.explain.retuning import setting_edits, setting_resizes
 from graphdiff.explain.shapes import resizes, shape_edits
 from graphdiff.explain.structure import structural_edits
-from graphdiff.graph.model import SNAPSHOT
+from graphdiff.explain.tensors import tensor_edits
+from graphdiff.graph.model import SNAPSHOT, STATE_ROLES
 from graphdiff.progress import announce
 
 _MOST_BETWEEN_STRANGERS = 8  # findings; more than these between unrelated models are noise
@@ -56,12 +57,9 @@ def find(comparison: Comparison) -> list[Finding]:
 def _edits(context: Context) -> list[Edit]:
     changes, edits = context.changes, structural_edits(context)
     owner = {changes[number].new: edit for edit in edits for number in edit.changes if changes[number].new >= 0}
-    for edit in edits:  # whatever read a removed node may have another shape because of that
-        for number in edit.changes:
-            if changes[number].kind == REMOVED and context.new.graph.origin == SNAPSHOT:
-                users = (context.old.partner[user] for user in context.old.consumers[changes[number].old])
-                owner.update((user, edit) for user in users if _is_only_reshaped(context, user) and user not in owner)
-    renames = rename_edits(context, edits)
+    if context.new.graph.origin == SNAPSHOT:
+        _own_readers(context, edits, owner)
+    renames, tensors = rename_edits(context, edits), tensor_edits(context, edits)
     settings, echoes = setting_edits(context, owner)
     shapes = shape_edits(context, owner)
     by_resize = {
@@ -71,9 +69,26 @@ def _edits(context: Context) -> list[Edit]:
         for resize in resizes(*(node.shape for node in context.comparison.nodes_of(changes[number]) if node))
     }
     for number in echoes:
-        cause = owner.get(changes[number].new)
-        (cause or by_resize.get(setting_resizes(changes[number])[0]) or shapes[0]).changes.append(number)
-    return edits + renames + settings + shapes
+        near = [changes[number].new, *context.new.nodes[changes[number].new].inputs]
+        causes = [*map(owner.get, near), *map(by_resize.get, setting_resizes(changes[number])), *shapes[:1]]
+        next(filter(None, [*causes, *settings, *edits])).changes.append(number)
+    return edits + renames + tensors + settings + shapes
+
+
+def _own_readers(context: Context, edits: list[Edit], owner: dict[int, Edit]) -> None:
+    """What read a removed node may have another shape for that, and what lost or gained a tensor other settings."""
+    old, new = context.old, context.new
+    for edit in edits:
+        for change in map(context.changes.__getitem__, edit.changes):
+            if change.kind not in (ADDED, REMOVED):
+                continue
+            is_state = context.comparison.node_of(change).role in STATE_ROLES
+            users = (
+                new.consumers[change.new] if change.new >= 0 else [old.partner[a] for a in old.consumers[change.old]]
+            )
+            for user in users:
+                if user >= 0 and (is_state or (change.kind == REMOVED and _is_only_reshaped(context, user))):
+                    owner.setdefault(user, edit)
 
 
 def _is_only_reshaped(context: Context, node: int) -> bool:
@@ -91,6 +106,7 @@ def _finding(comparison: Comparison, edits: list[Edit]) -> Finding:
             title = shared.replace("{n}", f"{sum(edit.count for edit in edits):,}")
         else:
             title = title if all(edit.title == title for edit in edits) else shared
-            title += f", in {len(edits):,} places" if len(set(places)) > 1 or first.kind != "heads" else ""
+            count = len(set(places)) if first.kind == "heads" else len(edits)  # queries, keys and values have them
+            title += f", in {count:,} places" if count > 1 else ""
     growth = sum(comparison.growth(comparison.changes[number]) for number in numbers)
     return Finding(first.kind, title, fold_places(places), numbers, growth, tuple(edits))

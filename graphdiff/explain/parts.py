@@ -4,7 +4,7 @@ from graphdiff.explain.edits import Context, Edit
 from graphdiff.explain.modules import Modules
 from graphdiff.explain.sites import Part
 from graphdiff.explain.words import layer_word, listing, op_word, ops_in_brief, plural, state_of, weight_of
-from graphdiff.graph.model import OUTPUT, SNAPSHOT, TORCHVIZ
+from graphdiff.graph.model import OUTPUT, SNAPSHOT, STATE_ROLES, TORCHVIZ
 from graphdiff.graph.names import common_module, last, parent, stem
 from graphdiff.graph.ops import ACTIVATIONS, JOINS, LINEAR_MAPS, NORMS
 
@@ -66,9 +66,9 @@ class PartDescriber:
         what = listing(last(node.name) for node in tensors if node.name) or plural(len(tensors), tensors[0].role)
         kind = tensors[0].role
         places = [self.places.of(index) for index in part.state]
-        return self._edit(
-            kind, f"{kind} {what}" if len(tensors) == 1 and tensors[0].name else what, part, places=places
-        )
+        what = f"{kind} {what}" if len(tensors) == 1 and tensors[0].name else what
+        is_idle = self.graph.origin == SNAPSHOT and kind == "parameter" and all(n.attr("unused") for n in tensors)
+        return self._edit(kind, f"unused {what}" if is_idle else what, part, places=places)
 
     def _is_bias(self, index: int, holder: int) -> bool:
         node = self.nodes[index]
@@ -198,6 +198,14 @@ class PartDescriber:
         if outputs:
             return self._edit("head", "output head", part, f": {ops_in_brief(self.graph, part.ops)}")
         modules = self.modules.covering(part.state)
+        state = {s for index in layers for s in self.nodes[index].inputs if self.nodes[s].role in STATE_ROLES}
+        other = self.context.other(self.version)
+        if not part.state and not any(other.consumers[self.version.partner[s]] for s in state):
+            title = (
+                f"{ops_in_brief(self.graph, part.ops)} {'reaches' if self.is_new else 'no longer reaches'} the output"
+            )
+            places = self.modules.covering(sorted(state), parameters_only=True) or self.where(part)
+            return Edit(f"call-{self.verb}", title + (" now" if self.is_new else ", but is still in the model"), places)
         if not part.state:
             times = self.modules.repeats(part.ops)[0]
             what = "another pass" if self.is_new else "one pass"

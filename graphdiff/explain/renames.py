@@ -6,7 +6,7 @@ from graphdiff.explain.comparison import RENAMED
 from graphdiff.explain.edits import Context, Edit
 from graphdiff.explain.words import listing
 from graphdiff.graph.model import STATE_ROLES
-from graphdiff.graph.names import differing_parts, is_within, numbers, stem
+from graphdiff.graph.names import differing_parts, is_within, last, numbers, parent, stem
 
 _RENUMBERED, _WRAPPED, _UNWRAPPED = "renumbered", "wrapped", "unwrapped"
 
@@ -14,12 +14,17 @@ _RENUMBERED, _WRAPPED, _UNWRAPPED = "renumbered", "wrapped", "unwrapped"
 def rename_edits(context: Context, structural: list[Edit]) -> list[Edit]:
     """Renames that follow from an edit of structure join it; the others are edits of their own."""
     groups: dict[tuple[str, str, object], list[tuple[int, str, str]]] = {}
-    for number, change in enumerate(context.changes):
-        if change.kind == RENAMED:
-            module, before, after = differing_parts(
-                *(node.name or "" for node in context.comparison.nodes_of(change) if node)
-            )
-            groups.setdefault((module, *_how(before, after)), []).append((number, before, after))
+    renames = {
+        number: (context.old.nodes[change.old].name or "", context.new.nodes[change.new].name or "")
+        for number, change in enumerate(context.changes)
+        if change.kind == RENAMED
+    }
+    wrapper = _wrapper_of_all(context, list(renames.values()))
+    for number, (old, new) in renames.items():
+        module, before, after = differing_parts(old if new == wrapper + old else wrapper + old, new)
+        while not before and last(module) == after:  # a.0.x → a.0.0.x is a.1.x → a.0.1.x too
+            module = parent(module)
+        groups.setdefault((module, *_how(before, after)), []).append((number, before, after))
     causes, edits = _Causes(context, structural), []
     for (module, how, _), members in groups.items():
         changes = [number for number, _, _ in members]
@@ -35,6 +40,13 @@ def rename_edits(context: Context, structural: list[Edit]) -> list[Edit]:
         title = titles.get(how) or f"{how}: {listing((f'{x} → {y}' for _, x, y in members), 2)}"
         edits.append(Edit(RENAMED, title, [module or "model"], changes))
     return edits
+
+
+def _wrapper_of_all(context: Context, renames: list[tuple[str, str]]) -> str:
+    """The prefix that a wrapper around the whole model gives every name, beside any rename inside it."""
+    prefix = next((new.removesuffix(old) for old, new in renames if new.endswith(f".{old}")), "")
+    names = (node.name for node in context.new.nodes if node.role in STATE_ROLES and node.name)
+    return prefix if prefix and all(name.startswith(prefix) for name in names) else ""
 
 
 def _how(before: str, after: str) -> tuple[str, object]:

@@ -1,14 +1,13 @@
-"""Say which settings changed: an op's stride or eps, or whether a parameter is frozen."""
+"""Say which settings of ops changed: a stride, an eps, a dropout rate."""
 
+import math
 import re
 
-from graphdiff.explain.changes import ABSENT
-from graphdiff.explain.comparison import MODIFIED, RESHAPED, Change, Setting
+from graphdiff.explain.comparison import MODIFIED, RESHAPED, Change
 from graphdiff.explain.edits import Context, Edit
-from graphdiff.explain.modules import Modules
-from graphdiff.explain.shapes import resizes
-from graphdiff.explain.words import listing, op_word, plural
-from graphdiff.graph.model import OP, STATE_ROLES
+from graphdiff.explain.shapes import Resize, keep_step, resizes
+from graphdiff.explain.words import listing, op_word
+from graphdiff.graph.model import INPUT, OP, STATE_ROLES
 
 _NUMBER = re.compile(r"\d+")
 _LINEAR_WORDS = {
@@ -17,96 +16,112 @@ _LINEAR_WORDS = {
     ("bias", "none"): "frozen bias dropped",
     ("bias", "constant"): "frozen bias added",
 }
+_NEVER_SIZES = frozenset(("dim", "dims", "stride", "dilation", "index", "num_heads"))
+_FOLLOW_WEIGHTS = frozenset(("padding", "kernel_size", "groups", "weight_transposed"))
 
 
 def setting_edits(context: Context, owner: dict[int, Edit]) -> tuple[list[Edit], list[int]]:
     """The edits, and the changes that only echo a change of shape and must wait for its edit."""
-    edits, echoes = [], []
-    state: dict[tuple[Setting, ...], list[int]] = {}
-    resized = {
-        resize
-        for change in context.changes
-        if change.kind == RESHAPED and context.new.nodes[change.new].role != OP
-        for resize in resizes(context.old.nodes[change.old].shape, context.new.nodes[change.new].shape)
-    }
+    edits, echoes, sizes = [], [], _Sizes(context)
     for number, change in enumerate(context.changes):
-        if change.kind != MODIFIED:
+        if change.kind != MODIFIED or context.new.nodes[change.new].role in (*STATE_ROLES, INPUT):
             continue
-        if context.new.nodes[change.new].role in STATE_ROLES:
-            state.setdefault(_cause_of(change.settings), []).append(number)
-        elif change.new in owner:
+        if change.new in owner:
             owner[change.new].changes.append(number)
-        elif _echoes_shape(context, change, resized):
+        elif sizes.explain(change):
             echoes.append(number)
         else:
-            edits.append(Edit("setting", _title(context, change), [context.new_places.of(change.new)], [number]))
+            edits.append(_edit(context, change, number))
             owner[change.new] = edits[-1]
-    edits += [edit for settings, numbers in state.items() if (edit := _state_edit(context, settings, numbers, owner))]
-    return edits, echoes
+    return _with_swaps_joined(context, edits, owner), echoes
 
 
-def setting_resizes(change: Change) -> list[tuple[int, int]]:
+def setting_resizes(change: Change) -> list[Resize]:
     """The whole numbers that changed in a node's settings, in pairs."""
     pairs = []
     for _, old, new in change.settings:
-        if _NUMBER.sub("", old) != _NUMBER.sub("", new) or "." in old:
+        if _NUMBER.sub("", old) != _NUMBER.sub("", new) or "." in old or "e-" in old:
             return []
         pairs += [(int(x[:18]), int(y[:18])) for x, y in zip(*map(_NUMBER.findall, (old, new)), strict=True) if x != y]
     return pairs
 
 
-def _echoes_shape(context: Context, change: Change, resized: set[tuple[int, int]]) -> bool:
-    node, keys = context.new.nodes[change.new], {setting.key for setting in change.settings}
-    has_reshaped_state = any(
-        context.new.nodes[source].role in STATE_ROLES and context.changes[number].kind == RESHAPED
-        for source in node.inputs
-        for number in context.by_new_node.get(source, ())
-    )
-    if has_reshaped_state and keys <= {"padding", "kernel_size", "groups", "weight_transposed"}:
-        return True
-    pairs = setting_resizes(change)
-    return bool(pairs) and resized.issuperset(pairs) and not keys & {"dim", "stride", "dilation", "index"}
+class _Sizes:
+    """Tells a setting that the author changed from one that the code works out from a size."""
 
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.by_node = {
+            change.new: resizes(context.old.nodes[change.old].shape, context.new.nodes[change.new].shape)
+            for change in context.changes
+            if change.kind == RESHAPED
+        }
+        roles = [(context.new.nodes[b].role, found) for b, found in self.by_node.items()]
+        self.of_tensors = {resize for role, found in roles if role != OP for resize in found}
+        self.of_inputs = {resize for role, found in roles if role == INPUT for resize in found}
 
-def _title(context: Context, change: Change) -> str:
-    op = op_word(context.new.graph, change.new)
-    if op == "item":
-        return "takes result {1}, not {0}, of ".format(*change.settings[0][1:]) + op_word(
-            context.new.graph, context.new.nodes[change.new].inputs[0]
+    def explain(self, change: Change) -> bool:
+        nodes, keys = self.context.new.nodes, {setting.key for setting in change.settings}
+        sources = nodes[change.new].inputs
+        if keys <= _FOLLOW_WEIGHTS and any(nodes[s].role in STATE_ROLES and s in self.by_node for s in sources):
+            return True
+        if keys & _NEVER_SIZES:
+            return False
+        upstream = [*sources[:4], *(above for source in sources[:4] for above in nodes[source].inputs[:4])]
+        near = {resize for source in upstream for resize in self.by_node.get(source, ())}
+        if len(change.settings) == 1 and (keys == {"enable_gqa"} or _is_root_of_size(change, near)):
+            return bool(near)
+        pairs = setting_resizes(change)
+        follows = self.of_inputs | (near if keys <= {"at", "split_size"} else set())
+        return bool(pairs) and all(
+            (a, b) in self.of_tensors or (keys != {"constant"} and any(keep_step(a, b, x, y) for x, y in follows))
+            for a, b in pairs
         )
+
+
+def _is_root_of_size(change: Change, sizes: set[Resize]) -> bool:
+    """Attention is scaled by the root of a head's width."""
+    try:
+        squares = [float(text) ** 2 for text in change.settings[0][1:]]
+    except (ValueError, OverflowError):
+        return False
+    return any(
+        all(math.isclose(square, size**power, rel_tol=1e-5) for square, size in zip(squares, resize, strict=True))
+        for resize in sizes
+        for power in (1, -1)
+        if all(resize)
+    )
+
+
+def _edit(context: Context, change: Change, number: int) -> Edit:
+    graph, place, (key, old, new) = context.new.graph, [context.new_places.of(change.new)], change.settings[0]
+    op = op_word(graph, change.new)
+    if op == "item" and graph.nodes[change.new].inputs:
+        source = op_word(graph, graph.nodes[change.new].inputs[0])
+        return Edit("setting", f"takes result {new}, not {old}, of {source}", place, [number])
+    if len(change.settings) == 1 and key == "num_heads":
+        return Edit("heads", f"attention heads {old} → {new}", place, [number])
+    if len(change.settings) == 1 and (key.startswith("dropout") or (key == "p" and "dropout" in op)):
+        return Edit("setting", f"dropout rate {old} → {new}", place, [number])
     words = [_LINEAR_WORDS.get((key, new)) or f"{key} {old} → {new}" for key, old, new in change.settings]
-    return f"{op}: {listing(words)}"
+    return Edit("setting", f"{op}: {listing(words)}", place, [number])
 
 
-def _cause_of(settings: tuple[Setting, ...]) -> tuple[Setting, ...]:
-    """Freezing also ends a parameter's gradient, but that is not a second edit."""
-    frozen = tuple(setting for setting in settings if setting.key == "frozen")
-    return frozen or tuple(
-        Setting(key, "", "") if key == "tied" else Setting(key, old, new) for key, old, new in settings
-    )
-
-
-def _state_edit(
-    context: Context, settings: tuple[Setting, ...], numbers: list[int], owner: dict[int, Edit]
-) -> Edit | None:
-    members = [context.changes[number].new for number in numbers]
-    key, _, now = settings[0]
-    causes = {"gradient": ("detach", "no_grad", "-removed"), "tied": ("tied",), "frozen": ("LoRA", "adapter")}.get(
-        key, ()
-    )
-    for edit in {id(edit): edit for edit in owner.values()}.values():
-        if any(word in edit.title or word in edit.kind for word in causes):
-            edit.changes += numbers
-            if key == "gradient" and now != ABSENT:
-                edit.title += f": {plural(len(members), 'parameter')} get no gradient"
-            elif key == "frozen" and now == "True":
-                edit.title += ", base weights frozen"
-            return None
-    places = Modules(context.new).covering(members, parameters_only=True) or [context.new_places.of(b) for b in members]
-    titles = {
-        "frozen": "frozen" if now == "True" else "unfrozen",
-        "gradient": {ABSENT: "gets a gradient again", "not run": "no longer run"}.get(now, "gets no gradient any more"),
-        "tied": "weight tying changed",
-    }
-    title = titles.get(key) or listing(f"{key} {old} → {new}" for key, old, new in settings)
-    return Edit(key if key in titles else "setting", title, places, numbers)
+def _with_swaps_joined(context: Context, edits: list[Edit], owner: dict[int, Edit]) -> list[Edit]:
+    """`q, v, k = x.chunk(3)` changes two picks, and is one edit."""
+    first_pick: dict[int, Edit] = {}
+    kept = []
+    for edit in edits:
+        change = context.changes[edit.changes[0]]
+        node = context.new.nodes[change.new]
+        first = first_pick.setdefault(node.inputs[0], edit) if node.op == "item" and node.inputs else edit
+        if first is edit:
+            kept.append(edit)
+            continue
+        first.changes += edit.changes
+        owner[change.new] = first
+        picks = [context.changes[number].settings[0] for number in first.changes]
+        which, source = sorted(pick.old for pick in picks), op_word(context.new.graph, node.inputs[0])
+        is_swap = len(picks) == 2 and which == sorted(pick.new for pick in picks)
+        first.title = f"results {' and '.join(which)} of {source} swapped" if is_swap else f"other results of {source}"
+    return kept

@@ -14,13 +14,19 @@ from graphdiff.graph.ops import ATTENTION
 
 Resize = tuple[int, int]
 
-_ATTENTION_REACH = 24  # ops after a reshape in which to look for attention
+_ATTENTION_REACH = 48  # nodes after a reshape in which to look for attention
+_MOST_SIZES = 32
 
 
 def resizes(old: Shape | None, new: Shape | None) -> list[Resize]:
     if old is None or new is None or len(old) != len(new):
         return []
     return list(dict.fromkeys((a, b) for a, b in zip(old, new, strict=True) if a != b))
+
+
+def keep_step(a: int, b: int, x: int, y: int) -> bool:
+    """Whether a → b may follow from x → y, as `length - 1` or `width // 2` would."""
+    return a - b == x - y or a * y == b * x
 
 
 def shape_edits(context: Context, owner: dict[int, Edit]) -> list[Edit]:
@@ -46,20 +52,36 @@ class _Shapes:
 
     def edits(self) -> list[Edit]:
         edits = [self._claim(self._data_edit(inputs, "input"), inputs)] if (inputs := self._role(INPUT)) else []
+        derived = []
         for members in self._state_groups():
             edits.append(self._claim(self._state_edit(members), members))
+            derived += [edits[-1]] * all(self.new.nodes[b].attr("persistent") == "False" for b in members)
         loose_outputs = []
         for b in self._role(OP, OUTPUT):
-            if edit := self._cause(b):
+            heads, edit = self._heads(b), self._cause(b)
+            if edit and not (heads and any(edit is other for other in derived)):
                 edit.changes.append(self.numbers[b])
                 self.owner.setdefault(b, edit)
+                if heads and edit.kind in ("width", "resized") and "heads" not in edit.title:
+                    edit.title += f"; {heads}"
             elif self.new.nodes[b].role == OUTPUT:
                 loose_outputs.append(b)
             else:
-                edits.append(self._claim(self._op_edit(b), [b], spreads=False))
+                edits.append(self._claim(self._op_edit(b, heads), [b], spreads=False))
         if loose_outputs:
             edits.append(self._claim(self._data_edit(loose_outputs, "output"), loose_outputs))
-        return edits
+        return self._without_derived(edits, derived)
+
+    def _without_derived(self, edits: list[Edit], derived: list[Edit]) -> list[Edit]:
+        """A buffer that is never saved, such as rotary frequencies, follows from the sizes that the author set."""
+        own = [edit for edit in edits if not any(edit is other for other in derived)]
+        cause = next((edit for edit in own if edit.kind in ("width", "heads")), None)
+        if not cause or not derived:
+            return edits
+        for number in (number for edit in derived for number in edit.changes):
+            cause.changes.append(number)
+            self.owner[self.context.changes[number].new] = cause
+        return own
 
     def _claim(self, edit: Edit, members: list[int], spreads: bool = True) -> Edit:
         for b in members:
@@ -75,10 +97,21 @@ class _Shapes:
         """An op's shape follows from its inputs and its settings, so it joins the edit that changed those."""
         if b in self.owner:
             return self.owner[b]
-        for source in self.new.nodes[b].inputs:
+        nodes = self.new.nodes
+        sources = nodes[b].inputs
+        if nodes[b].op == "item" and sources:  # an op with several results has no shape of its own
+            if sources[0] in self.owner:
+                return self.owner[sources[0]]
+            sources = nodes[sources[0]].inputs
+        for source in sources:
             if source in self.owner and (source in self.numbers or self._has_new_part(source)):
                 return self.owner[source]
-        return next((self.by_resize[resize] for resize in self.resizes[b] if resize in self.by_resize), None)
+        causes = [self.by_resize.get(resize) for resize in self.resizes[b]]
+        if not sources:  # a new tensor, whose size the code works out
+            causes += [self.owner.get(user) for user in self.new.consumers[b]]
+            sizes = list(self.by_resize.items())[:_MOST_SIZES]
+            causes += [edit for (x, y), edit in sizes for a, c in self.resizes[b] if keep_step(a, c, x, y)]
+        return next(filter(None, causes), None)
 
     def _has_new_part(self, b: int) -> bool:
         return self.new.is_alone(b) or any(map(self.new.is_alone, self.new.nodes[b].inputs))
@@ -158,16 +191,22 @@ class _Shapes:
         listed = listing((f"{show_shape(before)} → {show_shape(after)}" for before, after in shapes), 2)
         return Edit(f"{role}-size", f"{role} shape {listed}", places)
 
-    def _op_edit(self, b: int) -> Edit:
+    def _heads(self, b: int) -> str | None:
+        """Says so if the op splits its input's last axis into another number of heads, shortly before attention."""
+        nodes, (before, after) = self.new.nodes, self._shapes(b)
+        if nodes[b].op != "reshape" or len(before) != len(after) or len(after) < 3 or before[-2] == after[-2]:
+            return None
+        is_split = any((nodes[source].shape or ())[-1:] == (after[-2] * after[-1],) for source in nodes[b].inputs)
+        if is_split and after[-1] > 1 and any(node.op in ATTENTION for node in nodes[b : b + _ATTENTION_REACH]):
+            return f"attention heads {before[-2]} → {after[-2]}"
+        return None
+
+    def _op_edit(self, b: int, heads: str | None) -> Edit:
         """An op that gives another shape for the same inputs: a reshape with other sizes."""
         before, after = self._shapes(b)
         changed = [(x, y) for x, y in zip(before, after, strict=False) if x != y]
+        is_traded = len(changed) == 2 and changed[0][0] * changed[1][0] == changed[0][1] * changed[1][1]
+        if not heads and is_traded and any(n.op in ATTENTION for n in self.new.nodes[b : b + _ATTENTION_REACH]):
+            heads = "attention heads {} → {}".format(*changed[0]) if len(before) == len(after) > 3 else None
         title = f"{op_word(self.new.graph, b)} to {show_shape(after)}, not {show_shape(before)}"
-        is_split = (
-            len(before) == len(after)
-            and len(changed) == 2
-            and changed[0][0] * changed[1][0] == changed[0][1] * changed[1][1]
-        )
-        if is_split and any(node.op in ATTENTION for node in self.new.nodes[b : b + 2 * _ATTENTION_REACH]):
-            return Edit("heads", "attention heads {} → {}".format(*changed[0]), [self.places.of(b)])
-        return Edit("resized", title, [self.places.of(b)])
+        return Edit("heads" if heads else "resized", heads or title, [self.places.of(b)])

@@ -61,23 +61,25 @@ def _key_by_last_layer(nodes: list[Node], unique: _Unique) -> None:
 
 
 def _snapshot_keys(graph: Graph) -> dict[int, str]:
-    """The module and the op. Where that is not enough, a hash of the fewest further facts that tell the ops apart."""
+    """The module and the op. Where that is not enough, a hash of the settings, and then also of the layer before."""
     nodes, calls = graph.nodes, _Unique()
-    layers = [node.key for node in nodes]  # for each node, the layer that its first operand comes from
-    facts: dict[int, tuple[str, ...]] = {}
-    for index, node in enumerate(nodes):
-        if node.role == OP:
-            name = f"{node.module}/{node.op}" if node.module else node.op or OP
-            state = [nodes[source].key for source in node.inputs if nodes[source].role in STATE_ROLES]
-            first = nodes[node.inputs[0]] if node.inputs else node
-            layers[index] = calls(f"{name} {state[0]}") if state else layers[node.inputs[0]] if node.inputs else ""
-            is_repeat = first is not node and (first.op, first.attrs) == (node.op, node.attrs)
-            settings = f"{len(node.inputs)} {sorted((node.attrs or {}).items())}"
-            facts[index] = name, settings, layers[index], str(is_repeat)
-    uses = Counter(known[:count] for known in facts.values() for count in (1, 2, 3))
+    layers = [(-1, "")] * len(nodes)  # for each node, the latest layer that feeds it; a norm is too often inserted
+    facts: dict[int, tuple[str, str, str]] = {}
+    repeats = set()  # ops that are just like the one before, and must not disturb its key
+    for index in graph.having(OP):
+        node, sources = nodes[index], [nodes[source] for source in nodes[index].inputs]
+        name = f"{node.module}/{node.op}" if node.module else node.op or OP
+        weight = next((s.key for s in sources if s.role in STATE_ROLES and len(s.shape or ()) > 1), None)
+        above = max((layers[source] for source in node.inputs), default=(-1, ""))
+        layers[index] = (index, calls(f"{name} {weight}")) if weight else above
+        facts[index] = name, f"{len(sources)} {sorted((node.attrs or {}).items())}", layers[index][1]
+        if len(sources) == 1 and (sources[0].module, sources[0].op) == (node.module, node.op):
+            repeats.add(index)
+    uses = Counter(known[:count] for index, known in facts.items() if index not in repeats for count in (1, 2))
     keys = {}
     for index, known in facts.items():
-        needed = next((known[1:count] for count in (1, 2, 3) if uses[known[:count]] == 1), known[1:])
-        digest = zlib.crc32(" ".join(needed).removesuffix(" False").encode(errors="replace"))
-        keys[index] = f"{known[0]}~{digest:08x}"[:-3] if needed else known[0]
+        count = next((count for count in (1, 2) if uses[known[:count]] == 1), 3)
+        needed = (*known[1:], "again") if index in repeats else known[1:count]
+        digest = zlib.crc32(" ".join(needed).encode(errors="replace")) >> 12
+        keys[index] = f"{known[0]}~{digest:05x}" if needed else known[0]
     return keys

@@ -8,9 +8,11 @@ names agree apart from their numbers, and the numbers do not go round in a circl
 """
 
 from collections import Counter
+from collections.abc import Container
+from itertools import pairwise
 
 from graphdiff.graph.model import PLAIN_DOT
-from graphdiff.graph.names import stem
+from graphdiff.graph.names import differing_parts, stem
 from graphdiff.match.cost import Pairing, Problem
 
 
@@ -53,7 +55,7 @@ def _doubted_renames(pairing: Pairing) -> set[str]:
         for name, a in old.by_name.items()
         if (b := pairing.forward[a]) >= 0 and (other := new.nodes[b].name) and other != name
     }
-    doubted = _in_cycles(renames)
+    doubted = _in_cycles(renames) | _in_closed_chains(renames, old.by_name, new.by_name)
     for name, other in renames.items():
         if (name in new.by_name or other in old.by_name) and not _is_same_place(name, other):
             doubted.update((name, other))
@@ -65,6 +67,19 @@ def _is_same_place(name: str, other: str) -> bool:
     shorter, longer = sorted((stem(name).split("."), stem(other).split(".")), key=len)
     parts = iter(longer)
     return all(part in parts for part in shorter)
+
+
+def _in_closed_chains(renames: dict[str, str], before: Container[str], after: Container[str]) -> set[str]:
+    """When each norm moves to its neighbour's place, no name comes or goes, and more than a list index differs."""
+    found = set()
+    for first in renames.keys() - renames.values():
+        chain = [first]
+        while chain[-1] in renames:
+            chain.append(renames[chain[-1]])
+        is_list = all(differing_parts(*pair)[1].isdecimal() for pair in pairwise(chain))
+        if first in after and chain[-1] in before and not is_list:
+            found.update(chain)
+    return found
 
 
 def _in_cycles(renames: dict[str, str]) -> set[str]:

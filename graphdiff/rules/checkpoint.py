@@ -7,6 +7,7 @@ from graphdiff.explain.edits import Edit
 from graphdiff.explain.state import checkpoint_entries
 from graphdiff.explain.words import listing, weight_of
 from graphdiff.graph.model import OUTPUT, PARAMETER, Node, show_shape
+from graphdiff.graph.names import last, parent
 from graphdiff.graph.ops import LINEAR_MAPS
 from graphdiff.rules.case import Case
 from graphdiff.rules.violation import ABSENT, Breach
@@ -55,7 +56,11 @@ def _by_name(case: Case) -> _Keys:
         {key: y for key, y in new.items() if key not in old},
         [key for key in old if key not in new],
     )
-    if not case.has_snapshots:
+    if case.has_snapshots:
+        # PyTorch fills this counter in, unless the checkpoint comes from a norm that could have had it.
+        norms = {node.module or "" for node in case.old.nodes if node.op in ("batch_norm", "instance_norm")}
+        keys.missing = {k: y for k, y in keys.missing.items() if last(k) != "num_batches_tracked" or parent(k) in norms}
+    else:
         hidden_before = {case.new.nodes[change.new].name for change in _only_uncovered(case)}
         keys.missing = {key: y for key, y in keys.missing.items() if key not in hidden_before}
         renamed = _certainly_renamed(case, keys)

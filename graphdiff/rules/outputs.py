@@ -1,9 +1,9 @@
 """output-changed: callers would get other results than they were written for."""
 
 from graphdiff.explain.comparison import ADDED, REMOVED, RENAMED, RESHAPED, REWIRED, Change, Version
-from graphdiff.explain.shapes import resizes
+from graphdiff.explain.shapes import keep_step, resizes
 from graphdiff.explain.words import listing, weight_of
-from graphdiff.graph.model import INPUT, OP, OUTPUT, PARAMETER, Node, Shape, show_shape
+from graphdiff.graph.model import INPUT, OUTPUT, PARAMETER, Node, Shape, show_shape
 from graphdiff.graph.ops import is_resizing
 from graphdiff.rules.case import Case
 from graphdiff.rules.violation import ABSENT, Breach
@@ -49,8 +49,11 @@ class _Causes:
         self.case = case
         changed = [(change, case.comparison.node_of(change)) for change in case.changes]
         self.has_other_input = not case.has_snapshots or any(node.role == INPUT for _, node in changed)
-        self.has_resizing_op = any(edit.kind == "kernel" for edit, _ in case.edits) or any(
-            node.role == OP and change.kind != RESHAPED and is_resizing(node.op) for change, node in changed
+        self.has_resizing_op = any(
+            edit.kind == "kernel" or (change.kind != RESHAPED and is_resizing(case.comparison.node_of(change).op))
+            for edit, changes in case.edits
+            if edit.kind not in ("batch", "input-size")
+            for change in changes
         )
         self.widths = {
             resize
@@ -72,7 +75,7 @@ class _Causes:
             return False
         if was in before[1:] and (was not in after[1:] or (was, now) in sizes):
             return False
-        return not any(a * y == b * x or a - b == x - y for a, b in sizes for x, y in self.widths)
+        return not any(keep_step(a, b, x, y) for a, b in sizes for x, y in self.widths)
 
     def _resized_widths(self, change: Change) -> list[tuple[int, int]]:
         """A table of positions grows with the sequence, so only its last axis is a width."""

@@ -1,6 +1,6 @@
-import pytest
 import sys
 
+import pytest
 from helpers import FIXTURES, OLD, Op, Weight, kinds, linear, notes, written
 
 

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from models import ResNet, Transformer, image
 from torch import nn
+from toys import Three, plain
 
 import graphdiff
 
@@ -22,23 +23,8 @@ def fc(width_in=4, width=4, **options):
     return nn.Linear(width_in, width, **options)
 
 
-class Named(nn.Module):
-    def __init__(self, forward, **modules):
-        super().__init__()
-        self.run = forward
-        for name, module in modules.items():
-            self.add_module(name, module)
-
-    def forward(self, x):
-        return self.run(self, x)
-
-
 def abc(forward, **modules):
-    return dump(Named(forward, **{"a": fc(), "b": fc(), "c": fc(), **modules}), torch.ones(2, 4))
-
-
-def plain(m, x):
-    return m.c(m.b(m.a(x).relu()).relu())
+    return dump(Three(forward, **modules), torch.ones(2, 4))
 
 
 def test_the_fixture_edit_breaks_three_rules_gravest_first():
