@@ -2,6 +2,7 @@
 
 import torch
 import torchvision.models as tv
+from families import hf, image, seq2seq, text, vector
 from torch import nn
 from torchvision.models.convnext import CNBlockConfig
 
@@ -67,43 +68,20 @@ class Siamese(nn.Module):
         return self.head(torch.cat([a, b, (a - b).abs()], 1))
 
 
-def hugging_face(kind, config, **sizes):
-    import transformers
-
-    return getattr(transformers, kind)(getattr(transformers, config)(vocab_size=64, use_cache=False, **sizes))
-
-
-def image(size):
-    return lambda model: model(torch.randn(2, 3, size, size))
-
-
-def vector(model):
-    return model(torch.randn(2, 8))
-
-
-def text(model):
-    return model(input_ids=torch.arange(3, 15).reshape(2, 6))
-
-
-def seq2seq(model):
-    ids = torch.arange(3, 15).reshape(2, 6)
-    return model(input_ids=ids, decoder_input_ids=ids)
-
-
 def llama(depth, width):
     sizes = {"hidden_size": width, "intermediate_size": 2 * width, "num_hidden_layers": depth}
-    return hugging_face("LlamaForCausalLM", "LlamaConfig", num_attention_heads=4, num_key_value_heads=2, **sizes)
+    return hf("LlamaForCausalLM", "LlamaConfig", num_attention_heads=4, num_key_value_heads=2, **sizes)
 
 
 def bart(depth):
     sizes = {"layers": depth, "attention_heads": 2, "ffn_dim": 48}
     both = {f"{half}_{key}": value for half in ("encoder", "decoder") for key, value in sizes.items()}
-    return hugging_face("BartModel", "BartConfig", d_model=32, max_position_embeddings=16, **both)
+    return hf("BartModel", "BartConfig", d_model=32, max_position_embeddings=16, **both)
 
 
 def albert(depth):
     sizes = {"embedding_size": 8, "hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2}
-    return hugging_face("AlbertModel", "AlbertConfig", num_hidden_layers=depth, **sizes)
+    return hf("AlbertModel", "AlbertConfig", num_hidden_layers=depth, **sizes)
 
 
 def convnext(depth):

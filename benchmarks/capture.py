@@ -1,0 +1,74 @@
+"""Time `graphdiff.snapshot` beside a plain forward pass, and see whether the meta device gives the same graph.
+
+usage: python benchmarks/capture.py
+needs: torch, torchvision, transformers
+"""
+
+import resource
+import statistics
+import time
+
+import torch
+import torchvision.models as tv
+import transformers
+
+import graphdiff
+
+
+def text():
+    return {"input_ids": torch.ones(1, 64, dtype=torch.long)}
+
+
+def image():
+    return {"x": torch.zeros(1, 3, 224, 224)}
+
+
+MODELS = {
+    "ResNet-50": lambda: (tv.resnet50(), image()),
+    "ViT-B/16": lambda: (tv.vit_b_16(), image()),
+    "BERT base": lambda: (transformers.BertModel(transformers.BertConfig()), text()),
+    "GPT-2": lambda: (transformers.GPT2LMHeadModel(transformers.GPT2Config()), text()),
+    "T5 small": lambda: (
+        transformers.T5ForConditionalGeneration(transformers.T5Config()),
+        {**text(), "decoder_input_ids": text()["input_ids"]},
+    ),
+}
+
+
+def seconds(work, *arguments, **options):
+    start = time.perf_counter()
+    work(*arguments, **options)
+    return time.perf_counter() - start
+
+
+def llama_70b():
+    sizes = {"hidden_size": 8192, "intermediate_size": 28672, "num_attention_heads": 64, "num_key_value_heads": 8}
+    start = time.perf_counter()
+    with torch.device("meta"):
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=80, **sizes))
+    graph = graphdiff.snapshot(model, text())
+    spent, megabytes = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    billions = sum(parameter.numel() for parameter in model.parameters()) / 1e9
+    print(
+        f"Llama {billions:.0f}B on meta: {len(graph):,} nodes, built and recorded in {spent:.1f} s, {megabytes:.0f} MB"
+    )
+
+
+def main():
+    llama_70b()  # first, while peak memory is still its own
+    for name, build in MODELS.items():
+        model, inputs = build()
+        graph = graphdiff.snapshot(model.eval(), inputs)
+        times = [
+            (seconds(graphdiff.snapshot, model, inputs), seconds(torch.no_grad()(model), **inputs)) for _ in range(9)
+        ]
+        capture, forward = map(statistics.median, zip(*times, strict=True))
+        with torch.device("meta"):
+            same = graphdiff.diff(graph, graphdiff.snapshot(*build())).identical
+        print(
+            f"{name:10} {len(graph):4} nodes {capture:.2f} s, {capture / forward:.2f} × forward, same on meta: {same}"
+        )
+
+
+if __name__ == "__main__":
+    main()
