@@ -65,7 +65,9 @@ def _shares_little(comparison: Comparison) -> bool:
     if max(len(old.nodes), len(new.nodes)) < _FEWEST_TO_JUDGE:
         return False
     pairs = [(old.nodes[a], new.nodes[b]) for a, b in enumerate(old.partner) if b >= 0]
-    weights = min(sum(len(n.shape or ()) > 1 and n.role == PARAMETER for n in side.nodes) for side in (old, new))
+    weights, most_weights = sorted(
+        sum(len(n.shape or ()) > 1 and n.role == PARAMETER for n in s.nodes) for s in (old, new)
+    )
     same_weights = sum(
         x.role == PARAMETER
         and len(x.shape or ()) > 1
@@ -76,6 +78,7 @@ def _shares_little(comparison: Comparison) -> bool:
     same_ops = sum(x.role == OP and x.op == y.op for x, y in pairs)
     if not fewer:  # a blank dump has a note of its own
         return comparison.parameters_only and same_weights < _LITTLE_SHARED * weights
-    if weights and same_weights >= 0.5 * weights:
+    same_shapes = sum(x.role == PARAMETER and len(x.shape or ()) > 1 and x.shape == y.shape for x, y in pairs)
+    if weights and (same_weights >= 0.5 * weights or same_shapes >= 0.6 * most_weights):  # all may have been renamed
         return False
     return same_ops < (0.85 if weights else 0.5) * fewer or same_ops < _LITTLE_SHARED * more

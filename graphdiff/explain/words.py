@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from graphdiff.graph.model import OP, STATE_ROLES, TORCHVIZ, Graph, Node
+from graphdiff.graph.model import OP, STATE_ROLES, TORCHVIZ, Graph, Node, show_shape
 from graphdiff.graph.ops import ACTIVATIONS
 
 _MOST_LISTED = 5
@@ -71,6 +71,8 @@ def layer_word(graph: Graph, index: int) -> str:
         transposed = node.op == "conv_transpose" or node.attr("transposed") == "True"
         widths = (shape[0], shape[1] * groups) if transposed else (shape[1] * groups, shape[0])
         return "{} {} {}→{}".format(node.op, by(shape[2:]), *widths)
+    if node.op in ("add", "sub", "mul", "div") and (state := state_of(graph, index)):
+        return f"{node.op} of a {state[0].role} {show_shape(state[0].shape)}"
     return f"{op_word(graph, index)} {by(shape)}" if shape else op_word(graph, index)
 
 
@@ -87,6 +89,7 @@ def ops_in_brief(graph: Graph, ops: Sequence[int], sized: bool = True) -> str:
     if len(ops) <= _MOST_LISTED:
         words = [(layer_word if sized else op_word)(graph, index) for index in ops]
         return " + ".join(word if (n := len(list(run))) == 1 else f"{n} × {word}" for word, run in groupby(words))
-    counts = (layers or Counter(op_word(graph, index) for index in ops)).most_common(3)
+    others = Counter(op_word(graph, index) for index in ops if graph.nodes[index].op not in layers)
+    counts = [*layers.most_common(3), *others.most_common(3)][:3]
     rest = len(ops) - sum(count for _, count in counts)
     return ", ".join(f"{count:,} {op}" for op, count in counts) + (f" and {plural(rest, 'more op')}" if rest else "")

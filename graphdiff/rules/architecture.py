@@ -22,7 +22,7 @@ def skip_removed(case: Case) -> Breach | None:
         if edit.kind == "skip-removed":
             places += edit.places
         elif edit.kind not in ("adapter-removed", "vanished", "other-model") and not _count(case.new, come, JOINS):
-            for a in gone:
+            for a in gone if _count(case.old, gone, LINEAR_MAPS) <= 2 else ():  # more layers are a block
                 starts = _starts_of_joined_paths(case, a)
                 if len(starts) > 1 and (_UNSEEN not in starts or (not come and _is_only_join(case, gone))):
                     places.append(case.old_places.of(a))
@@ -33,9 +33,9 @@ def skip_removed(case: Case) -> Breach | None:
 def _starts_of_joined_paths(case: Case, join: int) -> set[int]:
     """The kept nodes that lead into a join through one layer at most. When a whole block goes, they are one node."""
     old = case.old
-    if old.nodes[join].op not in JOINS:
+    if old.nodes[join].op != "add":
         return set()
-    hides_input = old.graph.origin == TORCHVIZ and old.nodes[join].op == "add"
+    hides_input = old.graph.origin == TORCHVIZ
     starts = {_UNSEEN} if hides_input and len(old.nodes[join].inputs) == 1 else set()
     for source in _data(old, join):
         layers = 0

@@ -91,3 +91,13 @@ def test_a_search_that_hits_its_bound_says_so(monkeypatch):
 def test_unrelated_models_are_said_to_share_little():
     assert "share little" in notes(OLD, FIXTURES / "transformer-old.dot")
     assert "share little" not in notes(FIXTURES / "transformer-old.dot", FIXTURES / "transformer-new.dot")
+
+
+def test_a_model_with_new_names_and_new_activations_is_still_the_same_model():
+    def model(name, activation):
+        x = None
+        for width in range(8, 20):
+            x = Op(activation, linear(f"{name}{width}", x, width, width + 1))
+        return written(x)
+
+    assert "share little" not in notes(model("fc", "Relu0"), model("dense", "Gelu0"))
