@@ -40,7 +40,7 @@ _ONLY_SHAPED = frozenset(("reshape", "expand", "detach"))  # the result's shape 
 # About the machine or the memory, or only an echo of a shape.
 _UNRECORDED = frozenset(
     """device layout pin_memory requires_grad memory_format non_blocking generator out inplace cudnn_enabled
-    embed_dim_to_check has_biases""".split()  # noqa: SIM905
+    embed_dim_to_check has_biases return_indices""".split()  # noqa: SIM905
 )
 _SHOWN_EVEN_IF_DEFAULT = frozenset(("p", "eps", "dim", "stride", "padding", "dilation", "negative_slope", "momentum"))
 _PER_AXIS = frozenset(("stride", "padding", "dilation", "kernel_size", "output_padding", "output_size", "scale_factor"))

@@ -82,10 +82,13 @@ def _applied(recorder: Recorder, kind: Any, real: Any, args: tuple[Any, ...], kw
         # As if without checkpointing, but for its trap: with no input that needs a gradient, nothing inside gets one.
         with torch.set_grad_enabled(torch.is_grad_enabled() and any(tensor.requires_grad for tensor in operands)):
             return args[0](*args[2:])
-    if kind.__name__ == "BackwardHookFunction":
-        return args
     with recorder.paused():
         inputs = tape.nodes_of(operands)
+        if kind.__name__ == "BackwardHookFunction":  # gives its inputs back
+            result = real(*args)
+            for tensor, node in zip(result, inputs, strict=True):
+                tape.bind(tensor, node)
+            return result
     result = real(*args, **kwargs)
     with recorder.paused():
         inside = tape.nodes_of(filter(tape.knows, tensors(result)))

@@ -50,7 +50,7 @@ def model_preserved(inventory: Inventory) -> Iterator[Undo]:
     finally:
         undo.restore()
         for data, values in buffers:
-            if not data.is_inference() and data.layout == torch.strided and not torch.equal(data, values):
+            if data.layout == torch.strided and not torch.equal(data, values):
                 data.copy_(values)
         for tensor, data, requires_grad in flags:
             if storage_of(tensor) != storage_of(data):

@@ -16,7 +16,7 @@ from graphdiff.capture.values import mapped, one_or_many, tensors
 _TO_PYTHON = frozenset(("item", "tolist", "numpy", "array", "bool", "int", "float", "index", "equal", "is_nonzero"))
 _SIZED_BY_VALUES = frozenset(("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive"))
 _AUTOCAST_DEVICES = ("cpu", "cuda", "mps", "xpu")
-_NO_OPS = frozenset(("requires_grad", "share_memory", "grad", "base"))
+_NO_OPS = frozenset(("requires_grad", "share_memory", "base"))
 
 
 class Recorder(TorchFunctionMode):

@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -20,39 +19,52 @@ from graphdiff.graph.model import INPUT, OUTPUT, PARAMETER, Node
 Inputs = tuple[tuple[Any, ...], dict[str, Any]]
 
 
+_NEEDS_SAVED = "saved tensor hooks"  # torch.func refuses those in these words, and `_discarded` does too
+
+
 def record(inventory: Inventory, inputs: Inputs, mode: str, seed: int) -> Tape:
-    tape = Tape()
-    _run(tape, inventory, inputs, mode, seed)
+    """No backward pass follows, so activations are not kept, unless `forward` itself takes a derivative."""
+    try:
+        with torch.autograd.graph.saved_tensors_hooks(lambda _: None, _discarded):
+            _run(tape := Tape(), inventory, inputs, mode, seed)
+    except RuntimeError as error:
+        if _NEEDS_SAVED not in str(error):
+            raise
+        _run(tape := Tape(), inventory, inputs, mode, seed)
     tape.release()
     return tape
 
 
+def _discarded(_: None) -> torch.Tensor:
+    raise RuntimeError(f"{_NEEDS_SAVED} discarded this tensor")
+
+
 def _run(tape: Tape, inventory: Inventory, inputs: Inputs, mode: str, seed: int) -> None:
-    with _with_gradients_and_without_compiler(), seeded(seed), model_preserved(inventory) as undo:
+    held = [state.tensor for state in inventory.state.values() if state.tensor is not None]
+    can_learn = not any(tensor.is_inference() for tensor in held)
+    with _without_compiler(), torch.inference_mode(not can_learn), seeded(seed), model_preserved(inventory) as undo:
         args, kwargs = values.mapped(inputs, _fresh)
-        is_meta = any(state.tensor is not None and state.tensor.is_meta for state in inventory.state.values())
-        if twins := Twins() if is_meta else None:
+        if twins := Twins() if any(tensor.is_meta for tensor in held) else None:
             args, kwargs = values.mapped((args, kwargs), twins.moved)
         recorder = Recorder(tape, undo, mode == "train", twins)
-        with recorder, recorder.paused():  # a module's own `train` may write to its weights
+        # A module's own `train` may write to its weights, and an exported one has none.
+        with recorder, recorder.paused(), contextlib.suppress(NotImplementedError):
             inventory.root.train(mode == "train")
         _add_leaves(tape, inventory, args, kwargs)
         watch_modules(inventory, recorder)
         before = random_state_outside_torch()
-        with watching_custom_functions(recorder), recorder:
+        with torch.set_grad_enabled(can_learn), watching_custom_functions(recorder), recorder:
             result = inventory.root(*args, **kwargs)
         tape.drew_random_numbers = random_state_outside_torch() != before
         _add_outputs(tape, result)
+    if not can_learn:
+        tape.reached.update(map(id, held))
+        tape.unseen["gradients, since the model was built in inference mode"] = None
 
 
-@contextlib.contextmanager
-def _with_gradients_and_without_compiler() -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.enable_grad())
-        if "torch._dynamo" in sys.modules:  # otherwise nothing was compiled, and importing it takes seconds
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-        yield
+def _without_compiler() -> contextlib.AbstractContextManager[Any]:
+    """If the compiler was never imported, nothing was compiled, and importing it takes seconds."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else contextlib.nullcontext()
 
 
 def _fresh(tensor: torch.Tensor) -> torch.Tensor:

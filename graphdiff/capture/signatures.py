@@ -77,7 +77,7 @@ def _fits(kind: str, wanted: str) -> bool:
 
 
 def _signatures(func: Callable[..., Any], name: str) -> list[list[_Parameter]]:
-    if inspect.isfunction(func) and not func.__name__.startswith("__"):
+    if inspect.isfunction(inspect.unwrap(func)) and not func.__name__.startswith("__"):
         declared = inspect.signature(func).parameters.values()
         if not any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in declared):
             return [[_Parameter(_SYNONYMS.get(p.name, p.name), p.default) for p in declared]]

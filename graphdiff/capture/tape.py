@@ -45,7 +45,7 @@ class Tape:
 
     def add_op(self, op: str, inputs: list[int], settings: Mapping[str, str] | None, result: Any) -> int:
         """With several results, an `item` node picks each, so that swapping two of them shows."""
-        self.steps[-1].append(op)
+        self.steps[-1].append(f"{op} {settings}" if settings else op)
         module = self.modules[-1] or None
         index = self.append(Node(OP, op, attrs=settings or None, inputs=inputs, module=module))
         if isinstance(result, torch.Tensor):
@@ -87,7 +87,7 @@ class Tape:
     def _adopt(self, tensor: torch.Tensor) -> int:
         """A tensor that no recorded call made. If compiled code made it, autograd may still know from what."""
         if sources := self._known_sources(tensor.grad_fn):
-            self.unseen[f"what compiled code does in {self.modules[-1] or 'the model'}"] = None
+            self.unseen[f"what compiled or vectorised code does in {self.modules[-1] or 'the model'}"] = None
         return self.add_op("unseen" if sources else "constant", sources, None, tensor)
 
     def _known_sources(self, grad_fn: Any) -> list[int]:

@@ -41,6 +41,8 @@ def _children(value: Any) -> list[tuple[str | int, Any]]:
 def tensors(value: Any) -> list[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         return [value]
+    if isinstance(value, _PLAIN) or (type(value) is tuple and all(type(item) is int for item in value)):
+        return []
     return [leaf for _, leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
 
 

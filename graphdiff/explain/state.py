@@ -1,6 +1,6 @@
 """A graph's parameters and buffers as a checkpoint sees them."""
 
-from graphdiff.explain.comparison import Comparison
+from graphdiff.explain.comparison import MODIFIED, RENAMED, Comparison
 from graphdiff.graph.model import STATE_ROLES, Graph, Node
 
 
@@ -19,8 +19,8 @@ def key_map(comparison: Comparison) -> dict[str, str]:
     """For each checkpoint key that was renamed, its new name."""
     old, new = comparison.old, comparison.new
     renamed: dict[str, str] = {}
-    for a, b in enumerate(old.partner):
-        if b >= 0 and old.nodes[a].role in STATE_ROLES:
+    for kind, a, b, _ in comparison.changes:
+        if kind in (RENAMED, MODIFIED):
             before, after = checkpoint_names(old.nodes[a]), checkpoint_names(new.nodes[b])
             left, come = [key for key in before if key not in after], [key for key in after if key not in before]
             renamed.update(zip(left, come, strict=False))

@@ -123,6 +123,37 @@ def test_a_custom_function_keeps_the_graph_whole_and_says_what_it_hides():
     assert "Not seen: what NumPy does" in notes(old, new)
 
 
+def test_a_forward_that_takes_a_derivative():
+    def force(m, x):
+        return torch.autograd.grad(m.b(m.a(x.requires_grad_()).tanh()).sum(), x, create_graph=True)
+
+    graph = snap(force)
+    assert (ops(graph)[-2:], "gradient" in graph.nodes["a.weight"]["attrs"]) == (["grad", "item"], False)
+
+
+def test_operators():
+    graph = snap(lambda m, x: (1 - m.a(x)) ** 2 / 3 @ (-x).T)
+    assert ops(graph) == ["linear", "rsub", "pow", "div", "neg", "T", "matmul"]
+
+
+def test_a_backward_hook_is_no_change():
+    model = Three()
+    model.b.register_full_backward_hook(lambda *_: None)
+    assert titles(snap(plain), snap(model)) == []
+
+
+def test_a_model_that_was_built_in_inference_mode():
+    with torch.inference_mode():
+        model = Three()
+    assert titles(snap(plain), snap(model)) == []
+    assert "Not seen: gradients" in notes(snap(plain), snap(model))
+
+
+def test_a_learned_value_that_becomes_a_constant_is_said_to_vary():
+    with pytest.warns(graphdiff.GraphdiffWarning, match="can vary"):
+        snap(lambda m, x: m.b(x) * m.a(x).max().item())
+
+
 def test_torchscript_is_opaque_and_says_so():
     graph = snap(Three(b=torch.jit.script(nn.Linear(4, 4))))
     assert (ops(graph)[2], "TorchScript" in notes(graph, graph)) == ("opaque", True)
