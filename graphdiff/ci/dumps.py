@@ -31,9 +31,12 @@ class Changed:
 
 def changed_dumps(base: Tree, head: Tree, paths: Sequence[str] = ()) -> list[Changed]:
     """`paths` narrows the search to files and folders. A file that it names is a dump whatever it holds."""
+    for wanted in paths:  # a misspelt path would let everything through
+        if not any(_is_under(path, wanted) for tree in (head, base) for path in tree.blobs):
+            raise GraphdiffError("no such file or folder under git's control", wanted)
     found = []
     for path in base.differing(head):
-        if paths and not any(wanted in (path, ".") or path.startswith(f"{wanted}/") for wanted in paths):
+        if paths and not any(_is_under(path, wanted) for wanted in paths):
             continue
         config = head.config(posixpath.dirname(path))
         if path not in paths and config.excludes(path):
@@ -44,6 +47,10 @@ def changed_dumps(base: Tree, head: Tree, paths: Sequence[str] = ()) -> list[Cha
         except GraphdiffError as error:
             found.append(Changed(path, path, error=error))
     return _with_renames(found)
+
+
+def _is_under(path: str, wanted: str) -> bool:
+    return wanted in (path, ".") or path.startswith(f"{wanted}/")
 
 
 def _loaded(base: Tree, head: Tree, path: str, is_named: bool) -> Changed | None:

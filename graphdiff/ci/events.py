@@ -104,7 +104,7 @@ def _of_push(history: History, event: Mapping[str, Any], head: str) -> Range:
 
 def pull_request_of_run(github: GitHub, repository: str, run: Mapping[str, Any]) -> Mapping[str, Any] | None:
     """A fork's run lists no pull request, so it is looked up, and must have the very commit that ran."""
-    owner = run["head_repository"]["full_name"].partition("/")[0]
+    owner = (run.get("head_repository") or {}).get("full_name", "").partition("/")[0]
     head = quote(f"{owner}:{run['head_branch']}", safe="")
     pulls = github.pages(f"/repos/{repository}/pulls?state=open&per_page=100&head={head}")
     return next((pull for pull in pulls if pull["head"]["sha"] == run["head_sha"]), None)

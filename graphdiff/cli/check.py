@@ -14,7 +14,7 @@ class Level(StrEnum):
 
 
 Paths = Annotated[
-    list[str] | None, typer.Argument(metavar="[PATH]...", help="Only these files or folders. Default: every dump.")
+    list[str] | None, typer.Argument(metavar="PATH", help="Only these files or folders. Default: every dump.")
 ]
 Base = Annotated[str | None, typer.Option(metavar="REV", help="Compare with the merge base of REV, not with HEAD.")]
 Staged = Annotated[bool, typer.Option("--staged", help="Take the index, not the working tree.")]

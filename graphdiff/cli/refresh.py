@@ -13,7 +13,6 @@ from graphdiff.graph.model import SNAPSHOT, Graph
 from graphdiff.read import read_data
 from graphdiff.read.decode import LFS_POINTER, read_bytes
 from graphdiff.read.sniff import HEAD_BYTES, looks_like_dump
-from graphdiff.read.stable import VERSION_KEY
 from graphdiff.report import formats, stable, verdict_formats
 from graphdiff.report.inert import printable
 from graphdiff.rules.config import Recipe
@@ -65,14 +64,15 @@ def _refreshed(recipe: Recipe, folder: str, check: bool, colour: bool) -> list[_
         outcome = _Outcome(path, "stale", formats.render(summary, "text", colour) + "\n")
     if not check:
         write_atomically(path, stable.render(graph))
+        if unseen := graph.facts.get("unseen"):
+            terminal.complain(f"{path}: not seen: {unseen}", "warning")
     return [outcome]
 
 
 def _stored(path: str) -> Graph | None:
     """None for a damaged dump, as after a merge conflict. Any other file is never written over."""
     data = read_bytes(path)
-    is_dump = looks_like_dump(data[:HEAD_BYTES]) or (data.startswith(b"<<<<<<<") and VERSION_KEY.encode() in data)
-    if data.strip() and not is_dump and not data.startswith(LFS_POINTER):
+    if data.strip() and not looks_like_dump(data[:HEAD_BYTES]) and not data.startswith(LFS_POINTER):
         raise GraphdiffError("is not a dump, and will not be written over", path)
     try:
         return read_data(data, path)

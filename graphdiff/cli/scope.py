@@ -59,14 +59,8 @@ class Scope:
             if self.old is not None and self.new is not None:
                 return self._of_files(self.old, self.new)
             base, head, _ = self.sides
-            return check_trees(base, head, list(map(self._known, self.paths)), self.fail_on, self._accept_command())
-
-    def _known(self, given: str) -> str:
-        path, (base, head, _) = self.repository.relative(given), self.sides
-        if not any(path in (name, ".") or name.startswith(f"{path}/") for name in (*head.blobs, *base.blobs)):
-            cause = "is not under git's control here" if os.path.exists(given) else "no such file or folder"
-            raise GraphdiffError(cause, given)
-        return path
+            paths = list(map(self.repository.relative, self.paths))
+            return check_trees(base, head, paths, self.fail_on, self._accept_command())
 
     def _of_files(self, old: str, new: str) -> Verdict:
         before, after = sources.read_sources(old, new, warn=False)

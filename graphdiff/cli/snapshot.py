@@ -17,7 +17,7 @@ class Mode(StrEnum):
 def run(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME... | MODULE:FUNCTION]", help="Default: every snapshot in the configuration."),
+        typer.Argument(metavar="NAME|MODULE:FUNCTION", help="Default: every snapshot in the configuration."),
     ] = None,
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the snapshot here.")

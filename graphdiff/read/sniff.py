@@ -12,7 +12,7 @@ HEAD_BYTES = 1 << 16
 _OWN = re.compile(rf"\b{VERSION_KEY}\s*=")
 _AUTOGRAD = re.compile(r'label\s*=\s*"?(?:AccumulateGrad\b|\w+Backward\d*\b)')
 _TORCHVIZ_HEADER = re.compile(r"\bnode\s*\[(?=[^\]]{0,400}\balign\s*=\s*\"?left)(?=[^\]]{0,400}\branksep\s*=)")
-_TORCHVIZ_COLOUR = re.compile(r'fillcolor\s*=\s*"?(?:darkolivegreen1|lightblue)')
+_COLOUR = re.compile(r'fillcolor\s*=\s*"?(?:darkolivegreen1|lightblue)')
 
 
 def looks_like_dump(head: bytes) -> bool:
@@ -22,7 +22,6 @@ def looks_like_dump(head: bytes) -> bool:
         except zlib.error:
             return False
     text = head.decode(wide_encoding(head) or "utf-8-sig", errors="ignore")
-    if not BARE_START.match(text):
+    if not BARE_START.match(text.partition("\n")[2] if text.startswith("<<<<<<<") else text):
         return False
-    signs = sum(bool(sign.search(text)) for sign in (_AUTOGRAD, _TORCHVIZ_HEADER, _TORCHVIZ_COLOUR))
-    return bool(_OWN.search(text)) or signs >= 2 or (bool(_TORCHVIZ_HEADER.search(text)) and "}" not in text)
+    return bool(_OWN.search(text) or _TORCHVIZ_HEADER.search(text) or (_AUTOGRAD.search(text) and _COLOUR.search(text)))

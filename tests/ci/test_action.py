@@ -161,7 +161,7 @@ def test_inputs(workflow, push, github):
     event = push({"model.dot": AFTER})
     assert (workflow(event, fail_on="never", comment="false").code, github.requests) == (0, [])
     assert paths(workflow(event, paths="other\n")) == []
-    assert workflow(event, fail_on="$(false)").code == 2
+    assert workflow(event, fail_on="$(false)").code == workflow(event, paths="misspelt").code == 2
 
 
 def test_no_name_becomes_a_workflow_command(workflow, push):
