@@ -3,13 +3,14 @@
 A site is a patch of added, removed, replaced and rewired nodes that hang together.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from graphdiff.explain.comparison import ADDED, REMOVED, REPLACED, REWIRED, Change, Version
 from graphdiff.explain.edits import Context, Groups
 from graphdiff.graph.model import INPUT, OUTPUT, STATE_ROLES, TORCHVIZ
-from graphdiff.graph.names import parent
+from graphdiff.graph.names import parent, prefixes
 
 _FEW_OPERANDS = 4
 
@@ -129,12 +130,18 @@ class _Linker:
             self.groups.join(change.new, ["outputs"])
 
     def _link_unused(self) -> None:
-        """A parameter or buffer that no op reads goes with the others of its module."""
+        """A parameter or buffer that no op reads goes with the others of its module, or of its new or deleted block."""
         for version in (self.old, self.new):
-            for index, node in enumerate(version.nodes):
-                if node.role in STATE_ROLES and node.name and version.is_alone(index):
-                    module = ("module", version is self.new, parent(node.name) or node.name)
-                    self.groups.join(self.name(version, index), [module])
+            state = [(i, node.name) for i, node in enumerate(version.nodes) if node.role in STATE_ROLES and node.name]
+            if not (lone := [(index, name) for index, name in state if version.is_alone(index)]):
+                continue
+            kept = {prefix for index, name in state if not version.is_alone(index) for prefix in prefixes(name)}
+            used = {p: i for i, name in lone if version.consumers[i] for p in prefixes(name) if p not in kept}
+            for index, name in lone:
+                links: list[Hashable] = [("module", version is self.new, parent(name) or name)]
+                if not version.consumers[index]:
+                    links += [self.name(version, used[p]) for p in prefixes(name)[::-1] if p in used][:1]
+                self.groups.join(self.name(version, index), links)
 
     def _link_vanished(self, version: Version) -> None:
         """Freezing a module takes the parameters from one layer after another, and any ops that lead only to them."""

@@ -33,7 +33,8 @@ def tensor_edits(context: Context, structural: list[Edit]) -> list[Edit]:
         if settings[0].key == "gradient" and settings[0].new != ABSENT:
             cut_off[id(cause)] = cause, cut_off.get(id(cause), (cause, 0))[1] + 1
     for cause, count in cut_off.values():
-        cause.key = cause.shared_title = f"{cause.title}: parameters get no gradient"
+        cause.key = cause.key or cause.title  # a module that runs twice is detached twice
+        cause.shared_title = f"{cause.shared_title or cause.title}: parameters get no gradient"
         cause.title += f": {plural(count, 'parameter')} get{'s' * (count == 1)} no gradient"
     for adapter in causes.adapters if causes.froze_for_adapters else ():
         adapter.title += ", base weights frozen"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from graphdiff.graph.model import OP, STATE_ROLES, TORCHVIZ, Graph, Node, show_shape
-from graphdiff.graph.ops import ACTIVATIONS
+from graphdiff.graph.ops import ACTIVATIONS, PASS_THROUGH
 
 _MOST_LISTED = 5
 _ARITHMETIC = ACTIVATIONS | {"add", "sub", "mul", "div", "pow", "erf", "exp", "neg", "clamp"}
@@ -89,7 +89,8 @@ def ops_in_brief(graph: Graph, ops: Sequence[int], sized: bool = True) -> str:
     if len(ops) <= _MOST_LISTED:
         words = [(layer_word if sized else op_word)(graph, index) for index in ops]
         return " + ".join(word if (n := len(list(run))) == 1 else f"{n} × {word}" for word, run in groupby(words))
-    others = Counter(op_word(graph, index) for index in ops if graph.nodes[index].op not in layers)
+    dull = layers.keys() | (set() if names <= PASS_THROUGH else PASS_THROUGH)
+    others = Counter(op_word(graph, index) for index in ops if graph.nodes[index].op not in dull)
     counts = [*layers.most_common(3), *others.most_common(3)][:3]
     rest = len(ops) - sum(count for _, count in counts)
     return ", ".join(f"{count:,} {op}" for op, count in counts) + (f" and {plural(rest, 'more op')}" if rest else "")

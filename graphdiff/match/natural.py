@@ -51,6 +51,7 @@ class _View:
         here, there = self.here, self.there
         kind = _kind(here, own)
         if kind == _kind(there, other):
+            self._prefer_same_call(own, other)
             return
         # A layer that only lost parameters is still itself, and so is one whose weight kept its name.
         names = {here.nodes[leaf].name for leaf in here.leaves(own)} & {
@@ -72,6 +73,15 @@ class _View:
                 user for source in sources[:1] for user in there.consumers[source][:HUB] if not there.leaves(user)
             ]
             self._relink(own, self._free_twin(own, siblings))
+
+    def _prefer_same_call(self, own: int, other: int) -> None:
+        """Of two like ops in a row, a snapshot tells by module and settings which one was there before."""
+        node, nodes = self.here.nodes[own], self.there.nodes
+        if node.module and node.attrs != nodes[other].attrs:
+            for index in self._free_neighbours(other):
+                if (nodes[index].op, nodes[index].module, nodes[index].attrs) == (node.op, node.module, node.attrs):
+                    self._relink(own, index)
+                    return
 
     def _free_neighbours(self, start: int) -> list[int]:
         """The unpaired ops just before and just behind a node, nearest first."""

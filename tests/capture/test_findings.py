@@ -39,6 +39,10 @@ def without_gradient(m, x):
     return m.c(m.b(x).relu())
 
 
+def forked(*rates):
+    return Three(lambda m, x: m.b(h := m.drop(m.a(x))) + m.c(h) + h, drop=nn.Sequential(*map(nn.Dropout, rates)))
+
+
 SEQUENCE = torch.ones(2, 3, 8)
 EDITS = {
     "qkv: attention heads 4 → 8": (attention(heads=4), attention(heads=8), None),
@@ -56,6 +60,17 @@ EDITS = {
     "a: gets no gradient any more": (plain, without_gradient, None),
     "b: linear 4→4 + relu removed": (plain, Three(lambda m, x: m.c(m.a(x).relu()), b=None), None),
     "no longer reaches the output, but is still in the model": (plain, lambda m, x: m.c(m.a(x).relu()), None),
+    "drop.1: dropout added": (forked(0.0), forked(0.0, 0.2), None),
+    "detach added: parameters get no gradient, in 2 places": (
+        lambda m, x: m.b(m.a(x).sin()) * m.c(m.a(x).cos()),
+        lambda m, x: m.b(m.a(x).detach().sin()) * m.c(m.a(x).detach().cos()),
+        None,
+    ),
+    "d: block added: linear 4→4 + relu + linear 4→4": (
+        plain,
+        Three(lambda m, x: m.d(plain(m, x)), d=Three(lambda m, x: m.b(m.a(x).relu()))),
+        None,
+    ),
     "dropout: training (default) → True": (
         lambda m, x: F.dropout(m.a(x), 0.1, m.training),
         lambda m, x: F.dropout(m.a(x), 0.1),
