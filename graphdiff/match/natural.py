@@ -25,6 +25,8 @@ def prefer_natural(pairing: Pairing) -> None:
         if pairing.old.is_leaf[a] and (b := pairing.forward[a]) >= 0 and pairing.saving(a, b) <= UNIT:
             if not (name := pairing.old.nodes[a].name) or name != pairing.new.nodes[b].name:
                 pairing.unlink(a, b)
+    for flipped in (False, True):
+        _View(pairing, flipped).pair_prepared_weights()
     _pair_ends(pairing)
 
 
@@ -74,6 +76,18 @@ class _View:
             ]
             self._relink(own, self._free_twin(own, siblings))
 
+    def pair_prepared_weights(self) -> None:
+        """A weight that its layer now reads through a slice or a mask is still that weight."""
+        here, there = self.here, self.there
+        for leaf in [index for index, partner in enumerate(self.partners) if partner < 0 and here.is_leaf[index]]:
+            layers = [self.partners[user] for user in here.consumers[leaf][:1] if self.partners[user] >= 0]
+            steps = [step for layer in layers for step in there.inputs[layer][:HUB] if self.back[step] < 0]
+            for twin in (twin for step in steps if len(there.inputs[step]) == 1 for twin in there.leaves(step)):
+                own, other = here.nodes[leaf], there.nodes[twin]
+                if self.back[twin] < 0 and (own.role, own.name, own.shape) == (other.role, other.name, other.shape):
+                    self.pairing.link(*self._pair(leaf, twin))
+                    break
+
     def _prefer_same_call(self, own: int, other: int) -> None:
         """Of two like ops in a row, a snapshot tells by module and settings which one was there before."""
         node, nodes = self.here.nodes[own], self.there.nodes
@@ -115,6 +129,8 @@ class _View:
             return
         kept = [] if other is None else self.there.inputs[other]
         was = self.partners[own]
+        if was in kept and self.there.leaves(was) == self.there.inputs[was]:  # it only prepares the weight
+            kept = kept + self.there.inputs[was]
         for index in [own, *(leaf for leaf in self.here.leaves(own) if self.partners[leaf] not in kept)]:
             partner = self.partners[index]
             if partner >= 0 and (index == own or partner in self.there.inputs[was]):

@@ -1,7 +1,7 @@
 import sys
 
 import pytest
-from helpers import FIXTURES, OLD, Op, Weight, kinds, linear, notes, written
+from helpers import FIXTURES, OLD, Op, Weight, compare, kinds, linear, notes, written
 
 
 def chain(*layers):
@@ -101,3 +101,11 @@ def test_a_model_with_new_names_and_new_activations_is_still_the_same_model():
         return written(x)
 
     assert "share little" not in notes(model("fc", "Relu0"), model("dense", "Gelu0"))
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_layer_that_pytorch_splits_into_groups_keeps_its_weight(named):
+    x, weight = linear("a"), Weight("c.weight", 4, 1, 3, 3)
+    groups = [Op("ThnnConv2D", Op("Slice", x), Op("Slice", weight)) for _ in range(4)]
+    old, new = (written(Op("Relu0", y), named=named) for y in (Op("Cat", *groups), Op("Convolution0", x, weight)))
+    assert {(change["old"] or change["new"])["role"] for change in compare(old, new).to_dict()["changes"]} == {"op"}
