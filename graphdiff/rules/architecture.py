@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 
 from graphdiff.explain.comparison import ADDED, REMOVED, REPLACED, Change, Version
 from graphdiff.explain.places import fold_places
@@ -55,6 +56,7 @@ def _is_only_join(case: Case, gone: list[int]) -> bool:
 
 def nonlinearity_removed(case: Case) -> Breach | None:
     old, new, pairs = case.old, case.new, {}
+    fed_by = cache(_fed_linearly_by)  # along a residual stream, many activations lead to the same layers
     for _, change in case.of_kind(REMOVED, REPLACED):
         if old.nodes[change.old].op not in ACTIVATIONS:
             continue
@@ -64,7 +66,7 @@ def nonlinearity_removed(case: Case) -> Breach | None:
         ]
         firsts, seconds = ([a for a in found if not old.is_alone(a)] for found in near)
         for second in seconds:
-            had, has = _fed_linearly_by(old, second), _fed_linearly_by(new, old.partner[second])
+            had, has = fed_by(old, second), fed_by(new, old.partner[second])
             if joined := [a for a in firsts if a not in had and old.partner[a] in has]:
                 pairs[old.partner[second]] = old.partner[max(joined)]
     if not pairs:
