@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from graphdiff.errors import GraphdiffError, GraphdiffWarning
-from graphdiff.explain import compare
+from graphdiff.explain import compare, compare_with_nothing
 from graphdiff.explain.state import key_map
 from graphdiff.files import write_atomically
 from graphdiff.graph.digraph import DiGraph, from_digraph, to_digraph
@@ -163,6 +163,15 @@ def require_torch() -> None:
 
 def summarise(old: Graph, new: Graph, strict: bool = False, heading: str | None = None) -> Summary:
     return Summary(compare(old, new, strict), heading or f"{old.source} → {new.source}")
+
+
+def summarise_file(old: Graph | None, new: Graph | None, heading: str) -> Summary:
+    """For a file in git, which may have been added or deleted."""
+    if old and new:
+        return summarise(old, new, heading=heading)
+    if graph := new or old:
+        return Summary(compare_with_nothing(graph, is_new=graph is new), heading)
+    raise GraphdiffError("is on neither side", heading)
 
 
 def warned_if_blank(graph: Graph) -> Graph:

@@ -9,7 +9,7 @@ from torch import nn
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.graph.model import BUFFER, PARAMETER
-from graphdiff.graph.names import parent
+from graphdiff.graph.names import last, parent
 
 ROOT = "."  # how the configuration names the model itself
 
@@ -72,7 +72,7 @@ class Inventory:
     def _add_checkpoint_entries(self, paths: dict[str, str]) -> None:
         """`state_dict` has the last word on keys: it skips some buffers, and adds extra state."""
         entries = {
-            _joined(paths.get(parent(key), parent(key)), key.rpartition(".")[2]): value
+            _joined(paths.get(parent(key), parent(key)), last(key)): value
             for key, value in self.root.state_dict(keep_vars=True).items()
         }
         for state in self.state.values():

@@ -68,7 +68,7 @@ def _without_compiler() -> contextlib.AbstractContextManager[Any]:
 
 
 def _fresh(tensor: torch.Tensor) -> torch.Tensor:
-    """A copy, since the model may change its input in place."""
+    """A copy, since the model may change its input in place. The second clone is no leaf, so autograd allows that."""
     return tensor.detach().clone().requires_grad_(tensor.requires_grad).clone()
 
 

@@ -2,14 +2,13 @@
 
 import json
 import os
-import shlex
 import tempfile
 from collections.abc import Mapping
 from typing import Any
 
 from graphdiff.ci import events, runner, trees
 from graphdiff.ci.comment import Comment
-from graphdiff.ci.gate import check_trees
+from graphdiff.ci.gate import accept_command, check_trees
 from graphdiff.ci.git import Repository
 from graphdiff.ci.github import GitHub, GitHubError
 from graphdiff.errors import GraphdiffError
@@ -55,12 +54,11 @@ def _check(event: Mapping[str, Any], pull: Mapping[str, Any] | None, token: str)
     fail_on, repository = _choice("fail-on", *LEVELS[1:]), Repository.around()
     base, head, branch = events.range_of(events.History(repository, token), event, pull, _input("base"))
     paths = [repository.relative(line.strip()) for line in _input("paths").splitlines() if line.strip()]
-    command = ["graphdiff", "accept", *(["--base", branch or base[:12]] if base else [])]
-    command += [*(["--fail-on", fail_on] if fail_on == "info" else []), *(["--", *paths] if paths else [])]
+    command = accept_command(["--base", branch or base[:12]] if base else [], paths, fail_on)
     old = trees.of_commit(repository, base, (branch or (base or "nothing")[:10]).removeprefix("origin/"))
     new = trees.of_commit(repository, head, pull["head"]["sha"][:10] if pull else head[:10])
     try:
-        return check_trees(old, new, paths, fail_on or None, shlex.join(command))
+        return check_trees(old, new, paths, fail_on or None, command)
     finally:
         repository.close()
 

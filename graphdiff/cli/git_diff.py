@@ -3,16 +3,14 @@ from typing import Annotated
 
 import typer
 
-from graphdiff.api import summarise
+from graphdiff.api import summarise_file
 from graphdiff.cli import terminal
 from graphdiff.errors import GraphdiffError
-from graphdiff.explain import compare_with_nothing
 from graphdiff.graph.model import Graph
 from graphdiff.read import read_data
 from graphdiff.read.decode import read_bytes
 from graphdiff.report import formats
 from graphdiff.report.inert import printable
-from graphdiff.report.summary import Summary
 
 
 def run(arguments: Annotated[list[str], typer.Argument(metavar="ARGUMENTS...", help="As git gives them.")]) -> None:
@@ -28,7 +26,7 @@ def run(arguments: Annotated[list[str], typer.Argument(metavar="ARGUMENTS...", h
         raise GraphdiffError(f"git gives 1, 2, 7 or 9 arguments, not {len(arguments)}; for two files, use `diff`")
     is_paged = os.environ.get("GIT_PAGER_IN_USE") == "true" and not os.environ.get("NO_COLOR")
     try:
-        summary = _summary(_read(old, f"a/{name}"), _read(new, f"b/{name}"), name)
+        summary = summarise_file(_read(old, f"a/{name}"), _read(new, f"b/{name}"), name)
         terminal.emit(formats.render(summary, "text", is_paged or terminal.wants_colour()) + "\n")
     except GraphdiffError as error:
         terminal.emit(f"{printable(str(error))}\n(git diff --no-ext-diff shows the text)\n\n")
@@ -36,11 +34,3 @@ def run(arguments: Annotated[list[str], typer.Argument(metavar="ARGUMENTS...", h
 
 def _read(path: str, source: str) -> Graph | None:
     return None if path in ("/dev/null", os.devnull) else read_data(read_bytes(path), source)
-
-
-def _summary(old: Graph | None, new: Graph | None, name: str) -> Summary:
-    if old and new:
-        return summarise(old, new, heading=name)
-    if graph := new or old:
-        return Summary(compare_with_nothing(graph, is_new=graph is new), name)
-    raise GraphdiffError("is on neither side", name)

@@ -2,15 +2,14 @@
 
 import contextlib
 import os
-import shlex
 import shutil
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from graphdiff.ci import acceptances, revisions
 from graphdiff.ci.dumps import Changed
-from graphdiff.ci.gate import check_dump, check_trees
+from graphdiff.ci.gate import accept_command, check_dump, check_trees
 from graphdiff.ci.git import Repository
 from graphdiff.cli import sources
 from graphdiff.errors import GraphdiffError
@@ -66,8 +65,8 @@ class Scope:
         before, after = sources.read_sources(old, new, warn=False)
         refuse_if_blank(after)
         file = new if os.path.exists(new) else os.path.join(self.repository.root, new.rpartition(":")[2])
-        policy = nearest_config(os.path.dirname(file)).policy_on_disk(file)
-        policy, path = replace(policy, fail_on=self.fail_on or policy.fail_on), self.repository.relative(file)
+        policy = nearest_config(os.path.dirname(file)).policy_on_disk(file).failing_on(self.fail_on)
+        path = self.repository.relative(file)
         path = new if path.startswith("../") else path
         changed, heading = Changed(path, path, before, after), f"{old} → {new}"
         self._old_graph = fingerprint(before)
@@ -94,11 +93,9 @@ class Scope:
         return written, removed
 
     def _accept_command(self) -> str:
-        words = [_program(), "accept", *["--staged"] * self.staged]
         options = {"--base": self.base, "--old": self.old, "--new": self.new}
-        options["--fail-on"] = self.fail_on if self.fail_on == "info" else None
-        words += [word for flag, value in options.items() if value for word in (flag, value)]
-        return shlex.join(words + ["--"] * any(path.startswith("-") for path in self.paths) + self.paths)
+        inputs = [word for flag, value in options.items() if value for word in (flag, value)]
+        return accept_command(["--staged"] * self.staged + inputs, self.paths, self.fail_on, _program())
 
 
 def _program() -> str:

@@ -17,7 +17,7 @@ from graphdiff.explain.comparison import (
 )
 from graphdiff.explain.wiring import Wiring
 from graphdiff.graph import settings
-from graphdiff.graph.model import OUTPUT, SNAPSHOT, Graph, Node, show_shape
+from graphdiff.graph.model import OUTPUT, Graph, Node, show_shape
 
 ABSENT = "(default)"
 
@@ -28,7 +28,7 @@ def list_changes(comparison: Comparison, strict: bool, may_be_one_op: Callable[[
     old, new = comparison.old, comparison.new
     wiring = Wiring(old, new)
     # A snapshot lists every setting that is not a default, so there a missing one is a fact too.
-    complete = old.graph.origin == new.graph.origin == SNAPSHOT
+    complete = comparison.has_snapshots
     notes: dict[str, None] = {}
     for a, b in comparison.aligned():
         if a < 0 or b < 0:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from graphdiff.graph.model import Graph, Node
+from graphdiff.graph.model import SNAPSHOT, Graph, Node
 
 ADDED, REMOVED, RESHAPED, RENAMED = "added", "removed", "reshaped", "renamed"
 REPLACED, MODIFIED, REWIRED = "replaced", "modified", "rewired"
@@ -55,6 +55,10 @@ class Comparison:
     notes: list[str] = field(default_factory=list)
     parameters_only: bool = False
     shares_little: bool = False
+
+    @property
+    def has_snapshots(self) -> bool:
+        return self.old.graph.origin == self.new.graph.origin == SNAPSHOT
 
     def aligned(self) -> Iterator[tuple[int, int]]:
         """Every pair and lone node, in forward order. A removed node comes after the kept node that it followed."""

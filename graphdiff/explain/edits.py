@@ -8,7 +8,7 @@ from graphdiff.explain.comparison import Comparison, Version
 from graphdiff.explain.places import Places
 
 
-@dataclass
+@dataclass(eq=False)
 class Edit:
     kind: str
     title: str

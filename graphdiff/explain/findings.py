@@ -93,7 +93,7 @@ def _own_readers(context: Context, edits: list[Edit], owner: dict[int, Edit]) ->
 
 def _is_only_reshaped(context: Context, node: int) -> bool:
     kinds = {context.changes[number].kind for number in context.by_new_node.get(node, ())}
-    return node >= 0 and RESHAPED in kinds and MODIFIED not in kinds
+    return RESHAPED in kinds and MODIFIED not in kinds
 
 
 def _finding(comparison: Comparison, edits: list[Edit]) -> Finding:

@@ -34,7 +34,7 @@ def add_notes(comparison: Comparison, ground: CommonGround, strict: bool, bounde
             notes.append(note)
     if comparison.changes and (varying := new.graph.facts.get("varies") or old.graph.facts.get("varies")):
         notes.append(f"The graph of {varying} can vary from run to run; make it opaque to compare only parameters.")
-    comparison.shares_little = _shares_little(comparison)
+    comparison.shares_little = _shares_little(comparison, pairs)
     if comparison.shares_little:
         notes.append("These graphs share little; they may be different models.")
     if bounded and comparison.changes:
@@ -59,12 +59,11 @@ def _layout_differences(pairs: list[tuple[Node, Node]], ground: CommonGround) ->
     return count
 
 
-def _shares_little(comparison: Comparison) -> bool:
+def _shares_little(comparison: Comparison, pairs: list[tuple[Node, Node]]) -> bool:
     """Whether few nodes are the same on both sides, and hardly any weight is."""
     old, new = comparison.old, comparison.new
     if max(len(old.nodes), len(new.nodes)) < _FEWEST_TO_JUDGE:
         return False
-    pairs = [(old.nodes[a], new.nodes[b]) for a, b in enumerate(old.partner) if b >= 0]
     weights, most_weights = sorted(
         sum(len(n.shape or ()) > 1 and n.role == PARAMETER for n in s.nodes) for s in (old, new)
     )

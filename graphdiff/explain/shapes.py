@@ -6,10 +6,11 @@ One width shows in every tensor that has it, so tensors that share an (old, new)
 from collections.abc import Hashable
 from fractions import Fraction
 
-from graphdiff.explain.comparison import RESHAPED, Change
+from graphdiff.explain.comparison import RESHAPED
 from graphdiff.explain.edits import Context, Edit, Groups
 from graphdiff.explain.words import by, layer_word, listing, op_word, plural, weight_of
 from graphdiff.graph.model import INPUT, OP, OUTPUT, STATE_ROLES, Shape, show_shape
+from graphdiff.graph.names import last
 from graphdiff.graph.ops import ATTENTION
 
 Resize = tuple[int, int]
@@ -41,9 +42,6 @@ class _Shapes:
         self.resizes = {b: resizes(*self._shapes(b)) for b in self.numbers}
         self.by_resize: dict[Resize, Edit] = {}
 
-    def _change(self, b: int) -> Change:
-        return self.context.changes[self.numbers[b]]
-
     def _shapes(self, b: int) -> tuple[Shape, Shape]:
         return self.context.old.nodes[self.new.partner[b]].shape or (), self.new.nodes[b].shape or ()
 
@@ -59,7 +57,7 @@ class _Shapes:
         loose_outputs = []
         for b in self._role(OP, OUTPUT):
             heads, edit = self._heads(b), self._cause(b)
-            if edit and not (heads and any(edit is other for other in derived)):
+            if edit and not (heads and edit in derived):
                 edit.changes.append(self.numbers[b])
                 self.owner.setdefault(b, edit)
                 if heads and edit.kind in ("width", "resized") and "heads" not in edit.title:
@@ -74,7 +72,7 @@ class _Shapes:
 
     def _without_derived(self, edits: list[Edit], derived: list[Edit]) -> list[Edit]:
         """A buffer that is never saved, such as rotary frequencies, follows from the sizes that the author set."""
-        own = [edit for edit in edits if not any(edit is other for other in derived)]
+        own = [edit for edit in edits if edit not in derived]
         cause = next((edit for edit in own if edit.kind in ("width", "heads")), None)
         if not cause or not derived:
             return edits
@@ -161,7 +159,7 @@ class _Shapes:
                 return Edit("resized", f"{was} becomes {now.removeprefix(op_word(new, layers[0])).strip()}", places)
         sizes = list(dict.fromkeys(resize for b in members for resize in self.resizes[b]))
         if not sizes or len(members) == 1:
-            name = (new.nodes[members[0]].name or new.nodes[members[0]].role).rpartition(".")[2]
+            name = last(new.nodes[members[0]].name or new.nodes[members[0]].role)
             return Edit("resized", f"{name} {show_shape(before)} → {show_shape(after)}", places)
         # A width belongs to the layer that produces it, which comes first.
         makers = [place for b, place in zip(members, places, strict=True) if self._makes_width(b)] or places

@@ -5,9 +5,9 @@ from graphdiff.explain.edits import Context, Edit
 from graphdiff.explain.parts import PartDescriber
 from graphdiff.explain.sites import Site, find_sites
 from graphdiff.explain.words import layer_word, listing, op_word, ops_in_brief
-from graphdiff.graph.model import OUTPUT, STATE_ROLES, TORCHVIZ
-from graphdiff.graph.names import common_module, last
-from graphdiff.graph.ops import family
+from graphdiff.graph.model import OUTPUT, PLAIN_DOT, STATE_ROLES, TORCHVIZ
+from graphdiff.graph.names import common_module, last, parent
+from graphdiff.graph.ops import JOINS, family
 
 
 def structural_edits(context: Context) -> list[Edit]:
@@ -20,7 +20,7 @@ def structural_edits(context: Context) -> list[Edit]:
 
 def _side_by_side(first: str, second: str) -> tuple[str, str]:
     """Two phrases that end in module paths, without the start that long paths share."""
-    shared = common_module(phrase.rpartition(" ")[2].rpartition(".")[0] for phrase in (first, second))
+    shared = common_module(parent(phrase.rpartition(" ")[2]) for phrase in (first, second))
     if shared.count(".") < 1:
         return first, second
     return first.replace(f"{shared}.", "…"), second.replace(f"{shared}.", "…")
@@ -125,7 +125,7 @@ class _SiteDescriber:
             return Edit("rewired", f"operands of {op} {'swapped' if counts[0] == 2 else 'reordered'}", place)
         if len(changes) > 1 and not all(graph.nodes[each.new].op == "add" for each in changes):
             return self._reordering(changes)
-        if op in ("add", "cat") and graph.origin != "dot":
+        if op in JOINS and graph.origin != PLAIN_DOT:
             if lost and gained:
                 edit = Edit("skip-moved", f"skip connection moved: starts at {now}, not at {was}", place)
             else:

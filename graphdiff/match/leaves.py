@@ -5,7 +5,7 @@ A shared weight goes to the partner that most of its consumers vote for.
 
 from collections import Counter
 
-from graphdiff.graph.names import stem
+from graphdiff.graph.names import last, parent, stem
 from graphdiff.match.cost import FORBIDDEN, HUB, UNIT, Pairing
 
 
@@ -95,17 +95,17 @@ def _pair_unused(pairing: Pairing) -> None:
     waiting: dict[tuple[int, str], list[int]] = {}
     for b in reversed(after):
         if pairing.backward[b] < 0 and new.nodes[b].name not in old.by_name:
-            waiting.setdefault((new.forms[b], (new.nodes[b].name or "").rpartition(".")[2]), []).append(b)
+            waiting.setdefault((new.forms[b], last(new.nodes[b].name or "")), []).append(b)
     for a in before:
         name = old.nodes[a].name or ""
         if pairing.forward[a] < 0 and name not in new.by_name:
-            if others := waiting.get((old.forms[a], name.rpartition(".")[2])):
+            if others := waiting.get((old.forms[a], last(name))):
                 pairing.link(a, others.pop())
 
 
 def _module_renames(pairing: Pairing) -> dict[str, str]:
     return {
-        name.rpartition(".")[0]: (pairing.new.nodes[b].name or "").rpartition(".")[0]
+        parent(name): parent(pairing.new.nodes[b].name or "")
         for name, a in pairing.old.by_name.items()
         if (b := pairing.forward[a]) >= 0
     }

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from functools import cache
 from importlib import resources
 from typing import Any
 
@@ -56,14 +57,30 @@ def render_verdict(verdict: Verdict) -> str:
     """Each changed dump's own page stands in a frame, so that there is still one file."""
     edited = [dump for dump in verdict.dumps if dump.status in ("modified", "renamed") and dump.has_changes]
     pages = {dump.path: escape(render(dump.summary)) for dump in edited[:_MOST_FRAMES] if dump.summary}
-    return _filled("verdict.html", verdict=verdict, dumps=[(dump, pages.get(dump.path)) for dump in verdict.dumps])
+    return _filled(
+        "verdict.html",
+        verdict=verdict,
+        command=escape(printable(verdict.accept_command)),  # never cut: half a command would accept something else
+        dumps=[(dump, pages.get(dump.path)) for dump in verdict.dumps],
+    )
 
 
 def _filled(template: str, **values: Any) -> str:
     script = _asset("page.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_shown)
-    return environment.from_string(_asset(template)).render(script=Markup(script), script_hash=digest, **values) + "\n"
+    return _templates().get_template(template).render(script=Markup(script), script_hash=digest, **values)
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        finalize=_shown,
+    )
 
 
 def _asset(name: str) -> str:

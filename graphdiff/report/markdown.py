@@ -3,7 +3,7 @@
 from graphdiff.explain.comparison import ADDED, REMOVED
 from graphdiff.explain.words import plural, signed_amount
 from graphdiff.report.inert import code_block, code_span, mermaid_text
-from graphdiff.report.sketch import SAME, sketch
+from graphdiff.report.sketch import COLOURS, SAME, STRETCH, sketch
 from graphdiff.report.summary import Summary
 from graphdiff.report.text import detail_lines
 
@@ -14,13 +14,6 @@ _LEVELS = ((60, 25, 30), (40, 6, 24), (25, 3, 12), (10, 0, 0), (3, 0, 0), (0, 0,
 _MERMAID_EDGES = 120  # its limit is 500, and once was 280
 _SIGNS = {"+": "🟢 +", "-": "🔴 −", "~": "🟡 ~"}
 _ARROWS = {SAME: "-->", ADDED: '== "+" ==>', REMOVED: '-. "−" .->'}
-_CLASSES = {
-    "added": "fill:#dafbe1,stroke:#1a7f37,color:#1f2328",
-    "removed": "fill:#ffebe9,stroke:#cf222e,color:#1f2328",
-    "changed": "fill:#fff8c5,stroke:#9a6700,color:#1f2328",
-    "same": "fill:#ffffff,stroke:#8c959f,color:#1f2328",
-    "stretch": "fill:#f6f8fa,stroke:#8c959f,color:#57606a,stroke-dasharray:4 3",
-}
 
 
 def render(summary: Summary, most_bytes: int = COMMENT_BYTES, heading: str = "###") -> str:
@@ -70,7 +63,10 @@ def _mermaid(summary: Summary, most_boxes: int) -> str:
         lines.append(f'  {box.id}("{label}"):::{box.status}')
     lines += [f"  {source} {_ARROWS[status]} {target}" for (source, target), status in drawn.edges.items()]
     used = {box.status for box in drawn.boxes}
-    lines += [f"  classDef {name} {style}" for name, style in _CLASSES.items() if name in used]
+    for status, (fill, outline) in COLOURS.items():
+        if status in used:
+            rest = "color:#57606a,stroke-dasharray:4 3" if status == STRETCH else "color:#1f2328"
+            lines.append(f"  classDef {status} fill:{fill},stroke:{outline},{rest}")
     return code_block(lines, "mermaid") + (
         "\n\n_Some changes are only counted here, to keep it small._" if drawn.is_cut else ""
     )

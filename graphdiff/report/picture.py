@@ -9,20 +9,13 @@ import pydot
 from graphdiff.errors import GraphdiffError
 from graphdiff.explain.comparison import ADDED, REMOVED
 from graphdiff.report.inert import printable
-from graphdiff.report.sketch import CHANGED, SAME, STRETCH, Box, Sketch, sketch
+from graphdiff.report.sketch import COLOURS, SAME, STRETCH, Box, Sketch, sketch
 from graphdiff.report.summary import Summary
 
 NO_LAYOUT = (
     "drawing the picture needs Graphviz: install its `dot` program (apt install graphviz, brew install graphviz), "
     "or run `pip install pygraphviz`"
 )
-_COLOURS = {  # fill, outline
-    ADDED: ("#dafbe1", "#1a7f37"),
-    REMOVED: ("#ffebe9", "#cf222e"),
-    CHANGED: ("#fff8c5", "#9a6700"),
-    SAME: ("#ffffff", "#8c959f"),
-    STRETCH: ("#f6f8fa", "#8c959f"),
-}
 _FONT = '"Helvetica,Arial,sans-serif"'
 _MOST_BOXES, _MOST_EDGES = 60, 200
 _LAYOUT_SECONDS = 120
@@ -45,13 +38,13 @@ def to_dot(drawn: Sketch, caption: str | None = None) -> str:
     graph.set_node_defaults(shape="box", fontname=_FONT, fontsize="12", margin='"0.16,0.06"', height="0.34")
     graph.set_edge_defaults(arrowsize="0.7", fontname=_FONT, fontsize="12")
     for box in drawn.boxes:
-        fill, outline = _COLOURS[box.status]
+        fill, outline = COLOURS[box.status]
         style = '"rounded,filled,dashed"' if box.status == STRETCH else '"rounded,filled"'
         width = "1" if box.status in (SAME, STRETCH) else "1.6"
         look = {"id": box.id, "class": box.status, "style": style, "fillcolor": f'"{fill}"', "color": f'"{outline}"'}
         graph.add_node(pydot.Node(box.id, None, label=_label(box), penwidth=width, **look))
     for (source, target), status in drawn.edges.items():
-        colour = f'"{_COLOURS[status][1]}"'
+        colour = f'"{COLOURS[status][1]}"'
         look = {"class": status, "color": colour}
         if status != SAME:
             look |= {"label": '" +"' if status == ADDED else '" −"', "fontcolor": colour, "penwidth": "1.6"}

@@ -15,6 +15,13 @@ from graphdiff.report.summary import Summary
 
 CHANGED, SAME, STRETCH = "changed", "same", "stretch"
 SIGNS = {ADDED: "+ ", REMOVED: "− ", CHANGED: "~ "}
+COLOURS = {  # fill, outline
+    ADDED: ("#dafbe1", "#1a7f37"),
+    REMOVED: ("#ffebe9", "#cf222e"),
+    CHANGED: ("#fff8c5", "#9a6700"),
+    SAME: ("#ffffff", "#8c959f"),
+    STRETCH: ("#f6f8fa", "#8c959f"),
+}
 
 _MOST_OPS_OF_AN_EDIT = 8
 _MOST_NEIGHBOURS = 3

@@ -16,7 +16,7 @@ from graphdiff.explain.comparison import (
 )
 from graphdiff.explain.findings import Finding, find
 from graphdiff.explain.words import amount, listing, plural
-from graphdiff.graph.model import OP, PLAIN_DOT, SNAPSHOT, show_shape
+from graphdiff.graph.model import OP, PLAIN_DOT, show_shape
 
 
 @dataclass(eq=False)
@@ -36,7 +36,7 @@ class Summary:
     def headline(self) -> str:
         old, new = self.comparison.old, self.comparison.new
         if not self.comparison.changes:
-            what = "snapshots" if old.graph.origin == new.graph.origin == SNAPSHOT else "dumps"
+            what = "snapshots" if self.comparison.has_snapshots else "dumps"
             edits = f"No changes in what these {what} show"
         else:
             edits = plural(len(self.findings), "edit")

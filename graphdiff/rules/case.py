@@ -16,7 +16,7 @@ class Case(Context):
         super().__init__(comparison)
         self.findings, self.policy = findings, policy
         # Only then is a missing parameter really missing, and are the inputs known.
-        self.has_snapshots = self.old.graph.origin == self.new.graph.origin == SNAPSHOT
+        self.has_snapshots = comparison.has_snapshots
 
     @cached_property
     def edits(self) -> list[tuple[Edit, list[Change]]]:

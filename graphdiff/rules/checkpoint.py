@@ -73,8 +73,8 @@ def _certainly_renamed(case: Case, keys: _Keys) -> set[str | None]:
     renames = [(edit, case.old.nodes[change.old].name) for edit, change in case.of_kind(RENAMED)]
     if keys.mismatched or keys.missing:
         return {name for _, name in renames}
-    deletions = {id(edit) for edit, change in case.of_kind(REMOVED) if case.old.nodes[change.old].role == PARAMETER}
-    return {name for edit, name in renames if id(edit) not in deletions}
+    deletions = {edit for edit, change in case.of_kind(REMOVED) if case.old.nodes[change.old].role == PARAMETER}
+    return {name for edit, name in renames if edit not in deletions}
 
 
 def _only_uncovered(case: Case) -> list[Change]:

@@ -28,6 +28,9 @@ class Policy:
     def updated(self, settings: Mapping[str, Any]) -> "Policy":
         return replace(self, **{**settings, "rules": {**self.rules, **settings.get("rules", {})}})
 
+    def failing_on(self, level: str | None) -> "Policy":
+        return replace(self, fail_on=level) if level else self
+
 
 @dataclass(frozen=True)
 class Recipe:

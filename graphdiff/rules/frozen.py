@@ -23,7 +23,7 @@ def protected_module(case: Case) -> Breach | None:
     for pattern in patterns:
         inside = [(e, c) for e, c in own if any(case.touches(e, c, [pattern]))]
         if inside:
-            edits = {id(edit): edit for edit, _ in inside}.values()
+            edits = dict.fromkeys(edit for edit, _ in inside)
             said.append(
                 f"{pattern} is protected ({listing((f'{fold_places(e.places)}: {e.title}' for e in edits), 2)})"
             )
@@ -45,7 +45,7 @@ def graph_changed(case: Case) -> Breach | None:
         return None
     if not case.new.nodes:
         return Breach("the dump was deleted, so this model is no longer checked", {"graph": ABSENT})
-    counted = {id(edit) for edit, _ in case.edits}
-    count = sum(any(id(edit) in counted for edit in finding.edits) for finding in case.findings)
+    counted = {edit for edit, _ in case.edits}
+    count = sum(not counted.isdisjoint(finding.edits) for finding in case.findings)
     line = case.line(change for _, changes in case.edits for change in changes)
     return Breach(f"the graph changed: {plural(count, 'edit')}", {"graph": fingerprint(case.new.graph)}, line)

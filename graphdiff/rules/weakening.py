@@ -7,10 +7,10 @@ from graphdiff.rules.violation import reaches
 
 
 def weakenings(old: Config, new: Config) -> list[str]:
-    general = list(_of_policy(old.general, new.general))
+    general = list(policy_weakenings(old.general, new.general))
     found = list(general)
     for pattern in {**old.dumps, **new.dumps}:
-        own = _of_policy(old.policy(pattern), new.policy(pattern))
+        own = policy_weakenings(old.policy(pattern), new.policy(pattern))
         found += [f"for {pattern}, {text}" for text in own if text not in general]
     found += [f"{pattern} is now excluded" for pattern in new.exclude if pattern not in old.exclude]
     found += [f"{pattern} is no longer included" for pattern in old.include if pattern not in new.include]
@@ -24,7 +24,7 @@ def weakenings(old: Config, new: Config) -> list[str]:
     return found
 
 
-def _of_policy(old: Policy, new: Policy) -> Iterator[str]:
+def policy_weakenings(old: Policy, new: Policy) -> Iterator[str]:
     for rule, severity in old.rules.items():
         if not reaches(new.rules[rule], severity):
             yield f"{rule}: {severity} → {new.rules[rule]}"
