@@ -3,6 +3,7 @@
 One width shows in every tensor that has it, so tensors that share an (old, new) size are one edit.
 """
 
+from collections import Counter
 from collections.abc import Hashable
 from fractions import Fraction
 
@@ -30,6 +31,10 @@ def keep_step(a: int, b: int, x: int, y: int) -> bool:
     return a - b == x - y or a * y == b * x
 
 
+def _ratio(resize: Resize) -> Fraction:
+    return Fraction(resize[1], resize[0] or 1)
+
+
 def shape_edits(context: Context, owner: dict[int, Edit]) -> list[Edit]:
     """`owner` gives, by new node, the edit that already explains it. Nodes reshaped by that edit join it."""
     return _Shapes(context, owner).edits()
@@ -41,6 +46,8 @@ class _Shapes:
         self.numbers = {change.new: n for n, change in enumerate(context.changes) if change.kind == RESHAPED}
         self.resizes = {b: resizes(*self._shapes(b)) for b in self.numbers}
         self.by_resize: dict[Resize, Edit] = {}
+        # An odd ratio is the author's only if several sizes share it.
+        self._ratios = Counter(map(_ratio, {resize for b in self._role(*STATE_ROLES) for resize in self.resizes[b]}))
 
     def _shapes(self, b: int) -> tuple[Shape, Shape]:
         return self.context.old.nodes[self.new.partner[b]].shape or (), self.new.nodes[b].shape or ()
@@ -165,8 +172,8 @@ class _Shapes:
         makers = [place for b, place in zip(members, places, strict=True) if self._makes_width(b)] or places
         listed = listing(f"{a} → {b}" for a, b in sizes)
         edit = Edit("width", f"{'width' if len(sizes) == 1 else 'widths'} {listed}", makers)
-        ratios, steps = {Fraction(b, a or 1) for a, b in sizes}, {b - a for a, b in sizes}
-        if len(ratios) == 1 and (ratio := ratios.pop()).denominator <= 4:
+        ratios, steps = set(map(_ratio, sizes)), {b - a for a, b in sizes}
+        if len(ratios) == 1 and ((ratio := ratios.pop()).denominator <= 4 or self._ratios[ratio] > 1):
             edit.key, edit.shared_title = ratio, f"widths ×{float(ratio):.3g} ({listed}…)"
         elif len(steps) == 1:
             edit.key, edit.shared_title = ("step", step := steps.pop()), f"widths {step:+} ({listed}…)"

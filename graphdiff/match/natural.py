@@ -7,6 +7,7 @@ Counting edges rewards keeping whichever node has the most of them:
 """
 
 from graphdiff.graph.model import INPUT, OUTPUT
+from graphdiff.graph.ops import family
 from graphdiff.match.cost import FORBIDDEN, HUB, UNIT, Pairing, Side
 from graphdiff.match.leaves import operand_pairs
 
@@ -74,7 +75,7 @@ class _View:
             siblings = [
                 user for source in sources[:1] for user in there.consumers[source][:HUB] if not there.leaves(user)
             ]
-            self._relink(own, self._free_twin(own, siblings))
+            self._relink(own, self._free_twin(own, siblings, or_relative=True))
 
     def pair_prepared_weights(self) -> None:
         """A weight that its layer now reads through a slice or a mask is still that weight."""
@@ -107,8 +108,11 @@ class _View:
             found += ahead + behind
         return found
 
-    def _free_twin(self, own: int, options: list[int]) -> int | None:
-        return next((y for y in options if self.back[y] < 0 and self.there.labels[y] == self.here.labels[own]), None)
+    def _free_twin(self, own: int, options: list[int], or_relative: bool = False) -> int | None:
+        node, nodes = self.here.nodes[own], self.there.nodes
+        free = [y for y in options if self.back[y] < 0 and nodes[y].role == node.role]
+        twins = [y for y in free if nodes[y].op == node.op]
+        return next(iter(twins or [y for y in free if or_relative and family(nodes[y].op) == family(node.op)]), None)
 
     def _is_first_factor(self, own: int, other: int) -> bool:
         """Whether the partner only narrows the data for an unpaired layer that widens it again."""

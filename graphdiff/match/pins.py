@@ -4,7 +4,8 @@
     b -> relu -> a      although calling it two renames would be cheaper.
 
 A rename that takes or leaves a name still in use is believed only as part of a renumbering: the
-names agree apart from their numbers, and the numbers do not go round in a circle.
+names agree apart from their numbers, and the numbers do not go round in a circle. A layer may
+also leave a list or enter one under another name, if the others are renumbered around it.
 """
 
 from collections import Counter
@@ -56,8 +57,10 @@ def _doubted_renames(pairing: Pairing) -> set[str]:
         if (b := pairing.forward[a]) >= 0 and (other := new.nodes[b].name) and other != name
     }
     doubted = _in_cycles(renames) | _in_closed_chains(renames, old.by_name, new.by_name)
-    for name, other in renames.items():
-        if (name in new.by_name or other in old.by_name) and not _is_same_place(name, other):
+    renumbered = {name: other for name, other in renames.items() if _is_same_place(name, other)}
+    refilled = set(renumbered.values())
+    for name, other in renames.items() - renumbered.items():
+        if (name in new.by_name and name not in refilled) or (other in old.by_name and other not in renumbered):
             doubted.update((name, other))
     return doubted
 

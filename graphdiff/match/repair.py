@@ -11,8 +11,8 @@ from itertools import product
 
 from graphdiff.match.cost import DISORDER, FORBIDDEN, HINT, HUB, UNIT, Pairing
 
-_PATIENCE = 60  # steps that a chain may go on without a new best
-_DEEPEST_LOSS = 14 * UNIT
+_PATIENCE = 300  # steps that a chain may go on without a new best
+_DEEPEST_LOSS = 60 * UNIT
 _WORK = 300_000  # edges looked at
 _ROUNDS = 6
 

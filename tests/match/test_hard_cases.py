@@ -109,3 +109,19 @@ def test_a_layer_that_pytorch_splits_into_groups_keeps_its_weight(named):
     groups = [Op("ThnnConv2D", Op("Slice", x), Op("Slice", weight)) for _ in range(4)]
     old, new = (written(Op("Relu0", y), named=named) for y in (Op("Cat", *groups), Op("Convolution0", x, weight)))
     assert {(change["old"] or change["new"])["role"] for change in compare(old, new).to_dict()["changes"]} == {"op"}
+
+
+def test_a_layer_can_leave_a_list_while_the_others_renumber():
+    old = chain(("body.0", 6, 8), ("body.1", 8, 5), ("body.2", 5, 4))
+    new = chain(("body.0", 8, 5), ("body.1", 5, 4))
+    assert kinds(written(old), written(new)) == {"removed": 4, "renamed": 4}
+    moved = chain(("stem", 6, 8), ("body.0", 8, 5), ("body.1", 5, 4))
+    assert kinds(written(old), written(moved)) == {"renamed": 6}
+
+
+def test_a_frozen_layer_that_runs_as_a_batched_product_is_not_taken_for_its_adapter():
+    x = Op("Relu0", linear(None))
+    low_rank = Op("Mm0", Op("Mm0", x, Op("T0", Weight(None, 2, 8))), Op("T0", Weight(None, 6, 2)))
+    new = Op("Add0", Op("Add0", Op("Bmm0", x)), Op("Mul0", low_rank))
+    old = Op("Add0", Op("Mm0", x, Op("T0", Weight(None, 6, 8))), Weight(None, 6))
+    assert kinds(*(written(Op("Gelu0", y)) for y in (old, new))) == {"added": 6, "removed": 2, "replaced": 1}
