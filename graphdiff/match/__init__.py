@@ -13,9 +13,9 @@ Every phase has a bound on its work. Hitting one gives a larger answer that is s
 
 from typing import NamedTuple
 
-from graphdiff.graph.model import Graph
+from graphdiff.graph.model import SNAPSHOT, Graph
 from graphdiff.match.align import align
-from graphdiff.match.cost import UNIT, Pairing, Problem
+from graphdiff.match.cost import FORBIDDEN, UNIT, Pairing, Problem
 from graphdiff.match.leaves import pair_leaves, pair_moved_layers
 from graphdiff.match.natural import prefer_natural
 from graphdiff.match.order import by_structure, in_file_order
@@ -59,7 +59,7 @@ def _cheapest(problem: Problem) -> Pairing:
     for order in orders:
         sequences = order(problem.old), order(problem.new)
         if attempts and sequences == attempts[0][1].sequences:
-            break
+            continue
         pairing = Pairing(problem, sequences)
         align(pairing)
         pair_leaves(pairing)
@@ -75,7 +75,23 @@ def _cheapest(problem: Problem) -> Pairing:
         slack = 2 * UNIT if len(pairing.forward) < _SMALL else 2 * problem.floor + 20 * UNIT
         if cost <= problem.floor + slack or (pairing.bounded and len(pairing.forward) >= _SMALL):
             break
+    else:
+        if all(side.graph.origin == SNAPSHOT or side.graph.has_names() for side in (problem.old, problem.new)):
+            pairing = _by_keys(problem, attempts[0][1].sequences)
+            attempts.append((pairing.cost(), pairing))
     return min(attempts, key=lambda attempt: attempt[0])[1]
+
+
+def _by_keys(problem: Problem, sequences: tuple[list[int], list[int]]) -> Pairing:
+    """Keys come from module and layer names, which hold where blocks changed places and no row can."""
+    pairing, by_key = Pairing(problem, sequences), {problem.new.nodes[b].key: b for b in sequences[1]}
+    for a in sequences[0]:
+        b = by_key.pop(problem.old.nodes[a].key, -1)
+        if b >= 0 and problem.node_cost(a, b) < FORBIDDEN:
+            pairing.link(a, b)
+    pair_leaves(pairing)
+    repair(pairing)
+    return pairing
 
 
 def _comes_after(old: Graph, new: Graph) -> bool:

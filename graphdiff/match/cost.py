@@ -104,10 +104,18 @@ class Problem:
             return self.form_cost(a, b) + _leaf_cost(x, y)
         if (v := old.weight[a]) >= 0 and (w := new.weight[b]) >= 0 and old.forms[v] != new.forms[w]:
             one_use = len(old.consumers[v]) == len(new.consumers[w])  # tying and untying trade weights freely
-            if one_use and _are_strangers(old.nodes[v], new.nodes[w]):
+            if one_use and _are_strangers(old.nodes[v], new.nodes[w]) and not self._go_by_one_name(a, b):
                 return FORBIDDEN
         renamed = x.name != y.name and bool(x.name and y.name)
         return self.form_cost(a, b) + RENAMED * renamed + HINT * (x.module != y.module)
+
+    def _go_by_one_name(self, a: int, b: int) -> bool:
+        """A layer whose weight is now computed still has its module, or its bias."""
+        old, new = self.old, self.new
+        if module := old.nodes[a].module:
+            return module == new.nodes[b].module
+        twins = (new.by_name.get(old.nodes[leaf].name or "", -1) for leaf in old.inputs[a][:HUB] if old.is_leaf[leaf])
+        return any(twin >= 0 and new.edges(twin, b) for twin in twins)
 
     def form_cost(self, a: int, b: int) -> int:
         """The cost of a pair, names apart."""

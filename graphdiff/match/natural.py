@@ -70,6 +70,8 @@ class _View:
             same = self._free_twin(own, beside)
         if same is not None:
             self._relink(own, same)
+        elif self._is_one_of_its_parts(own, other):
+            self._relink(own, None)
         elif self._is_first_factor(own, other):
             sources = [source for source in there.inputs[other] if not there.is_leaf[source]]
             siblings = [
@@ -113,6 +115,20 @@ class _View:
         free = [y for y in options if self.back[y] < 0 and nodes[y].role == node.role]
         twins = [y for y in free if nodes[y].op == node.op]
         return next(iter(twins or [y for y in free if or_relative and family(nodes[y].op) == family(node.op)]), None)
+
+    def _is_one_of_its_parts(self, own: int, other: int) -> bool:
+        """Whether the partner and unpaired layers beside it add up to this layer, as q, k and v do to qkv."""
+        there, whole = self.there, _matrix(self.here, own)
+        sources = [source for source in there.inputs[other] if not there.is_leaf[source]]
+        beside = [user for source in sources[:1] for user in there.consumers[source][:HUB] if self.back[user] < 0]
+        parts = [_matrix(there, index) for index in (other, *beside) if there.labels[index] == self.here.labels[own]]
+        if not whole or len(parts) < 2 or not all(parts):
+            return False
+        return any(
+            sum(part[axis] for part in parts) == whole[axis]
+            and all(part[1 - axis] == whole[1 - axis] for part in parts)
+            for axis in (0, 1)
+        )
 
     def _is_first_factor(self, own: int, other: int) -> bool:
         """Whether the partner only narrows the data for an unpaired layer that widens it again."""
