@@ -4,7 +4,7 @@ from graphdiff.explain.edits import Context, Edit
 from graphdiff.explain.modules import Modules
 from graphdiff.explain.sites import Part
 from graphdiff.explain.words import layer_word, listing, op_word, ops_in_brief, plural, state_of, weight_of
-from graphdiff.graph.model import OUTPUT, SNAPSHOT, STATE_ROLES, TORCHVIZ
+from graphdiff.graph.model import BUFFER, OUTPUT, SNAPSHOT, STATE_ROLES, TORCHVIZ
 from graphdiff.graph.names import common_module, last, parent, stem
 from graphdiff.graph.ops import ACTIVATIONS, JOINS, LINEAR_MAPS, NORMS
 
@@ -201,11 +201,7 @@ class PartDescriber:
         state = {s for index in layers for s in self.nodes[index].inputs if self.nodes[s].role in STATE_ROLES}
         other = self.context.other(self.version)
         if not part.state and not any(other.consumers[self.version.partner[s]] for s in state):
-            title = (
-                f"{ops_in_brief(self.graph, part.ops)} {'reaches' if self.is_new else 'no longer reaches'} the output"
-            )
-            places = self.modules.covering(sorted(state), parameters_only=True) or self.where(part)
-            return Edit(f"call-{self.verb}", title + (" now" if self.is_new else ", but is still in the model"), places)
+            return self._call(part, sorted(state))
         if not part.state:
             times = self.modules.repeats(part.ops)[0]
             what = "another pass" if self.is_new else "one pass"
@@ -234,6 +230,19 @@ class PartDescriber:
         edit = self._edit("layer", ops_in_brief(self.graph, part.ops), part)
         edit.key = edit.shared_title = f"{ops_in_brief(self.graph, part.ops, sized=False)} {self.verb}"
         return edit
+
+    def _call(self, part: Part, state: list[int]) -> Edit:
+        """Ops came or went, while their parameters and buffers are in both versions."""
+        what, kind = ops_in_brief(self.graph, part.ops, sized=False), f"call-{self.verb}"
+        if all(self.nodes[index].role == BUFFER for index in state):
+            names = listing(last(self.nodes[index].name or BUFFER) for index in state)
+            rest = f"buffer {names} is {'used now' if self.is_new else 'unused now'}"
+            return Edit(kind, f"{what} {self.verb}; {rest}", list(map(self.places.of, state)))
+        places = self.modules.covering(state, parameters_only=True)
+        is_block = len(places) == 1 and self.modules.layer_count(places[0]) > 1
+        what = "block" if is_block else ops_in_brief(self.graph, part.ops)
+        rest = "reaches the output now" if self.is_new else "no longer reaches the output, but is still in the model"
+        return Edit(kind, f"{what} {rest}", places or self.where(part))
 
     def _blocks(self, part: Part, count: int, likeness: str, is_block: bool) -> Edit:
         noun = "block" if is_block else "layer"

@@ -105,6 +105,8 @@ class Places:
         node, place = self.nodes[index], self.of(index)
         if place.startswith((_AFTER, "at the")):
             return f"the {op_word(self.graph, index)} {place}"
+        if node.role == OP and node.module == place and not state_of(self.graph, index):
+            return f"the {op_word(self.graph, index)} in {place}"
         return f"the {place}" if _COUNTED.fullmatch(place) or node.role == INPUT else place
 
 

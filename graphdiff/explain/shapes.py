@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Hashable
 from fractions import Fraction
 
+from graphdiff.explain.changes import ABSENT
 from graphdiff.explain.comparison import RESHAPED
 from graphdiff.explain.edits import Context, Edit, Groups
 from graphdiff.explain.words import by, layer_word, listing, op_word, plural, weight_of
@@ -129,6 +130,8 @@ class _Shapes:
             links: list[Hashable] = list(self.resizes[b])
             if self._is_kernel(b):
                 links = []
+            elif self._regrouping(b):
+                links = [("layer", self.new.consumers[b][0])]
             elif in_head := heads.intersection(self.resizes[b]):
                 links = list(in_head)
             elif len(before) != len(after):
@@ -153,12 +156,28 @@ class _Shapes:
         is_conv = any(self.new.nodes[user].op in ("conv", "conv_transpose") for user in self.new.consumers[b][:1])
         return is_conv and len(before) == len(after) > 2 and before[:2] == after[:2]
 
+    def _regrouping(self, b: int) -> tuple[str, str] | None:
+        """The old and new groups of this tensor's convolution, unless they merely follow its width."""
+        for layer in self.new.consumers[b][:1]:
+            weight = next((s for s in self.new.nodes[layer].inputs if self._has_other_fan_in(s)), None)
+            for number in self.context.by_new_node.get(layer, ()) if weight is not None else ():
+                for key, old, new in self.context.changes[number].settings:
+                    if key == "groups":
+                        return old.replace(ABSENT, "1"), new.replace(ABSENT, "1")
+        return None
+
+    def _has_other_fan_in(self, b: int) -> bool:
+        is_reshaped_state = b in self.numbers and self.new.nodes[b].role in STATE_ROLES
+        return is_reshaped_state and len({shape[1:2] for shape in self._shapes(b)}) > 1
+
     def _state_edit(self, members: list[int]) -> Edit:
         old, new = self.context.old.graph, self.new.graph
         places = [self.places.of(b) for b in members]
         before, after = self._shapes(members[0])
         if self._is_kernel(members[0]):
             return Edit("kernel", f"kernel {by(before[2:])} → {by(after[2:])}", places)
+        if groups := self._regrouping(members[0]):
+            return self._groups_edit(self.new.consumers[members[0]][0], groups, places)
         layers = list(dict.fromkeys(user for b in members for user in self.new.consumers[b][:1]))
         if len(layers) == 1 and not self.new.is_alone(layers[0]) and weight_of(new, layers[0]):
             was, now = layer_word(old, self.new.partner[layers[0]]), layer_word(new, layers[0])
@@ -180,6 +199,18 @@ class _Shapes:
         if len(sizes) > 1:
             edit.title += f", in {plural(len(layers) or len(members), 'layer')}"
         return edit
+
+    def _groups_edit(self, layer: int, groups: tuple[str, str], places: list[str]) -> Edit:
+        title = shared = "groups {} → {}".format(*groups)
+        for version, index, when in (
+            (self.context.old, self.new.partner[layer], "no longer"),
+            (self.new, layer, "now"),
+        ):
+            if (weight := weight_of(version.graph, index)) and (weight.shape or ())[1] == 1:
+                shared = f"{when} depthwise"
+        was, now = layer_word(self.context.old.graph, self.new.partner[layer]), layer_word(self.new.graph, layer)
+        title += f": {was} becomes {now}" if was != now else ""
+        return Edit("groups", f"conv: {title}", places, key=shared, shared_title=f"conv: {shared}")
 
     def _makes_width(self, b: int) -> bool:
         before, after = self._shapes(b)

@@ -13,6 +13,7 @@ from graphdiff.graph.model import INPUT, OUTPUT, STATE_ROLES, TORCHVIZ
 from graphdiff.graph.names import parent, prefixes
 
 _FEW_OPERANDS = 4
+_MOST_OPERANDS_OF_A_LAYER = 64
 
 
 @dataclass
@@ -114,10 +115,20 @@ class _Linker:
             if version.is_alone(user):
                 continue
             name, operands = self.name(version, user), version.nodes[user].inputs
-            if node.role in STATE_ROLES or name in self.rewired or name in self.replaced:
+            is_changed = name in self.rewired or name in self.replaced
+            if node.role in STATE_ROLES or is_changed or self._stands_for_state(version, index, user):
                 self.groups.join(own, [name])
             elif len(operands) <= _FEW_OPERANDS:
                 meeting.setdefault(name, {}).setdefault(version is self.new, []).append(own)
+
+    def _stands_for_state(self, version: Version, index: int, user: int) -> bool:
+        """Whether a kept op reads this node where, in the other version, it reads a parameter or buffer."""
+        other, operands = self.context.other(version), version.nodes[user].inputs
+        others = other.nodes[version.partner[user]].inputs
+        if len(operands) != len(others) or len(operands) > _MOST_OPERANDS_OF_A_LAYER:
+            return False
+        twin = others[operands.index(index)]
+        return other.is_alone(twin) and other.nodes[twin].role in STATE_ROLES
 
     def _link_rewired(self, change: Change) -> None:
         """Rewired nodes that trade a source, or feed each other, are one move."""

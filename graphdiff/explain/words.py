@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from graphdiff.graph.model import OP, STATE_ROLES, TORCHVIZ, Graph, Node, show_shape
-from graphdiff.graph.ops import ACTIVATIONS, PASS_THROUGH
+from graphdiff.graph.model import BUFFER, OP, SNAPSHOT, STATE_ROLES, TORCHVIZ, Graph, Node, show_shape
+from graphdiff.graph.ops import ACTIVATIONS, NORM_PARTS, PASS_THROUGH
 
 _MOST_LISTED = 5
 _ARITHMETIC = ACTIVATIONS | {"add", "sub", "mul", "div", "pow", "erf", "exp", "neg", "clamp"}
+_NORM_STEPS = NORM_PARTS | {"add", "sub", "mul", "div", "pow", "square", "mean", "cast"}
+_STEPS_OF_A_NORM = range(4, 13)
 
 
 def plural(count: int, noun: str) -> str:
@@ -80,17 +82,35 @@ def by(sizes: Sequence[int]) -> str:
     return "×".join(map(str, sizes))
 
 
+def _written_out(graph: Graph, ops: Sequence[int]) -> str | None:
+    """What these ops are, if they spell out something that PyTorch has one call for."""
+    counts = Counter(graph.nodes[index].op or "" for index in ops)
+    names = counts.keys()
+    state = [node for index in ops for node in state_of(graph, index)]
+    if len(ops) > 3 and not state and names <= _ARITHMETIC and names & ACTIVATIONS:
+        return f"activation ({listing(sorted(names), 4)})"
+    if len(ops) in _STEPS_OF_A_NORM and names <= _NORM_STEPS and names & NORM_PARTS and names & {"mul", "div"}:
+        return "norm" if "sub" in names or "mean" not in names else "rms_norm"
+    products = counts["matmul"] + counts["bmm"] + counts["baddbmm"] + counts["einsum"]
+    if products == 2 and counts["softmax"] == 1 and all(node.role == BUFFER for node in state):
+        return "attention"
+    return None
+
+
 def ops_in_brief(graph: Graph, ops: Sequence[int], sized: bool = True) -> str:
     """A few ops in order; of many, the most telling with their counts."""
+    if graph.origin == SNAPSHOT:  # picking a call's results is no step of the author's
+        ops = [index for index in ops if graph.nodes[index].op != "item"] or ops
     names = {graph.nodes[index].op or "" for index in ops}
     layers = Counter(graph.nodes[index].op for index in ops if state_of(graph, index))
-    if len(ops) > 3 and not layers and names <= _ARITHMETIC and names & ACTIVATIONS:
-        return f"written-out activation ({listing(sorted(names), 4)})"
+    if idiom := _written_out(graph, ops):
+        return f"written-out {idiom}"
     if len(ops) <= _MOST_LISTED:
         words = [(layer_word if sized else op_word)(graph, index) for index in ops]
         return " + ".join(word if (n := len(list(run))) == 1 else f"{n} × {word}" for word, run in groupby(words))
-    dull = layers.keys() | (set() if names <= PASS_THROUGH else PASS_THROUGH)
-    others = Counter(op_word(graph, index) for index in ops if graph.nodes[index].op not in dull)
-    counts = [*layers.most_common(3), *others.most_common(3)][:3]
+    dull = frozenset() if names <= PASS_THROUGH else PASS_THROUGH
+    plain = [index for index in ops if (op := graph.nodes[index].op) not in dull and op not in layers]
+    others = Counter(op_word(graph, index) for index in plain)
+    counts = [*(entry for entry in layers.most_common() if entry[0] not in dull), *others.most_common(3)][:3]
     rest = len(ops) - sum(count for _, count in counts)
     return ", ".join(f"{count:,} {op}" for op, count in counts) + (f" and {plural(rest, 'more op')}" if rest else "")

@@ -24,6 +24,9 @@ NORM_PARTS = _names("rsqrt sqrt norm var std var_mean normalize")
 
 JOINS = _names("add cat")
 
+# With one of these in the place of a join, both paths still get through.
+BLENDS = JOINS | _names("sub lerp addcmul addcdiv stack")
+
 # Two of these in a row, with nothing non-linear between, can do no more than one.
 LINEAR_MAPS = _names("linear conv conv_transpose")
 

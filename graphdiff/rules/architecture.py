@@ -8,7 +8,7 @@ from graphdiff.explain.comparison import ADDED, REMOVED, REPLACED, Change, Versi
 from graphdiff.explain.places import fold_places
 from graphdiff.explain.words import listing, weight_of
 from graphdiff.graph.model import OP, STATE_ROLES, TORCHVIZ
-from graphdiff.graph.ops import ACTIVATIONS, JOINS, LINEAR_MAPS, NORM_PARTS, NORMS, keeps_linearity
+from graphdiff.graph.ops import ACTIVATIONS, BLENDS, LINEAR_MAPS, NORM_PARTS, NORMS, keeps_linearity
 from graphdiff.rules.case import Case
 from graphdiff.rules.violation import Breach
 
@@ -22,7 +22,7 @@ def skip_removed(case: Case) -> Breach | None:
         gone, come = _ops(case, changes)
         if edit.kind == "skip-removed":
             places += edit.places
-        elif edit.kind not in ("adapter-removed", "vanished", "other-model") and not _count(case.new, come, JOINS):
+        elif edit.kind not in ("adapter-removed", "vanished", "other-model") and not _count(case.new, come, BLENDS):
             for a in gone if _count(case.old, gone, LINEAR_MAPS) <= 2 else ():  # more layers are a block
                 starts = _starts_of_joined_paths(case, a)
                 if len(starts) > 1 and (_UNSEEN not in starts or (not come and _is_only_join(case, gone))):

@@ -144,6 +144,16 @@ def test_a_renumbering_belongs_to_the_insertion():
     assert titles(dump(old, torch.ones(4)), dump(new, torch.ones(4))) == ["after module 0: tanh added"]
 
 
+def test_widths_that_share_an_odd_ratio_are_one_finding():
+    def stack(a, b):
+        layers = (nn.Linear(4, a), nn.Linear(a, 5), nn.Linear(5, b), nn.Linear(b, 2))
+        return dump(nn.Sequential(*layers), torch.ones(4))
+
+    (found,) = titles(stack(10, 20), stack(13, 26))
+    assert "widths ×1.3" in found
+    assert len(titles(stack(10, 20), stack(13, 27))) == 2
+
+
 def test_two_ops_that_changed_places():
     conv, norm, relu = nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.ReLU()
     old, new = (nn.Sequential(conv, *pair, nn.Conv2d(4, 4, 1)) for pair in ((norm, relu), (relu, norm)))

@@ -1,0 +1,106 @@
+"""Find the ops that changed their place in the forward order, and say what they passed.
+
+norm  attention  add      The longest row that kept its order stayed.
+attention  add  norm      The rest moved: here the norm, past the add.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+from graphdiff.explain.edits import Context, Edit
+from graphdiff.explain.words import listing, op_word
+from graphdiff.graph.model import OP
+from graphdiff.graph.names import common_module, last, prefixes
+from graphdiff.graph.ops import PASS_THROUGH
+from graphdiff.match.runs import longest_rising
+
+
+class _Move(NamedTuple):
+    ops: range  # in the new graph
+    direction: str  # before or after
+    passed: range
+    farthest: int  # of the ops that it passed, layout apart
+
+
+class Moves:
+    def __init__(self, context: Context) -> None:
+        self.new, self.places = context.new, context.new_places
+
+    def edit(self, rewired: Iterable[int]) -> Edit | None:
+        """None if these nodes have other inputs, but all stand where they stood."""
+        moves = sorted({self._moves[b] for b in rewired if b in self._moves}, key=lambda move: move.ops[0])
+        if not moves:
+            return None
+        places = [self._place(move) for move in moves]
+        title = f"order changed: {listing(map(self._sentence, moves), 2)}"
+        plain = {self._plain_sentence(move) for move in moves}
+        if len(plain) > 1 or any(len(self._layers(move.ops)) > 1 for move in moves):
+            return Edit("reordered", title, places)
+        shared = f"order changed: {plain.pop()}, in {{n}} places"
+        title = title if len(moves) == 1 else shared.replace("{n}", f"{len(moves):,}")
+        return Edit("reordered", title, places, key=shared, shared_title=shared, count=len(moves))
+
+    @cached_property
+    def _moves(self) -> dict[int, _Move]:
+        partner = self.new.partner
+        kept = [b for b in self.new.graph.having(OP) if partner[b] >= 0]
+        stayed = [kept[place] for place in longest_rising([partner[b] for b in kept])]
+        old_rank = {b: rank for rank, b in enumerate(sorted(kept, key=partner.__getitem__))}
+        runs: list[list[int]] = []
+        for b in sorted(set(kept) - set(stayed)):
+            if runs and old_rank[b] == old_rank[runs[-1][-1]] + 1:
+                runs[-1].append(b)
+            else:
+                runs.append([b])
+        moves = {}
+        for run in runs:
+            now, was = bisect_left(stayed, run[0]), bisect_left(stayed, partner[run[0]], key=partner.__getitem__)
+            if now != was:
+                passed = range(stayed[min(now, was)], stayed[max(now, was) - 1] + 1)
+                farthest = self._first_telling(passed if now < was else passed[::-1])
+                move = _Move(range(run[0], run[-1] + 1), "before" if now < was else "after", passed, farthest)
+                moves.update(dict.fromkeys(run, move))
+        return moves
+
+    def _first_telling(self, span: range) -> int:
+        nodes = self.new.nodes
+        return next((b for b in span if nodes[b].role == OP and nodes[b].op not in PASS_THROUGH), span[0])
+
+    def _layers(self, span: range) -> range:
+        """Places in the list of layers."""
+        return range(bisect_left(self.places.layers, span.start), bisect_left(self.places.layers, span.stop))
+
+    def _plain_sentence(self, move: _Move) -> str:
+        own, other = (op_word(self.new.graph, index) for index in (self._head(move.ops), move.farthest))
+        return f"{own} now comes {move.direction} {other}"
+
+    def _head(self, span: range) -> int:
+        layers = self._layers(span)
+        return self.places.layers[layers[0]] if layers else span[0]
+
+    def _sentence(self, move: _Move) -> str:
+        own, other = self._blocks(move) or map(self._short_name, (self._head(move.ops), move.farthest))
+        if own == other:
+            own, other = (self.places.name(index) for index in (self._head(move.ops), move.farthest))
+        return f"{own} now comes {move.direction} {other}"
+
+    def _place(self, move: _Move) -> str:
+        blocks = self._blocks(move)
+        return blocks[0] if blocks else self.places.of(self._head(move.ops))
+
+    def _blocks(self, move: _Move) -> list[str] | None:
+        """Several layers go by the outermost modules that tell them from what they passed."""
+        own, passed = self._layers(move.ops), self._layers(move.passed)
+        if len(own) < 2 or not passed:
+            return None
+        ends = (own[0], passed[0 if move.direction == "before" else -1])
+        modules = [self.places.module(self.places.layers[place]) or "" for place in ends]
+        depth = len(prefixes(shared)) if (shared := common_module(modules)) else 0
+        return [prefixes(module)[: depth + 1][-1] for module in modules] if all(modules) else None
+
+    def _short_name(self, index: int) -> str:
+        module = self.places.module(index)
+        is_named = module and not last(module).isdecimal() and self._layers(range(index, index + 1))
+        return module if module and is_named else op_word(self.new.graph, index)
