@@ -11,6 +11,8 @@ from graphdiff.graph.model import OP, PLAIN_DOT, SNAPSHOT, STATE_ROLES, Graph, N
 from graphdiff.graph.names import parent
 
 _LONGEST_LABEL = 40
+_FEWEST_ROUNDS = 3  # twice is as often two branches as a loop
+_Kind = tuple[str, str]
 
 
 class _Unique:
@@ -61,25 +63,49 @@ def _key_by_last_layer(nodes: list[Node], unique: _Unique) -> None:
 
 
 def _snapshot_keys(graph: Graph) -> dict[int, str]:
-    """The module and the op. Where that is not enough, a hash of the settings, and then also of the layer before."""
+    """The module and the op. Where that is not enough, a hash of its traits, and then also of the layer before."""
     nodes, calls = graph.nodes, _Unique()
+    kinds = {index: _kind(nodes, nodes[index]) for index in graph.having(OP)}
+    strays = _strays(nodes, kinds)
+    uses = Counter(kind[:count] for index, kind in kinds.items() if index not in strays for count in (1, 2))
     layers = [(-1, "")] * len(nodes)  # for each node, the latest layer that feeds it; a norm is too often inserted
-    facts: dict[int, tuple[str, str, str]] = {}
-    repeats = set()  # ops that are just like the one before, and must not disturb its key
-    for index in graph.having(OP):
-        node, sources = nodes[index], [nodes[source] for source in nodes[index].inputs]
-        name = f"{node.module}/{node.op}" if node.module else node.op or OP
-        weight = next((s.key for s in sources if s.role in STATE_ROLES and len(s.shape or ()) > 1), None)
-        above = max((layers[source] for source in node.inputs), default=(-1, ""))
-        layers[index] = (index, calls(f"{name} {weight}")) if weight else above
-        facts[index] = name, f"{len(sources)} {sorted((node.attrs or {}).items())}", layers[index][1]
-        if len(sources) == 1 and (sources[0].module, sources[0].op) == (node.module, node.op):
-            repeats.add(index)
-    uses = Counter(known[:count] for index, known in facts.items() if index not in repeats for count in (1, 2))
     keys = {}
-    for index, known in facts.items():
-        count = next((count for count in (1, 2) if uses[known[:count]] == 1), 3)
-        needed = (*known[1:], "again") if index in repeats else known[1:count]
-        digest = zlib.crc32(" ".join(needed).encode(errors="replace")) >> 12
-        keys[index] = f"{known[0]}~{digest:05x}" if needed else known[0]
+    for index, (name, traits) in kinds.items():
+        sources = [nodes[source] for source in nodes[index].inputs]
+        weight = next((s.key for s in sources if s.role in STATE_ROLES and len(s.shape or ()) > 1), None)
+        above = max((layers[source] for source in nodes[index].inputs), default=(-1, ""))
+        layers[index] = (index, calls(f"{name} {weight}")) if weight and index not in strays else above
+        if index in strays:
+            keys[index] = _hashed(name, traits, layers[index][1], "stray")
+        elif uses[(name,)] == 1:
+            keys[index] = name
+        else:
+            keys[index] = _hashed(name, traits, layers[index][1] if uses[name, traits] > 1 else "")
     return keys
+
+
+def _kind(nodes: list[Node], node: Node) -> _Kind:
+    """A name, and the traits that stay when another op is inserted beside this one."""
+    state = next((nodes[source].key for source in node.inputs if nodes[source].role in STATE_ROLES), "")
+    counts = len(node.inputs), len(set(node.inputs)), len(node.shape or ())
+    name = f"{node.module}/{node.op}" if node.module else node.op or OP
+    return name, f"{counts} {state} {sorted((node.attrs or {}).items())}"
+
+
+def _strays(nodes: list[Node], kinds: dict[int, _Kind]) -> set[int]:
+    """Ops that interrupt the steps of a loop. Counting them would renumber their like in every later round.
+
+    mul add tanh   mul [tanh] add tanh   mul add tanh
+    """
+    edges = [(source, index) for index in kinds for source in nodes[index].inputs if source in kinds]
+    steps = Counter((kinds[source], kinds[index]) for source, index in edges)
+    found = set()
+    for index, user in edges:
+        before, own, after = kinds.get(next(iter(nodes[index].inputs), -1)), kinds[index], kinds[user]
+        if before and steps[before, own] < steps[before, after] >= max(steps[own, after], _FEWEST_ROUNDS):
+            found.add(index)
+    return found
+
+
+def _hashed(name: str, *details: str) -> str:
+    return f"{name}~{zlib.crc32(' '.join(details).encode(errors='replace')) >> 12:05x}"

@@ -1,7 +1,7 @@
 """Write a canonical graph as versioned DOT: the same model always gives the same bytes.
 
-Each node is one line, and the edges that leave it are one more, so that inserting an op changes
-a few lines however many consumers it has.
+Each node is one line with the edges that leave it, so that inserting an op changes a few lines
+however many consumers it has.
 """
 
 import re
@@ -39,9 +39,8 @@ def _statements(graph: Graph) -> Iterator[str]:
             leaving[source].append(f"{keys[source]} -> {key}" + (f" [slot={slot}]" if slot else ""))
     positions = {index: str(place) for place, index in enumerate(graph.having(OUTPUT))}
     for index, node in enumerate(graph.nodes):
-        yield f"  {keys[index]} [label={_label(node)} {_attributes(_facts(node, positions.get(index)))}]"
-        if leaving[index]:
-            yield "    " + "; ".join(leaving[index])
+        declaration = f"  {keys[index]} [label={_label(node)} {_attributes(_facts(node, positions.get(index)))}]"
+        yield "; ".join([declaration, *leaving[index]])
 
 
 def _facts(node: Node, position: str | None) -> dict[str, str | None]:

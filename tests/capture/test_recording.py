@@ -3,6 +3,7 @@
 import copy
 import difflib
 import random
+import subprocess
 import warnings
 from collections import namedtuple
 
@@ -11,7 +12,7 @@ import pytest
 import torch
 import transformers
 from helpers import FIXTURES, notes, titles
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from models import ResNet, Transformer, image, tokens
 from torch import nn
@@ -267,10 +268,29 @@ class Inserting(TorchFunctionMode):
         return self.op(result) if self.left == 0 and isinstance(result, torch.Tensor) else result
 
 
-@settings(max_examples=60)
-@given(st.booleans(), st.integers(1, 45), st.sampled_from([torch.relu, torch.tanh, lambda x: x * 2, lambda x: x + x]))
-def test_one_inserted_op_changes_at_most_a_dozen_lines(text_of, is_resnet, place, op):
-    body, inputs = (ResNet(), image()) if is_resnet else (Transformer(), tokens())
+def iterate(m, x):
+    x = m.a(x)
+    for _ in range(30):
+        x = torch.tanh(x * 2 + 1)
+    return x
+
+
+BODIES = {
+    "resnet": lambda: (ResNet(), image()),
+    "transformer": lambda: (Transformer(), tokens()),
+    "loop": lambda: (Three(iterate), torch.ones(1, 4)),
+}
+
+
+@settings(max_examples=90)
+@given(
+    st.sampled_from(list(BODIES)),
+    st.integers(1, 45),
+    st.sampled_from([torch.relu, torch.tanh, lambda x: x * 2, lambda x: x + x]),
+)
+def test_one_inserted_op_changes_at_most_a_dozen_lines(text_of, name, place, op):
+    assume(name != "loop" or place > 4)  # docs/formats.md: the start of a loop
+    body, inputs = BODIES[name]()
 
     def forward(m, x):
         with Inserting(place, op):
@@ -279,6 +299,19 @@ def test_one_inserted_op_changes_at_most_a_dozen_lines(text_of, is_resnet, place
     old, new = (text_of(snap(Three(run, body=body), inputs)) for run in (lambda m, x: m.body(x), forward))
     changed = [line for line in difflib.unified_diff(old.split("\n"), new.split("\n"), n=0) if line[1:3] == "  "]
     assert 0 < len(changed) <= 12
+
+
+def test_git_merges_two_insertions_into_the_snapshot_of_both(tmp_path):
+    def save(name, first, second):
+        graphdiff.save(snap(Three(lambda m, x: second(m.b(first(m.a(x)))).relu())), tmp_path / name)
+
+    same = nn.Identity().forward
+    save("base", same, same)
+    save("ours", torch.sigmoid, same)
+    save("theirs", same, torch.tanh)
+    save("both", torch.sigmoid, torch.tanh)
+    subprocess.run(["git", "merge-file", "ours", "base", "theirs"], cwd=tmp_path, check=True)
+    assert (tmp_path / "ours").read_text() == (tmp_path / "both").read_text()
 
 
 @pytest.mark.parametrize("stored", ["snapshot-1.dot"])
