@@ -10,11 +10,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from graphdiff.explain.edits import Context, Edit
-from graphdiff.explain.words import listing, op_word
+from graphdiff.explain.words import listing, op_word, weight_of
 from graphdiff.graph.model import OP
-from graphdiff.graph.names import common_module, last, prefixes
+from graphdiff.graph.names import common_module, last, parent, prefixes
 from graphdiff.graph.ops import PASS_THROUGH
 from graphdiff.match.runs import longest_rising
+
+_MOST_LAYERS = 8  # looked at to name a block
 
 
 class _Move(NamedTuple):
@@ -36,9 +38,9 @@ class Moves:
         places = [self._place(move) for move in moves]
         title = f"order changed: {listing(map(self._sentence, moves), 2)}"
         plain = {self._plain_sentence(move) for move in moves}
-        if len(plain) > 1 or any(len(self._layers(move.ops)) > 1 for move in moves):
+        if len(plain) > 1 or not (sentence := plain.pop()):
             return Edit("reordered", title, places)
-        shared = f"order changed: {plain.pop()}, in {{n}} places"
+        shared = f"order changed: {sentence}, in {{n}} places"
         title = title if len(moves) == 1 else shared.replace("{n}", f"{len(moves):,}")
         return Edit("reordered", title, places, key=shared, shared_title=shared, count=len(moves))
 
@@ -72,8 +74,14 @@ class Moves:
         """Places in the list of layers."""
         return range(bisect_left(self.places.layers, span.start), bisect_left(self.places.layers, span.stop))
 
-    def _plain_sentence(self, move: _Move) -> str:
+    def _plain_sentence(self, move: _Move) -> str | None:
+        """Words that fit the same move in any block."""
         own, other = (op_word(self.new.graph, index) for index in (self._head(move.ops), move.farthest))
+        if len(self._layers(move.ops)) > 1:
+            blocks = self._blocks(move)
+            if not blocks or parent(blocks[0]) != parent(blocks[1]) or any(last(b).isdecimal() for b in blocks):
+                return None
+            own, other = map(last, blocks)
         return f"{own} now comes {move.direction} {other}"
 
     def _head(self, span: range) -> int:
@@ -95,10 +103,17 @@ class Moves:
         own, passed = self._layers(move.ops), self._layers(move.passed)
         if len(own) < 2 or not passed:
             return None
-        ends = (own[0], passed[0 if move.direction == "before" else -1])
-        modules = [self.places.module(self.places.layers[place]) or "" for place in ends]
+        rows = (own[:_MOST_LAYERS], passed[:: 1 if move.direction == "before" else -1][:_MOST_LAYERS])
+        modules = [self.places.module(self.places.layers[row[0]]) or "" for row in rows]
         depth = len(prefixes(shared)) if (shared := common_module(modules)) else 0
-        return [prefixes(module)[: depth + 1][-1] for module in modules] if all(modules) else None
+        return [self._weightiest(row, depth) for row in rows] if all(modules) else None
+
+    def _weightiest(self, row: range, depth: int) -> str:
+        """The first module with a matrix in it, since a norm only goes with what follows it."""
+        layers = [self.places.layers[place] for place in row]
+        telling = next((index for index in layers if weight_of(self.new.graph, index)), layers[0])
+        module = self.places.module(telling) or self.places.module(layers[0]) or ""
+        return prefixes(module)[: depth + 1][-1]
 
     def _short_name(self, index: int) -> str:
         module = self.places.module(index)

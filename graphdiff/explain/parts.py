@@ -8,6 +8,7 @@ from graphdiff.graph.model import BUFFER, OUTPUT, SNAPSHOT, STATE_ROLES, TORCHVI
 from graphdiff.graph.names import common_module, last, parent, stem
 from graphdiff.graph.ops import ACTIVATIONS, JOINS, LINEAR_MAPS, NORMS
 
+_WITH_CONSTANT = {"mul": "scaling by", "add": "addition of"}
 _LONGEST_SKIP = 2_000  # nodes that are searched to name what a skip goes around
 TIE_NOTE = "A block was added to or removed from a run of like blocks. Its place in the run is a tie."
 
@@ -163,6 +164,11 @@ class PartDescriber:
         """Whether the part's own branch starts at the node that it is joined to: then it is a residual block."""
         return any(entry in self.nodes[index].inputs for index in part.ops if index != join)
 
+    def _is_residual(self, part: Part) -> bool:
+        entries, final = part.entries(), self.nodes[part.ops[-1]]
+        closes = final.op == "add" and len(entries) == 1 and entries[0] in final.inputs
+        return closes and self._descends(part, entries[0], part.ops[-1])
+
     def _span(self, start: int, end: int) -> tuple[str, str]:
         """Where the layers between two nodes are, and how to say that something goes around them."""
         inside = [index for index in self._between(start, end) if state_of(self.graph, index)]
@@ -227,6 +233,11 @@ class PartDescriber:
                 brief = ops_in_brief(self.graph, part.ops[: len(part.ops) // count])
                 likeness = f": {brief}" + (", like its neighbour (the exact place is a tie)" if has_twin else "")
                 return self._blocks(part, count, likeness, len(layers) > count)
+        if self._is_residual(part):
+            sized, plain = (f": {ops_in_brief(self.graph, part.ops[:-1], each)}" for each in (True, False))
+            edit = self._edit("layer", "residual branch", part, sized)
+            edit.key = edit.shared_title = f"residual branch {self.verb}{plain}"
+            return edit
         edit = self._edit("layer", ops_in_brief(self.graph, part.ops), part)
         edit.key = edit.shared_title = f"{ops_in_brief(self.graph, part.ops, sized=False)} {self.verb}"
         return edit
@@ -239,8 +250,12 @@ class PartDescriber:
             rest = f"buffer {names} is {'used now' if self.is_new else 'unused now'}"
             return Edit(kind, f"{what} {self.verb}; {rest}", list(map(self.places.of, state)))
         places = self.modules.covering(state, parameters_only=True)
-        is_block = len(places) == 1 and self.modules.layer_count(places[0]) > 1
-        what = "block" if is_block else ops_in_brief(self.graph, part.ops)
+        if len(places) == 1 and self.modules.layer_count(places[0]) > 1:
+            what = "block"
+        elif self._is_residual(part):
+            what = "residual branch"
+        else:
+            what = ("the path through " if len(part.ops) > 1 else "") + ops_in_brief(self.graph, part.ops)
         rest = "reaches the output now" if self.is_new else "no longer reaches the output, but is still in the model"
         return Edit(kind, f"{what} {rest}", places or self.where(part))
 
@@ -262,4 +277,8 @@ class PartDescriber:
             brief = "addition of a constant or the input"
         if part.ends:
             brief = f"{self.nodes[part.ends[0]].role} ({brief})"
-        return self._edit("op", brief, part)
+        edit = self._edit("op", brief, part)
+        if len(part.ops) == 1 and (constant := self.nodes[part.ops[0]].attr("constant")) and brief in _WITH_CONSTANT:
+            edit.key = edit.shared_title = edit.title
+            edit.title = f"{_WITH_CONSTANT[brief]} {constant} {self.verb}"
+        return edit

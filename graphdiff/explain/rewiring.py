@@ -27,8 +27,13 @@ class RewiringDescriber:
                 if others:
                     places = [self.context.old_places.of(each.old) for each in site.rewired]
                     return _sharing("tied", "shares the weight of", self.places.name(others[0]), places)
+        was_idle = any(
+            new.nodes[b].role in STATE_ROLES and not new.is_alone(b) and not old.consumers[new.partner[b]]
+            for b in gained
+        )
         for a in lost:
-            if old.nodes[a].role in STATE_ROLES and not old.is_alone(a) and site.added.state:
+            is_kept = old.nodes[a].role in STATE_ROLES and not old.is_alone(a)
+            if is_kept and (site.added.state or (was_idle and new.consumers[old.partner[a]])):
                 others = [user for user in new.consumers[old.partner[a]] if user != change.new]
                 owner = self.places.name(others[0] if others else old.partner[a])
                 places = [self.places.of(each.new) for each in site.rewired]

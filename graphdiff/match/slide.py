@@ -2,19 +2,32 @@
 
     conv [relu conv] relu      becomes      conv relu [conv relu]
 
-Natural means: whole modules where there are names, and starting with a layer where there are none.
-A slide costs no node, and costs edges (a few) only to make whole modules with fewer renames.
+Natural means: whole modules where there are names, a branch together with the add that closes it,
+and starting with a layer. A slide costs no node, and costs edges (a few) only for the first two.
 """
 
 from collections import Counter
 from itertools import groupby
+from typing import NamedTuple
 
 from graphdiff.graph.names import prefixes
 from graphdiff.match.cost import FORBIDDEN, UNIT, Pairing, Side
 
-_WHOLE_MODULE = 8 * UNIT
+_WHOLE_MODULE, _WHOLE_BRANCH = 8 * UNIT, 2 * UNIT
 _FURTHEST = 64
 _WORK = 200_000
+
+
+class _Roughness(NamedTuple):
+    modules: int  # that the gap is made of
+    has_several_entries: bool
+    starts_inside_layer: bool
+
+
+def _allowance(before: _Roughness, after: _Roughness) -> int:
+    if after.modules < before.modules:
+        return _WHOLE_MODULE
+    return _WHOLE_BRANCH if after.has_several_entries < before.has_several_entries else 0
 
 
 def slide(pairing: Pairing) -> None:
@@ -60,7 +73,7 @@ class _Slider:
                 here = range(here.start + direction, here.stop + direction)
                 work += len(gap)
                 score = (self._roughness(here), loss + name_loss, len(moves))
-                if score < best and loss <= (_WHOLE_MODULE if score[0][0] < start[0] and name_loss <= 0 else 0):
+                if score < best and loss <= (_allowance(start, score[0]) if name_loss <= 0 else 0):
                     best, best_moves = score, moves.copy()
             for source, target in reversed(moves):
                 self._move(target, source)
@@ -96,8 +109,7 @@ class _Slider:
         names = cost(*after) - cost(*before)
         return loss - pairing.saving(*after) - names, names
 
-    def _roughness(self, gap: range) -> tuple[int, bool]:
-        """How many separate modules the gap is made of, and whether it starts inside a layer."""
+    def _roughness(self, gap: range) -> _Roughness:
         side = self.side
         leaves = {leaf for place in gap for leaf in side.leaves(self.row[place]) if self.partners[leaf] < 0}
         names = [name for leaf in leaves if (name := side.nodes[leaf].name)]
@@ -106,4 +118,6 @@ class _Slider:
         inside, sizes = Counter(prefix for name in names for prefix in prefixes(name)), self._sizes
         modules = {next((p for p in prefixes(name) if inside[p] >= sizes[p]), name) for name in names}
         starts_layer = any(len(side.nodes[leaf].shape or ()) > 1 for leaf in side.leaves(self.row[gap.start]))
-        return len(modules), not starts_layer and not names
+        sources = {source for place in gap for source in side.inputs[self.row[place]] if not side.is_leaf[source]}
+        entries = sources.difference(self.row[gap.start : gap.stop])
+        return _Roughness(len(modules), len(entries) > 1, not starts_layer and not names)

@@ -52,9 +52,13 @@ class Block(nn.Module):
         if self.edit == "post-norm":
             x = self.norm1(x + self.attn(x))
             return self.norm2(x + self.mlp(x))
-        mixed = x + self.attn(self.norm1(x))
-        y = self.mlp(self.norm2(x if self.edit == "parallel" else mixed))
-        return mixed - y if self.edit == "minus" else mixed + y
+        if self.edit == "mlp first":
+            x = x + self.mlp(self.norm2(x))
+            return x + self.attn(self.norm1(x))
+        mixed = x if self.edit == "no attention" else x + self.attn(self.norm1(x))
+        norm = self.norm1 if self.edit == "one norm twice" else self.norm2
+        y = self.mlp(norm(x if self.edit == "parallel" else mixed))
+        return mixed - y if self.edit == "minus" else mixed + (y * 0.5 if self.edit == "halved" else y)
 
 
 class Decoder(nn.Module):
@@ -85,6 +89,9 @@ BOTH = {
     "rms norm": "layer_norm → written-out rms_norm, in 6 places",
     "post-norm": "order changed: layer_norm now comes after add, in 6 places",
     "parallel": "layer_norm reads an earlier result, not the add, in 3 places",
+    "mlp first": "order changed: mlp now comes before attn, in 3 places",
+    "no attention": "residual branch",
+    "one norm twice": "weights tied: shares the weight of norm1, in 3 places",
     "minus": "add → sub, in 3 places",
     "one block thrice": "weights tied: shares the weight of blocks.0",
     "blocks swapped": "order changed: blocks.2 now comes before blocks.1",
@@ -93,6 +100,7 @@ BOTH = {
 }
 SNAPSHOT_ONLY = {
     "no mask": "eq + masked_fill removed; buffer mask is unused now, in 3 places",
+    "halved": "scaling by 0.5 added, in 3 places",
     "plain list": "no longer registered with the model",
     "last block skipped": "blocks.2: block no longer reaches the output, but is still in the model",
 }
@@ -111,6 +119,11 @@ def test_a_rewrite_and_its_undoing_are_one_finding_each(edit, origin):
 @pytest.mark.parametrize("edit", ["fused attention", "post-norm", "parallel", "minus", "blocks swapped"])
 def test_a_rewrite_that_keeps_every_weight_and_path_breaks_no_rule(edit, origin):
     assert rules(graph(None, origin), graph(edit, origin)) == {}
+
+
+@pytest.mark.parametrize("origin", ["snapshot", "torchviz"])
+def test_using_an_idle_layer_again_unties_it(origin):
+    assert list(rules(graph("one norm twice", origin), graph(None, origin))) == ["weight-tying-changed"]
 
 
 def test_other_groups_are_not_told_as_another_width():
