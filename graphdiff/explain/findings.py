@@ -61,7 +61,7 @@ def _edits(context: Context) -> list[Edit]:
         _own_readers(context, edits, owner)
     renames, tensors = rename_edits(context, edits), tensor_edits(context, edits)
     settings, echoes = setting_edits(context, owner)
-    shapes = shape_edits(context, owner)
+    shapes = shape_edits(context, edits, owner)
     by_resize = {
         resize: edit
         for edit in reversed(shapes)

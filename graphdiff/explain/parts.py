@@ -2,6 +2,7 @@
 
 from graphdiff.explain.edits import Context, Edit
 from graphdiff.explain.modules import Modules
+from graphdiff.explain.paths import Paths
 from graphdiff.explain.sites import Part
 from graphdiff.explain.words import layer_word, listing, op_word, ops_in_brief, plural, state_of, weight_of
 from graphdiff.graph.model import BUFFER, OUTPUT, SNAPSHOT, STATE_ROLES, TORCHVIZ
@@ -9,7 +10,6 @@ from graphdiff.graph.names import common_module, last, parent, stem
 from graphdiff.graph.ops import ACTIVATIONS, JOINS, LINEAR_MAPS, NORMS
 
 _WITH_CONSTANT = {"mul": "scaling by", "add": "addition of"}
-_LONGEST_SKIP = 2_000  # nodes that are searched to name what a skip goes around
 TIE_NOTE = "A block was added to or removed from a run of like blocks. Its place in the run is a tie."
 
 
@@ -21,6 +21,7 @@ class PartDescriber:
         self.version = context.new if is_new else context.old
         self.graph, self.nodes = self.version.graph, self.version.nodes
         self.places, self.modules = context.places(self.version), Modules(self.version)
+        self.paths = Paths(self.version, self.places, self.modules)
         self.verb = "added" if is_new else "removed"
 
     def describe(self, part: Part) -> Edit:
@@ -64,12 +65,20 @@ class PartDescriber:
             return Edit(f"bias-{self.verb}", f"bias {verb}", [self.places.of(holders[0])])
         if self.graph.origin == TORCHVIZ and not self.context.comparison.parameters_only:
             return self.vanished(part)
+        if len(holders) == 1 and len(tensors) > 1 and (settings := self._settings(holders[0])):
+            title = f"{op_word(self.graph, holders[0])}: {settings}"
+            return Edit(f"{tensors[0].role}-{self.verb}", title, [self.places.of(holders[0])])
         what = listing(last(node.name) for node in tensors if node.name) or plural(len(tensors), tensors[0].role)
         kind = tensors[0].role
         places = [self.places.of(index) for index in part.state]
         what = f"{kind} {what}" if len(tensors) == 1 and tensors[0].name else what
         is_idle = self.graph.origin == SNAPSHOT and kind == "parameter" and all(n.attr("unused") for n in tensors)
         return self._edit(kind, f"unused {what}" if is_idle else what, part, places=places)
+
+    def _settings(self, layer: int) -> str:
+        """The settings that changed on a kept layer: an author sets `num_layers`, and the tensors follow."""
+        numbers = self.context.by_new_node.get(layer if self.is_new else self.version.partner[layer], ())
+        return listing(f"{key} {old} → {new}" for n in numbers for key, old, new in self.context.changes[n].settings)
 
     def _is_bias(self, index: int, holder: int) -> bool:
         node = self.nodes[index]
@@ -140,61 +149,25 @@ class PartDescriber:
 
     def _skip(self, part: Part) -> Edit | None:
         """A join of two paths, of which one is kept and the other came or went with the join."""
-        joins = [index for index in part.ops if self.nodes[index].op in JOINS and self._data_inputs(index) > 1]
+        joins = [index for index in part.ops if self.nodes[index].op in JOINS and self.paths.data_inputs(index) > 1]
         entries, layers = part.entries(), [index for index in part.ops if weight_of(self.graph, index)]
         if len(joins) != 1 or joins[0] != part.ops[-1] or not entries or part.ends or part.holders():
             return None
         kept = [source for source in self.nodes[joins[0]].inputs if not self.version.is_alone(source)]
-        if not kept or (len(entries) == 1 and self._descends(part, entries[0], joins[0])):
+        if not kept or (len(entries) == 1 and self.paths.descends(part, entries[0], joins[0])):
             return None
         side = ops_in_brief(self.graph, part.ops[:-1], sized=False)
         if len(entries) == 1 or len(layers) > 1:
             edit = self._edit("branch", "branch", part, f": {side}, and the {self.nodes[joins[0]].op} that joined it")
             edit.title = edit.title.replace("joined", "joins") if self.is_new else edit.title
             return edit
-        place, around = self._span(entries[0], entries[-1])
+        beside = [index for index in self.paths.between(entries[0], entries[-1]) if weight_of(self.graph, index)]
+        if layers and [layer_word(self.graph, index) for index in beside] == [layer_word(self.graph, layers[0])]:
+            return self._edit("branch", f"parallel {side}", part, f", joined by {self.nodes[joins[0]].op}")
+        place, around = self.paths.span(entries[0], entries[-1])
         edit = self._edit("skip", "skip connection", part, around + (f", with its {side}" if side else ""), [place])
         edit.key = edit.shared_title = f"skip connection {self.verb}"
         return edit
-
-    def _data_inputs(self, index: int) -> int:
-        return len(self.nodes[index].inputs) - len(state_of(self.graph, index))
-
-    def _descends(self, part: Part, entry: int, join: int) -> bool:
-        """Whether the part's own branch starts at the node that it is joined to: then it is a residual block."""
-        return any(entry in self.nodes[index].inputs for index in part.ops if index != join)
-
-    def _is_residual(self, part: Part) -> bool:
-        entries, final = part.entries(), self.nodes[part.ops[-1]]
-        closes = final.op == "add" and len(entries) == 1 and entries[0] in final.inputs
-        return closes and self._descends(part, entries[0], part.ops[-1])
-
-    def _span(self, start: int, end: int) -> tuple[str, str]:
-        """Where the layers between two nodes are, and how to say that something goes around them."""
-        inside = [index for index in self._between(start, end) if state_of(self.graph, index)]
-        if not inside:
-            return self.places.after(end), f" around {op_word(self.graph, end)}"
-        modules = [self.places.module(index) or "" for index in inside]
-        state = [s for index in inside[:200] for s in self.nodes[index].inputs if not self.nodes[s].inputs]
-        covering = self.modules.covering(list(dict.fromkeys(state)))
-        if len(covering) == 1:
-            return covering[0] if len(inside) > 1 else modules[0], ""
-        if shared := common_module(modules):
-            inner = [module.removeprefix(shared).lstrip(".") for module in (modules[0], modules[-1])]
-            return shared, f" around {' … '.join(dict.fromkeys(inner))}" if all(inner) else ""
-        return " … ".join(dict.fromkeys(map(self.places.of, (inside[0], inside[-1])))), ""
-
-    def _between(self, start: int, end: int) -> list[int]:
-        """The nodes on the paths from one node to another, the first apart."""
-        reached, below = {start}, range(start + 1, min(end, start + _LONGEST_SKIP) + 1)
-        for index in below:
-            if not reached.isdisjoint(self.nodes[index].inputs):
-                reached.add(index)
-        needed = {end}
-        for index in reversed(below):
-            if index in needed:
-                needed.update(self.nodes[index].inputs)
-        return sorted((needed & reached) - {start})
 
     def _layers(self, part: Part) -> Edit | None:
         layers = [index for index in part.ops if state_of(self.graph, index)]
@@ -208,6 +181,8 @@ class PartDescriber:
         other = self.context.other(self.version)
         if not part.state and not any(other.consumers[self.version.partner[s]] for s in state):
             return self._call(part, sorted(state))
+        if not part.state and all(self.version.is_alone(u) for s in state for u in self.version.consumers[s]):
+            return self._detour(part, sorted(state))
         if not part.state:
             times = self.modules.repeats(part.ops)[0]
             what = "another pass" if self.is_new else "one pass"
@@ -233,7 +208,7 @@ class PartDescriber:
                 brief = ops_in_brief(self.graph, part.ops[: len(part.ops) // count])
                 likeness = f": {brief}" + (", like its neighbour (the exact place is a tie)" if has_twin else "")
                 return self._blocks(part, count, likeness, len(layers) > count)
-        if self._is_residual(part):
+        if self.paths.is_residual(part):
             sized, plain = (f": {ops_in_brief(self.graph, part.ops[:-1], each)}" for each in (True, False))
             edit = self._edit("layer", "residual branch", part, sized)
             edit.key = edit.shared_title = f"residual branch {self.verb}{plain}"
@@ -252,12 +227,21 @@ class PartDescriber:
         places = self.modules.covering(state, parameters_only=True)
         if len(places) == 1 and self.modules.layer_count(places[0]) > 1:
             what = "block"
-        elif self._is_residual(part):
+        elif self.paths.is_residual(part):
             what = "residual branch"
         else:
             what = ("the path through " if len(part.ops) > 1 else "") + ops_in_brief(self.graph, part.ops)
         rest = "reaches the output now" if self.is_new else "no longer reaches the output, but is still in the model"
         return Edit(kind, f"{what} {rest}", places or self.where(part))
+
+    def _detour(self, part: Part, state: list[int]) -> Edit:
+        """Ops came or went between a kept tensor and its layer, as in `1 + weight`."""
+        brief = ops_in_brief(self.graph, part.ops, sized=False)
+        if part.entries():
+            return self._edit("op", brief, part)
+        names = listing(last(self.nodes[index].name or self.nodes[index].role) for index in state)
+        title = f"{names} {'now goes' if self.is_new else 'no longer goes'} through {brief}"
+        return Edit(f"op-{self.verb}", title, list(map(self.places.of, state)))
 
     def _blocks(self, part: Part, count: int, likeness: str, is_block: bool) -> Edit:
         noun = "block" if is_block else "layer"
@@ -272,7 +256,7 @@ class PartDescriber:
             self.graph.origin == TORCHVIZ
             and len(part.ops) == 1
             and brief == "add"
-            and self._data_inputs(part.ops[0]) == 1
+            and self.paths.data_inputs(part.ops[0]) == 1
         ):
             brief = "addition of a constant or the input"
         if part.ends:

@@ -16,6 +16,7 @@ _LINEAR_WORDS = {
     ("bias", "none"): "frozen bias dropped",
     ("bias", "constant"): "frozen bias added",
 }
+_MANY_CONSTANTS = 4
 _NEVER_SIZES = frozenset(("dim", "dims", "stride", "dilation", "index", "num_heads"))
 _FOLLOW_WEIGHTS = frozenset(("padding", "kernel_size", "groups", "weight_transposed"))
 
@@ -33,7 +34,7 @@ def setting_edits(context: Context, owner: dict[int, Edit]) -> tuple[list[Edit],
         else:
             edits.append(_edit(context, change, number))
             owner[change.new] = edits[-1]
-    return _with_swaps_joined(context, edits, owner), echoes
+    return _with_constants_joined(context, _with_swaps_joined(context, edits, owner), owner), echoes
 
 
 def setting_resizes(change: Change) -> list[Resize]:
@@ -125,3 +126,23 @@ def _with_swaps_joined(context: Context, edits: list[Edit], owner: dict[int, Edi
         is_swap = len(picks) == 2 and which == sorted(pick.new for pick in picks)
         first.title = f"results {' and '.join(which)} of {source} swapped" if is_swap else f"other results of {source}"
     return kept
+
+
+def _with_constants_joined(context: Context, edits: list[Edit], owner: dict[int, Edit]) -> list[Edit]:
+    """Many constants that change in one module were worked out from one number of the author's."""
+    by_module: dict[str, list[Edit]] = {}
+    for edit in edits:
+        change = context.changes[edit.changes[0]]
+        module = context.new.nodes[change.new].module
+        if module and {setting.key for setting in change.settings} <= {"constant", "fill_value"}:
+            by_module.setdefault(module, []).append(edit)
+    joined: set[int] = set()
+    for first, *others in by_module.values():
+        if len({edit.title for edit in (first, *others)}) >= _MANY_CONSTANTS:
+            first.changes += [number for edit in others for number in edit.changes]
+            changes = [context.changes[number] for number in first.changes]
+            owner.update({change.new: first for change in changes})
+            values = listing(f"{old} → {new}" for change in changes for _, old, new in change.settings)
+            first.title = f"constants of {len(changes):,} ops changed: {values}"
+            joined.update(map(id, others))
+    return [edit for edit in edits if id(edit) not in joined]

@@ -10,6 +10,7 @@ from fractions import Fraction
 from graphdiff.explain.changes import ABSENT
 from graphdiff.explain.comparison import RESHAPED
 from graphdiff.explain.edits import Context, Edit, Groups
+from graphdiff.explain.knock_on import KnockOn
 from graphdiff.explain.words import by, layer_word, listing, op_word, plural, weight_of
 from graphdiff.graph.model import INPUT, OP, OUTPUT, STATE_ROLES, Shape, show_shape
 from graphdiff.graph.names import last
@@ -36,9 +37,9 @@ def _ratio(resize: Resize) -> Fraction:
     return Fraction(resize[1], resize[0] or 1)
 
 
-def shape_edits(context: Context, owner: dict[int, Edit]) -> list[Edit]:
+def shape_edits(context: Context, structural: list[Edit], owner: dict[int, Edit]) -> list[Edit]:
     """`owner` gives, by new node, the edit that already explains it. Nodes reshaped by that edit join it."""
-    return _Shapes(context, owner).edits()
+    return _Shapes(context, owner).edits(KnockOn(context, structural))
 
 
 class _Shapes:
@@ -56,10 +57,12 @@ class _Shapes:
     def _role(self, *roles: str) -> list[int]:
         return [b for b in self.numbers if self.new.nodes[b].role in roles]
 
-    def edits(self) -> list[Edit]:
+    def edits(self, knock_on: KnockOn) -> list[Edit]:
         edits = [self._claim(self._data_edit(inputs, "input"), inputs)] if (inputs := self._role(INPUT)) else []
         derived = []
         for members in self._state_groups():
+            if self._joins_its_cause(members, knock_on):
+                continue
             edits.append(self._claim(self._state_edit(members), members))
             derived += [edits[-1]] * all(self.new.nodes[b].attr("persistent") == "False" for b in members)
         loose_outputs = []
@@ -77,6 +80,18 @@ class _Shapes:
         if loose_outputs:
             edits.append(self._claim(self._data_edit(loose_outputs, "output"), loose_outputs))
         return self._without_derived(edits, derived)
+
+    def _joins_its_cause(self, members: list[int], knock_on: KnockOn) -> bool:
+        if replacement := knock_on.of_replacement(members):
+            self._claim(replacement, members)
+            return True
+        is_explained = any(resize in self.by_resize for b in members for resize in self.resizes[b])
+        if is_explained or not all(map(self._has_only_other_fan_in, members)):
+            return False
+        causes = [] if any(map(self._regrouping, members)) else knock_on.of_input_widths(members)
+        for cause, b in zip(causes, members, strict=False):
+            self._claim(cause, [b])
+        return bool(causes)
 
     def _without_derived(self, edits: list[Edit], derived: list[Edit]) -> list[Edit]:
         """A buffer that is never saved, such as rotary frequencies, follows from the sizes that the author set."""
@@ -170,6 +185,10 @@ class _Shapes:
         is_reshaped_state = b in self.numbers and self.new.nodes[b].role in STATE_ROLES
         return is_reshaped_state and len({shape[1:2] for shape in self._shapes(b)}) > 1
 
+    def _has_only_other_fan_in(self, b: int) -> bool:
+        before, after = self._shapes(b)
+        return len(before) == len(after) > 1 and before[2:] == after[2:] and not self._makes_width(b)
+
     def _state_edit(self, members: list[int]) -> Edit:
         old, new = self.context.old.graph, self.new.graph
         places = [self.places.of(b) for b in members]
@@ -181,11 +200,12 @@ class _Shapes:
         layers = list(dict.fromkeys(user for b in members for user in self.new.consumers[b][:1]))
         if len(layers) == 1 and not self.new.is_alone(layers[0]) and weight_of(new, layers[0]):
             was, now = layer_word(old, self.new.partner[layers[0]]), layer_word(new, layers[0])
-            if was != now:
+            if was != now and " of a " not in now:
                 return Edit("resized", f"{was} becomes {now.removeprefix(op_word(new, layers[0])).strip()}", places)
         sizes = list(dict.fromkeys(resize for b in members for resize in self.resizes[b]))
         if not sizes or len(members) == 1:
             name = last(new.nodes[members[0]].name or new.nodes[members[0]].role)
+            name = "shape" if name == last(places[0]) else name
             return Edit("resized", f"{name} {show_shape(before)} → {show_shape(after)}", places)
         # A width belongs to the layer that produces it, which comes first.
         makers = [place for b, place in zip(members, places, strict=True) if self._makes_width(b)] or places

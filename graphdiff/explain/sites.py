@@ -118,8 +118,13 @@ class _Linker:
             is_changed = name in self.rewired or name in self.replaced
             if node.role in STATE_ROLES or is_changed or self._stands_for_state(version, index, user):
                 self.groups.join(own, [name])
-            elif len(operands) <= _FEW_OPERANDS:
+            elif len(operands) <= _FEW_OPERANDS or self._is_only_data(version, index, operands):
                 meeting.setdefault(name, {}).setdefault(version is self.new, []).append(own)
+
+    def _is_only_data(self, version: Version, index: int, operands: list[int]) -> bool:
+        return len(operands) <= _MOST_OPERANDS_OF_A_LAYER and all(
+            source == index or version.nodes[source].role in STATE_ROLES for source in operands
+        )
 
     def _stands_for_state(self, version: Version, index: int, user: int) -> bool:
         """Whether a kept op reads this node where, in the other version, it reads a parameter or buffer."""

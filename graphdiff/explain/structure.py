@@ -1,5 +1,6 @@
 """Say what happened at a site: a part came or went, one thing replaced another, or wires moved."""
 
+from graphdiff.explain.comparison import REWIRED
 from graphdiff.explain.edits import Context, Edit
 from graphdiff.explain.parts import PartDescriber
 from graphdiff.explain.rewiring import RewiringDescriber
@@ -9,10 +10,14 @@ from graphdiff.graph.model import TORCHVIZ
 from graphdiff.graph.names import common_module, last
 from graphdiff.graph.ops import PASS_THROUGH, family
 
+_FEWEST_IN_A_MOVE = 3  # the op, what it left and what it joined
+
 
 def structural_edits(context: Context) -> list[Edit]:
     describer, edits = _SiteDescriber(context), []
     for site in find_sites(context):
+        if reordering := describer.reordering(site):
+            edits.append(reordering)
         edits.append(describer.describe(site))
         edits[-1].changes = site.changes
     return edits
@@ -23,6 +28,15 @@ class _SiteDescriber:
         self.context, self.old, self.new = context, context.old, context.new
         self.removed, self.added = PartDescriber(context, is_new=False), PartDescriber(context, is_new=True)
         self.places, self.rewirings = context.new_places, RewiringDescriber(context)
+
+    def reordering(self, site: Site) -> Edit | None:
+        """Take a change of order out of a site where ops also came or went, whose title would hide it."""
+        if not (site.removed.ops or site.added.ops or site.replaced) or len(site.rewired) < _FEWEST_IN_A_MOVE:
+            return None
+        if edit := self.rewirings.moves.edit(change.new for change in site.rewired):
+            edit.changes = [number for number in site.changes if self.context.changes[number].kind == REWIRED]
+            site.changes, site.rewired = sorted(set(site.changes) - set(edit.changes)), []
+        return edit
 
     def describe(self, site: Site) -> Edit:
         gone, come = site.removed, site.added
@@ -65,7 +79,8 @@ class _SiteDescriber:
         modules = [module for index in after if (module := self.places.module(index))]
         modules = modules or [module for index in before if (module := self.context.old_places.module(index))]
         place = common_module(modules) or (modules[0] if modules else self.places.of(after[0]))
-        return Edit("replaced", " → ".join(words), [place])
+        shared = f"{ops_in_brief(old, before, sized=False)} → {ops_in_brief(new, after, sized=False)}"
+        return Edit("replaced", " → ".join(words), [place], key=shared, shared_title=shared)
 
     def _computed_state(self, stored: Part, computed: Part) -> Edit | None:
         """One version stores a tensor that the other works out, or holds as a plain attribute."""

@@ -10,6 +10,7 @@ from graphdiff.graph.ops import ACTIVATIONS, NORM_PARTS, PASS_THROUGH
 _MOST_LISTED = 5
 _ARITHMETIC = ACTIVATIONS | {"add", "sub", "mul", "div", "pow", "erf", "exp", "neg", "clamp"}
 _NORM_STEPS = NORM_PARTS | {"add", "sub", "mul", "div", "pow", "square", "mean", "cast"}
+_NO_LAYERS = frozenset(("add", "sub", "mul", "div", "cat", "stack", "expand", "repeat", "reshape", "slice"))
 _STEPS_OF_A_NORM = range(4, 13)
 
 
@@ -73,7 +74,7 @@ def layer_word(graph: Graph, index: int) -> str:
         transposed = node.op == "conv_transpose" or node.attr("transposed") == "True"
         widths = (shape[0], shape[1] * groups) if transposed else (shape[1] * groups, shape[0])
         return "{} {} {}→{}".format(node.op, by(shape[2:]), *widths)
-    if node.op in ("add", "sub", "mul", "div") and (state := state_of(graph, index)):
+    if node.op in _NO_LAYERS and (state := state_of(graph, index)):
         return f"{node.op} of a {state[0].role} {show_shape(state[0].shape)}"
     return f"{op_word(graph, index)} {by(shape)}" if shape else op_word(graph, index)
 

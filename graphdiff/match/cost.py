@@ -20,6 +20,7 @@ UNIT = 100
 RETUNED, RENAMED = UNIT // 2, UNIT // 4
 UNRELATED = 2 * UNIT - 10  # an op of another family: just cheaper than one removed and one added
 DISORDER = 2 * UNIT  # as if one edge had moved
+OTHER_BLOCK = 2 * UNIT  # an op of another block in the same list, although no block was renumbered
 HINT = 2  # breaks ties only
 FORBIDDEN = 10**6 * UNIT
 HUB = 24  # a node with more neighbours than this says little about any one of them
@@ -107,7 +108,15 @@ class Problem:
             if one_use and _are_strangers(old.nodes[v], new.nodes[w]) and not self._go_by_one_name(a, b):
                 return FORBIDDEN
         renamed = x.name != y.name and bool(x.name and y.name)
-        return self.form_cost(a, b) + RENAMED * renamed + HINT * (x.module != y.module)
+        cost = self.form_cost(a, b) + RENAMED * renamed
+        if x.module == y.module:
+            return cost
+        is_other_block = self._keeps_numbers and stem(x.module or "") == stem(y.module or "")
+        return cost + (OTHER_BLOCK if is_other_block else HINT)
+
+    @cached_property
+    def _keeps_numbers(self) -> bool:
+        return bool(self.old.by_name) and self.old.by_name.keys() == self.new.by_name.keys()
 
     def _go_by_one_name(self, a: int, b: int) -> bool:
         """A layer whose weight is now computed still has its module, or its bias."""

@@ -1,8 +1,11 @@
 """Edits that people make to the code of a block, as a snapshot and as a torchviz dump tell them."""
 
+from collections import OrderedDict
+
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers
 from helpers import dump, titles
 from torch import nn
 from torch.nn.utils import parametrizations
@@ -129,3 +132,31 @@ def test_using_an_idle_layer_again_unties_it(origin):
 def test_other_groups_are_not_told_as_another_width():
     old, new = (graphdiff.snapshot(nn.Sequential(nn.Conv2d(8, 8, 1, groups=n)), torch.ones(1, 8, 2, 2)) for n in (1, 4))
     assert titles(old, new) == ["module 0: conv: groups 1 → 4"]
+
+
+def language_model(family, **options):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "vocab_size": 20, "use_cache": False}
+    model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(family, **sizes, **options))
+    return graphdiff.snapshot(model, torch.ones(1, 4, dtype=torch.long))
+
+
+def test_a_removed_layer_does_not_hide_a_change_of_order_beside_it():
+    old, new = (language_model("opt", do_layer_norm_before=before) for before in (True, False))
+    assert titles(old, new) == [
+        "decoder.layers.{0..2}.*: order changed: layer_norm now comes after add, in 6 places",
+        "decoder.final_layer_norm: layer_norm removed",
+    ]
+
+
+def test_an_add_is_not_taken_for_that_of_the_next_block():
+    old, new = (language_model("gpt_neox", intermediate_size=32, use_parallel_residual=each) for each in (True, False))
+    assert (titles(old, new), rules(old, new)) == (
+        ["layers.{0..2}: order changed: add now comes before layer_norm, in 3 places"],
+        {},
+    )
+
+
+def test_a_stem_in_the_place_of_another_is_one_finding():
+    stems = {"plain": nn.Conv2d(3, 8, 3), "deep": nn.Sequential(nn.Conv2d(3, 4, 1), nn.ReLU(), nn.Conv2d(4, 8, 3))}
+    models = [nn.Sequential(OrderedDict({name: stem, "norm": nn.BatchNorm2d(8)})) for name, stem in stems.items()]
+    assert len(titles(*(graphdiff.snapshot(model, torch.ones(1, 3, 4, 4)) for model in models))) == 1

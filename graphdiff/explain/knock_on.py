@@ -1,0 +1,59 @@
+"""Find the edit of structure that forced a kept layer to take another shape.
+
+cat → conv 64→32      becomes      add → conv 32→32      and is one edit.
+"""
+
+from graphdiff.explain.comparison import ADDED, REMOVED, REPLACED, Version
+from graphdiff.explain.edits import Context, Edit
+from graphdiff.explain.words import weight_of
+from graphdiff.graph.model import STATE_ROLES
+from graphdiff.graph.ops import family, is_resizing
+
+_REACH = 6  # ops between the edit and the layer
+_REMARK = "; the next layer is resized"
+
+
+class KnockOn:
+    def __init__(self, context: Context, structural: list[Edit]) -> None:
+        self.old, self.new = context.old, context.new
+        self.edits: dict[tuple[bool, int], Edit] = {}  # by whether a node is in the new graph, and its index
+        for edit in structural:
+            for change in map(context.changes.__getitem__, edit.changes):
+                if change.kind in (ADDED, REMOVED, REPLACED):
+                    self.edits[True, change.new] = self.edits[False, change.old] = edit
+
+    def of_replacement(self, tensors: list[int]) -> Edit | None:
+        """A GRU in the place of an LSTM keeps the names of its weights, but not their shapes."""
+        layers = {user for b in tensors for user in self.new.consumers[b][:2]}
+        if len(layers) != 1 or self.new.is_alone(layer := layers.pop()):
+            return None
+        is_relative = family(self.new.nodes[layer].op) == family(self.old.nodes[self.new.partner[layer]].op)
+        return None if is_relative else self.edits.get((True, layer))
+
+    def of_input_widths(self, weights: list[int]) -> list[Edit]:
+        """For each of these weights the edit that feeds its layer, or nothing if one of them has none."""
+        layers = [user for b in weights for user in self.new.consumers[b][:1] if not self.new.is_alone(user)]
+        found = [self._feeding(self.new, b) or self._feeding(self.old, self.new.partner[b]) for b in layers]
+        edits = [edit for edit in found if edit]
+        if len(edits) < len(weights):
+            return []
+        for edit in edits:
+            if not edit.title.endswith(_REMARK):
+                edit.title += _REMARK
+                edit.shared_title = edit.shared_title and edit.shared_title + _REMARK
+                edit.key = edit.key and (edit.key, _REMARK)
+        return edits
+
+    def _feeding(self, version: Version, index: int) -> Edit | None:
+        nodes = version.nodes
+        for _ in range(_REACH):
+            sources = [source for source in nodes[index].inputs if nodes[source].role not in STATE_ROLES]
+            if len(sources) != 1:
+                break
+            index = sources[0]
+            if is_resizing(nodes[index].op) or weight_of(version.graph, index):
+                if edit := self.edits.get((version is self.new, index)):
+                    return edit
+                if nodes[index].op != "slice":
+                    break
+        return None
