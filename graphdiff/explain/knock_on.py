@@ -33,8 +33,8 @@ class KnockOn:
     def of_input_widths(self, weights: list[int]) -> list[Edit]:
         """For each of these weights the edit that feeds its layer, or nothing if one of them has none."""
         layers = [user for b in weights for user in self.new.consumers[b][:1] if not self.new.is_alone(user)]
-        found = [self._feeding(self.new, b) or self._feeding(self.old, self.new.partner[b]) for b in layers]
-        edits = [edit for edit in found if edit]
+        found = {b: self._feeding(self.new, b) or self._feeding(self.old, self.new.partner[b]) for b in set(layers)}
+        edits = [edit for b in layers if (edit := found[b])]
         if len(edits) < len(weights):
             return []
         for edit in edits:

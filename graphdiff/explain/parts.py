@@ -161,8 +161,7 @@ class PartDescriber:
             edit = self._edit("branch", "branch", part, f": {side}, and the {self.nodes[joins[0]].op} that joined it")
             edit.title = edit.title.replace("joined", "joins") if self.is_new else edit.title
             return edit
-        beside = [index for index in self.paths.between(entries[0], entries[-1]) if weight_of(self.graph, index)]
-        if layers and [layer_word(self.graph, index) for index in beside] == [layer_word(self.graph, layers[0])]:
+        if layers and self.paths.has_twin_between(layers[0], entries[0], entries[-1]):
             return self._edit("branch", f"parallel {side}", part, f", joined by {self.nodes[joins[0]].op}")
         place, around = self.paths.span(entries[0], entries[-1])
         edit = self._edit("skip", "skip connection", part, around + (f", with its {side}" if side else ""), [place])

@@ -4,7 +4,7 @@ from graphdiff.explain.comparison import Version
 from graphdiff.explain.modules import Modules
 from graphdiff.explain.places import Places
 from graphdiff.explain.sites import Part
-from graphdiff.explain.words import op_word, state_of
+from graphdiff.explain.words import layer_word, op_word, state_of, weight_of
 from graphdiff.graph.names import common_module
 
 _LONGEST_SKIP = 2_000  # nodes that are searched to name what a skip goes around
@@ -26,9 +26,14 @@ class Paths:
         closes = final.op == "add" and len(entries) == 1 and entries[0] in final.inputs
         return closes and self.descends(part, entries[0], part.ops[-1])
 
+    def has_twin_between(self, layer: int, start: int, end: int) -> bool:
+        """Whether just one layer lies between two nodes, and is the twin of this one."""
+        beside = [index for index in self._between(start, end) if weight_of(self.graph, index)]
+        return len(beside) == 1 and layer_word(self.graph, beside[0]) == layer_word(self.graph, layer)
+
     def span(self, start: int, end: int) -> tuple[str, str]:
         """Where the layers between two nodes are, and how to say that something goes around them."""
-        inside = [index for index in self.between(start, end) if state_of(self.graph, index)]
+        inside = [index for index in self._between(start, end) if state_of(self.graph, index)]
         if not inside:
             return self.places.after(end), f" around {op_word(self.graph, end)}"
         modules = [self.places.module(index) or "" for index in inside]
@@ -41,7 +46,7 @@ class Paths:
             return shared, f" around {' … '.join(dict.fromkeys(inner))}" if all(inner) else ""
         return " … ".join(dict.fromkeys(map(self.places.of, (inside[0], inside[-1])))), ""
 
-    def between(self, start: int, end: int) -> list[int]:
+    def _between(self, start: int, end: int) -> list[int]:
         """The nodes on the paths from one node to another, the first apart."""
         reached, below = {start}, range(start + 1, min(end, start + _LONGEST_SKIP) + 1)
         for index in below:

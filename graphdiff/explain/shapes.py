@@ -174,10 +174,9 @@ class _Shapes:
     def _regrouping(self, b: int) -> tuple[str, str] | None:
         """The old and new groups of this tensor's convolution, unless they merely follow its width."""
         for layer in self.new.consumers[b][:1]:
-            weight = next((s for s in self.new.nodes[layer].inputs if self._has_other_fan_in(s)), None)
-            for number in self.context.by_new_node.get(layer, ()) if weight is not None else ():
+            for number in self.context.by_new_node.get(layer, ()):
                 for key, old, new in self.context.changes[number].settings:
-                    if key == "groups":
+                    if key == "groups" and any(map(self._has_other_fan_in, self.new.nodes[layer].inputs)):
                         return old.replace(ABSENT, "1"), new.replace(ABSENT, "1")
         return None
 
