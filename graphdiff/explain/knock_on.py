@@ -5,8 +5,7 @@ cat → conv 64→32      becomes      add → conv 32→32      and is one edit
 
 from graphdiff.explain.comparison import ADDED, REMOVED, REPLACED, Version
 from graphdiff.explain.edits import Context, Edit
-from graphdiff.explain.words import weight_of
-from graphdiff.graph.model import STATE_ROLES
+from graphdiff.explain.words import data_of, weight_of
 from graphdiff.graph.ops import family, is_resizing
 
 _REACH = 6  # ops between the edit and the layer
@@ -47,7 +46,7 @@ class KnockOn:
     def _feeding(self, version: Version, index: int) -> Edit | None:
         nodes = version.nodes
         for _ in range(_REACH):
-            sources = [source for source in nodes[index].inputs if nodes[source].role not in STATE_ROLES]
+            sources = data_of(version.graph, index)
             if len(sources) != 1:
                 break
             index = sources[0]

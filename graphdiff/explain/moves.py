@@ -106,9 +106,9 @@ class Moves:
         rows = (own[:_MOST_LAYERS], passed[:: 1 if move.direction == "before" else -1][:_MOST_LAYERS])
         modules = [self.places.module(self.places.layers[row[0]]) or "" for row in rows]
         depth = len(prefixes(shared)) if (shared := common_module(modules)) else 0
-        return [self._weightiest(row, depth) for row in rows] if all(modules) else None
+        return [self._first_with_weight(row, depth) for row in rows] if all(modules) else None
 
-    def _weightiest(self, row: range, depth: int) -> str:
+    def _first_with_weight(self, row: range, depth: int) -> str:
         """The first module with a matrix in it, since a norm only goes with what follows it."""
         layers = [self.places.layers[place] for place in row]
         telling = next((index for index in layers if weight_of(self.new.graph, index)), layers[0])

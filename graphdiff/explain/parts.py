@@ -4,7 +4,7 @@ from graphdiff.explain.edits import Context, Edit
 from graphdiff.explain.modules import Modules
 from graphdiff.explain.paths import Paths
 from graphdiff.explain.sites import Part
-from graphdiff.explain.words import layer_word, listing, op_word, ops_in_brief, plural, state_of, weight_of
+from graphdiff.explain.words import data_of, layer_word, listing, op_word, ops_in_brief, plural, state_of, weight_of
 from graphdiff.graph.model import BUFFER, OUTPUT, SNAPSHOT, STATE_ROLES, TORCHVIZ
 from graphdiff.graph.names import common_module, last, parent, stem
 from graphdiff.graph.ops import ACTIVATIONS, JOINS, LINEAR_MAPS, NORMS
@@ -149,7 +149,7 @@ class PartDescriber:
 
     def _skip(self, part: Part) -> Edit | None:
         """A join of two paths, of which one is kept and the other came or went with the join."""
-        joins = [index for index in part.ops if self.nodes[index].op in JOINS and self.paths.data_inputs(index) > 1]
+        joins = [index for index in part.ops if self.nodes[index].op in JOINS and len(data_of(self.graph, index)) > 1]
         entries, layers = part.entries(), [index for index in part.ops if weight_of(self.graph, index)]
         if len(joins) != 1 or joins[0] != part.ops[-1] or not entries or part.ends or part.holders():
             return None
@@ -218,8 +218,9 @@ class PartDescriber:
 
     def _call(self, part: Part, state: list[int]) -> Edit:
         """Ops came or went, while their parameters and buffers are in both versions."""
-        what, kind = ops_in_brief(self.graph, part.ops, sized=False), f"call-{self.verb}"
+        kind = f"call-{self.verb}"
         if all(self.nodes[index].role == BUFFER for index in state):
+            what = ops_in_brief(self.graph, part.ops, sized=False)
             names = listing(last(self.nodes[index].name or BUFFER) for index in state)
             rest = f"buffer {names} is {'used now' if self.is_new else 'unused now'}"
             return Edit(kind, f"{what} {self.verb}; {rest}", list(map(self.places.of, state)))
@@ -255,7 +256,7 @@ class PartDescriber:
             self.graph.origin == TORCHVIZ
             and len(part.ops) == 1
             and brief == "add"
-            and self.paths.data_inputs(part.ops[0]) == 1
+            and len(data_of(self.graph, part.ops[0])) == 1
         ):
             brief = "addition of a constant or the input"
         if part.ends:

@@ -14,9 +14,6 @@ class Paths:
     def __init__(self, version: Version, places: Places, modules: Modules) -> None:
         self.graph, self.nodes, self.places, self.modules = version.graph, version.nodes, places, modules
 
-    def data_inputs(self, index: int) -> int:
-        return len(self.nodes[index].inputs) - len(state_of(self.graph, index))
-
     def descends(self, part: Part, entry: int, join: int) -> bool:
         """Whether the part's own branch starts at the node that it is joined to: then it is a residual block."""
         return any(entry in self.nodes[index].inputs for index in part.ops if index != join)

@@ -136,7 +136,7 @@ def _with_constants_joined(context: Context, edits: list[Edit], owner: dict[int,
         module = context.new.nodes[change.new].module
         if module and {setting.key for setting in change.settings} <= {"constant", "fill_value"}:
             by_module.setdefault(module, []).append(edit)
-    joined: set[int] = set()
+    joined: set[Edit] = set()
     for first, *others in by_module.values():
         if len({edit.title for edit in (first, *others)}) >= _MANY_CONSTANTS:
             first.changes += [number for edit in others for number in edit.changes]
@@ -144,5 +144,5 @@ def _with_constants_joined(context: Context, edits: list[Edit], owner: dict[int,
             owner.update({change.new: first for change in changes})
             values = listing(f"{old} → {new}" for change in changes for _, old, new in change.settings)
             first.title = f"constants of {len(changes):,} ops changed: {values}"
-            joined.update(map(id, others))
-    return [edit for edit in edits if id(edit) not in joined]
+            joined.update(others)
+    return [edit for edit in edits if edit not in joined]

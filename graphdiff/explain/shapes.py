@@ -11,7 +11,7 @@ from graphdiff.explain.changes import ABSENT
 from graphdiff.explain.comparison import RESHAPED
 from graphdiff.explain.edits import Context, Edit, Groups
 from graphdiff.explain.knock_on import KnockOn
-from graphdiff.explain.words import by, layer_word, listing, op_word, plural, weight_of
+from graphdiff.explain.words import NO_LAYERS, by, layer_word, listing, op_word, plural, weight_of
 from graphdiff.graph.model import INPUT, OP, OUTPUT, STATE_ROLES, Shape, show_shape
 from graphdiff.graph.names import last
 from graphdiff.graph.ops import ATTENTION
@@ -199,7 +199,7 @@ class _Shapes:
         layers = list(dict.fromkeys(user for b in members for user in self.new.consumers[b][:1]))
         if len(layers) == 1 and not self.new.is_alone(layers[0]) and weight_of(new, layers[0]):
             was, now = layer_word(old, self.new.partner[layers[0]]), layer_word(new, layers[0])
-            if was != now and " of a " not in now:
+            if was != now and new.nodes[layers[0]].op not in NO_LAYERS:
                 return Edit("resized", f"{was} becomes {now.removeprefix(op_word(new, layers[0])).strip()}", places)
         sizes = list(dict.fromkeys(resize for b in members for resize in self.resizes[b]))
         if not sizes or len(members) == 1:

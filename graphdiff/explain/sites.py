@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from graphdiff.explain.comparison import ADDED, REMOVED, REPLACED, REWIRED, Change, Version
 from graphdiff.explain.edits import Context, Groups
+from graphdiff.explain.words import data_of
 from graphdiff.graph.model import INPUT, OUTPUT, STATE_ROLES, TORCHVIZ
 from graphdiff.graph.names import parent, prefixes
 
@@ -118,13 +119,12 @@ class _Linker:
             is_changed = name in self.rewired or name in self.replaced
             if node.role in STATE_ROLES or is_changed or self._stands_for_state(version, index, user):
                 self.groups.join(own, [name])
-            elif len(operands) <= _FEW_OPERANDS or self._is_only_data(version, index, operands):
+            elif len(operands) <= _FEW_OPERANDS or self._is_only_data(version, index, user):
                 meeting.setdefault(name, {}).setdefault(version is self.new, []).append(own)
 
-    def _is_only_data(self, version: Version, index: int, operands: list[int]) -> bool:
-        return len(operands) <= _MOST_OPERANDS_OF_A_LAYER and all(
-            source == index or version.nodes[source].role in STATE_ROLES for source in operands
-        )
+    def _is_only_data(self, version: Version, index: int, user: int) -> bool:
+        is_layer = len(version.nodes[user].inputs) <= _MOST_OPERANDS_OF_A_LAYER
+        return is_layer and set(data_of(version.graph, user)) == {index}
 
     def _stands_for_state(self, version: Version, index: int, user: int) -> bool:
         """Whether a kept op reads this node where, in the other version, it reads a parameter or buffer."""

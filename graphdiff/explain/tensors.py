@@ -1,5 +1,7 @@
 """Say what became of parameters that kept their shapes: frozen, cut off from the gradient, no longer run."""
 
+from collections import Counter
+
 from graphdiff.explain.changes import ABSENT
 from graphdiff.explain.comparison import MODIFIED, Change, Setting
 from graphdiff.explain.edits import Context, Edit
@@ -21,7 +23,7 @@ def tensor_edits(context: Context, structural: list[Edit]) -> list[Edit]:
     """What follows from an edit of structure joins it."""
     causes = _Causes(context, structural)
     alone: dict[tuple[Setting, ...], list[int]] = {}
-    cut_off: dict[int, tuple[Edit, int]] = {}
+    cut_off: Counter[Edit] = Counter()
     for number, change in enumerate(context.changes):
         if change.kind != MODIFIED or context.new.nodes[change.new].role not in (*STATE_ROLES, INPUT):
             continue
@@ -31,8 +33,8 @@ def tensor_edits(context: Context, structural: list[Edit]) -> list[Edit]:
             continue
         cause.changes.append(number)
         if settings[0].key == "gradient" and settings[0].new != ABSENT:
-            cut_off[id(cause)] = cause, cut_off.get(id(cause), (cause, 0))[1] + 1
-    for cause, count in cut_off.values():
+            cut_off[cause] += 1
+    for cause, count in cut_off.items():
         cause.key = cause.key or cause.title  # a module that runs twice is detached twice
         cause.shared_title = f"{cause.shared_title or cause.title}: parameters get no gradient"
         cause.title += f": {plural(count, 'parameter')} get{'s' * (count == 1)} no gradient"

@@ -10,7 +10,7 @@ from graphdiff.graph.ops import ACTIVATIONS, NORM_PARTS, PASS_THROUGH
 _MOST_LISTED = 5
 _ARITHMETIC = ACTIVATIONS | {"add", "sub", "mul", "div", "pow", "erf", "exp", "neg", "clamp"}
 _NORM_STEPS = NORM_PARTS | {"add", "sub", "mul", "div", "pow", "square", "mean", "cast"}
-_NO_LAYERS = frozenset(("add", "sub", "mul", "div", "cat", "stack", "expand", "repeat", "reshape", "slice"))
+NO_LAYERS = frozenset(("add", "sub", "mul", "div", "cat", "stack", "expand", "repeat", "reshape", "slice"))
 _STEPS_OF_A_NORM = range(4, 13)
 
 
@@ -49,6 +49,11 @@ def state_of(graph: Graph, index: int) -> list[Node]:
     return [node for node in map(graph.nodes.__getitem__, graph.nodes[index].inputs) if node.role in STATE_ROLES]
 
 
+def data_of(graph: Graph, index: int) -> list[int]:
+    """The operands of an op that are neither parameters nor buffers."""
+    return [source for source in graph.nodes[index].inputs if graph.nodes[source].role not in STATE_ROLES]
+
+
 def weight_of(graph: Graph, index: int) -> Node | None:
     return next((node for node in state_of(graph, index) if len(node.shape or ()) > 1), None)
 
@@ -74,7 +79,7 @@ def layer_word(graph: Graph, index: int) -> str:
         transposed = node.op == "conv_transpose" or node.attr("transposed") == "True"
         widths = (shape[0], shape[1] * groups) if transposed else (shape[1] * groups, shape[0])
         return "{} {} {}→{}".format(node.op, by(shape[2:]), *widths)
-    if node.op in _NO_LAYERS and (state := state_of(graph, index)):
+    if node.op in NO_LAYERS and (state := state_of(graph, index)):
         return f"{node.op} of a {state[0].role} {show_shape(state[0].shape)}"
     return f"{op_word(graph, index)} {by(shape)}" if shape else op_word(graph, index)
 

@@ -73,10 +73,7 @@ class _View:
         elif self._is_one_of_its_parts(own, other):
             self._relink(own, None)
         elif self._is_first_factor(own, other):
-            sources = [source for source in there.inputs[other] if not there.is_leaf[source]]
-            siblings = [
-                user for source in sources[:1] for user in there.consumers[source][:HUB] if not there.leaves(user)
-            ]
+            siblings = [user for user in self._beside(other) if not there.leaves(user)]
             self._relink(own, self._free_twin(own, siblings, or_relative=True))
 
     def pair_prepared_weights(self) -> None:
@@ -110,6 +107,11 @@ class _View:
             found += ahead + behind
         return found
 
+    def _beside(self, other: int) -> list[int]:
+        """The ops that read the same data as this one, itself included."""
+        sources = [source for source in self.there.inputs[other] if not self.there.is_leaf[source]]
+        return self.there.consumers[sources[0]][:HUB] if sources else []
+
     def _free_twin(self, own: int, options: list[int], or_relative: bool = False) -> int | None:
         node, nodes = self.here.nodes[own], self.there.nodes
         free = [y for y in options if self.back[y] < 0 and nodes[y].role == node.role]
@@ -119,8 +121,7 @@ class _View:
     def _is_one_of_its_parts(self, own: int, other: int) -> bool:
         """Whether the partner and unpaired layers beside it add up to this layer, as q, k and v do to qkv."""
         there, whole = self.there, _matrix(self.here, own)
-        sources = [source for source in there.inputs[other] if not there.is_leaf[source]]
-        beside = [user for source in sources[:1] for user in there.consumers[source][:HUB] if self.back[user] < 0]
+        beside = [user for user in self._beside(other) if self.back[user] < 0]
         parts = [_matrix(there, index) for index in (other, *beside) if there.labels[index] == self.here.labels[own]]
         if not whole or len(parts) < 2 or not all(parts):
             return False

@@ -6,8 +6,8 @@ from functools import cache
 
 from graphdiff.explain.comparison import ADDED, REMOVED, REPLACED, Change, Version
 from graphdiff.explain.places import fold_places
-from graphdiff.explain.words import listing, weight_of
-from graphdiff.graph.model import OP, STATE_ROLES, TORCHVIZ
+from graphdiff.explain.words import data_of, listing, weight_of
+from graphdiff.graph.model import OP, TORCHVIZ
 from graphdiff.graph.ops import ACTIVATIONS, BLENDS, LINEAR_MAPS, NORM_PARTS, NORMS, keeps_linearity
 from graphdiff.rules.case import Case
 from graphdiff.rules.violation import Breach
@@ -38,9 +38,9 @@ def _starts_of_joined_paths(case: Case, join: int) -> set[int]:
         return set()
     hides_input = old.graph.origin == TORCHVIZ
     starts = {_UNSEEN} if hides_input and len(old.nodes[join].inputs) == 1 else set()
-    for source in _data(old, join):
+    for source in data_of(old.graph, join):
         layers = 0
-        while source != _UNSEEN and old.is_alone(source) and len(above := _data(old, source)) <= 1:
+        while source != _UNSEEN and old.is_alone(source) and len(above := data_of(old.graph, source)) <= 1:
             layers += weight_of(old.graph, source) is not None
             source = above[0] if above and above[0] < source else _UNSEEN
         if layers <= 1 and (hides_input if source == _UNSEEN else not old.is_alone(source)):
@@ -131,10 +131,6 @@ def _ops(case: Case, changes: list[Change]) -> tuple[list[int], list[int]]:
 
 def _count(version: Version, indices: list[int], ops: frozenset[str]) -> int:
     return sum(version.nodes[index].op in ops for index in indices)
-
-
-def _data(version: Version, index: int) -> list[int]:
-    return [source for source in version.nodes[index].inputs if version.nodes[source].role not in STATE_ROLES]
 
 
 def _breach(message: str, places: Iterable[str], value: str, line: int | None = None) -> Breach:
