@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 MERMAID := tests/mermaid/node_modules/mermaid
 SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
-WITHOUT_TORCH := -p without_torch --ignore tests/capture --ignore graphdiff/capture
+WITHOUT_TORCH := -p without_torch --ignore tests/capture --ignore graphdiff/record/torch
 
 .PHONY: demo test lowest lint golden needs
 

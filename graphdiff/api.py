@@ -5,20 +5,18 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from graphdiff.compare import compare, compare_with_nothing
+from graphdiff.analysis import analyse
 from graphdiff.compare.checkpoint_keys import key_map
-from graphdiff.errors import GraphdiffError, GraphdiffWarning
 from graphdiff.files import write_atomically
-from graphdiff.formats import path_as_drawn, read_onnx_model, text_as_drawn, unboxed
+from graphdiff.formats import path_as_drawn, read_onnx_model, text_as_drawn, unboxed, warned_if_blank
 from graphdiff.formats.digraph import DiGraph, from_digraph, to_digraph
 from graphdiff.graph.model import Graph
 from graphdiff.graph.probe import DEFAULT_LIMIT
 from graphdiff.graph.recording import Recording
-from graphdiff.project import Code
+from graphdiff.record import require_torch
 from graphdiff.report import data, formats
 from graphdiff.report.summary import Summary
 from graphdiff.rules.violation import Violation
@@ -121,7 +119,7 @@ def diff(old: Source, new: Source, *, strict: bool = False) -> Diff:
     ['added']
     """
     with collector_paused():
-        return Diff(summarise(_graph(old), _graph(new), strict))
+        return Diff(Summary(analyse(_graph(old), _graph(new), strict=strict)))
 
 
 def check(diff: Diff, *, config: str | os.PathLike[str] | Mapping[str, Any] | None = None) -> list[Violation]:
@@ -145,7 +143,7 @@ def check(diff: Diff, *, config: str | os.PathLike[str] | Mapping[str, Any] | No
     if not summary.comparison.parameters_only:
         refuse_if_blank(new)
     with collector_paused():
-        return judge(summary.comparison, summary.groups, settings.policy_on_disk(new.source))
+        return judge(summary.comparison, summary.analysis.groups, settings.policy_on_disk(new.source))
 
 
 def snapshot(
@@ -165,41 +163,10 @@ def snapshot(
     With `probe`, the model is also run on drawn weights, unless its weights and results number over `probe_limit`.
     """
     require_torch()
-    from graphdiff.capture import capture
+    from graphdiff.record.torch import capture
 
     patterns = (opaque,) if isinstance(opaque, str) else tuple(opaque)
     return to_digraph(capture(model, args, kwargs, Recording(mode, seed, patterns, probe, probe_limit)))
-
-
-def require_torch() -> None:
-    from importlib.util import find_spec
-
-    if not find_spec("torch"):
-        raise GraphdiffError("a snapshot needs torch; install graphdiff into the environment that runs your model")
-
-
-def summarise(
-    old: Graph, new: Graph, strict: bool = False, heading: str | None = None, code: Code | None = None
-) -> Summary:
-    comparison = compare(old, new, strict)
-    whole = (old, new) if comparison.parameters_only else None
-    return Summary(comparison, heading or f"{old.source} → {new.source}", code, whole)
-
-
-def summarise_file(old: Graph | None, new: Graph | None, heading: str, code: Code | None = None) -> Summary:
-    """For a file in git, which may have been added or deleted."""
-    if old and new:
-        return summarise(old, new, heading=heading, code=code)
-    if graph := new or old:
-        return Summary(compare_with_nothing(graph, is_new=graph is new), heading, code)
-    raise GraphdiffError("is on neither side", heading)
-
-
-def warned_if_blank(graph: Graph, depth: int = 4) -> Graph:
-    if graph.is_blank():
-        cause = "" if not graph.shows.ops else "; it was probably made under no_grad or after detach()"
-        warnings.warn(f"{graph.source}: this graph has no operations{cause}", GraphdiffWarning, stacklevel=depth)
-    return graph
 
 
 @contextlib.contextmanager

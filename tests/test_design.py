@@ -57,7 +57,8 @@ def test_only_wording_and_reports_read_a_title():
 
 
 def test_few_files_ask_where_a_graph_came_from():
-    assert len(files_with(r"\.origin\b", ("formats/", "capture/"))) <= 3
+    assert len(files_with(r"\.origin\b", ("formats/", "record/"))) <= 3
+    assert not {"backward_pass", "exported", "drawing"} & set(vars(Visibility()))
 
 
 def test_a_relabelled_origin_hides_no_setting():

@@ -50,7 +50,7 @@ def run(
 ) -> None:
     """Hold the dumps that changed in git to the rules. Exits with 0 if they pass, and 1 if not."""
     from graphdiff.gate.scope import Scope
-    from graphdiff.gate.verdict import exit_code
+    from graphdiff.gate.weighing import exit_code
     from graphdiff.report import checks
 
     name, output = terminal.destination(format, output, opens)

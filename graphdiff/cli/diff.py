@@ -1,11 +1,10 @@
 import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Annotated
 
 import typer
 
-from graphdiff.api import summarise
+from graphdiff.analysis import analyse
 from graphdiff.cli import terminal
 from graphdiff.cli.check import Inputs, ModelOption
 from graphdiff.errors import GraphdiffError
@@ -52,7 +51,7 @@ def _of_dumps(given: list[str], strict: bool, shows_old_code: bool) -> Iterator[
     before, after = sources.read_sources(*given)
     old_files = sources.code_of(given[0], before) if shows_old_code else contextlib.nullcontext()
     with old_files as old_code, sources.code_of(given[1], after) as code:
-        yield replace(summarise(before, after, strict, code=code), old_code=old_code)
+        yield Summary(analyse(before, after, strict=strict, code=code, old_code=old_code))
 
 
 @contextlib.contextmanager
@@ -60,15 +59,14 @@ def _of_code(name: str, inputs: list[str], given: list[str], strict: bool) -> It
     from graphdiff.gate.from_code import changed_model
     from graphdiff.git import revisions, trees
     from graphdiff.git.repository import Repository
-    from graphdiff.live import models
-    from graphdiff.live.recorder import Recorder
+    from graphdiff.record import models
+    from graphdiff.record.recorder import Recorder
 
     with contextlib.closing(Repository.around()) as repository:
         base, head = revisions.between(repository, given)
         today = head if head.kind is trees.Kind.WORKING_TREE else trees.of_working_tree(repository)
         changed = changed_model(Recorder(repository), base, head, models.named(name, inputs, today), today)
         if not changed.old or not changed.new:
-            raise changed.error or GraphdiffError(changed.note.about[0] if changed.note else "")
-        summary = summarise(changed.old, changed.new, strict, f"{name}   {base.label} → {head.label}", head)
-        summary.comparison.notes += filter(None, [changed.note])
-        yield replace(summary, old_code=base)
+            raise changed.error or GraphdiffError(changed.notes[0].about[0])
+        heading, notes = f"{name}   {base.label} → {head.label}", changed.notes
+        yield Summary(analyse(changed.old, changed.new, heading, strict=strict, code=head, old_code=base, notes=notes))

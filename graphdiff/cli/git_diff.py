@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from graphdiff.api import summarise_file
+from graphdiff.analysis import analyse
 from graphdiff.cli import terminal
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import read_bytes
@@ -11,6 +11,7 @@ from graphdiff.formats import read_data
 from graphdiff.graph.model import Graph
 from graphdiff.report import formats
 from graphdiff.report.inert import printable
+from graphdiff.report.summary import Summary
 
 
 def run(arguments: Annotated[list[str], typer.Argument(metavar="ARGUMENTS...", help="As git gives them.")]) -> None:
@@ -26,7 +27,7 @@ def run(arguments: Annotated[list[str], typer.Argument(metavar="ARGUMENTS...", h
         raise GraphdiffError(f"git gives 1, 2, 7 or 9 arguments, not {len(arguments)}; for two files, use `diff`")
     is_paged = os.environ.get("GIT_PAGER_IN_USE") == "true" and not os.environ.get("NO_COLOR")
     try:
-        summary = summarise_file(_read(old, f"a/{name}"), _read(new, f"b/{name}"), name)
+        summary = Summary(analyse(_read(old, f"a/{name}"), _read(new, f"b/{name}"), name))
         terminal.emit(formats.render(summary, "text", is_paged or terminal.wants_colour()) + "\n")
     except GraphdiffError as error:
         terminal.emit(f"{printable(str(error))}\n(git diff --no-ext-diff shows the text)\n\n")

@@ -25,8 +25,8 @@ def run(
     from graphdiff.gate import history
     from graphdiff.git import trees
     from graphdiff.git.repository import Repository
-    from graphdiff.live import models
-    from graphdiff.live.recorder import Recorder
+    from graphdiff.record import models
+    from graphdiff.record.recorder import Recorder
     from graphdiff.report import log
 
     words, name = words or [], terminal.chosen_format(format, output)
@@ -43,5 +43,5 @@ def run(
             entries = history.of_dump(repository, repository.relative(words[0]), words[1:])
         found = list(islice(entries, most))
         terminal.emit(log.render(found, name, terminal.wants_colour(output), everything), output)
-    if found and not any(entry.summary for entry in found) and not words[0 if model else 1 :] and not most:
+    if found and not any(entry.analysis for entry in found) and not words[0 if model else 1 :] and not most:
         raise typer.Exit(terminal.TROUBLE)  # a model that never builds has no history to be content with

@@ -11,7 +11,7 @@ from graphdiff.report.inert import printable
 def run(ours: str, theirs: str, path: str) -> None:
     """For git: merge a snapshot by recording it from the merged code. The result replaces OURS."""
     from graphdiff.git.repository import Repository
-    from graphdiff.hooks.merging import merged_snapshot
+    from graphdiff.record.merging import merged_snapshot
 
     sides = read_bytes(ours), read_bytes(theirs)
     # Until there is a result, the file is one conflict, so that neither side can pass for the merged model.

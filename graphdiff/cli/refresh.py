@@ -4,8 +4,8 @@ import contextlib
 import os
 from typing import Any, NamedTuple
 
-from graphdiff import reads, shell
-from graphdiff.api import require_torch, summarise
+from graphdiff import shell
+from graphdiff.analysis import analyse
 from graphdiff.cli import terminal
 from graphdiff.compare.results import obstacle_note
 from graphdiff.config.model import Recipe
@@ -14,13 +14,15 @@ from graphdiff.files import LFS_POINTER, read_bytes, write_atomically
 from graphdiff.formats import holds_model, read_data
 from graphdiff.formats.dot import stable_writer
 from graphdiff.gate.scope import Scope
+from graphdiff.git import staging
 from graphdiff.git.repository import Repository
 from graphdiff.graph.model import Graph
 from graphdiff.graph.probe import Obstacle
-from graphdiff.hooks import staging
-from graphdiff.hooks.idle import Memory
+from graphdiff.record import reads, require_torch
+from graphdiff.record.idle import Memory
 from graphdiff.report import checks, formats
 from graphdiff.report.inert import printable
+from graphdiff.report.summary import Summary
 from graphdiff.wording.notes import note_text
 
 
@@ -61,7 +63,7 @@ def refresh_all(
 
 
 def _refreshed(recipe: Recipe, check: bool, rewrite: bool, colour: bool, memory: Memory | None) -> list[_Outcome]:
-    from graphdiff.capture.recipe import capture_from
+    from graphdiff.record.torch.recipe import capture_from
 
     path = shell.relative(os.path.join(recipe.folder, recipe.output))
     exists = recipe.output != "-" and os.path.isfile(path)
@@ -76,8 +78,8 @@ def _refreshed(recipe: Recipe, check: bool, rewrite: bool, colour: bool, memory:
         path, "unreadable" if exists else "missing", "", staging.may_stage(path), watch.reads() if watch else None
     )
     if stored:
-        summary = summarise(stored, graph, heading=f"{path} → {recipe.model}")
-        same_recipe = all(stored.facts.get(fact) == graph.facts[fact] for fact in ("mode", "seed"))
+        summary = Summary(analyse(stored, graph, f"{path} → {recipe.model}"))
+        same_recipe = (stored.facts.mode, stored.facts.seed) == (graph.facts.mode, graph.facts.seed)
         if stored.shows.modules and same_recipe and not summary.comparison.changes and not rewrite:
             if graph.probe and graph.probe.by_name and not (stored.probe and stored.probe.by_name):
                 terminal.complain(f"{path} has no probe; `graphdiff snapshot --rewrite` adds it", "note")
@@ -85,7 +87,7 @@ def _refreshed(recipe: Recipe, check: bool, rewrite: bool, colour: bool, memory:
         outcome = outcome._replace(state="stale", report=formats.render(summary, "text", colour) + "\n")
     if not check:
         write_atomically(path, stable_writer.render(graph))
-        if unseen := graph.facts.get("unseen"):
+        if unseen := graph.facts.unseen:
             terminal.complain(f"{path}: not seen: {unseen}", "warning")
         if graph.probe and graph.probe.obstacle not in (None, Obstacle.OFF):
             terminal.complain(f"{path}: {note_text(obstacle_note(graph.probe, 'new'))}", "note")

@@ -44,7 +44,7 @@ def run(
 
     FUNCTION returns (model, inputs), where inputs is a tensor, a tuple or a dict.
     """
-    from graphdiff.hooks.idle import Memory
+    from graphdiff.record.idle import Memory
 
     is_as_configured = not (names or output or check or opaque) and {mode, seed, probe, probe_limit} == {None}
     memory = Memory.here() if is_as_configured else None

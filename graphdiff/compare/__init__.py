@@ -9,6 +9,7 @@ from graphdiff.compare.false_renames import part_strangers
 from graphdiff.compare.notes import add_notes, shares_little
 from graphdiff.compare.results import judge_results
 from graphdiff.compare.routing import drop_routing
+from graphdiff.compare.run_caveats import RunCaveat
 from graphdiff.compare.split_biases import unfold_biases
 from graphdiff.graph.fingerprint import outline_digest
 from graphdiff.graph.model import OP, Graph
@@ -25,7 +26,7 @@ def compare(old: Graph, new: Graph, strict: bool = False) -> Comparison:
     before, after = ground.old, ground.new
     matching = match(before, after)
     unfolded = unfold_biases(before, after, matching.forward), unfold_biases(after, before, matching.backward)
-    if unfolded == (before, after) and before.shows.exported and not strict:
+    if unfolded == (before, after) and before.shows.conversions and not strict:
         unfolded = (
             without_folded_factors(before, after, matching.forward),
             without_folded_factors(after, before, matching.backward),
@@ -43,13 +44,13 @@ def compare(old: Graph, new: Graph, strict: bool = False) -> Comparison:
     )
     list_changes(comparison, strict, ambiguous_spellings(before, after))
     comparison.shares_little = shares_little(comparison)
-    if not comparison.shows.exported and part_strangers(comparison):
+    if not comparison.shows.exporter_names and part_strangers(comparison):
         comparison.changes.clear()
         list_changes(comparison, strict, ambiguous_spellings(before, after))
         comparison.notes = list(dict.fromkeys(comparison.notes))
     if not strict:
         drop_routing(comparison)
-    if comparison.shows.exported:
+    if comparison.shows.conversions:
         tell_what_was_set_aside(comparison, strict)
     comparison.results = judge_results(comparison)
     if comparison.results.answer is Answer.DIFFERENT and not comparison.changes:
@@ -74,7 +75,7 @@ def compare_with_nothing(graph: Graph, is_new: bool) -> Comparison:
     """For a dump that was added or deleted."""
     whole = Version(graph, [-1] * len(graph.nodes), graph.trainable_elements())
     nothing, indices = Version(Graph([], graph.origin, graph.shows, graph.ordered), [], 0), range(len(graph.nodes))
-    notes = [Note(Caveat.ONE_VERSION)]
+    notes = [Note(RunCaveat.ONE_VERSION)]
     if is_new:
         return Comparison(nothing, whole, [Change(ADDED, -1, index) for index in indices], notes)
     return Comparison(whole, nothing, [Change(REMOVED, index, -1) for index in indices], notes)

@@ -19,7 +19,6 @@ from graphdiff.compare.comparison import (
 from graphdiff.compare.details import changed_details
 from graphdiff.compare.wiring import Wiring
 from graphdiff.graph import settings
-from graphdiff.graph.details import ROWS_VARY
 from graphdiff.graph.model import INPUT, OUTPUT, STATE_ROLES, Graph, Node, show_shape
 from graphdiff.graph.ops import default_of
 
@@ -30,7 +29,7 @@ def list_changes(comparison: Comparison, strict: bool, may_be_one_op: Callable[[
     old, new = comparison.old, comparison.new
     wiring = Wiring(old, new)
     defaults = {**old.graph.glossary.defaults, **new.graph.glossary.defaults} if comparison.shows.all_settings else None
-    ignores_names = comparison.shows.exported and not strict
+    ignores_names = comparison.shows.exporter_names and not strict
     has_details = comparison.shows.details
     has_same_outputs = has_details and len(old.graph.having(OUTPUT)) == len(new.graph.having(OUTPUT))
     notes: dict[Caveat, None] = {}
@@ -49,10 +48,10 @@ def list_changes(comparison: Comparison, strict: bool, may_be_one_op: Callable[[
             else:
                 comparison.changes.append(Change(REPLACED, a, b))
         elif x.attrs != y.attrs or (strict and x.spelling != y.spelling):
-            is_optional = x.role == INPUT and comparison.shows.drawing  # its dtype is drawn only on request
+            is_optional = x.role == INPUT and comparison.shows.omissions  # its dtype is drawn only on request
             if found := _changed_settings(x, y, strict, None if is_optional else defaults):
                 comparison.changes.append(Change(MODIFIED, a, b, found))
-        if has_details and (x.details or y.details) and (found := changed_details(x, y, has_same_outputs)):
+        if has_details and x.details != y.details and (found := changed_details(x, y, has_same_outputs)):
             comparison.changes.append(Change(MODIFIED, a, b, found, is_detail=True))
         if x.shape != y.shape and x.shape is not None and y.shape is not None and not _only_rows_differ(x, y):
             comparison.changes.append(Change(RESHAPED, a, b))
@@ -65,13 +64,13 @@ def list_changes(comparison: Comparison, strict: bool, may_be_one_op: Callable[[
 
 def _only_rows_differ(x: Node, y: Node) -> bool:
     """Where the data decides how many there are."""
-    return bool(x.detail(ROWS_VARY) or y.detail(ROWS_VARY)) and (x.shape or ())[1:] == (y.shape or ())[1:]
+    return bool(x.details.rows_vary or y.details.rows_vary) and (x.shape or ())[1:] == (y.shape or ())[1:]
 
 
 def _may_hide_output(graph: Graph, output: Node, comparison: Comparison) -> bool:
     """torchviz skips a later output that it has already drawn as a saved tensor."""
     own, other = (comparison.new, comparison.old) if graph is comparison.old.graph else (comparison.old, comparison.new)
-    if "saved" not in graph.facts or "saved" in own.graph.facts or not output.inputs:
+    if not graph.facts.has_saved_tensors or own.graph.facts.has_saved_tensors or not output.inputs:
         return False
     producer = own.partner[output.inputs[0]]
     readers = [producer, *other.consumers[producer]] if producer >= 0 else []

@@ -24,10 +24,10 @@ class CommonGround:
 
 
 def common_ground(old: Graph, new: Graph, strict: bool) -> CommonGround:
-    if old.shows.ops and new.shows.ops and old.shows.backward_pass != new.shows.backward_pass:
+    if old.shows.ops and new.shows.ops and old.shows.only_gradient_paths != new.shows.only_gradient_paths:
         return _trainable_parameters(old, new)
     ground = CommonGround(*details.comparable(old, new))
-    if old.shows.backward_pass and new.shows.backward_pass:
+    if old.shows.backend_ops and new.shows.backend_ops:
         if not strict:
             _set_layout_aside(ground)
         _note_unshared_facts(ground)
@@ -40,7 +40,7 @@ def _set_layout_aside(ground: CommonGround) -> None:
     graphs = ground.old, ground.new
     # Old PyTorch spells a cast as a copy, so a cast can be compared only if neither side has copies.
     has_copies = any(node.op == ops.COPY and len(node.inputs) == 1 for graph in graphs for node in graph.nodes)
-    has_settings = all("settings" in graph.facts for graph in graphs)
+    has_settings = all(graph.facts.has_settings for graph in graphs)
 
     def moves_no_numbers(node: Node) -> bool:
         if is_layout(node) or (node.op == ops.CAST and has_copies and len(node.inputs) == 1):
@@ -68,7 +68,7 @@ def _note_unshared_facts(ground: CommonGround) -> None:
 
     if (side := lacking(Graph.has_names)) and all(graph.having(PARAMETER) for graph in (old, new)):
         notes.append(Note(Caveat.NO_NAMES, (side,)))
-    if side := lacking(lambda graph: "settings" in graph.facts):
+    if side := lacking(lambda graph: graph.facts.has_settings):
         notes.append(Note(Caveat.NO_SETTINGS, (side,)))
     if side := lacking(lambda graph: any(n.role == OUTPUT and n.shape is not None for n in graph.nodes)):
         notes.append(Note(Caveat.NO_OUTPUT_SHAPES, (side,)))
@@ -81,7 +81,7 @@ def _note_unshared_facts(ground: CommonGround) -> None:
 
 def _trainable_parameters(old: Graph, new: Graph) -> CommonGround:
     """A snapshot records calls and torchviz their derivatives: only trainable parameters are in both."""
-    dump = old if old.shows.backward_pass else new
+    dump = old if old.shows.only_gradient_paths else new
     named = dump.has_names()
 
     def reduced(graph: Graph) -> Graph:
@@ -99,7 +99,7 @@ def ambiguous_spellings(old: Graph, new: Graph) -> Callable[[Node, Node], Caveat
     fused = [Counter(n.op for n in graph.nodes if n.role == OP)[ops.DROPOUT] for graph in (old, new)]
 
     def why(a: Node, b: Node) -> Caveat | None:
-        if not (old.shows.backward_pass and new.shows.backward_pass):
+        if not (old.shows.backend_ops and new.shows.backend_ops):
             return None
         both = {a.op, b.op}
         if both == {ops.MUL, ops.DROPOUT} and len(a.inputs) == len(b.inputs) == 1 and not all(fused):

@@ -21,27 +21,39 @@ def comparable(old: Graph, new: Graph) -> tuple[Graph, Graph]:
 
 def _wrapped(graph: Graph) -> set[str]:
     """Each checkpoint key up to its last wrapper, such as `backbone._orig_mod`."""
-    keys = ((node.name or "", key) for node in graph.nodes if (key := node.detail(details.KEY)))
+    keys = ((node.name or "", key) for node in graph.nodes if (key := node.details.key))
     return {".".join(differing_parts(name, key)) for name, key in keys}
 
 
 def _by_keys(graph: Graph) -> Graph:
-    nodes = [replace(node, name=key) if (key := node.detail(details.KEY)) else node for node in graph.nodes]
+    nodes = [replace(node, name=key) if (key := node.details.key) else node for node in graph.nodes]
     return replace(graph, nodes=nodes)
 
 
 def changed_details(x: Node, y: Node, has_same_outputs: bool) -> tuple[Setting, ...]:
-    found = []
-    keys = [details.DTYPE, details.AUTOCAST_DTYPE, details.CUT_FROM, *[details.RETURNS] * has_same_outputs]
-    for key in keys:
-        if (before := x.detail(key)) and (after := y.detail(key)) and before != after:
-            found.append(Setting(key, before, after))
-    if x.detail(details.TRAINABLE) != y.detail(details.TRAINABLE) and x.op == y.op:
-        found.append(Setting(details.TRAINABLE, *(node.detail(details.TRAINABLE) or "False" for node in (x, y))))
+    """Return the details in which two paired nodes differ."""
+    was, now = x.details, y.details
+    texts = [
+        Setting(details.DTYPE, was.dtype, now.dtype),
+        Setting(details.AUTOCAST_DTYPE, was.autocast_dtype, now.autocast_dtype),
+        Setting(details.CUT_FROM, was.cut_from, now.cut_from),
+    ]
+    if has_same_outputs:
+        texts.append(Setting(details.RETURNS, was.returns, now.returns))
+    found = [text for text in texts if text.old and text.new and text.old != text.new]
+    if was.trainable != now.trainable and x.op == y.op:
+        found.append(Setting(details.TRAINABLE, str(was.trainable), str(now.trainable)))
     if x.op == y.op and x.attrs == y.attrs and x.shape == y.shape:
-        if x.detail(details.LISTS) != y.detail(details.LISTS):
-            found.append(Setting(details.LISTS, *(node.detail(details.LISTS) or "" for node in (x, y))))
-        if (was := details.values_of(x)) and (now := details.values_of(y)):
-            if gap(was, now) > (_SHORT_TOLERANCE if now.count <= _SHORT_TABLE else _LONG_TOLERANCE):
-                found.append(Setting(details.VALUES, *(node.detail(details.PREVIEW) or "" for node in (x, y))))
+        if was.lists != now.lists:
+            found.append(Setting(details.LISTS, was.lists, now.lists))
+        if _have_other_values(was, now):
+            found.append(Setting(details.VALUES, was.preview, now.preview))
     return tuple(found)
+
+
+def _have_other_values(was: details.Details, now: details.Details) -> bool:
+    if was.digest and now.digest:
+        return was.digest != now.digest
+    if not was.values or not now.values:
+        return False
+    return gap(was.values, now.values) > (_SHORT_TOLERANCE if now.values.count <= _SHORT_TABLE else _LONG_TOLERANCE)

@@ -2,7 +2,7 @@
 
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import MODIFIED, Change, Comparison, Setting
-from graphdiff.graph import details, ops
+from graphdiff.graph import ops
 from graphdiff.graph.model import INPUT, OUTPUT, STATE_ROLES, Form, Graph, Shape, stand_ins
 
 
@@ -21,7 +21,7 @@ def read_alike(old: Graph, new: Graph) -> tuple[Graph, Graph, list[Note]]:
 
 
 def _tables(graph: Graph) -> int:
-    return sum(bool(node.detail(details.VALUES)) for node in graph.nodes)
+    return sum(bool(node.details.values) for node in graph.nodes)
 
 
 def _input_shapes(graph: Graph) -> dict[str, Shape]:
@@ -29,7 +29,7 @@ def _input_shapes(graph: Graph) -> dict[str, Shape]:
 
 
 def _open_sizes(graph: Graph) -> int:
-    return graph.facts.get("sample sizes", "").count("=") if graph.rereading else 0
+    return len(graph.facts.sample_sizes) if graph.rereading else 0
 
 
 def without_folded_factors(graph: Graph, other: Graph, partner: list[int]) -> Graph:
@@ -42,7 +42,7 @@ def without_folded_factors(graph: Graph, other: Graph, partner: list[int]) -> Gr
         layer = node.inputs[0]
         layer = nodes[layer].inputs[0] if nodes[layer].op == ops.RESHAPE else layer
         operands = other.nodes[partner[layer]].inputs if partner[layer] >= 0 else []
-        if any(other.nodes[source].detail(details.RESCALED) for source in operands):
+        if any(other.nodes[source].details.rescaled for source in operands):
             folded.append(index)
     gone = {*folded, *(source for index in folded for source in nodes[index].inputs[1:])}
     kept = [index for index in range(len(nodes)) if index not in gone]
@@ -51,7 +51,7 @@ def without_folded_factors(graph: Graph, other: Graph, partner: list[int]) -> Gr
 
 def tell_what_was_set_aside(comparison: Comparison, strict: bool) -> None:
     old, new = comparison.old, comparison.new
-    facts = ((key, *(side.graph.facts.get(key, "") for side in (old, new))) for key in ("opset", "plumbing"))
+    facts = ((key, *(getattr(side.graph.facts, key) for side in (old, new))) for key in ("opset", "plumbing"))
     differing = tuple(Setting(*fact) for fact in facts if fact[1] != fact[2])
     ends = [b for b in new.graph.having(OUTPUT) if not new.is_alone(b)]
     if strict and differing and ends:
@@ -59,5 +59,5 @@ def tell_what_was_set_aside(comparison: Comparison, strict: bool) -> None:
     for setting in () if strict else differing:
         caveat = Caveat.OTHER_OPSET if setting.key == "opset" else Caveat.OTHER_PLUMBING
         comparison.notes.append(Note(caveat, (setting.old, setting.new)))
-    if sizes := new.graph.facts.get("sample sizes") or old.graph.facts.get("sample sizes"):
-        comparison.notes.append(Note(Caveat.SAMPLE_SIZES, (sizes,)))
+    if sizes := new.graph.facts.sample_sizes or old.graph.facts.sample_sizes:
+        comparison.notes.append(Note(Caveat.SAMPLE_SIZES, (", ".join(sizes),)))

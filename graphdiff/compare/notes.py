@@ -5,6 +5,7 @@ from collections import Counter
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.common_ground import CommonGround
 from graphdiff.compare.comparison import Comparison
+from graphdiff.compare.run_notes import example_notes, recording_notes
 from graphdiff.graph import settings
 from graphdiff.graph.idioms.routed import unrouted
 from graphdiff.graph.model import OP, PARAMETER, Node
@@ -26,21 +27,11 @@ def add_notes(comparison: Comparison, ground: CommonGround, strict: bool, bounde
         notes.append(Note(Caveat.SETTINGS_CUT, number=count))
     if not comparison.changes and (count := sum(settings.differ(x.sizes, y.sizes) for x, y in ops)):
         notes.append(Note(Caveat.SIZES_DIFFER, number=count))
-    for fact in ("mode", "seed"):
-        before, after = old.graph.facts.get(fact), new.graph.facts.get(fact)
-        if before and after and before != after:
-            notes.append(Note(Caveat.OTHER_RECIPE, (fact, before, after)))
-    for version in (old, new):
-        if (unseen := version.graph.facts.get("unseen")) and (note := Note(Caveat.UNSEEN, (unseen,))) not in notes:
-            notes.append(note)
+    notes += recording_notes(comparison)
     if comparison.changes and (varying := unrouted(new.graph) or unrouted(old.graph)):
         notes.append(Note(Caveat.VARIES, (", ".join(varying),)))
-    if comparison.changes:
-        for name, axis in new.probe.single_axes if new.probe else ():
-            notes.append(Note(Caveat.ONE_POSITION if axis else Caveat.ONE_SAMPLE, (name,)))
-    if modules := new.graph.facts.get("training"):
-        notes.append(Note(Caveat.TRAINING_UNSEEN, tuple(modules.split(", "))))
-    if comparison.shows.drawing and not comparison.changes:
+    notes += example_notes(comparison)
+    if comparison.shows.omissions and not comparison.changes:
         notes.append(Note(Caveat.ONLY_DRAWN))
     if comparison.shares_little:
         notes.append(Note(Caveat.SHARES_LITTLE))

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from graphdiff.compare.caveats import Caveat, Note
+from graphdiff.compare.caveats import Note
 from graphdiff.compare.comparison import Answer, Comparison, Results, Version
-from graphdiff.graph.details import values_of
+from graphdiff.compare.run_caveats import RunCaveat
 from graphdiff.graph.model import STATE_ROLES
 from graphdiff.graph.names import is_within, parent
 from graphdiff.graph.probe import Obstacle, Probe, Run, Sketch, gap
@@ -18,12 +18,12 @@ _FADING = (1e-5, 1e-3)
 _FEWEST_FADING = 3
 
 _OBSTACLES = {
-    Obstacle.OFF: Caveat.PROBE_OFF,
-    Obstacle.TOO_LARGE: Caveat.PROBE_TOO_LARGE,
-    Obstacle.FAILED: Caveat.PROBE_FAILED,
-    Obstacle.NO_VALUES: Caveat.PROBE_NO_VALUES,
-    Obstacle.COMPILED: Caveat.PROBE_COMPILED,
-    Obstacle.UNSTEADY: Caveat.PROBE_UNSTEADY,
+    Obstacle.OFF: RunCaveat.PROBE_OFF,
+    Obstacle.TOO_LARGE: RunCaveat.PROBE_TOO_LARGE,
+    Obstacle.FAILED: RunCaveat.PROBE_FAILED,
+    Obstacle.NO_VALUES: RunCaveat.PROBE_NO_VALUES,
+    Obstacle.COMPILED: RunCaveat.PROBE_COMPILED,
+    Obstacle.UNSTEADY: RunCaveat.PROBE_UNSTEADY,
 }
 
 
@@ -59,35 +59,35 @@ def judge_results(comparison: Comparison) -> Results:
     agreeing = _agreeing(pairs, tolerance)
     comparable = [p for p in pairs if not any(is_within(name, m) for name in lacking for m in (p.old, p.new))]
     differing = _first_differing(comparable, agreeing, tolerance)
-    comparison.notes.append(Note(Caveat.WEIGHTS_NOT_CARRIED, tuple(dict.fromkeys(lacking))))
+    comparison.notes.append(Note(RunCaveat.WEIGHTS_NOT_CARRIED, tuple(dict.fromkeys(lacking))))
     if differing is not None:
-        comparison.notes.append(Note(Caveat.MODULE_DIFFERS, (differing,)))
+        comparison.notes.append(Note(RunCaveat.MODULE_DIFFERS, (differing,)))
     elif agreeing:
-        comparison.notes.append(Note(Caveat.MODULES_AGREE, number=len(agreeing)))
+        comparison.notes.append(Note(RunCaveat.MODULES_AGREE, number=len(agreeing)))
     return Results(agreeing=agreeing, differing=_differing(pairs, tolerance), differs_in=differing)
 
 
 def _obstacle(comparison: Comparison) -> Note | None:
     sides = {"old": comparison.old, "new": comparison.new}
-    if comparison.shows.exported:
-        return Note(Caveat.WEIGHTS_UNREAD)
-    is_recorded = all("mode" in version.graph.facts for version in sides.values())
+    if comparison.shows.own_weights:
+        return Note(RunCaveat.WEIGHTS_UNREAD)
+    is_recorded = all(version.graph.facts.mode for version in sides.values())
     if not comparison.shows.modules or comparison.parameters_only or not is_recorded:
-        return Note(Caveat.CANNOT_RUN)
+        return Note(RunCaveat.CANNOT_RUN)
     for side, version in sides.items():
         if not version.probe:
-            return Note(Caveat.PROBE_OUTDATED if version.graph.probe else Caveat.NO_PROBE, (side,))
+            return Note(RunCaveat.PROBE_OUTDATED if version.graph.probe else RunCaveat.NO_PROBE, (side,))
         if version.probe.obstacle or not version.probe.by_name or not version.probe.by_order:
             return obstacle_note(version.probe, side)
-    examples = {
-        (version.probe and version.probe.example, version.graph.facts.get("mode")) for version in sides.values()
-    }
-    return Note(Caveat.OTHER_EXAMPLE) if len(examples) > 1 else None
+    examples = {(version.probe and version.probe.example, version.graph.facts.mode) for version in sides.values()}
+    return Note(RunCaveat.OTHER_EXAMPLE) if len(examples) > 1 else None
 
 
 def _tolerance(comparison: Comparison) -> float:
     old, new = comparison.old, comparison.new
-    constants = [(values_of(old.nodes[a]), values_of(new.nodes[b])) for a, b in enumerate(old.partner) if b >= 0]
+    constants = [
+        (old.nodes[a].details.values, new.nodes[b].details.values) for a, b in enumerate(old.partner) if b >= 0
+    ]
     rounding = max((g for x, y in constants if x and y and (g := gap(x, y)) < TOLERANCE * 5), default=0.0)
     has_constants = any(x for x, _ in constants)
     return _BETWEEN_MACHINES if has_constants and not comparison.changes else max(TOLERANCE, 20 * rounding)
@@ -123,7 +123,7 @@ def _verdict(comparison: Comparison, old: Run, new: Run, tolerance: float) -> Re
         inner = agreeing - {module for module in agreeing if fades and any(is_within(d, module) for d in differing)}
         return Results(Answer.DIFFERENT, _first_differing(pairs, inner, tolerance) or "", inner - {""}, differing)
     if new.is_coarse and _may_hide_a_difference(comparison, pairs, tolerance):
-        comparison.notes.append(Note(Caveat.COARSE_OUTPUTS))
+        comparison.notes.append(Note(RunCaveat.COARSE_OUTPUTS))
         return Results(differing=differing)
     return Results(Answer.SAME, agreeing=agreeing)
 

@@ -39,7 +39,7 @@ def find_edits(comparison: Comparison) -> list[Group]:
     if not comparison.parameters_only and not (comparison.old.nodes and comparison.new.nodes):
         return grouped([Edit(WholeModel(comparison.changes[0].kind == ADDED), (Fixed.MODEL,), everything)])
     announce("grouping the changes")
-    conversions = attempt(conversion_edits, Context(comparison)) if comparison.shows.exported else None
+    conversions = attempt(conversion_edits, Context(comparison)) if comparison.shows.conversions else None
     groups = grouped(_beside(comparison, conversions) if conversions else _edits(comparison))
     if comparison.shares_little and len(groups) > _MOST_BETWEEN_STRANGERS:
         return grouped([Edit(OtherModel(), (Fixed.MODEL,), everything)])

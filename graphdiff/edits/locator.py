@@ -18,7 +18,7 @@ class Locator:
     def layers(self) -> list[int]:
         """The ops that have parameters, drawn or not, in forward order."""
         is_state = [node.role in STATE_ROLES for node in self.nodes]
-        hides_weights = self.graph.shows.drawing and not any(is_state)
+        hides_weights = self.graph.shows.omissions and not any(is_state)
         return [
             index
             for index, node in enumerate(self.nodes)

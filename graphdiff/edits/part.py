@@ -68,7 +68,11 @@ class Part:
         users = self._kept_readers(self.ops)
         if not users or self.ops[0] <= (self.places.layers or [0])[0]:
             return Fixed.START
-        return self.places.of(self.ops[-1]) if self.graph.shows.backward_pass else Before(self.places.mention(users[0]))
+        return (
+            self.places.of(self.ops[-1])
+            if self.graph.shows.only_gradient_paths
+            else Before(self.places.mention(users[0]))
+        )
 
     def _kept_readers(self, indices: list[int]) -> list[int]:
         version = self.version

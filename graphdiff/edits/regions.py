@@ -87,7 +87,7 @@ class _Linker:
             if len(sides) == 2:
                 self.groups.join(sides[True][0], sides[True] + sides[False])
         self._link_unused()
-        if self.old.graph.shows.backward_pass:
+        if self.old.graph.shows.only_gradient_paths:
             self._link_vanished(self.old)
             self._link_vanished(self.new)
 

@@ -76,7 +76,7 @@ def op_at(graph: Graph, index: int) -> Op:
         return Op(node.role)
     return Op(
         " ".join((node.op or "").split())[:_LONGEST_LABEL],
-        graph.shows.backward_pass and len(node.inputs) == 1 and node.op == ops.MUL,
+        graph.shows.only_gradient_paths and len(node.inputs) == 1 and node.op == ops.MUL,
     )
 
 

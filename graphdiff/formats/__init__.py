@@ -1,8 +1,10 @@
 """A file to a canonical graph."""
 
 import io
+import warnings
 from typing import Any, BinaryIO
 
+from graphdiff.errors import GraphdiffWarning
 from graphdiff.files import opened, read_any_format
 from graphdiff.formats import dot, onnx
 from graphdiff.formats.reader import HEAD_BYTES, Reader
@@ -40,11 +42,18 @@ def read_onnx_model(model: Any, source: str) -> Graph:
 
 def unboxed(graph: Graph) -> Graph:
     """A drawing's steps in the place of its boxes. Any other graph stays as it is."""
-    if not graph.shows.drawing:
+    if not graph.shows.layer_boxes:
         return graph
     from graphdiff.formats.unboxing import steps_of_boxes
 
     return steps_of_boxes(graph)
+
+
+def warned_if_blank(graph: Graph, depth: int = 4) -> Graph:
+    if graph.is_blank():
+        cause = "" if not graph.shows.ops else "; it was probably made under no_grad or after detach()"
+        warnings.warn(f"{graph.source}: this graph has no operations{cause}", GraphdiffWarning, stacklevel=depth)
+    return graph
 
 
 def holds_model(data: bytes) -> bool:

@@ -8,9 +8,12 @@ import msgspec
 
 from graphdiff.formats.dot.stable_reader import shown_in_format_1
 from graphdiff.graph.anchors import Uses, spread
+from graphdiff.graph.details import NO_DETAILS, Details
+from graphdiff.graph.facts import GraphFacts
 from graphdiff.graph.glossary import Glossary
 from graphdiff.graph.model import OP, PLAIN_DOT, Graph, Node
 from graphdiff.graph.probe import Probe
+from graphdiff.graph.texts import from_texts, to_texts
 from graphdiff.graph.visibility import Visibility
 
 if TYPE_CHECKING:
@@ -31,7 +34,7 @@ def to_digraph(graph: Graph) -> DiGraph:
     import networkx
 
     digraph: DiGraph = networkx.DiGraph()
-    digraph.graph.update(origin=graph.origin, ordered=graph.ordered, facts=dict(graph.facts), source=graph.source)
+    digraph.graph.update(origin=graph.origin, ordered=graph.ordered, facts=to_texts(graph.facts), source=graph.source)
     digraph.graph.update(
         shows=graph.shows.names(), probe=msgspec.to_builtins(graph.probe), glossary=msgspec.to_builtins(graph.glossary)
     )
@@ -56,7 +59,7 @@ def _node_data(node: Node) -> dict[str, Any]:
         "sizes": None if node.sizes is None else dict(node.sizes),
         "spelling": node.spelling,
         "module": node.module,
-        "details": None if node.details is None else dict(node.details),
+        "details": None if node.details == NO_DETAILS else to_texts(node.details),
     }
 
 
@@ -83,7 +86,7 @@ def from_digraph(digraph: DiGraph) -> Graph:
                 spelling=data.get("spelling"),
                 module=data.get("module"),
                 key=str(key),
-                details=_texts(data.get("details")),
+                details=from_texts(data["details"], Details) if data.get("details") else NO_DETAILS,
                 anchor=anchors.get(key),
             )
         )
@@ -94,7 +97,7 @@ def from_digraph(digraph: DiGraph) -> Graph:
         origin,
         Visibility.named(about["shows"]) if "shows" in about else shown_in_format_1(origin),
         about.get("ordered", False),
-        dict(about.get("facts", {})),
+        from_texts(about.get("facts", {}), GraphFacts),
         about.get("source", "<graph>"),
         msgspec.convert(about.get("probe"), Probe | None),
         msgspec.convert(about.get("glossary", {}), Glossary),

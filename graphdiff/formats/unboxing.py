@@ -24,16 +24,16 @@ def steps_of_boxes(graph: Graph) -> Graph:
     _add_inputs(nodes)
     _add_outputs(nodes)
     _split_activations(nodes)
-    additions = _fold_biases(nodes) if graph.shows.exported else []
+    additions = _fold_biases(nodes) if graph.shows.conversions else []
     skipped = stand_ins(nodes, [*(index for index, node in enumerate(nodes) if _hands_on(node)), *additions])
-    if graph.shows.exported:
+    if graph.shows.conversions:
         _drop_constants(nodes, skipped)
     used = {skipped.get(source, source) for i, node in enumerate(nodes) if i not in skipped for source in node.inputs}
     drawn_as_used = {source for node in graph.nodes for source in node.inputs}
     spare = {index for index in drawn_as_used - used if nodes[index].role != INPUT and not nodes[index].inputs}
     order = [index for index in in_forward_order(nodes) if index not in skipped and index not in spare]
     steps = replace(graph, nodes=nodes).keeping(order, skipped)
-    return key_the_rest(with_activations_fused(steps) if graph.shows.exported else steps)
+    return key_the_rest(with_activations_fused(steps) if graph.shows.conversions else steps)
 
 
 def _hands_on(node: Node) -> bool:

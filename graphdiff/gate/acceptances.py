@@ -11,8 +11,8 @@ from graphdiff.files import read_bytes, write_atomically
 from graphdiff.gate import acceptance_file
 from graphdiff.gate.acceptance_file import FOLDER, Acceptance, Entry, entries_of
 from graphdiff.git.trees import Tree
-from graphdiff.report.outcome import Checked
 from graphdiff.rules.violation import WARNING, Violation, reaches
+from graphdiff.verdict import Checked
 
 
 def new_since(base: Tree, head: Tree, left_over: Collection[str] = ()) -> list[Acceptance]:

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
-from graphdiff.api import summarise_file
+from graphdiff.analysis import analyse
 from graphdiff.gate import acceptances
 from graphdiff.gate.acceptance_file import entries_of
 from graphdiff.gate.dumps import Changed, Step, steps_between
 from graphdiff.gate.ownership import shared_out
-from graphdiff.gate.verdict import verdict_on, weigh
 from graphdiff.gate.weakening import weakened_by_moves, weakened_by_settings
+from graphdiff.gate.weighing import verdict_on, weigh
 from graphdiff.git.trees import Tree
 from graphdiff.project import Code
-from graphdiff.report.outcome import Checked, Verdict
 from graphdiff.rules.judge import judge
 from graphdiff.rules.policy import Policy
+from graphdiff.verdict import Checked, Verdict
 
 
 def check_trees(
@@ -65,9 +65,6 @@ def check_dump(
     status = "added" if not old else "deleted" if not new else "modified"
     if status == "modified" and changed.path != changed.old_path:
         status, heading = "renamed", f"{heading} (renamed from {changed.old_path})"
-    summary = summarise_file(old, new, heading, code)
-    summary.old_code = old_code
-    summary.read_code()
-    summary.comparison.notes += filter(None, [changed.note])
-    violations = list(judge(summary.comparison, summary.groups, policy))
-    return Checked(changed.path, status, summary, old_path=changed.old_path, violations=violations)
+    analysis = analyse(old, new, heading, code=code, old_code=old_code, notes=changed.notes).with_code_read()
+    violations = list(judge(analysis.comparison, analysis.groups, policy))
+    return Checked(changed.path, status, analysis, old_path=changed.old_path, violations=violations)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphdiff.compare.caveats import Caveat, Note
+from graphdiff.compare.caveats import Note
+from graphdiff.compare.run_caveats import RunCaveat
 from graphdiff.errors import GraphdiffError, MissingPackageError, NewerFormatError
 from graphdiff.formats import holds_model
 from graphdiff.formats.dot.stable_reader import VERSION_KEY
@@ -22,7 +23,7 @@ class Changed:
     old: Graph | None = None
     new: Graph | None = None
     error: GraphdiffError | None = None
-    note: Note | None = None
+    notes: Sequence[Note] = ()
 
 
 @dataclass
@@ -113,7 +114,7 @@ def _loaded(step: Step) -> Changed | None:
     except GraphdiffError as error:  # refusing would block the very commit that mends it
         if isinstance(error, NewerFormatError | MissingPackageError):
             raise
-        changed.note = Note(Caveat.OLD_UNUSABLE, (str(error),))
+        changed.notes = [Note(RunCaveat.OLD_UNUSABLE, (str(error),))]
     sides = [(graph, data) for graph, data in ((changed.old, before), (changed.new, after)) if graph and data]
     if not any(step.is_named or _is_gated_unasked(graph, data) for graph, data in sides):
         return None
@@ -126,4 +127,4 @@ def _loaded(step: Step) -> Changed | None:
 
 def _is_gated_unasked(graph: Graph, data: bytes) -> bool:
     """Drawings are mostly kept as illustrations, and torchview's begin just as torchviz's dumps do."""
-    return (graph.shows.ops and not graph.shows.drawing) or VERSION_KEY.encode() in data
+    return (graph.shows.ops and not graph.shows.omissions) or VERSION_KEY.encode() in data

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from graphdiff.compare.caveats import Caveat, Note
+from graphdiff.compare.caveats import Note
+from graphdiff.compare.run_caveats import RunCaveat
 from graphdiff.errors import GraphdiffError
 from graphdiff.gate.dumps import Changed
 from graphdiff.git.trees import Tree
-from graphdiff.live.models import Model, configured
-from graphdiff.live.recorder import Recorded, Recorder, UnbuiltError
+from graphdiff.record.models import Model, configured
+from graphdiff.record.recorder import Recorded, Recorder, UnbuiltError
 
 
 def changed_models(recorder: Recorder, base: Tree, head: Tree, models: Sequence[Model]) -> list[Changed]:
@@ -21,10 +22,10 @@ def changed_model(recorder: Recorder, base: Tree, head: Tree, model: Model, toda
         return Changed(model.name, model.name, error=new)
     if isinstance(old, Recorded):
         lent = [side.label for side, recorded in ((base, old), (head, new)) if recorded.is_recipe_lent]
-        note = Note(Caveat.RECIPE_LENT, tuple(lent)) if lent else None
-        return Changed(model.name, model.name, old.graph, new.graph, note=note)
+        notes = [Note(RunCaveat.RECIPE_LENT, tuple(lent))] if lent else []
+        return Changed(model.name, model.name, old.graph, new.graph, notes=notes)
     if old.is_absent:
-        return Changed(model.name, model.name, new=new.graph, note=Note(Caveat.OLD_UNUSABLE, (str(old),)))
+        return Changed(model.name, model.name, new=new.graph, notes=[Note(RunCaveat.OLD_UNUSABLE, (str(old),))])
     return Changed(model.name, model.name, error=old)
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from graphdiff.api import summarise_file
-from graphdiff.compare.caveats import Caveat, Note
+from graphdiff.analysis import analyse
+from graphdiff.compare.caveats import Note
+from graphdiff.compare.run_caveats import RunCaveat
 from graphdiff.errors import GraphdiffError
 from graphdiff.gate.dumps import steps_between
 from graphdiff.gate.from_code import as_configured_in
@@ -14,8 +15,8 @@ from graphdiff.git import trees
 from graphdiff.git.repository import Repository
 from graphdiff.git.trees import Tree
 from graphdiff.graph.model import Graph
-from graphdiff.live.models import Model
-from graphdiff.live.recorder import Recorded, Recorder
+from graphdiff.record.models import Model
+from graphdiff.record.recorder import Recorded, Recorder
 from graphdiff.report.log import Commit, Entry
 
 _AT_ONCE = 2  # more would mostly record what the cache is about to hold
@@ -108,9 +109,8 @@ def _compared(old: _State | None, new: _State | None) -> Iterator[Entry]:
     if not new or not (new.graph or (old and old.graph)):
         return
     heading = f"{old.tree.label if old else 'nothing'} → {new.tree.label}"
-    summary = summarise_file(old.graph if old else None, new.graph, heading, new.tree)
-    if summary.comparison.changes:
-        lent = tuple(state.tree.label for state in (old, new) if state and state.is_recipe_lent)
-        summary.comparison.notes += [Note(Caveat.RECIPE_LENT, lent)] if lent else []
-        summary.read_code()
-        yield Entry(new.commit, summary)
+    lent = tuple(state.tree.label for state in (old, new) if state and state.is_recipe_lent)
+    notes = [Note(RunCaveat.RECIPE_LENT, lent)] if lent else []
+    analysis = analyse(old.graph if old else None, new.graph, heading, code=new.tree, notes=notes)
+    if analysis.comparison.changes:
+        yield Entry(new.commit, analysis.with_code_read())

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from graphdiff.gate.dumps import Step
-from graphdiff.gate.verdict import verdict_on
+from graphdiff.gate.weighing import verdict_on
 from graphdiff.git.revisions import Merge
 from graphdiff.git.trees import Tree
-from graphdiff.report.outcome import Verdict
+from graphdiff.verdict import Verdict
 
 Check = Callable[[Tree, Callable[[Step], bool]], Verdict]  # against this old side, but for the steps that are picked
 

@@ -14,14 +14,14 @@ from graphdiff.gate.command import accept_command, program_name
 from graphdiff.gate.drafts import Drafts
 from graphdiff.gate.dumps import Changed, Step, is_under
 from graphdiff.gate.merges import verdict_on_merge
-from graphdiff.gate.verdict import verdict_on, weigh
+from graphdiff.gate.weighing import verdict_on, weigh
 from graphdiff.git import revisions, sources
 from graphdiff.git.repository import Repository
 from graphdiff.git.trees import Tree
 from graphdiff.graph.fingerprint import fingerprint
-from graphdiff.live import models
-from graphdiff.report.outcome import Checked, Verdict
+from graphdiff.record import models
 from graphdiff.rules.judge import refuse_if_blank
+from graphdiff.verdict import Checked, Verdict
 
 
 @dataclass
@@ -89,7 +89,7 @@ class Scope:
         if not chosen:
             return []
         from graphdiff.gate.from_code import changed_models
-        from graphdiff.live.recorder import Recorder
+        from graphdiff.record.recorder import Recorder
 
         return changed_models(Recorder(self.repository), base, head, chosen)
 

@@ -5,10 +5,9 @@ import os
 import sys
 from collections.abc import Iterator
 
-from graphdiff.api import warned_if_blank
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import read_any_format
-from graphdiff.formats import read_data, read_path
+from graphdiff.formats import read_data, read_path, warned_if_blank
 from graphdiff.graph.model import Graph
 from graphdiff.project import Code, repository_around
 

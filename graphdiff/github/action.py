@@ -10,7 +10,7 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.files import write_atomically
 from graphdiff.gate.check import check_trees
 from graphdiff.gate.command import accept_command
-from graphdiff.gate.verdict import exit_code
+from graphdiff.gate.weighing import exit_code
 from graphdiff.git import trees
 from graphdiff.git.repository import Repository
 from graphdiff.github import events, freshness, git_access, handover, inputs, models, precautions, recording, runner
@@ -18,8 +18,9 @@ from graphdiff.github.client import GitHub, GitHubError
 from graphdiff.github.comment import Comment
 from graphdiff.github.onnx_package import install_if_needed
 from graphdiff.report import checks
-from graphdiff.report.outcome import Verdict
+from graphdiff.report.summary import Summary
 from graphdiff.rules.violation import ERROR, LEVELS, WARNING
+from graphdiff.verdict import Verdict
 
 _MOST_ANNOTATIONS = 10  # of each level; the runner drops the rest
 _UNRECORDED = "{} was not checked: it has `store = false`, and only `record: true` runs its code"
@@ -94,7 +95,7 @@ def _annotate(verdict: Verdict) -> None:
             level = violation.severity if violation.severity in (ERROR, WARNING) else "notice"
             marks.append((level, violation.message, f"graphdiff: {violation.rule}", dump.path, violation.line))
     for dump in verdict.dumps:
-        for finding in dump.summary.findings if dump.summary and dump.status != "added" else ():
+        for finding in Summary(dump.analysis).findings if dump.analysis and dump.status != "added" else ():
             if finding.source:
                 marks.append(("notice", finding.one_line(), f"graphdiff: {dump.path}", *finding.source))
     for level in ("error", "warning", "notice"):
@@ -109,7 +110,7 @@ def _set_outputs(verdict: Verdict) -> None:
         write_atomically(path, checks.render(verdict, name))
     runner.set_outputs(
         passed=str(verdict.passed).lower(),
-        changed=str(bool(verdict.summaries_of_stale) or any(dump.has_changes for dump in verdict.dumps)).lower(),
+        changed=str(bool(verdict.analyses_of_stale) or any(dump.has_changes for dump in verdict.dumps)).lower(),
         errors=str(verdict.count(ERROR) + len(verdict.unreadable) + len(verdict.stale)),
         warnings=str(verdict.count(WARNING)),
         results=verdict.results.answer.value,

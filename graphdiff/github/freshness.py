@@ -1,11 +1,11 @@
 """Whether a stored snapshot is what the code of its commit gives."""
 
-from graphdiff.api import summarise_file
+from graphdiff.analysis import analyse
 from graphdiff.errors import GraphdiffError, NewerFormatError
 from graphdiff.gate.dumps import Changed
 from graphdiff.gate.versions import Version
 from graphdiff.git.trees import Tree
-from graphdiff.report.outcome import Stale
+from graphdiff.verdict import Stale
 
 
 def staleness(head: Tree, recorded: Changed) -> Stale | None:
@@ -22,10 +22,9 @@ def staleness(head: Tree, recorded: Changed) -> Stale | None:
         return Stale(path, error.cause)
     except GraphdiffError as error:
         return Stale(path, f"cannot be read: {error.cause}", command)
-    summary = summarise_file(stored, graph, f"{path}   as stored → as the code gives it", head)
-    if summary.comparison.changes:
-        summary.read_code()
-        return Stale(path, "is stale: the code gives another model", command, summary)
-    if not stored.shows.modules or any(stored.facts.get(fact) != graph.facts.get(fact) for fact in ("mode", "seed")):
+    analysis = analyse(stored, graph, f"{path}   as stored → as the code gives it", code=head)
+    if analysis.comparison.changes:
+        return Stale(path, "is stale: the code gives another model", command, analysis.with_code_read())
+    if not stored.shows.modules or (stored.facts.mode, stored.facts.seed) != (graph.facts.mode, graph.facts.seed):
         return Stale(path, "is stale: it was not taken as it is now configured", command)
     return None

@@ -6,6 +6,7 @@ import os
 import msgspec
 
 from graphdiff.compare.caveats import Note
+from graphdiff.compare.run_caveats import RunCaveat
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import read_bytes, write_atomically
 from graphdiff.formats import read_data
@@ -19,7 +20,7 @@ class _Receipt(msgspec.Struct):
     has_old: bool = False
     has_new: bool = False
     error: str | None = None
-    note: Note | None = None
+    notes: list[tuple[RunCaveat, tuple[str, ...]]] = []
 
 
 def write(folder: str, changed: Changed) -> None:
@@ -28,7 +29,8 @@ def write(folder: str, changed: Changed) -> None:
         if graph:
             write_atomically(f"{stem}.{side}.dot", stable_writer.render(graph))
     error = str(changed.error).encode(errors="backslashreplace").decode() if changed.error else None
-    receipt = _Receipt(bool(changed.old), bool(changed.new), error, changed.note)
+    notes = [(note.caveat, note.about) for note in changed.notes if isinstance(note.caveat, RunCaveat)]
+    receipt = _Receipt(bool(changed.old), bool(changed.new), error, notes)
     write_atomically(f"{stem}.json", msgspec.json.encode(receipt).decode())
 
 
@@ -46,7 +48,8 @@ def read(folder: str, name: str) -> Changed:
         return Changed(name, name, error=error)
     if not new and not receipt.error:
         return Changed(name, name, error=GraphdiffError("was not recorded", name))
-    return Changed(name, name, old, new, GraphdiffError(receipt.error) if receipt.error else None, receipt.note)
+    notes = [Note(*note) for note in receipt.notes]
+    return Changed(name, name, old, new, GraphdiffError(receipt.error) if receipt.error else None, notes)
 
 
 def _stem(folder: str, name: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from graphdiff.gate.dumps import is_under
 from graphdiff.git.trees import Tree
-from graphdiff.live.models import Model, configured
+from graphdiff.record.models import Model, configured
 
 
 def wanted(head: Tree, paths: Sequence[str]) -> list[Model]:

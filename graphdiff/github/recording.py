@@ -11,8 +11,8 @@ from graphdiff.gate.from_code import changed_models
 from graphdiff.git import trees
 from graphdiff.git.trees import Tree
 from graphdiff.github import events, git_access, handover, inputs, job_python, models, precautions, runner
-from graphdiff.live.models import Model
-from graphdiff.live.recorder import Recorder
+from graphdiff.record.models import Model
+from graphdiff.record.recorder import Recorder
 
 _COMMAND_FILES = ("GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")
 

@@ -30,7 +30,7 @@ FREE = Cost()
 
 def shows_costs(graph: Graph) -> bool:
     """A backward pass has neither dtypes nor the shapes of results, and a drawing has only some."""
-    return graph.shows.ops and graph.shows.inputs and not graph.shows.backward_pass and not graph.shows.drawing
+    return graph.shows.ops and graph.shows.inputs and not graph.shows.only_gradient_paths and not graph.shows.omissions
 
 
 def costs_of(graph: Graph) -> Costs | None:
@@ -79,7 +79,7 @@ def _is_view(graph: Graph, node: Node) -> bool:
     if node.op == ops.ITEM and node.inputs:
         node = graph.nodes[node.inputs[0]]
     if ops.is_dropout(node.op):
-        return graph.facts.get("mode") != "train"
+        return graph.facts.mode != "train"
     if node.op == ops.SLICE:
         return not any(graph.nodes[source].shape for source in node.inputs[1:])  # picking by many indices copies
     return node.op in ops.VIEWS or node.op in ops.SCATTERS

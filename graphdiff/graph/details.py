@@ -1,52 +1,33 @@
-"""The keys of `Node.details`: what snapshots record since format 2.
+"""What a node holds besides its settings. Fingerprints and comparisons with format 1 leave these out."""
 
-They stand apart from the settings, so that fingerprints and comparisons with format 1 can leave them out.
-"""
+from msgspec import Struct, field
 
-import msgspec
-
-from graphdiff.graph.model import Node
+from graphdiff.graph.masks import AttentionWindow
 from graphdiff.graph.probe import Sketch
 
-DTYPE = "dtype"  # of an output
-AUTOCAST_DTYPE = "dtype under autocast"  # of an output, if the snapshot was taken under autocast
-RETURNS = "returns"  # on the first output: the form of the whole return value
-VALUES = "values"  # a sketch of a tensor that the code computes
-PREVIEW = "preview"  # its first values, only to show
-ATTRIBUTE = "attribute"  # the name under which a module holds a constant, only to show
-LISTS = "lists"  # a digest of arguments that are too long to store
-TRAINABLE = "trainable"  # a constant that needs a gradient
-KEY = "key"  # a checkpoint key that is not the tensor's name, since a wrapper stands in between
-LATE = "late"  # a buffer that only `forward` fills
-TRAINS = "trains"  # a parameter that is unused in eval mode, but used in training
-ROWS_VARY = "rows vary"  # the data decides the size of the first axis
-CUT_FROM = "cut from"  # in an exported model, the shapes of the weights that this one was made of
-RESCALED = "rescaled"  # in an exported model, a weight into which an optimiser folded the next op's factor
-SIGHT = "sight"  # of an attention or a softmax, only to explain
+# The stored names of the details that are compared. A change to one has its name as the setting's key.
+DTYPE, AUTOCAST_DTYPE, RETURNS = "dtype", "dtype under autocast", "returns"
+VALUES, LISTS, TRAINABLE, CUT_FROM = "values", "lists", "trainable", "cut from"
 
 
-class Sight(msgspec.Struct, frozen=True, array_like=True):
-    """How many positions back and ahead a query may see; None is all."""
+class Details(Struct, frozen=True):
+    dtype: str = ""  # of an output
+    autocast_dtype: str = field(default="", name=AUTOCAST_DTYPE)  # of an output, if it was recorded under autocast
+    returns: str = ""  # on the first output: the form of the whole return value
+    values: Sketch | None = None  # of a tensor that the code computes
+    digest: str = ""  # of such a tensor's whole numbers or truth values, which are compared exactly
+    preview: str = ""  # its first values, only to show
+    attribute: str = ""  # the name under which a module holds a constant, only to show
+    lists: str = ""  # a digest of arguments that are too long to store
+    trainable: bool = False  # a constant that needs a gradient
+    key: str = ""  # a checkpoint key that is not the tensor's name, since a wrapper stands in between
+    late: bool = False  # a buffer that only `forward` fills
+    trains: bool = False  # a parameter that is unused in eval mode, but used in training
+    rows_vary: bool = field(default=False, name="rows vary")  # the data decides the size of the first axis
+    cut_from: str = field(default="", name=CUT_FROM)  # the shapes of the weights that an exporter made this one of
+    rescaled: bool = False  # a weight into which an optimiser folded the next op's factor
+    quantized: str = ""  # the type that an op's result is rounded to, until the ONNX reader makes it a setting
+    window: AttentionWindow | None = field(default=None, name="sight")  # of an attention or a softmax, only to explain
 
-    back: int | None = None
-    ahead: int | None = None
-    is_padded: bool = False  # some keys are hidden from all queries
-    is_irregular: bool = False
 
-
-def sight_at(node: Node) -> Sight | None:
-    try:
-        return msgspec.json.decode(text, type=Sight) if (text := node.detail(SIGHT)) else None
-    except msgspec.DecodeError:
-        return None
-
-
-def encoded(detail: Sketch | Sight) -> str:
-    return msgspec.json.encode(detail).decode()
-
-
-def values_of(node: Node) -> Sketch | None:
-    try:
-        return msgspec.json.decode(text, type=Sketch) if (text := node.detail(VALUES)) else None
-    except msgspec.DecodeError:
-        return Sketch(0, 0, ())  # damaged, and so like no other
+NO_DETAILS = Details()

@@ -3,7 +3,6 @@
 import hashlib
 import json
 
-from graphdiff.graph.details import LATE
 from graphdiff.graph.model import STATE_ROLES, Graph
 from graphdiff.graph.probe import digest
 
@@ -20,7 +19,7 @@ def fingerprint(graph: Graph) -> str:
 
 def without_late_buffers(graph: Graph) -> Graph:
     """Format 1 lacks them."""
-    kept = [index for index, node in enumerate(graph.nodes) if not node.detail(LATE)]
+    kept = [index for index, node in enumerate(graph.nodes) if not node.details.late]
     return graph if len(kept) == len(graph.nodes) else graph.keeping(kept)
 
 

@@ -9,8 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
+
+from msgspec import structs
 
 from graphdiff.graph.anchors import Anchor, ModuleAnchors, Uses, tabulated
+from graphdiff.graph.details import NO_DETAILS, Details
+from graphdiff.graph.facts import GraphFacts
 from graphdiff.graph.glossary import Glossary
 from graphdiff.graph.probe import Probe
 from graphdiff.graph.visibility import Visibility
@@ -21,7 +26,6 @@ Form = tuple[Shape, int]  # of a stored tensor, with its file format's number fo
 OP, PARAMETER, OUTPUT, INPUT, BUFFER = "op", "parameter", "output", "input", "buffer"
 STATE_ROLES = frozenset({PARAMETER, BUFFER})
 TORCHVIZ, SNAPSHOT, PLAIN_DOT = "torchviz", "snapshot", "dot"
-CHANNEL_AXIS = "channel axis"  # a fact of a drawing that shows no weights
 LOST = "lost"  # the `gradient` of a snapshot's parameter that is trainable and used, yet gets none
 
 
@@ -38,17 +42,14 @@ class Node:
     spelling: str | None = None  # the op as the dump wrote it
     module: str | None = None
     key: str = ""
-    details: Mapping[str, str] | None = None  # see `details`
+    details: Details = NO_DETAILS
     anchor: Anchor | None = None  # the call of an op, or the assignment of a tensor
 
     def attr(self, key: str) -> str | None:
         return self.attrs.get(key) if self.attrs else None
 
-    def detail(self, key: str) -> str | None:
-        return self.details.get(key) if self.details else None
-
-    def add_details(self, details: Mapping[str, str]) -> None:
-        self.details = {**(self.details or {}), **details} or None
+    def add_details(self, **details: Any) -> None:
+        self.details = structs.replace(self.details, **details)
 
     def reading(self, inputs: list[int]) -> Node:
         """A copy with other inputs. `dataclasses.replace` is five times slower."""
@@ -85,12 +86,15 @@ class Graph:
     origin: str  # only to tell people; code asks `shows`
     shows: Visibility
     ordered: bool  # whether operand and output order can be trusted
-    facts: dict[str, str] = field(default_factory=dict)  # about the whole recording: mode, seed...
+    facts: GraphFacts = field(default_factory=GraphFacts)
     source: str = "<graph>"
     probe: Probe | None = None
     glossary: Glossary = field(default_factory=Glossary)
     module_anchors: ModuleAnchors = field(default_factory=ModuleAnchors)
     rereading: Rereading | None = None
+
+    def add_facts(self, **facts: Any) -> None:
+        self.facts = structs.replace(self.facts, **facts)
 
     def anchors(self) -> set[Anchor]:
         modules = self.module_anchors

@@ -2,6 +2,13 @@
 
 from dataclasses import dataclass, fields
 
+# Stable DOT writes one word for the flags that always came together.
+_STORED_WORDS = {
+    "backward_pass": ("only_gradient_paths", "backend_ops"),
+    "exported": ("exporter_names", "conversions", "own_weights"),
+    "drawing": ("layer_boxes", "omissions"),
+}
+
 
 @dataclass(frozen=True)
 class Visibility:
@@ -10,24 +17,33 @@ class Visibility:
     all_state: bool = False  # buffers, frozen and idle parameters are there too, so what is missing is really gone
     all_settings: bool = False  # a setting that is not listed has its default
     modules: bool = False  # each op names the module that called it
-    details: bool = False  # nodes have the details that `graph.details` lists
-    # Nodes are the steps of a backward pass: only what a gradient flows through is there, and the
-    # spelling of an op and the count of layout ops vary with the version and the device.
-    backward_pass: bool = False
-    # The file carries its weights, under names that an exporter chose. So no checkpoint has to fit it.
-    exported: bool = False
-    # Nodes are the boxes of a picture that was made for people: it may leave out weights, sizes and settings.
-    drawing: bool = False
+    details: bool = False  # nodes have `Details`
+    only_gradient_paths: bool = False  # an op or operand is there only if a gradient flows through it
+    backend_ops: bool = False  # the spelling of ops and the number of layout ops vary with the version and the device
+    exporter_names: bool = False  # weights have names that an exporter chose, so no checkpoint has to fit them
+    conversions: bool = False  # a tool may have optimised or quantised the graph, or moved it to another opset
+    own_weights: bool = False  # the file carries its weights, so they cannot be drawn
+    layer_boxes: bool = False  # a node may stand for a whole layer, which `formats.unboxing` opens
+    omissions: bool = False  # weights, sizes and settings may be left out
 
     def shared_with(self, other: "Visibility") -> "Visibility":
-        return Visibility(**dict.fromkeys(set(self.names()) & set(other.names()), True))
+        """Return the flags that hold for both graphs."""
+        return Visibility(**dict.fromkeys(set(self._flags()) & set(other._flags()), True))
 
     def names(self) -> list[str]:
-        return [field.name for field in fields(self) if getattr(self, field.name)]
+        """Return the words under which these flags are stored."""
+        flags = self._flags()
+        words = {flag: word for word, group in _STORED_WORDS.items() if set(group) <= set(flags) for flag in group}
+        return list(dict.fromkeys(words.get(flag, flag) for flag in flags))
 
     @classmethod
     def named(cls, names: list[str]) -> "Visibility":
-        return cls(**{field.name: field.name in names for field in fields(cls)})
+        """Return the visibility that was stored under these words."""
+        flags = {flag for name in names for flag in _STORED_WORDS.get(name, [name])}
+        return cls(**{field.name: field.name in flags for field in fields(cls)})
+
+    def _flags(self) -> list[str]:
+        return [field.name for field in fields(self) if getattr(self, field.name)]
 
 
 FORWARD_PASS = Visibility(ops=True, inputs=True, all_state=True, all_settings=True, modules=True)

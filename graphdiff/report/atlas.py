@@ -107,7 +107,9 @@ class _Former:
     def _totals(self, part: Part, children: list[_Form]) -> tuple[Totals, Totals]:
         if part.box:
             comparison = self._summary.comparison
-            old, new = map(_op_totals, (comparison.old, comparison.new), part.box.pairs[0], self._summary.costs)
+            old, new = map(
+                _op_totals, (comparison.old, comparison.new), part.box.pairs[0], self._summary.analysis.costs
+            )
         else:
             old, new = (Totals(*map(sum, zip(*(c.totals[side] for c in children), strict=True))) for side in (0, 1))
         return old, new

@@ -6,8 +6,10 @@ from typing import Any
 from graphdiff.errors import GraphdiffError
 from graphdiff.report import data, formats, markdown, text
 from graphdiff.report.inert import code_block, code_span, printable
-from graphdiff.report.outcome import Checked, Stale, Verdict
+from graphdiff.report.outcome import rule_rows, verdict_headline
+from graphdiff.report.summary import Summary
 from graphdiff.rules.violation import WARNING, Violation
+from graphdiff.verdict import Checked, Stale, Verdict
 from graphdiff.wording.counts import plural
 
 _STYLES = {"error": "red", "warning": "yellow", "info": "dim", "accepted": "green", "reason": "green"}
@@ -27,31 +29,31 @@ def render(verdict: Verdict, name: str, colour: bool = False, everything: bool =
         from graphdiff.report import html
 
         return html.render_verdict(verdict)
-    if len(verdict.dumps) != 1 or not verdict.dumps[0].summary:
+    if len(verdict.dumps) != 1 or not verdict.dumps[0].analysis:
         raise GraphdiffError(f"a picture shows one dump, but {len(verdict.dumps)} changed; name one, or use html")
-    return formats.render(verdict.dumps[0].summary, name)
+    return formats.render(Summary(verdict.dumps[0].analysis), name)
 
 
 def _text(verdict: Verdict, colour: bool, everything: bool) -> Iterator[str]:
     paint = text.painter(colour)
     for dump in verdict.dumps:
-        if dump.summary:
-            yield text.render(dump.summary, colour, everything)
-        if rows := dump.rows():
+        if dump.analysis:
+            yield text.render(Summary(dump.analysis), colour, everything)
+        if rows := rule_rows(dump):
             levels, rules = (max(len(row[column]) for row in rows) for column in (0, 1))
             for level, rule, message in rows:
                 label = paint(f"{level:<{levels}}  {rule:<{rules}}", _STYLES[level])
                 yield f"{label}  {printable(message, None if everything else 600)}"
             yield ""
     for stale in verdict.stale:
-        if stale.summary:
-            yield text.render(stale.summary, colour, everything)
+        if stale.analysis:
+            yield text.render(Summary(stale.analysis), colour, everything)
         yield f"{paint('stale', 'red')}  {printable(stale.advice())}\n"
     yield from (f"{paint('unchecked', 'yellow')}  {printable(line)}\n" for line in verdict.unchecked)
     if verdict.weakened:
         yield from (f"{paint('weakened', 'yellow')}  {printable(line)}" for line in verdict.weakened)
         yield ""
-    yield paint(verdict.headline(), "bold")
+    yield paint(verdict_headline(verdict), "bold")
     if verdict.has_failures:
         yield 'To tell reviewers why, give the command below a --reason "...".'
         yield f"If this is intended: {printable(verdict.accept_command)}"
@@ -71,7 +73,7 @@ def to_dict(verdict: Verdict) -> dict[str, Any]:
 
 
 def _stale_data(stale: Stale) -> dict[str, Any]:
-    diff = {"diff": data.to_dict(stale.summary)} if stale.summary else {}
+    diff = {"diff": data.to_dict(Summary(stale.analysis))} if stale.analysis else {}
     return {"path": stale.path, "cause": stale.cause, "command": stale.command, **diff}
 
 
@@ -82,7 +84,7 @@ def _dump_data(dump: Checked) -> dict[str, Any]:
         **({"old_path": dump.old_path} if dump.status == "renamed" else {}),
         "violations": list(map(_violation_data, dump.violations)),
         "accepted": [{**_violation_data(v), "reason": dump.reasons.get(v) or None} for v in dump.accepted],
-        **(data.to_dict(dump.summary) if dump.summary else {"error": str(dump.error)}),
+        **(data.to_dict(Summary(dump.analysis)) if dump.analysis else {"error": str(dump.error)}),
     }
 
 
@@ -94,7 +96,7 @@ def to_markdown(verdict: Verdict, most_bytes: int = markdown.COMMENT_BYTES, foot
     """Failing dumps come first, so that what must be cut is what matters least."""
     sign = "❌" if not verdict.passed else "⚠️" if verdict.count(WARNING) or verdict.unchecked else "✅"
     start = [
-        f"## {sign} graphdiff · {verdict.headline()}",
+        f"## {sign} graphdiff · {verdict_headline(verdict)}",
         *_stale_sections(verdict, most_bytes // 3),
         *_alert("WARNING", "Not all was checked:", verdict.unchecked),
         *_alert("WARNING", "This change weakens the rules:", verdict.weakened),
@@ -105,7 +107,7 @@ def to_markdown(verdict: Verdict, most_bytes: int = markdown.COMMENT_BYTES, foot
         hint = 'Add `--reason "..."` to tell reviewers why.'
         end.insert(0, f"If this is intended, run this and commit what it writes:\n\n{command}\n\n{hint}")
     dumps = [dump for dump in verdict.dumps if dump.has_changes]
-    dumps.sort(key=lambda dump: (not dump.error and not dump.failures, not dump.rows()))
+    dumps.sort(key=lambda dump: (not dump.error and not dump.failures, not rule_rows(dump)))
     room, sections = most_bytes - len("\n\n".join(start + end).encode()) - 200, []
     for place, dump in enumerate(dumps):
         section = _section(dump, room // min(len(dumps) - place, 20))
@@ -130,20 +132,20 @@ def _stale_sections(verdict: Verdict, most_bytes: int) -> Iterator[str]:
     yield from _alert("CAUTION", "The rules judge the stored snapshots, and these may not show the code:", causes)
     if commands := list(dict.fromkeys(stale.command for stale in verdict.stale if stale.command)):
         yield f"Run this on a branch that is up to date, and commit what it writes:\n\n{code_block(commands, 'sh')}"
-    summaries = verdict.summaries_of_stale[: most_bytes // _SMALLEST_SECTION]
+    summaries = list(map(Summary, verdict.analyses_of_stale[: most_bytes // _SMALLEST_SECTION]))
     for summary in summaries:
         yield markdown.render(summary, most_bytes // len(summaries), "###").rstrip("\n")
 
 
 def _section(dump: Checked, most_bytes: int) -> str:
     parts = [f"### {code_span(dump.path)}"]
-    if rows := dump.rows():
+    if rows := rule_rows(dump):
         lines = [
             f"| {_SIGNS[level]} | {rule and f'`{rule}`'} | {code_span(why, 500, in_table=True)} |"
             for level, rule, why in rows
         ]
         parts.append("\n".join(["| | Rule | Why |", "| --- | --- | --- |", *lines]))
-    if dump.summary:
+    if dump.analysis:
         room = max(most_bytes - len("".join(parts).encode()), _SMALLEST_SECTION)
-        parts.append(markdown.render(dump.summary, room, "####").rstrip("\n"))
+        parts.append(markdown.render(Summary(dump.analysis), room, "####").rstrip("\n"))
     return "\n\n".join(parts)

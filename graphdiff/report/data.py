@@ -22,7 +22,7 @@ def to_dict(summary: Summary, matches: bool = False) -> dict[str, Any]:
         "results": comparison.results.answer.value,
         "diverges_at": comparison.results.diverges_at,
         "parameters": {"old": old.trainable, "new": new.trainable},
-        "costs": _costs(*summary.costs),
+        "costs": _costs(*summary.analysis.costs),
         "findings": [_finding(finding) for finding in summary.findings],
         "changes": [_change(comparison, change) for change in comparison.changes],
         "edges": {"removed": _lone_edges(old, new), "added": _lone_edges(new, old)},

@@ -7,7 +7,7 @@ from graphdiff.edits.edit import Edit, Group
 from graphdiff.edits.facts.base import Presence
 from graphdiff.edits.facts.wiring import SkipRewired
 from graphdiff.graph.costs import Cost
-from graphdiff.report.lines import SourceLine
+from graphdiff.graph.lines import SourceLine
 from graphdiff.wording import titles
 from graphdiff.wording.costs import cost_change_text
 from graphdiff.wording.places import fold_places

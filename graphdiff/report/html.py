@@ -11,15 +11,17 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
+from graphdiff.analysis import Analysis
 from graphdiff.compare.comparison import Comparison, Version
 from graphdiff.graph.model import Graph
 from graphdiff.report.atlas import Atlas
 from graphdiff.report.inert import printable
 from graphdiff.report.layout import laid_out
 from graphdiff.report.model_text import model_totals
-from graphdiff.report.outcome import Checked, Verdict
+from graphdiff.report.outcome import rule_rows, verdict_headline
 from graphdiff.report.picture import NO_LAYOUT
 from graphdiff.report.summary import Summary
+from graphdiff.verdict import Checked, Verdict
 from graphdiff.wording.costs import cost_change_text, model_costs_text
 from graphdiff.wording.counts import signed_amount
 
@@ -34,14 +36,18 @@ def render(summary: Summary) -> str:
 def render_model(graph: Graph) -> str:
     whole = Version(graph, list(range(len(graph.nodes))), graph.trainable_elements())
     about = {"answer": model_totals(graph), "costs": model_costs_text(graph)}
-    return _page(graph.source, [_panel(Summary(Comparison(whole, whole), graph.source)) | about])
+    return _page(graph.source, [_panel(Summary(Analysis(Comparison(whole, whole), graph.source))) | about])
 
 
 def render_verdict(verdict: Verdict) -> str:
     dumps = sorted(verdict.dumps, key=lambda dump: not dump.failures)
-    panels = [_panel(dump.summary, dump) for dump in dumps if dump.summary and dump.has_changes]
+    panels = [_panel(Summary(dump.analysis), dump) for dump in dumps if dump.analysis and dump.has_changes]
     command = escape(printable(verdict.accept_command))  # never cut: half a command would accept something else
-    return _page(verdict.headline(), panels, verdict=verdict, command=command)
+    headline, stale = (
+        verdict_headline(verdict),
+        [Summary(s.analysis).findings if s.analysis else [] for s in verdict.stale],
+    )
+    return _page(headline, panels, verdict=verdict, command=command, headline=headline, stale_findings=stale)
 
 
 def _panel(summary: Summary, dump: Checked | None = None) -> dict[str, Any]:
@@ -58,6 +64,7 @@ def _panel(summary: Summary, dump: Checked | None = None) -> dict[str, Any]:
     ]
     return {
         "summary": summary,
+        "rule_rows": rule_rows(dump) if dump else [],
         "dump": dump,
         "answer": summary.answer(),
         "costs": summary.costs_line(),

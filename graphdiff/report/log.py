@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from graphdiff.analysis import Analysis
 from graphdiff.report import data, formats, markdown, text
 from graphdiff.report.inert import code_span, printable
 from graphdiff.report.summary import Summary
@@ -19,14 +20,14 @@ class Commit(NamedTuple):
 
 class Entry(NamedTuple):
     commit: Commit
-    summary: Summary | None = None
+    analysis: Analysis | None = None
     fault: str = ""  # why the commit was passed over
 
 
 def render(entries: Sequence[Entry], name: str, colour: bool = False, everything: bool = False) -> str:
     if name == "json":
-        commits = [_facts(entry) | data.to_dict(entry.summary) for entry in entries if entry.summary]
-        skipped = [_facts(entry) | {"error": entry.fault} for entry in entries if not entry.summary]
+        commits = [_facts(entry) | data.to_dict(Summary(entry.analysis)) for entry in entries if entry.analysis]
+        skipped = [_facts(entry) | {"error": entry.fault} for entry in entries if not entry.analysis]
         return formats.to_json({"schema": data.SCHEMA, "commits": commits, "skipped": skipped})
     parts = (_markdown(entry) if name == "markdown" else _text(entry, colour, everything) for entry in entries)
     return "\n".join(parts) or _NOTHING
@@ -39,14 +40,14 @@ def _facts(entry: Entry) -> dict[str, object]:
 def _text(entry: Entry, colour: bool, everything: bool) -> str:
     sha, date, subject = entry.commit
     title = text.painter(colour)(f"commit {sha[:10]}  {date}  {printable(subject, 200)}", "yellow")
-    if entry.summary:
-        return f"{title}\n{text.render(entry.summary, colour, everything)}"
+    if entry.analysis:
+        return f"{title}\n{text.render(Summary(entry.analysis), colour, everything)}"
     return f"{title}\nPassed over: {printable(entry.fault, 600)}\n"
 
 
 def _markdown(entry: Entry) -> str:
     sha, date, subject = entry.commit
     title = f"## {sha[:10]} · {date} · {code_span(subject, 200)}"
-    if entry.summary:
-        return f"{title}\n\n{markdown.render(entry.summary, markdown.COMMENT_BYTES, '###')}"
+    if entry.analysis:
+        return f"{title}\n\n{markdown.render(Summary(entry.analysis), markdown.COMMENT_BYTES, '###')}"
     return f"{title}\n\nPassed over: {code_span(entry.fault, 600)}\n"

@@ -11,7 +11,7 @@ from graphdiff.wording.counts import amount, plural
 def model_totals(graph: Graph) -> str:
     ops, tensors = len(graph.having(OP)), graph.having(PARAMETER)
     totals = plural(ops, "node") if not graph.shows.ops else plural(ops, "op")
-    if graph.shows.ops and (not graph.shows.drawing or graph.trainable_elements()):
+    if graph.shows.ops and (not graph.shows.omissions or graph.trainable_elements()):
         totals += f" · {amount(graph.trainable_elements())} trainable parameters"
         frozen = [graph.nodes[index].elements for index in tensors if not graph.nodes[index].trainable]
         totals += f" in {plural(len(tensors) - len(frozen), 'tensor')}" + (

@@ -4,22 +4,21 @@ from functools import cache
 from typing import NamedTuple
 
 from graphdiff.compare.comparison import ADDED, REMOVED, Version
-from graphdiff.graph import details
 from graphdiff.graph.anchors import Anchor
 from graphdiff.graph.glossary import ModuleKind
+from graphdiff.graph.lines import Lines
 from graphdiff.graph.model import Node, show_shape
 from graphdiff.graph.names import last
 from graphdiff.graph.operands import data_of, state_of
 from graphdiff.project import CodeOnDisk
 from graphdiff.report.hierarchy import Part
 from graphdiff.report.inert import printable
-from graphdiff.report.lines import Lines
 from graphdiff.report.sketch import SAME, Box
 from graphdiff.report.summary import Summary
 
 _MOST_OPERANDS = _MOST_LINES = 8
 _LONGEST_NAME, _LONGEST_VALUE = 80, 400
-_SHOWN_DETAILS = (details.DTYPE, details.RETURNS, details.PREVIEW)
+_SHOWN_DETAILS = ("dtype", "returns", "preview")
 _NOTHING = "–"
 
 _Facts = dict[str, str]
@@ -34,7 +33,7 @@ class Totals(NamedTuple):
 class SideBySide:
     def __init__(self, summary: Summary) -> None:
         self._sides = summary.comparison.old, summary.comparison.new
-        codes = summary.old_code, summary.code or CodeOnDisk(self._sides[1].graph.source)
+        codes = summary.analysis.old_code, summary.analysis.code or CodeOnDisk(self._sides[1].graph.source)
         self._lines = [Lines(code) if code else None for code in codes]
         self._changes = summary.comparison.changes
         self._source = cache(self._find_source)
@@ -126,7 +125,7 @@ class SideBySide:
 def _node_facts(version: Version, index: int, is_changed: bool) -> _Facts:
     node = version.nodes[index]
     facts = {"op": node.op or node.role, "shape": _shape(node), **(node.attrs or {})}
-    facts |= {key: node.detail(key) or "" for key in _SHOWN_DETAILS if node.detail(key)}
+    facts |= {key: text for key in _SHOWN_DETAILS if (text := getattr(node.details, key))}
     for place, tensor in enumerate(state_of(version.graph, index)[:_MOST_OPERANDS], 1):
         flags = [
             key if value == "True" else value if key == "dtype" else f"{key} {value}"

@@ -1,11 +1,10 @@
 """What every format says in the same words."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property
 
-from graphdiff.compare.caveats import Caveat, Note
+from graphdiff.analysis import Analysis
 from graphdiff.compare.comparison import (
     KINDS,
     MODIFIED,
@@ -14,67 +13,30 @@ from graphdiff.compare.comparison import (
     RESHAPED,
     REWIRED,
     Change,
-    Comparison,
 )
-from graphdiff.edits import find_edits
-from graphdiff.edits.edit import Group
-from graphdiff.edits.facts.parts import Blocks
-from graphdiff.graph.costs import Cost, Costs, costs_of
-from graphdiff.graph.model import OP, SNAPSHOT, Graph, show_shape
-from graphdiff.project import Code, CodeOnDisk
+from graphdiff.graph.model import OP, SNAPSHOT, show_shape
 from graphdiff.report.finding import Finding, finding_of
-from graphdiff.report.finding_costs import cost_changes
-from graphdiff.report.finding_lines import source_lines
-from graphdiff.report.lines import SourceLine
 from graphdiff.wording.costs import costs_text, uncounted_text
 from graphdiff.wording.counts import amount, listing, plural
 from graphdiff.wording.notes import note_text
 from graphdiff.wording.results import results_text
 
 
-@dataclass(eq=False)
 class Summary:
-    comparison: Comparison
-    heading: str  # which two things were compared
-    code: Code | None = None  # the files that go with the new graph; by default those on disk
-    whole: tuple[Graph, Graph] | None = None  # the two graphs, if the comparison holds only their parameters
-    old_code: Code | None = None  # known only for a revision
+    """An analysis in words."""
 
-    @cached_property
-    def groups(self) -> list[Group]:
-        return find_edits(self.comparison)
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis, self.comparison, self.heading = analysis, analysis.comparison, analysis.heading
 
     @cached_property
     def findings(self) -> list[Finding]:
-        told = zip(self.groups, self._cost_changes(), self._source_lines(), strict=True)
+        told = zip(self.analysis.groups, self.analysis.cost_changes, self.analysis.source_lines, strict=True)
         return [finding_of(self.comparison, *entry) for entry in told]
-
-    @cached_property
-    def costs(self) -> tuple[Costs | None, Costs | None]:
-        old, new = self.whole or (self.comparison.old.graph, self.comparison.new.graph)
-        return costs_of(old), costs_of(new)
-
-    def read_code(self) -> list[SourceLine]:
-        """Find the source lines now, for a caller whose files will not stay open."""
-        has_anchors = self.comparison.old.graph.anchors() or self.comparison.new.graph.anchors()
-        return [finding.source for finding in self.findings if finding.source] if has_anchors else []
-
-    def _cost_changes(self) -> Sequence[Cost | None]:
-        old, new = self.costs
-        return cost_changes(self.comparison, self.groups, old, new) if old and new else [None] * len(self.groups)
-
-    def _source_lines(self) -> Sequence[SourceLine | None]:
-        old, new = self.comparison.old.graph, self.comparison.new.graph
-        if not self.groups or not new.nodes or not (new.anchors() or old.anchors()):
-            return [None] * len(self.groups)
-        return source_lines(self.comparison, self.groups, self.code or CodeOnDisk(new.source))
 
     @property
     def notes(self) -> list[str]:
-        facts = (edit.fact for group in self.groups for edit in group.edits)
-        has_tie = any(isinstance(fact, Blocks) and fact.is_place_a_tie for fact in facts)
-        notes = list(map(note_text, self.comparison.notes + [Note(Caveat.PLACE_IS_A_TIE)] * has_tie))
-        uncounted = [op for costs in self.costs if costs for op in costs.uncounted]
+        notes = list(map(note_text, self.analysis.notes))
+        uncounted = [op for costs in self.analysis.costs if costs for op in costs.uncounted]
         return [*notes, uncounted_text(uncounted)] if uncounted else notes
 
     def headline(self, quote: Callable[[str], str] = str) -> str:
@@ -85,7 +47,7 @@ class Summary:
         return f"{results_text(self.comparison.results, quote)} · {self._totals()}"
 
     def costs_line(self) -> str:
-        old, new = self.costs
+        old, new = self.analysis.costs
         return costs_text(old, new) if old and new else ""
 
     def _totals(self) -> str:

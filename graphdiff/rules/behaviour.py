@@ -10,7 +10,7 @@ from graphdiff.rules.evidence import Evidence
 def probes(evidence: Evidence) -> tuple[Probe, Probe] | None:
     """None where the old model's behaviour is not known, or where all edits are in ignored modules."""
     old, new = evidence.old.probe, evidence.new.probe
-    same_mode = evidence.old.graph.facts.get("mode") == evidence.new.graph.facts.get("mode")
+    same_mode = evidence.old.graph.facts.mode == evidence.new.graph.facts.mode
     return (old, new) if old and new and old.by_name and same_mode and evidence.edits else None
 
 

@@ -29,7 +29,7 @@ class _Keys:
 
 
 def check(evidence: Evidence) -> Breach | None:
-    if not evidence.old.nodes or not evidence.new.nodes or evidence.shows.exported:
+    if not evidence.old.nodes or not evidence.new.nodes or evidence.shows.exporter_names:
         return None
     keys = _by_name(evidence) if evidence.shows.all_state or _has_names(evidence) else _by_place(evidence)
     if not evidence.shows.all_state:

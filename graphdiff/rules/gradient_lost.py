@@ -4,7 +4,6 @@ from graphdiff.compare.comparison import ADDED, MODIFIED, REMOVED
 from graphdiff.edits.facts.values import Flagged
 from graphdiff.edits.facts.wiring import Tying
 from graphdiff.edits.place import modules
-from graphdiff.graph.details import TRAINS
 from graphdiff.graph.model import LOST, PARAMETER
 from graphdiff.graph.names import is_within
 from graphdiff.rules.evidence import Evidence
@@ -42,9 +41,9 @@ def _cut_off(evidence: Evidence) -> Breach | None:
 def _is_idle_for_good(evidence: Evidence, index: int) -> bool:
     """A layer that LayerDrop or a router passed over, or that runs only in training, still learns."""
     node, graphs = evidence.new.nodes[index], (evidence.old.graph, evidence.new.graph)
-    if not node.trainable or not node.attr("unused") or node.detail(TRAINS) or not evidence.new.graph.shows.details:
+    if not node.trainable or not node.attr("unused") or node.details.trains or not evidence.new.graph.shows.details:
         return False
-    varying = [module for graph in graphs for module in graph.facts.get("varies", "").split(", ") if module]
+    varying = [module for graph in graphs for module in graph.facts.varies]
     return not any(module == "." or is_within(node.name or "", module) for module in varying)
 
 

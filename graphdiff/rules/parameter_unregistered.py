@@ -1,7 +1,6 @@
 """A trainable tensor is now used that `model.parameters()` does not list."""
 
 from graphdiff.compare.comparison import ADDED, MODIFIED, REPLACED
-from graphdiff.graph import details
 from graphdiff.graph.model import show_shape
 from graphdiff.rules.evidence import Evidence
 from graphdiff.rules.rule import Breach, Rule
@@ -17,16 +16,14 @@ def check(evidence: Evidence) -> Breach | None:
     found = [
         change
         for _, change in evidence.of_kind(ADDED, MODIFIED, REPLACED)
-        if new.nodes[change.new].detail(details.TRAINABLE)
-        if change.old < 0 or not old.nodes[change.old].detail(details.TRAINABLE)
+        if new.nodes[change.new].details.trainable
+        if change.old < 0 or not old.nodes[change.old].details.trainable
     ]
-    before, after = (sum(bool(node.detail(details.TRAINABLE)) for node in side.nodes) for side in (old, new))
+    before, after = (sum(bool(node.details.trainable) for node in side.nodes) for side in (old, new))
     if not found or after <= before:
         return None
     nodes = {new.nodes[c.new]: module_text(new.nodes[c.new].module or "") for c in found}
-    names = [
-        node.detail(details.ATTRIBUTE) or f"{show_shape(node.shape)} in {module}" for node, module in nodes.items()
-    ]
+    names = [node.details.attribute or f"{show_shape(node.shape)} in {module}" for node, module in nodes.items()]
     message = f"model.parameters() lacks {plural(len(nodes), 'trainable tensor')}: {listing(names)}"
     return Breach(message, dict.fromkeys(names, "unregistered"), evidence.line(found))
 

@@ -8,7 +8,7 @@ from graphdiff.wording.results import module_text
 
 
 def check(evidence: Evidence) -> Breach | None:
-    if not (both := probes(evidence)) or evidence.new.graph.facts.get("mode") != "eval":
+    if not (both := probes(evidence)) or evidence.new.graph.facts.mode != "eval":
         return None
     if both[0].random_in is not None or (module := both[1].random_in) is None:
         return None

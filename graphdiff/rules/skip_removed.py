@@ -40,7 +40,7 @@ def _starts_of_joined_paths(evidence: Evidence, join: int) -> set[int]:
     old = evidence.old
     if old.nodes[join].op != ADD:
         return set()
-    hides_input = old.graph.shows.backward_pass
+    hides_input = old.graph.shows.only_gradient_paths
     starts = {_UNSEEN} if hides_input and len(old.nodes[join].inputs) == 1 else set()
     for source in data_of(old.graph, join):
         layers = 0

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from graphdiff.git.repository import Repository
-from graphdiff.interpreter import SETTING
+from graphdiff.record.interpreter import SETTING
 from graphdiff.setup.pre_commit import LAUNCHER
 from graphdiff.setup.text import appended
 

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from graphdiff.errors import GraphdiffError
-from graphdiff.interpreter import SETTING, USUAL_FOLDERS
+from graphdiff.record.interpreter import SETTING, USUAL_FOLDERS
 from graphdiff.setup.text import appended, inserted
 
 FILE = ".pre-commit-config.yaml"

@@ -5,11 +5,11 @@ import pytest
 from repo import Repo
 
 import graphdiff
-from graphdiff.capture.recipe import capture_from
 from graphdiff.formats.dot import stable_writer
 from graphdiff.github import action
 from graphdiff.graph.recording import Recording
 from graphdiff.project import CodeOnDisk
+from graphdiff.record.torch.recipe import capture_from
 
 FILE = "nets/model.py"
 MODEL = """\

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from repo import WITH_OUR_PROGRAMS, Repo
 
-from graphdiff.interpreter import project_python
+from graphdiff.record.interpreter import project_python
 
 pytestmark = pytest.mark.xdist_group("daily-use")  # so that the project is set up once
 

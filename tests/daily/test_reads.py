@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from graphdiff import reads
+from graphdiff.record import reads
 
 FILES = {
     "main.py": """

@@ -3,14 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import residual_stack
 
-from graphdiff.api import summarise
+from graphdiff.analysis import analyse
 from graphdiff.formats import read_data
 from graphdiff.report.blocks import Step, blocks
 from graphdiff.report.hierarchy import Hierarchy
+from graphdiff.report.summary import Summary
 
 
 def hierarchy(old, new):
-    return Hierarchy(summarise(*(read_data(text.encode(), "dump") for text in (old, new))))
+    return Hierarchy(Summary(analyse(*(read_data(text.encode(), "dump") for text in (old, new)))))
 
 
 def top(old, new):

@@ -9,8 +9,8 @@ from toys import Three, plain
 
 import graphdiff
 from graphdiff.gate import acceptance_file
-from graphdiff.gate.verdict import weigh
-from graphdiff.report.outcome import Checked
+from graphdiff.gate.weighing import weigh
+from graphdiff.verdict import Checked
 
 
 def broken(old, new, **config):

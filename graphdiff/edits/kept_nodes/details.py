@@ -37,7 +37,7 @@ def _told(context: Context, change: Change) -> tuple[Fact, list[Place]]:
         module = context.comparison.results.diverges_at
         return values.OtherResults(), [Module(module) if module else Fixed.MODEL]
     if key == details.VALUES:
-        name = node.name or node.detail(details.ATTRIBUTE)
+        name = node.name or node.details.attribute
         owner = parent(name or "")
         return values.Values(name and last(name), old, new), [Module(owner) if owner else place]
     if key == details.LISTS:

@@ -7,7 +7,6 @@ from graphdiff.edits.place import module_at
 from graphdiff.edits.steps import layer_at, op_at
 from graphdiff.graph import ops
 from graphdiff.graph.idioms import idioms_by_node
-from graphdiff.graph.model import CHANNEL_AXIS
 from graphdiff.graph.names import last
 from graphdiff.graph.operands import weight_of
 from graphdiff.graph.sizes import Resize
@@ -74,7 +73,7 @@ def heads_at(reshapes: Reshapes, b: int) -> values.Heads | None:
 def of_op(reshapes: Reshapes, b: int) -> Draft:
     """An op that gives another shape for the same inputs: a reshape with other sizes."""
     where = [reshapes.context.new_places.of(b)]
-    if reshapes.new.graph.shows.drawing and (resize := _other_width(reshapes, b)):
+    if reshapes.new.graph.shows.omissions and (resize := _other_width(reshapes, b)):
         return Draft(values.Widths((resize,), 0, None), where)
     return Draft(values.Reshaped(op_at(reshapes.new.graph, b), *reshapes.shapes(b)), where)
 
@@ -86,6 +85,6 @@ def _other_width(reshapes: Reshapes, b: int) -> Resize | None:
     if len(sizes) != 1 or len(before) != len(after):
         return None
     if op in ops.CONVOLUTIONS and len(after) == 3:  # with a single spatial axis, a stride changes one size too
-        axis = int(reshapes.new.graph.facts.get(CHANNEL_AXIS) == "1") or -1
+        axis = int(reshapes.new.graph.facts.channel_axis == 1) or -1
         return sizes[0] if before[axis] != after[axis] else None
     return sizes[0] if not ops.has_no_products(op or "") or op in ops.LOOK_UPS else None

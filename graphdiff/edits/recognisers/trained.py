@@ -12,7 +12,7 @@ from graphdiff.graph.ops import BMM, CONCATENATIONS
 
 
 def recognise(part: Part) -> Draft | None:
-    if not part.graph.shows.backward_pass or not part.state or part.context.comparison.parameters_only:
+    if not part.graph.shows.only_gradient_paths or not part.state or part.context.comparison.parameters_only:
         return None
     # Layers that nothing kept feeds are the front of the model, or of one of its branches.
     is_front = not part.is_new and (not part.entries() or part.holders() or _is_cut_off(part))
@@ -22,7 +22,7 @@ def recognise(part: Part) -> Draft | None:
 def recognise_frozen_linear(region: Region) -> Draft | None:
     """PyTorch may run a linear layer as a batched product once its weight is frozen."""
     gone, come = region.removed, region.added
-    if not gone.graph.shows.backward_pass or not region.replaced or not gone.state or come:
+    if not gone.graph.shows.only_gradient_paths or not region.replaced or not gone.state or come:
         return None
     return _draft(gone) if all(come.nodes[change.new].op == BMM for change in region.replaced) else None
 

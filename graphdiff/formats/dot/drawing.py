@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
 from graphdiff.formats.dot.statements import Dot
-from graphdiff.graph.model import CHANNEL_AXIS, INPUT, OUTPUT, Graph, Node, Shape, post_order
+from graphdiff.graph.facts import GraphFacts
+from graphdiff.graph.model import INPUT, OUTPUT, Graph, Node, Shape, post_order
 from graphdiff.graph.visibility import Visibility
 
 SIZES = r"\(((?: ?(?:[0-9]{1,18}|None)(?:,|(?=\))))*)\)"
@@ -38,7 +39,7 @@ class Drawing:
             self[name].inputs += [self.index[source] for source in own]
 
     def graph(self, origin: str, shows: Visibility, ordered: bool, channel_axis: int = 1) -> Graph:
-        return Graph(self.nodes, origin, shows, ordered, {CHANNEL_AXIS: str(channel_axis)}).keeping(
+        return Graph(self.nodes, origin, shows, ordered, GraphFacts(channel_axis=channel_axis)).keeping(
             in_forward_order(self.nodes)
         )
 

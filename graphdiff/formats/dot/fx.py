@@ -10,7 +10,7 @@ from graphdiff.graph.model import BUFFER, INPUT, OP, OUTPUT, PARAMETER, Graph, N
 from graphdiff.graph.ops import CONSTANT, CONVOLUTIONS
 from graphdiff.graph.visibility import Visibility
 
-SHOWS = Visibility(ops=True, inputs=True, all_settings=True, drawing=True)
+SHOWS = Visibility(ops=True, inputs=True, all_settings=True, layer_boxes=True, omissions=True)
 
 _CALL = re.compile(r"\{name=%([^|]+)\|op_code=(\w+)(.*)\}", re.DOTALL)
 _TENSOR = re.compile(

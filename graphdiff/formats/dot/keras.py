@@ -23,7 +23,7 @@ from graphdiff.graph.names import snake_case
 from graphdiff.graph.ops import IDENTITY, LINEAR_MAPS
 from graphdiff.graph.visibility import Visibility
 
-SHOWS = Visibility(ops=True, inputs=True, drawing=True)
+SHOWS = Visibility(ops=True, inputs=True, layer_boxes=True, omissions=True)
 
 _ADDRESS = re.compile(r"[0-9]{6,}")
 _MODEL_NUMBER = re.compile(r"^(sequential|functional|model)_\d+$")

@@ -10,7 +10,9 @@ from graphdiff.graph import ops
 from graphdiff.graph.model import BUFFER, INPUT, OP, OUTPUT, PARAMETER, STATE_ROLES, Graph, Node
 from graphdiff.graph.visibility import Visibility
 
-SHOWS = Visibility(ops=True, inputs=True, exported=True, drawing=True)
+SHOWS = Visibility(
+    ops=True, inputs=True, exporter_names=True, conversions=True, own_weights=True, layer_boxes=True, omissions=True
+)
 
 # The list of operands that follows is of no use: pydot cuts an id at its first colon.
 _TITLE = re.compile(r"(?:(.*)/)?(\w+) \(op#[0-9]+\)")

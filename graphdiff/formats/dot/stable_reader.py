@@ -10,16 +10,19 @@ from graphdiff.errors import GraphdiffError, NewerFormatError
 from graphdiff.formats.dot import plain, torchviz
 from graphdiff.formats.dot.statements import Attrs, Dot
 from graphdiff.graph.anchors import Uses, spread
+from graphdiff.graph.details import Details
+from graphdiff.graph.facts import GraphFacts
 from graphdiff.graph.glossary import Glossary
 from graphdiff.graph.model import OP, OUTPUT, PLAIN_DOT, SNAPSHOT, TORCHVIZ, Graph, Node, Shape
 from graphdiff.graph.probe import Probe
+from graphdiff.graph.texts import from_texts
 from graphdiff.graph.visibility import FORWARD_PASS, Visibility
 
 VERSION_KEY, VERSION = "graphdiff_format", 2
 FACT, SETTING, SIZE, DETAIL = "fact.", "attr.", "size.", "detail."
 PROBE, GLOSSARY, SOURCES = "probe.", "glossary.", "sources."
 
-_Record = TypeVar("_Record")
+_Record = TypeVar("_Record", bound=msgspec.Struct)
 _NUMBER = re.compile(r"[0-9]{1,18}")
 
 
@@ -42,7 +45,7 @@ def read(dot: Dot) -> Graph | None:
         nodes[head].inputs.append(position[tail])
     origin, ordered = unquote(dot.attrs.get("origin", PLAIN_DOT)), dot.attrs.get("ordered") == "true"
     shows = Visibility.named(dot.attrs["shows"].split()) if "shows" in dot.attrs else shown_in_format_1(origin)
-    graph = Graph(list(nodes.values()), origin, shows, ordered, _prefixed(dot.attrs, FACT) or {})
+    graph = Graph(list(nodes.values()), origin, shows, ordered, _typed(dot.attrs, FACT, GraphFacts, dot.source, 1))
     graph.probe, graph.glossary = _record(dot, PROBE, Probe), _record(dot, GLOSSARY, Glossary) or Glossary()
     anchors, graph.module_anchors = spread(_sources(dot))
     for name, node in nodes.items() if anchors else ():
@@ -97,8 +100,16 @@ def _node(attrs: Attrs, lines: tuple[int, ...], source: str) -> Node:
     return Node(
         role, text("op") or ("" if role == OP else None), text("named"), shape, _prefixed(attrs, SETTING), lines,
         sizes=_prefixed(attrs, SIZE), spelling=text("spelling"), module=text("module"),
-        details=_prefixed(attrs, DETAIL),
+        details=_typed(attrs, DETAIL, Details, source, next(iter(lines), None)),
     )  # fmt: skip
+
+
+def _typed(attrs: Attrs, prefix: str, kind: type[_Record], source: str, line: int | None) -> _Record:
+    """Return the attributes that start with `prefix` as one record."""
+    try:
+        return from_texts(texts, kind) if (texts := _prefixed(attrs, prefix)) else kind()
+    except ValueError as error:
+        raise GraphdiffError(f"a {prefix}* attribute is damaged ({error}); write it again", source, line) from None
 
 
 def _prefixed(attrs: Attrs, prefix: str) -> dict[str, str] | None:

@@ -24,8 +24,10 @@ from graphdiff.formats.dot.stable_reader import (
     VERSION_KEY,
     shown_in_format_1,
 )
+from graphdiff.graph.details import NO_DETAILS
 from graphdiff.graph.keys import assign_keys
 from graphdiff.graph.model import BUFFER, INPUT, OUTPUT, PARAMETER, Graph, Node, show_shape
+from graphdiff.graph.texts import to_texts
 
 _LONGEST_PIECE = 4_000  # Graphviz refuses a string of over 16,384 bytes
 _COLOURS = {PARAMETER: "lightblue", BUFFER: "lightyellow", INPUT: "white", OUTPUT: "darkolivegreen1"}
@@ -40,7 +42,7 @@ def render(graph: Graph) -> str:
         about |= {VERSION_KEY: str(VERSION), "shows": " ".join(graph.shows.names())}
     lines = [
         "digraph model {",
-        f"  graph [{_attributes({**about, **_prefixed(FACT, graph.facts)})}]",
+        f"  graph [{_attributes({**about, **_prefixed(FACT, to_texts(graph.facts))})}]",
         "  node [fontname=monospace fontsize=10 shape=box style=filled]",
         *_statements(graph),
         *_record(GLOSSARY, graph.glossary),
@@ -88,7 +90,7 @@ def _facts(node: Node, position: str | None) -> dict[str, str | None]:
         "spelling": node.spelling,
         **_prefixed(SETTING, node.attrs),
         **_prefixed(SIZE, node.sizes),
-        **_prefixed(DETAIL, node.details),
+        **_prefixed(DETAIL, None if node.details == NO_DETAILS else to_texts(node.details)),
         "fillcolor": _COLOURS.get(node.role),
     }
 

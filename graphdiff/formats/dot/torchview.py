@@ -9,7 +9,7 @@ from graphdiff.graph.model import INPUT, OP, OUTPUT, Graph, Node
 from graphdiff.graph.ops import CONSTANT, IDENTITY
 from graphdiff.graph.visibility import Visibility
 
-SHOWS = Visibility(ops=True, inputs=True, drawing=True)
+SHOWS = Visibility(ops=True, inputs=True, layer_boxes=True, omissions=True)
 
 _TITLE = re.compile(r"(.+) depth:-?[0-9]+")
 _RESULT = re.compile(rf"(?:([0-9]+) x )?{SIZES}")

@@ -7,10 +7,9 @@ from graphdiff.formats.onnx.builder import Builder
 from graphdiff.formats.onnx.call import Call, Type, Value
 from graphdiff.formats.onnx.tensors import Tensor, computed, text
 from graphdiff.formats.onnx.views import View
-from graphdiff.graph import details, ops
-from graphdiff.graph.details import Sight
+from graphdiff.graph import ops
+from graphdiff.graph.masks import MASKED_BELOW, attention_window
 
-_HIDDEN = -5_000  # no real score is this low
 _LOWEST = -3e38
 _MOST_PAIRS = 1 << 22
 
@@ -54,7 +53,7 @@ def masked(builder: Builder, scores: Value, mask: Value, result: Type) -> View |
     """For the addition of a fixed mask, which hides some places and leaves the rest as they are."""
     if not isinstance(mask, Tensor) or mask.values is None or not mask.is_float or len(mask.shape) < 2:
         return None
-    hidden = mask.values.astype(np.float64) < _HIDDEN
+    hidden = mask.values.astype(np.float64) < MASKED_BELOW
     if mask.values[~hidden].any():
         return None
     if not hidden.any():  # a weight that starts at zero has a name
@@ -72,22 +71,15 @@ def filled(builder: Builder, data: Value, mask: Value, number: float, result: Ty
             values = values[0]
         mask = computed(values)
     view = builder.op("masked_fill", [data, mask], result, {"value": _level(number)})
-    if isinstance(mask, Tensor) and mask.values is not None and mask.values.ndim == 2 and number < _HIDDEN:
-        builder.nodes[view.source].add_details({details.SIGHT: details.encoded(_sight(~mask.values))})
+    if isinstance(mask, Tensor) and mask.values is not None and mask.values.ndim == 2 and number < MASKED_BELOW:
+        rows, columns = mask.values.shape
+        offsets = np.arange(columns) - np.arange(rows)[:, None]
+        builder.nodes[view.source].add_details(window=attention_window(~mask.values[None], offsets))
     return view
 
 
 def softmax(builder: Builder, scores: Value, result: Type, attrs: dict[str, str]) -> View:
     view, fill = builder.op(ops.SOFTMAX, [scores], result, attrs), builder.producer(scores, "masked_fill")
-    if fill and (sight := fill.detail(details.SIGHT)):
-        builder.nodes[view.source].add_details({details.SIGHT: sight})
+    if fill:
+        builder.nodes[view.source].add_details(window=fill.details.window)
     return view
-
-
-def _sight(visible: "np.ndarray[tuple[int, ...], np.dtype[np.bool_]]") -> Sight:
-    rows, columns = visible.shape
-    ahead = np.arange(columns) - np.arange(rows)[:, None]
-    low, high = (int(ahead[visible].min()), int(ahead[visible].max())) if visible.any() else (0, 0)
-    if (visible != ((ahead >= low) & (ahead <= high))).any():
-        return Sight(None, 0 if high <= 0 else None, is_irregular=True)
-    return Sight(None if low == 1 - rows else -low, None if high == columns - 1 else high)

@@ -51,8 +51,8 @@ def set_aside(builder: Builder, call: Call) -> list[Value | None] | None:
     values = zero.values if isinstance(zero, Tensor) else None
     node = builder.nodes[call.first.source]
     is_from_zero = values is not None and bool((values == lowest).all())
-    if is_from_zero or not node.detail(QUANTIZED):
-        node.add_details({QUANTIZED: dtype_name(kind) + FROM_ZERO * is_from_zero})
+    if is_from_zero or not node.details.quantized:
+        node.add_details(quantized=dtype_name(kind) + FROM_ZERO * is_from_zero)
     return [call.first]
 
 
@@ -71,7 +71,7 @@ def _real_values(call: Call) -> Any:
 def marked(graph: Graph) -> Graph:
     """Makes a setting of each result's quantisation. Until then it would stand in the way of every pattern."""
     for node in graph.nodes:
-        if kind := node.detail(QUANTIZED):
+        if kind := node.details.quantized:
             node.attrs = {QUANTIZED: kind, **(node.attrs or {})}
-            node.details = {key: value for key, value in (node.details or {}).items() if key != QUANTIZED} or None
+            node.add_details(quantized="")
     return graph

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import onnx
 
-from graphdiff.graph import details, ops
+from graphdiff.graph import ops
+from graphdiff.graph.masks import MASKED_BELOW
 from graphdiff.graph.model import BUFFER, PARAMETER, Form, Node, Shape
 from graphdiff.graph.probe import Sketch
 
 _MOST_SHOWN = 8
-_MASKED = -5_000
 _MADE_UP = re.compile(
     r"(val|const|scalar|tensor|lifted|arange|ones|zeros|full|to_copy).*|.*(_|\b)\d+|.*\d{3}.*|.*_cast", re.I
 )
@@ -53,7 +53,7 @@ class Tensor:
         if self.is_computed or not self.is_float or self.number is not None or not self.values.size:
             return True
         values = self.values.astype(np.float64)
-        return bool(values.min() < _MASKED or (np.isin(values, (0, 1)).any() and values.min() != values.max()))
+        return bool(values.min() < MASKED_BELOW or (np.isin(values, (0, 1)).any() and values.min() != values.max()))
 
     def node(self, name: str | None, is_weight: bool) -> Node:
         """`is_weight` says that a layer reads it as one, whatever it holds."""
@@ -61,12 +61,8 @@ class Tensor:
         attrs = {"dtype": dtype_name(self.stored_as or self.kind)}
         node = Node(BUFFER if is_table else PARAMETER, name=name, shape=self.shape, attrs=attrs)
         if not is_weight and (self.is_fixed or self._is_typed_in()):
-            node.details = {
-                details.VALUES: details.encoded(_sketch(self.values)),
-                details.PREVIEW: preview(self.values),
-            }
-        node.add_details({details.CUT_FROM: self.cut_from} if self.cut_from else {})
-        node.add_details({details.RESCALED: "True"} if self.is_rescaled else {})
+            node.add_details(values=_sketch(self.values), preview=preview(self.values))
+        node.add_details(cut_from=self.cut_from, rescaled=self.is_rescaled)
         return node
 
     def _is_typed_in(self) -> bool:
@@ -123,7 +119,7 @@ def _sketch(values: Any) -> Sketch:
     if values.dtype.kind in "OSUc":
         values = np.array([zlib.crc32(text(value).encode()) % 9973 for value in values.ravel().tolist()])
     flat = np.nan_to_num(values.astype(np.float64).ravel(), nan=1 / 7).clip(-1e30, 1e30)
-    flat = np.where(flat < _MASKED, -1.5, np.arcsinh(flat))
+    flat = np.where(flat < MASKED_BELOW, -1.5, np.arcsinh(flat))
     if not (length := float(np.linalg.norm(flat))):
         return Sketch(flat.size, 0.0, (0.0,) * 4)
     places = np.arange(1, flat.size + 1, dtype=np.float64)

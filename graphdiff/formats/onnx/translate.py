@@ -19,13 +19,13 @@ from graphdiff.formats.onnx.modules import module_kinds
 from graphdiff.formats.onnx.tensors import form_of
 from graphdiff.formats.onnx.views import View
 from graphdiff.formats.onnx.walk import Scope, Walk
-from graphdiff.graph import details
+from graphdiff.graph.facts import GraphFacts
 from graphdiff.graph.glossary import Glossary
 from graphdiff.graph.keys import assign_keys
 from graphdiff.graph.model import INPUT, OUTPUT, Form, Graph, Node, Rereading, Shape, post_order
 from graphdiff.graph.visibility import FORWARD_PASS
 
-SHOWS = replace(FORWARD_PASS, details=True, exported=True)
+SHOWS = replace(FORWARD_PASS, details=True, exporter_names=True, conversions=True, own_weights=True)
 
 
 def translate(model: Any, source: str) -> Graph:
@@ -76,13 +76,14 @@ def _graph(model: Any, wanted: Mapping[str, Shape], hidden: frozenset[Form]) -> 
     for output, value in zip(model.graph.output, walk.run(model.graph, scope), strict=True):
         shape = value.shape if value.shape is not None else type_of(output.type).shape
         node = Node(OUTPUT, None, output.name, shape, interface.open_sizes(output, samples) or None)
-        node.inputs, node.details = [builder.index(value)], {details.DTYPE: interface.type_text(output.type)}
+        node.inputs = [builder.index(value)]
+        node.add_details(dtype=interface.type_text(output.type))
         ends.append(builder.append(node))
-    facts = {
-        "opset": ", ".join(f"{domain} {version}".strip() for domain, version in sorted(walk.opsets.items())),
-        "plumbing": ", ".join(f"{count} {op}" for op, count in sorted(walk.plumbing.items())) or "none",
-        **({"sample sizes": ", ".join(f"{name} = {size}" for name, size in samples.items())} if samples else {}),
-    }
+    facts = GraphFacts(
+        opset=", ".join(f"{domain} {version}".strip() for domain, version in sorted(walk.opsets.items())),
+        plumbing=", ".join(f"{count} {op}" for op, count in sorted(walk.plumbing.items())) or "none",
+        sample_sizes=tuple(f"{name} = {size}" for name, size in samples.items()),
+    )
     graph = Graph(
         builder.nodes, "onnx", SHOWS, True, facts, glossary=Glossary(module_kinds(model.graph), walk.defaults)
     )

@@ -94,7 +94,7 @@ def _written_out(walker: Walker, end: int, origins: dict[int, int], tolerance: f
 def _function(walker: Walker, steps: list[int], source: int, tolerance: float) -> str | None:
     if not walker.graph.shows.all_settings:
         names = " ".join(sorted({walker.op(index) or "" for index in steps} - {ops.ADD, ops.MUL, ops.DIV}))
-        is_halved = walker.graph.shows.drawing and names == "erf"  # ONNX's gelu ends with its factor
+        is_halved = walker.graph.shows.layer_boxes and names == "erf"  # ONNX's gelu ends with its factor
         gate = walker.nodes[steps[-2 if is_halved else -1]]
         is_gated = walker.op(steps[-1]) == gate.op == ops.MUL and len(gate.inputs) == 2
         return _TELLING_OPS.get(names) if is_gated and (len(steps) == 2 or names != "sigmoid") else None

@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterator
 
 from graphdiff.graph import ops
-from graphdiff.graph.details import Sight, sight_at
 from graphdiff.graph.idioms import rotary
 from graphdiff.graph.idioms.idiom import SHAPING, Idiom, Kind, Value, Walker
+from graphdiff.graph.masks import AttentionWindow
 from graphdiff.graph.model import INPUT
 
 USUAL_SCALE = "1/√d"
@@ -63,13 +63,13 @@ def _fused(walker: Walker, index: int, turned: dict[int, Idiom]) -> Idiom:
 
 def _fused_sight(walker: Walker, index: int) -> dict[str, Value]:
     node = walker.nodes[index]
-    if node.attr("is_causal") == "True" and not sight_at(node):
-        return _seeing(Sight(ahead=0))
+    if node.attr("is_causal") == "True" and not node.details.window:
+        return _seeing(AttentionWindow(ahead=0))
     is_bare = node.attr("attn_mask") != "given" and (walker.graph.shows.all_settings or node.attr("is_causal"))
-    return _seeing(Sight() if is_bare else sight_at(node))
+    return _seeing(AttentionWindow() if is_bare else node.details.window)
 
 
-def _seeing(sight: Sight | None) -> dict[str, Value]:
+def _seeing(sight: AttentionWindow | None) -> dict[str, Value]:
     if not sight:
         return {}
     is_causal = sight.ahead is not None and sight.ahead <= 0
@@ -89,7 +89,7 @@ def _written_out(walker: Walker, softmax: int, turned: dict[int, Idiom]) -> Idio
         return None
     operands += [source for source in walker.nodes[weights[-1]].inputs if source != weights[-2]][:1]
     steps = [walker.op(index) for index in scores]
-    settings = _seeing(sight_at(walker.nodes[softmax]) or (None if _MASKING & set(steps) else Sight()))
+    settings = _seeing(walker.nodes[softmax].details.window or (None if _MASKING & set(steps) else AttentionWindow()))
     if walker.graph.shows.all_settings:
         rates = [walker.number(i, "p") for i in weights if walker.op(i) == "dropout" and _is_training(walker, i)]
         has_bias = any(
@@ -186,4 +186,4 @@ def _factor(walker: Walker, indices: list[int]) -> float | None:
 
 def _is_training(walker: Walker, index: int) -> bool:
     node = walker.nodes[index]
-    return (node.attr("training") or node.attr("train") or str(walker.graph.facts.get("mode") == "train")) == "True"
+    return (node.attr("training") or node.attr("train") or str(walker.graph.facts.mode == "train")) == "True"

@@ -47,7 +47,7 @@ class Walker:
     def carries_data(self) -> list[bool]:
         """False for masks, positions and other values that neither a weight nor a float input goes into."""
         found = [n.role == PARAMETER or (n.role == INPUT and "float" in (n.attr("dtype") or "")) for n in self.nodes]
-        can_tell = self.graph.shows.inputs and not self.graph.shows.drawing
+        can_tell = self.graph.shows.inputs and not self.graph.shows.omissions
         for index, node in enumerate(self.nodes):
             found[index] = found[index] or any(map(found.__getitem__, node.inputs)) or not can_tell
         return found

@@ -19,4 +19,4 @@ def unrouted(graph: Graph) -> list[str]:
 
 
 def _varying(graph: Graph) -> list[str]:
-    return list(filter(None, graph.facts.get("varies", "").split(", ")))
+    return list(graph.facts.varies)

@@ -6,7 +6,7 @@ from graphdiff.formats.dot.torchviz.labels import SAVED, VIEW_BASE, Label, parse
 from graphdiff.graph.model import OP, OUTPUT, PARAMETER, TORCHVIZ, Graph, Node, show_shape
 from graphdiff.graph.visibility import Visibility
 
-SHOWS = Visibility(ops=True, backward_pass=True)
+SHOWS = Visibility(ops=True, only_gradient_paths=True, backend_ops=True)
 
 # One id can be declared as several things, since a parameter or an output may be saved too.
 _RANK = {SAVED: 0, VIEW_BASE: 1, OUTPUT: 2, PARAMETER: 3, OP: 4}
@@ -22,9 +22,9 @@ def read(dot: Dot) -> Graph | None:
     dump.connect()
     graph = Graph(dump.nodes, TORCHVIZ, SHOWS, dump.in_statement_order())
     if dump.shows_saved:
-        graph.facts["saved"] = "True"
+        graph.add_facts(has_saved_tensors=True)
     if any(label.sizes or len(label.attrs or ()) > (label.op == "conv") for label in labels):
-        graph.facts["settings"] = "True"
+        graph.add_facts(has_settings=True)
     dump.mark_outputs()
     return fold(graph)
 

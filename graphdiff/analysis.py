@@ -1,0 +1,91 @@
+"""Everything that is known about a change to one model. The rules judge it, and the reports only put it into words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from graphdiff.compare import compare, compare_with_nothing
+from graphdiff.compare.caveats import Caveat, Note
+from graphdiff.compare.comparison import Comparison
+from graphdiff.edits import find_edits
+from graphdiff.edits.costs import cost_changes
+from graphdiff.edits.edit import Group
+from graphdiff.edits.facts.parts import Blocks
+from graphdiff.edits.source_lines import source_lines
+from graphdiff.errors import GraphdiffError
+from graphdiff.graph.costs import Cost, Costs, costs_of
+from graphdiff.graph.lines import SourceLine
+from graphdiff.graph.model import Graph
+from graphdiff.project import Code, CodeOnDisk
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """Each part is worked out when it is first asked for, since many callers need only the comparison."""
+
+    comparison: Comparison
+    heading: str  # which two things were compared
+    code: Code | None = None  # the files that go with the new graph; by default those on disk
+    old_code: Code | None = None  # known only for a revision
+    whole: tuple[Graph, Graph] | None = None  # the two graphs, if the comparison holds only their parameters
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        """The edits, with the same edit in several places as one group."""
+        return find_edits(self.comparison)
+
+    @cached_property
+    def costs(self) -> tuple[Costs | None, Costs | None]:
+        """The costs of the old and the new model, where the graphs show them."""
+        old, new = self.whole or (self.comparison.old.graph, self.comparison.new.graph)
+        return costs_of(old), costs_of(new)
+
+    @cached_property
+    def cost_changes(self) -> Sequence[Cost | None]:
+        """For each group, the cost that it added."""
+        old, new = self.costs
+        return cost_changes(self.comparison, self.groups, old, new) if old and new else [None] * len(self.groups)
+
+    @cached_property
+    def source_lines(self) -> Sequence[SourceLine | None]:
+        """For each group, the line of the user's code that it points at."""
+        old, new = self.comparison.old.graph, self.comparison.new.graph
+        if not self.groups or not new.nodes or not (new.anchors() or old.anchors()):
+            return [None] * len(self.groups)
+        return source_lines(self.comparison, self.groups, self.code or CodeOnDisk(new.source))
+
+    @property
+    def notes(self) -> list[Note]:
+        """The caveats of the comparison and of the edits."""
+        facts = (edit.fact for group in self.groups for edit in group.edits)
+        if any(isinstance(fact, Blocks) and fact.is_place_a_tie for fact in facts):
+            return [*self.comparison.notes, Note(Caveat.PLACE_IS_A_TIE)]
+        return self.comparison.notes
+
+    def with_code_read(self) -> "Analysis":
+        """Find the source lines now and return this analysis, for a caller whose files will not stay open."""
+        if self.comparison.old.graph.anchors() or self.comparison.new.graph.anchors():
+            _ = self.source_lines
+        return self
+
+
+def analyse(
+    old: Graph | None,
+    new: Graph | None,
+    heading: str = "",
+    *,
+    strict: bool = False,
+    code: Code | None = None,
+    old_code: Code | None = None,
+    notes: Sequence[Note] = (),
+) -> Analysis:
+    """Compare two graphs. One side is None for a file that was added or deleted. `notes` are the caller's caveats."""
+    if old and new:
+        comparison, heading = compare(old, new, strict), heading or f"{old.source} → {new.source}"
+    elif graph := new or old:
+        comparison = compare_with_nothing(graph, is_new=graph is new)
+    else:
+        raise GraphdiffError("is on neither side", heading)
+    comparison.notes += notes
+    whole = (old, new) if old and new and comparison.parameters_only else None
+    return Analysis(comparison, heading, code, old_code, whole)

@@ -1,0 +1,33 @@
+"""Decide what fails."""
+
+from collections.abc import Sequence
+
+from graphdiff.gate.acceptance_file import Acceptance, entries_of
+from graphdiff.rules.violation import Violation, reaches
+from graphdiff.verdict import Checked, Verdict
+
+
+def weigh(dump: Checked, acceptances: Sequence[Acceptance], fail_on: str) -> None:
+    """Sort a dump's violations into the accepted ones and the rest, and pick those that fail."""
+    entries = {entry for acceptance in acceptances for entry in acceptance.entries}
+    violations, dump.violations = dump.violations, []
+    for violation in violations:
+        (dump.accepted if entries.issuperset(entries_of(violation)) else dump.violations).append(violation)
+    dump.reasons = {violation: _reason_for(violation, acceptances) for violation in dump.accepted}
+    dump.failures = [violation for violation in dump.violations if reaches(violation.severity, fail_on)]
+
+
+def _reason_for(violation: Violation, acceptances: Sequence[Acceptance]) -> str:
+    """Several commits of a branch may each have accepted a part of one violation."""
+    entries = set(entries_of(violation))
+    reasons = (found.reason for found in acceptances if found.reason and not entries.isdisjoint(found.entries))
+    return "; ".join(dict.fromkeys(reasons))
+
+
+def verdict_on(dumps: list[Checked], accept_command: str, weakened: Sequence[str] = ()) -> Verdict:
+    passed = not any(dump.failures or dump.error for dump in dumps)
+    return Verdict(passed, dumps, accept_command, list(weakened))
+
+
+def exit_code(verdict: Verdict) -> int:
+    return 2 if verdict.unreadable else 0 if verdict.passed else 1

@@ -1,0 +1,17 @@
+"""What is known about a graph as a whole."""
+
+from msgspec import Struct, field
+
+
+class GraphFacts(Struct, frozen=True):
+    mode: str = ""  # of a snapshot: eval or train
+    seed: int | None = None
+    unseen: str = ""  # the parts of the model that could not be recorded, in words
+    varies: tuple[str, ...] = ()  # the modules whose graph can differ from run to run
+    training: tuple[str, ...] = ()  # the modules whose own code asks whether they are training
+    has_saved_tensors: bool = field(default=False, name="saved")  # torchviz's show_saved
+    has_settings: bool = field(default=False, name="settings")  # torchviz's show_attrs
+    opset: str = ""
+    plumbing: str = ""  # the counts of the constants and shape arithmetic that were folded away
+    sample_sizes: tuple[str, ...] = field(default=(), name="sample sizes")  # each as "batch = 2"
+    channel_axis: int | None = field(default=None, name="channel axis")  # of a drawing that shows no weights

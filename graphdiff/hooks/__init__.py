@@ -1,1 +1,0 @@
-"""What runs inside git: the snapshot hook and the merge driver."""

@@ -1,1 +1,0 @@
-"""Record a model from its code, as that was at any revision."""

@@ -1,0 +1,100 @@
+"""A live model to a canonical graph. This is the only package that imports torch.
+
+The forward calls are recorded, not the autograd graph, which differs with the device, with autocast
+and with what is frozen. Autograd only says which parameters gradients reach.
+"""
+
+import contextlib
+import copy
+import threading
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+
+from graphdiff.errors import GraphdiffError, GraphdiffWarning
+from graphdiff.graph.fingerprint import outline_digest
+from graphdiff.graph.idioms.routed import unrouted
+from graphdiff.graph.keys import assign_keys
+from graphdiff.graph.model import Graph
+from graphdiff.graph.names import stem
+from graphdiff.graph.probe import Obstacle, Probe
+from graphdiff.graph.recording import Recording
+from graphdiff.progress import announce
+from graphdiff.record.torch import other_runs, values, variation
+from graphdiff.record.torch.assemble import assemble, mark_state
+from graphdiff.record.torch.building import Builds
+from graphdiff.record.torch.glossary import glossary_of
+from graphdiff.record.torch.held import add_details, held_tensors
+from graphdiff.record.torch.inventory import ROOT, Inventory
+from graphdiff.record.torch.preserve import seeded
+from graphdiff.record.torch.probe import probe
+from graphdiff.record.torch.run import Inputs, record
+from graphdiff.record.torch.sources import add_anchors
+
+_one_at_a_time = threading.RLock()  # parts of torch are patched meanwhile
+
+
+def capture(
+    model: Any, args: Any, kwargs: Mapping[str, Any] | None, how: Recording, builds: Builds | None = None
+) -> Graph:
+    """`model` is a module, or a method of one."""
+    method = "__call__"
+    if isinstance(getattr(model, "__self__", None), torch.nn.Module):
+        model, method = model.__self__, model.__name__
+    if not isinstance(model, torch.nn.Module):
+        raise GraphdiffError(f"the model must be a torch.nn.Module or a method of one, not {type(model).__name__}")
+    if how.mode not in ("eval", "train"):
+        raise GraphdiffError(f"the mode must be 'eval' or 'train', not {how.mode!r}")
+    if isinstance(args, Mapping) and kwargs is None:
+        args, kwargs = (), args
+    inputs = tuple(args) if type(args) in (tuple, list) else (args,), dict(kwargs or {})
+    with _one_at_a_time:
+        inventory = Inventory(_with_shapes(model, method, inputs, how), how.opaque, method)
+        graph = _captured(inventory, inputs, how, builds)
+    if varying := unrouted(graph):
+        message = f"the graph of {', '.join(varying)} can vary from run to run; set opaque = {varying}"
+        warnings.warn(message.replace("'", '"'), GraphdiffWarning, stacklevel=4)
+    return graph
+
+
+def _captured(inventory: Inventory, inputs: Inputs, how: Recording, builds: Builds | None) -> Graph:
+    announce("recording the model")
+    run = inventory, inputs, how.mode, how.seed
+    tape = record(*run)
+    mark_state(tape, inventory)
+    variation.mark_varying_rows(tape)
+    training = other_runs.Training(tape, *run)
+    other_runs.mark_used_in_training(tape, inventory, training)
+    other_runs.note_autocast_dtypes(tape, *run)
+    with torch.device("cpu") if torch.get_default_device().type != "cpu" else contextlib.nullcontext():
+        held = held_tensors(tape, inventory, training.written)
+        add_details(tape, held)
+        found = probe(tape, inventory, held, inputs, how.mode, how.probe_limit) if how.probe else Probe(Obstacle.OFF)
+    module_anchors = add_anchors(tape, inventory, builds)
+    graph = assemble(tape)
+    graph.module_anchors = module_anchors
+    graph.add_facts(mode=how.mode, seed=how.seed)
+    graph.source = f"<snapshot of {type(inventory.root).__name__}>"
+    if varying := variation.varying_modules(tape, *run):
+        graph.add_facts(varies=tuple(varying))
+    if how.mode == "eval" and tape.mode_readers:
+        patterns = (stem(path).replace("#", "*") or ROOT for path in tape.mode_readers)
+        graph.add_facts(training=tuple(dict.fromkeys(patterns)))
+    graph.glossary = glossary_of(tape, inventory)
+    graph.probe = replace(found, graph=outline_digest(graph)) if found.by_name else found
+    return assign_keys(graph)
+
+
+def _with_shapes(model: torch.nn.Module, method: str, inputs: Inputs, how: Recording) -> torch.nn.Module:
+    """Lazy modules get their weights from their first run. A copy makes that, so the model stays as it is."""
+    if not any(map(torch.nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
+        return model
+    lazy = {id(b): torch.nn.UninitializedBuffer() for b in model.buffers() if torch.nn.parameter.is_lazy(b)}
+    twin = copy.deepcopy(model, lazy)  # torch cannot copy a lazy buffer
+    args, kwargs = values.replaced(inputs, torch.Tensor.clone)
+    with seeded(how.seed), torch.inference_mode(False), torch.no_grad():
+        getattr(twin.train(how.mode == "train"), method)(*args, **kwargs)
+    return twin

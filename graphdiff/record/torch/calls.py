@@ -1,0 +1,177 @@
+"""One torch call as a canonical op, with its operands and settings."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+
+from graphdiff.record.torch.signatures import REQUIRED, Argument, bind
+from graphdiff.record.torch.values import dtype_of, tensors
+
+# Canonical name: the calls that mean it. Any other call is known by its own name.
+_SPELLINGS = {
+    "conv": r"conv\dd",
+    "conv_transpose": r"conv_transpose\dd",
+    "attention": "scaled_dot_product_attention",
+    "multi_head_attention": "multi_head_attention_forward",
+    "reshape": "(view|reshape)(_as)?|(un)?flatten|ravel",
+    "expand": "expand_as|broadcast_to",
+    "cast": "to|type(_as)?|float|double|half|bfloat16|long|int|short|byte|char|bool|cpu|cuda|contiguous",
+    "detach": "data",
+    "slice": "getitem",
+    "assign": "setitem",
+    "matmul": "b?mm",
+    "cat": "concat(enate)?",
+    "add": "radd",
+    "sub": "subtract",
+    "mul": "rmul|multiply",
+    "div": "truediv|true_divide|divide",
+    "transpose": "swapaxes|swapdims",
+    "clamp": "clip",
+    "softmax": "safe_softmax",
+    **{made: f"new_{made}|{made}_like" for made in ("zeros", "ones", "empty", "full", "rand", "randn")},
+}
+_TABLE = re.compile("|".join(f"(?P<{op}>{pattern})" for op, pattern in _SPELLINGS.items()))
+_IN_PLACE = re.compile(r"[a-z]\w*[^_]_|__(setitem|i(add|sub|mul|div|truediv|floordiv|mod|pow|and|or|xor))__")
+
+_FILLS = frozenset(("zeros", "ones", "empty", "rand", "randn"))  # they take only a size from any tensor
+_ONLY_SHAPED = frozenset(("reshape", "expand", "detach"))  # the result's shape tells all
+# About the machine or the memory, or only an echo of a shape.
+_UNRECORDED = frozenset(
+    """device layout pin_memory requires_grad memory_format non_blocking generator out inplace cudnn_enabled
+    embed_dim_to_check has_biases return_indices""".split()  # noqa: SIM905
+)
+_SHOWN_EVEN_IF_DEFAULT = frozenset(("p", "eps", "dim", "stride", "padding", "dilation", "negative_slope", "momentum"))
+_PER_AXIS = frozenset(("stride", "padding", "dilation", "kernel_size", "output_padding", "output_size", "scale_factor"))
+_AXES = frozenset(("dim", "dim0", "dim1", "dims", "start_dim", "end_dim"))
+_MODES = ("training", "train")
+_LONGEST_LIST = 16
+
+
+class Name(NamedTuple):
+    spelling: str  # without underscores at its ends
+    op: str
+    is_in_place: bool
+
+
+class Call(NamedTuple):
+    op: str
+    operands: list[torch.Tensor]
+    settings: dict[str, str]
+    defaults: tuple[tuple[str, str], ...] = ()  # of those settings
+
+
+@lru_cache(maxsize=4096)
+def name_of(func: Callable[..., Any]) -> Name:
+    raw = getattr(func, "__name__", "call").partition(".")[0]
+    if raw in ("__get__", "__set__"):  # a property, such as x.T
+        raw = func.__self__.__name__ if raw == "__get__" else "set"  # type: ignore[attr-defined]
+    is_in_place = bool(_IN_PLACE.fullmatch(raw)) and raw not in ("requires_grad_", "share_memory_")
+    spelling = raw.strip("_").removeprefix("i" if is_in_place and raw.startswith("__i") else "")
+    found = _TABLE.fullmatch(spelling)
+    return Name(spelling, found.lastgroup or spelling if found else spelling, is_in_place)
+
+
+def is_data_setter(func: Any) -> bool:
+    return bool(func.__name__ == "__set__" and func.__self__.__name__ == "data")
+
+
+def describe(
+    func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], result: Any, is_training: bool
+) -> Call:
+    spelling, op, _ = name_of(func)
+    if op in _FILLS:
+        return Call(op, [], {})
+    if op in _ONLY_SHAPED or op == "cast":
+        source = tensors([args, dict(kwargs)])[:1]
+        return Call(op, source, {"dtype": dtype_of(result)} if op == "cast" else {})
+    if op in ("slice", "assign"):
+        value = {"value": shown(args[2])} if op == "assign" and not tensors(args[2]) else {}
+        return Call(op, tensors(args), {"at": _subscript(args[1]), **value})
+    arguments = [argument for argument in bind(func, spelling, args, kwargs) if argument.name != "out"]
+    operands = [tensor for argument in arguments for tensor in tensors(argument.value)]
+    rank = operands[0].dim() + (op in ("unsqueeze", "stack")) if operands else 0
+    pairs = ((argument.name, _setting(op, argument, rank, is_training)) for argument in arguments)
+    settings = {key: text for key, text in pairs if text is not None}
+    optional = (a for a in arguments if a.name in settings and a.default is not REQUIRED and a.name not in _MODES)
+    return _tidied(Call(op, operands, settings, tuple((a.name, shown(_plain(a.name, a.default, 0))) for a in optional)))
+
+
+def _setting(op: str, argument: Argument, rank: int, is_training: bool) -> str | None:
+    name, value, default = argument
+    if name in _UNRECORDED or name.startswith("_") or value is None or (name, op) == ("size", "full"):
+        return None
+    if tensors(value):  # which optional operand it is cannot be told from its place alone
+        return "given" if name.endswith("mask") and default is None else None
+    if name in _MODES:
+        return None if value == is_training else str(value)
+    if name == "normalized_shape":
+        return f"last {len(value)} axes" if isinstance(value, Sequence) and len(value) > 1 else None
+    if name == "dtype" and not rank:
+        return None  # of a new tensor, which mostly follows another's
+    text = shown(_plain(name, value, rank))
+    is_default = default is not REQUIRED and text == shown(_plain(name, default, rank))
+    return None if is_default and name not in _SHOWN_EVEN_IF_DEFAULT else text
+
+
+def _plain(name: str, value: Any, rank: int) -> Any:
+    """One form for values that mean the same: -1 and the last axis, 2 and (2, 2)."""
+    items = list(value) if isinstance(value, tuple | list) else [value]
+    if name in _AXES and rank and all(type(item) is int for item in items):
+        items = [item % rank for item in items]
+        return items[0] if len(items) == 1 else items
+    return items[0] if name in _PER_AXIS and items and items.count(items[0]) == len(items) else value
+
+
+def _tidied(call: Call) -> Call:
+    op, operands, settings, _ = call
+    if op == "transpose" and set(settings) == {"dim0", "dim1"}:
+        return Call(op, operands, {"dims": "({}, {})".format(*sorted(settings.values()))})
+    if op == "addmm" and isinstance(operands[2], torch.nn.Parameter) and not settings:
+        return Call("linear", [*operands[1:], operands[0]], {"weight_transposed": "False"})
+    if op == "full":
+        return Call(op, [], settings)
+    if set(settings) in ({"other"}, {"argument 1"}) and len(operands) == 1:
+        return Call(op, operands, {"constant": next(iter(settings.values()))})
+    return call
+
+
+def shown(value: Any, depth: int = 0) -> str:
+    """Text that is the same on every machine: no addresses, and no last bits of a float."""
+    if isinstance(value, float):
+        return f"{value:.8g}"
+    if isinstance(value, tuple | list):
+        if len(value) > _LONGEST_LIST or depth > 2:
+            return f"{len(value)} values"
+        return f"({', '.join(shown(item, depth + 1) for item in value)})"
+    if isinstance(value, int | str | complex | torch.dtype | None):
+        return str(value).removeprefix("torch.")
+    if type(value).__module__ == "numpy" and getattr(value, "ndim", 1) == 0:
+        return shown(value.item())
+    return str(getattr(value, "__name__", type(value).__name__))
+
+
+def long_lists(value: Any, depth: int = 0) -> str:
+    """In full, the lists of numbers that `shown` only counts."""
+    if not isinstance(value, tuple | list) or depth > 8:
+        return ""
+    if len(value) > _LONGEST_LIST and isinstance(value[0], int | float):
+        return ",".join(map(shown, value)) + ";"
+    if len(value) > _LONGEST_LIST and isinstance(value[0], tuple | list):
+        return ",".join(long_lists(item, depth + 1) or shown(item) for item in value) + ";"
+    return "".join(long_lists(item, depth + 1) for item in value)
+
+
+def _subscript(index: Any) -> str:
+    def part(item: Any) -> str:
+        if isinstance(item, slice):
+            start, stop, step = ("" if end is None else part(end) for end in (item.start, item.stop, item.step))
+            return f"{'' if start == '0' else start}:{stop}" + (f":{step}" if step not in ("", "1") else "")
+        return "…" if item is Ellipsis else "tensor" if isinstance(item, torch.Tensor) else shown(item)
+
+    parts = [part(item) for item in (index if isinstance(index, tuple) else [index])]
+    while len(parts) > 1 and parts[-1] == ":" and "…" not in parts:
+        parts.pop()
+    return f"[{', '.join(parts)}]"

@@ -1,0 +1,37 @@
+"""Find the user's own code on the stack."""
+
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType, FrameType
+
+from graphdiff.record.torch.inventory import Inventory
+
+Site = tuple[CodeType, int]  # an instruction; making an anchor of it can wait until the run is over
+
+_OWN = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_PACKAGE_FOLDERS = frozenset(("site-packages", "dist-packages"))
+_GO_BETWEENS = ("__torch_function__", "__torch_dispatch__")  # they pass on calls that other lines made
+_ENTRY = Inventory.entry.__code__
+
+
+@lru_cache(maxsize=4096)
+def is_library(file: str) -> bool:
+    torch = os.path.dirname(sys.modules["torch"].__file__ or "") + os.sep  # it may be run from its source tree
+    installed = (sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
+    return file.startswith(("<", _OWN, torch, *installed)) or not _PACKAGE_FOLDERS.isdisjoint(file.split(os.sep))
+
+
+def user_frames(outermost: CodeType = _ENTRY) -> Iterator[FrameType]:
+    """The innermost first. The code that called graphdiff is no part of the model."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code is not outermost:
+        if not is_library(frame.f_code.co_filename) and frame.f_code.co_name not in _GO_BETWEENS:
+            yield frame
+        frame = frame.f_back
+
+
+def calling_site() -> Site | None:
+    return next(((frame.f_code, frame.f_lasti) for frame in user_frames()), None)

@@ -1,0 +1,43 @@
+"""Record what a model returns: each tensor with its dtype, and the form of the whole."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from graphdiff.errors import GraphdiffError
+from graphdiff.graph.model import OUTPUT, Node
+from graphdiff.record.torch import values
+from graphdiff.record.torch.tape import Tape
+
+_LONGEST_FORM = 200
+
+
+def add_outputs(tape: Tape, result: Any) -> None:
+    outputs: list[torch.Tensor] = []
+    for path, leaf in values.leaves(result):
+        if isinstance(leaf, torch.Tensor):
+            node = Node(OUTPUT, None, values.name_of(path), values.shape_of(leaf), inputs=[tape.node_of(leaf)])
+            node.add_details(dtype=values.dtype_of(leaf), returns="" if outputs else _form(result)[:_LONGEST_FORM])
+            tape.append(node)
+            outputs.append(leaf)
+        else:
+            tape.unseen["the cache among the outputs"] = None
+    if not outputs:
+        raise GraphdiffError(f"the model returned {type(result).__name__}, which holds no tensor")
+    tape.note_reach(outputs)
+
+
+def _form(value: Any, depth: int = 0) -> str:
+    """What a caller unpacks. A list is as good as a tuple, and what has keys is told by the outputs' names."""
+    if isinstance(value, torch.Tensor):
+        return "tensor"
+    if isinstance(value, tuple | list) and depth < 4:
+        return f"({', '.join(_form(item, depth + 1) for item in value)}{',' * (len(value) == 1)})"
+    return "None" if value is None else "value" if isinstance(value, int | float | str) else "{…}"
+
+
+def named_outputs(result: Any) -> Iterator[tuple[str, torch.Tensor]]:
+    """An output without a name goes by its place."""
+    found = ((path, leaf) for path, leaf in values.leaves(result) if isinstance(leaf, torch.Tensor))
+    return ((values.name_of(path) or f"#{place}", leaf) for place, (path, leaf) in enumerate(found))

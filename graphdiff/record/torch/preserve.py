@@ -1,0 +1,132 @@
+"""Leave a model and the random number generators as they were."""
+
+import contextlib
+import random
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from graphdiff.record.torch.inventory import Inventory
+from graphdiff.record.torch.values import AUTOCAST_DEVICES, storage_of
+
+
+class Undo:
+    """Weights are too large to copy just in case, so one is copied only when something is about to write to it."""
+
+    def __init__(self, guarded: Iterable[torch.Tensor]) -> None:
+        self._guarded: dict[int | None, list[torch.Tensor]] = {}
+        self._saved: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._written: list[int] = []
+        for tensor in guarded:
+            self._guarded.setdefault(storage_of(tensor), []).append(tensor)
+        self._guarded.pop(None, None)
+
+    def before_write(self, tensor: torch.Tensor) -> None:
+        for owner in self._guarded.pop(storage_of(tensor), ()):
+            self._saved.append((owner.data, owner.data.clone()))
+            self._written.append(id(owner))
+
+    def written(self) -> set[int]:
+        return set(self._written)
+
+    def restore(self) -> None:
+        for tensor, values in self._saved:
+            tensor.copy_(values)
+
+
+@contextlib.contextmanager
+def model_preserved(inventory: Inventory) -> Iterator[Undo]:
+    """Also puts back attributes, so that a cache that `forward` fills does not change the next snapshot."""
+    containers: list[tuple[Any, Any]] = []
+    for _, module in inventory.modules.values():
+        own = [vars(module), *(value for value in vars(module).values() if isinstance(value, dict | list | set))]
+        containers += [
+            (container, dict(container) if isinstance(container, dict) else list(container)) for container in own
+        ]
+    scripted = [(module, module.training) for _, module in inventory.modules.values() if is_scripted(module)]
+    tensors = [state.tensor for state in inventory.state.values() if state.tensor is not None]
+    flags = [(tensor, tensor.data, tensor.requires_grad) for tensor in tensors]
+    # Batch norm updates its statistics inside the kernel, where no write is seen.
+    buffers = [(t.data, t.data.clone()) for t in tensors if not isinstance(t, torch.nn.Parameter) and not t.is_meta]
+    undo = Undo(tensors)
+    try:
+        yield undo
+    finally:
+        undo.restore()
+        for data, values in buffers:
+            if data.layout == torch.strided and not torch.equal(data, values):
+                data.copy_(values)
+        for tensor, data, requires_grad in flags:
+            if storage_of(tensor) != storage_of(data):
+                tensor.data = data
+            if tensor.requires_grad != requires_grad:
+                tensor.detach_() if not tensor.is_leaf else tensor.requires_grad_(requires_grad)
+        for container, content in containers:
+            if _members(container) != _members(content):
+                container.clear()
+                container.extend(content) if isinstance(container, list) else container.update(content)
+        for module, was_training in scripted:
+            module.training = was_training
+
+
+def _members(container: Any) -> list[int]:
+    return list(map(id, [*container, *container.values()] if isinstance(container, dict) else container))
+
+
+@contextlib.contextmanager
+def patched(owner: Any, name: str, value: Any) -> Iterator[None]:
+    had, earlier = name in vars(owner), vars(owner).get(name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, earlier) if had else delattr(owner, name)
+
+
+def without_autocast() -> contextlib.ExitStack:
+    stack = contextlib.ExitStack()
+    for device in filter(torch.is_autocast_enabled, AUTOCAST_DEVICES):
+        stack.enter_context(torch.autocast(device, enabled=False))
+    return stack
+
+
+def is_scripted(module: torch.nn.Module) -> bool:
+    return isinstance(module, torch.jit.ScriptModule)
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Only generators that are in use: seeding CUDA before it starts could not be undone."""
+    numpy, python_state = sys.modules.get("numpy"), random.getstate()
+    numpy_state = numpy and numpy.random.get_state()
+    generators = [torch.default_generator, *(torch.cuda.default_generators if torch.cuda.is_initialized() else ())]
+    states = [generator.get_state() for generator in generators]
+    mps_state = torch.mps.get_rng_state() if torch.backends.mps.is_available() else None
+    try:
+        random.seed(seed)
+        if numpy:
+            numpy.random.seed(seed % 2**32)
+        for generator in generators:
+            generator.manual_seed(seed)
+        if mps_state is not None:
+            torch.mps.manual_seed(seed)
+        yield
+    finally:
+        random.setstate(python_state)
+        if numpy:
+            numpy.random.set_state(numpy_state)
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
+        if mps_state is not None:
+            torch.mps.set_rng_state(mps_state)
+
+
+def random_state() -> object:
+    return torch.get_rng_state().tolist(), random_state_outside_torch()
+
+
+def random_state_outside_torch() -> object:
+    numpy = sys.modules.get("numpy")
+    return random.getstate(), numpy and [numpy.asarray(part).tobytes() for part in numpy.random.get_state()]

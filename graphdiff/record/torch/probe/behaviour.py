@@ -1,0 +1,120 @@
+"""Learn how a model behaves from further runs: change one sample or position, and watch the others."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+
+from graphdiff.graph.names import is_within
+from graphdiff.graph.probe import Flow, Reach
+from graphdiff.record.torch.probe.example import Example, Input
+from graphdiff.record.torch.probe.trial import Glimpse, Trial
+from graphdiff.record.torch.sketching import squashed
+
+_STILL = 1e-9  # of a tensor's largest value; rounding stays far below it
+_MOST_AXES = 6
+
+Rerun = Callable[[dict[str, torch.Tensor]], Trial]
+
+
+def flows(example: Example, base: Trial, rerun: Rerun) -> Iterator[Flow]:
+    """An axis can be followed only where an output has one of the same length."""
+    lengths = {size for output in base.outputs.values() for size in output.shape if size > 1}
+    inputs = [each for each in example.inputs if each.can_vary and each.value.dim()]
+    samples = [each for each in inputs if len(each.value) == len(inputs[0].value)]
+    first = list(_along(samples, 0, base, rerun)) if samples and len(samples[0].value) in lengths else []
+    is_batch = all(flow.reach is Reach.OWN for flow in first) or len(samples) == 1
+    done = {(each.name, 0) for each in samples if is_batch}
+    yield from first if is_batch else ()
+    axes = [(each, axis) for each in inputs for axis, size in enumerate(each.value.shape) if size in lengths]
+    for each, axis in [(each, axis) for each, axis in axes if (each.name, axis) not in done][:_MOST_AXES]:
+        yield from _along([each], axis, base, rerun)
+
+
+def single_axes(example: Example, base: Trial) -> tuple[tuple[str, int], ...]:
+    """A first axis of one is a lone sample. A second one is a lone position, in ids or in rows of features."""
+    inputs = [each for each in example.inputs if each.can_vary]
+    found = [(each.name, 0) for each in inputs[:1] if each.value.dim() > (not each.choices) and len(each.value) == 1]
+    has_axis = any(output.dim() > 2 and output.size(1) == 1 for output in base.outputs.values())
+    rows = [each for each in inputs if each.value.dim() == (2 if each.choices else 3) and has_axis]
+    return (*found, *((each.name, 1) for each in rows if each.value.size(1) == 1))
+
+
+def _along(inputs: list[Input], axis: int, base: Trial, rerun: Rerun) -> Iterator[Flow]:
+    length = inputs[0].value.size(axis)
+    places = torch.arange(length)
+    reaches = {name: Reach.OWN for name, output in base.outputs.items() if length in output.shape}
+    starts: dict[str, str] = {}
+    touched: set[str] = set()
+    # One position tells both directions. The others then show a leak from afar, or one that skips that place.
+    middle = (length - 1) // 2
+    for changed in (places == middle, places > middle, places < middle):
+        open_reaches = (Reach.OWN,) if changed[0] and middle else (Reach.OWN, Reach.EARLIER)
+        if not changed.any() or not any(reach in open_reaches for reach in reaches.values()):
+            break
+        trial = rerun({each.name: _varied(each, axis, changed) for each in inputs})
+        first, final = int(changed.nonzero()[0]), int(changed.nonzero()[-1])
+        for name in reaches:
+            moved = _moved_positions(base.outputs[name], trial.outputs.get(name), length)
+            touched.update([name] * any(bool(each.any()) for each in moved))
+            for reach, watched in ((Reach.EARLIER, places > final), (Reach.LATER, places < first)):
+                leaks = _leaks(moved, watched) and (reach is Reach.LATER or _leaks(moved, ~changed))
+                if leaks and reaches[name] not in (Reach.LATER, reach):
+                    reaches[name], starts[name] = reach, _first_leak(base, trial, watched)
+    for each in inputs:
+        yield from (
+            Flow(each.name, axis, name, reaches[name], starts.get(name, "")) for name in reaches if name in touched
+        )
+
+
+def _varied(each: Input, axis: int, changed: torch.Tensor) -> torch.Tensor:
+    return torch.where(changed.view(-1, *[1] * (each.value.dim() - axis - 1)), each.varied(), each.value)
+
+
+def _moved_positions(before: torch.Tensor, after: torch.Tensor | None, length: int) -> list[torch.Tensor]:
+    """For each axis of this length, which positions differ."""
+    if after is None or before.shape != after.shape or not before.numel():
+        return []
+    before, after = squashed(before), squashed(after)
+    moved = (before - after).abs() > _STILL * before.abs().max()
+    return [
+        moved.movedim(axis, 0).reshape(length, -1).any(1) for axis, size in enumerate(moved.shape) if size == length
+    ]
+
+
+def _leaks(moved: list[torch.Tensor], watched: torch.Tensor) -> bool:
+    """Of several axes with that length, any might be the one that is meant."""
+    return bool(moved) and all(bool(each[watched].any()) for each in moved)
+
+
+def _first_leak(base: Trial, trial: Trial, watched: torch.Tensor) -> str:
+    def leaks(before: Glimpse, after: Glimpse) -> bool:
+        lines = zip(before.lines, after.lines, strict=False)
+        return _leaks([each for old, new in lines for each in _moved_positions(old, new, len(watched))], watched)
+
+    return _first_cause(base, trial, leaks)
+
+
+def _first_cause(base: Trial, trial: Trial, is_wrong: Callable[[Glimpse, Glimpse], bool]) -> str:
+    """The first innermost module that takes something right and gives something wrong."""
+    pairs = ((a, b) for a, b in zip(base.seen, trial.seen, strict=False) if a.module == b.module)
+    return next((a.module for a, b in pairs if is_wrong(a.given, b.given) and not is_wrong(a.taken, b.taken)), "")
+
+
+def first_difference(base: Trial, other: Trial) -> str | None:
+    """The first module in which two runs on the same inputs differ, if their outputs do."""
+
+    def differ(before: torch.Tensor, after: torch.Tensor | None) -> bool:
+        if after is None or before.shape != after.shape:
+            return True
+        return bool(before.numel()) and bool(_moved_positions(before.reshape(1, -1), after.reshape(1, -1), 1)[0])
+
+    if not any(differ(output, other.outputs.get(name)) for name, output in base.outputs.items()):
+        return None
+    return _first_cause(base, other, lambda before, after: any(map(differ, before.lines, after.lines)))
+
+
+def first_not_finite(trial: Trial) -> str:
+    """A mask holds infinities too, but the module around it gives finite results."""
+    mended = [seen.module for seen in trial.seen if seen.given.is_finite]
+    faulty = (seen.module for seen in trial.seen if seen.taken.is_finite and not seen.given.is_finite)
+    return next((module for module in faulty if not any(is_within(module, m) and m != module for m in mended)), "")

@@ -1,0 +1,153 @@
+"""Draw a model's inputs. People write zeros for an example, and zeros or equal tokens hide most edits."""
+
+from collections import Counter
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+
+import torch
+
+from graphdiff.graph import ops
+from graphdiff.graph.model import INPUT, PARAMETER, Node
+from graphdiff.record.torch import noise, values
+from graphdiff.record.torch.run import Inputs
+from graphdiff.record.torch.sketching import sketch
+from graphdiff.record.torch.tape import Tape
+
+
+class Style(Enum):
+    """How freely inputs are drawn. A later one is tried where the model cannot take an earlier one."""
+
+    FREE = auto()
+    POSITIVE = auto()
+    GIVEN_IDS = auto()
+
+
+class Input(NamedTuple):
+    name: str
+    given: torch.Tensor
+    value: torch.Tensor
+    choices: int  # for ids, how many there are
+    can_vary: bool
+
+    def varied(self) -> torch.Tensor:
+        """Another value for every position, from the same range."""
+        if not self.choices:
+            is_positive = not self.value.is_complex() and bool((self.value > 0).all())
+            return (noise.fractions if is_positive else noise.normal)("varied", self.value.shape).to(self.value.dtype)
+        steps = (noise.fractions("varied", self.value.shape) * (self.choices - 1)).long() + 1
+        return torch.where(self.value < 0, self.value, ((self.value + steps) % self.choices).to(self.value.dtype))
+
+
+class Example:
+    def __init__(self, inputs: Inputs, tape: Tape, style: Style) -> None:
+        self._inputs, self._style, self._nodes = inputs, style, tape.nodes
+        self._readers: dict[int, list[int]] = {}
+        for index, node in enumerate(tape.nodes):
+            for source in node.inputs:
+                self._readers.setdefault(source, []).append(index)
+        named = {id(leaf): (path, leaf) for path, leaf in reversed(list(values.input_tensors(inputs)))}
+        indices = [index for index, node in enumerate(tape.nodes) if node.role == INPUT]
+        order = dict.fromkeys(id(leaf) for _, leaf in values.input_tensors(inputs))
+        self._is_alone, self._facts, self._seen = len(order) == 1, list[str](), Counter[str]()
+        self.inputs = [
+            self._input(values.name_of(named[key][0]) or f"#{place}", named[key][1], index)
+            for place, (key, index) in enumerate(zip(order, indices, strict=True))
+        ]
+
+    def facts(self) -> list[str]:
+        """Two snapshots were run on the same inputs exactly if these are equal."""
+        return sorted(self._facts)
+
+    def arguments(self, changed: dict[str, torch.Tensor] | None = None) -> Inputs:
+        """Copies, since the model may change them in place."""
+        fresh = {id(each.given): (changed or {}).get(each.name, each.value).clone() for each in self.inputs}
+        arguments: Inputs = values.replaced(
+            self._inputs, lambda given: fresh[id(given)].requires_grad_(given.requires_grad).clone()
+        )
+        return arguments
+
+    def _input(self, name: str, given: torch.Tensor, index: int) -> Input:
+        form = f"{tuple(given.shape)} {given.is_floating_point()}"
+        self._seen[form] += 1
+        seed, uses = f"{form} {self._seen[form]}", list(self._uses(index))
+        choices = 0 if given.is_floating_point() or given.is_complex() else self._choices(uses)
+        drawn = self._ids(seed, given, choices, uses) if choices else self._floats(seed, given, uses)
+        if drawn is None and given.is_meta:
+            raise LookupError(name)
+        value = given.detach().cpu() if drawn is None else drawn
+        value = value.double() if value.is_floating_point() else value
+        marks = [round(mark, 4) for mark in sketch(value).marks]
+        self._facts.append(f"{seed} {marks} {name if self._seen[form] > 1 else ''}")
+        return Input(name, given, value, choices, can_vary=choices > 1 or (drawn is not None and not choices))
+
+    def _uses(self, index: int) -> Iterator[tuple[Node, int]]:
+        """The ops that read an input's values, with the operand that these are."""
+        todo = [index]
+        for source in todo:
+            for user in self._readers.get(source, ()):
+                node = self._nodes[user]
+                if node.op in ops.REARRANGING and node.inputs[0] == source and node.attr("dtype") != "bool":
+                    todo += [user] * (user not in todo)
+                else:
+                    yield node, node.inputs.index(source)
+
+    def _choices(self, uses: list[tuple[Node, int]]) -> int:
+        """The rows of the smallest table that these whole numbers index; 0 if they are no ids."""
+        sizes: list[int] = []
+        for node, slot in uses:
+            other = self._nodes[node.inputs[1 - slot]] if slot < 2 <= len(node.inputs) else None
+            shape = other.shape if other else None
+            if shape and other and (node.op in ops.LOOK_UPS or (node.op == ops.SLICE and other.role == PARAMETER)):
+                sizes += shape[:1] * (slot == (node.op == ops.SLICE))
+            elif shape and node.op in ops.CLASS_LOSSES and slot == 1:
+                sizes.append(shape[len(shape) > 1])
+            elif node.op == ops.ONE_HOT and node.shape:
+                sizes.append(node.shape[-1])
+        return min(sizes, default=0)
+
+    def _ids(self, seed: str, given: torch.Tensor, choices: int, uses: list[tuple[Node, int]]) -> torch.Tensor | None:
+        if (
+            self._style is Style.GIVEN_IDS
+            or given.dtype == torch.bool
+            or (not self._is_alone and _are_positions(given))
+        ):
+            return None
+        drawn = (noise.fractions(seed, given.shape) * choices).long()
+        # Padding and the like must occur, or a lost mask would not show. It stands last, where a causal mask copes.
+        common = [value for value in (choices - 1, 2, 1, 0) if value < choices]
+        compared = {
+            int(text)
+            for node, _ in uses
+            if (text := node.attr("constant") or "").isdecimal() and node.op in ops.COMPARISONS
+        }
+        special = common + sorted(value for value in compared - set(common) if value < choices)
+        if choices > 8:
+            drawn = drawn % (choices - 4) + 3
+            if room := min(len(special), given.size(-1) // 2 if given.dim() else 0):
+                drawn.view(-1)[-room:] = torch.tensor(special[-room:])
+        return (
+            drawn.to(given.dtype) if given.is_meta else torch.where(given.cpu() < 0, given.cpu(), drawn.to(given.dtype))
+        )
+
+    def _floats(self, seed: str, given: torch.Tensor, uses: list[tuple[Node, int]]) -> torch.Tensor | None:
+        if given.is_complex():
+            return torch.view_as_complex(noise.normal(seed, (*given.shape, 2)))
+        if not given.is_floating_point() or given.layout != torch.strided or given.is_nested:
+            return None
+        if not given.is_meta and not self._is_alone and _is_mask(given, uses):
+            return None
+        is_positive = self._style is not Style.FREE and not given.is_meta and bool((given >= 0).all())
+        return noise.fractions(seed, given.shape) if is_positive else noise.normal(seed, given.shape)
+
+
+def _are_positions(given: torch.Tensor) -> bool:
+    return not given.is_meta and given.dim() > 0 and given.size(-1) > 3 and bool((given.diff() == 1).all())
+
+
+def _is_mask(given: torch.Tensor, uses: list[tuple[Node, int]]) -> bool:
+    """Ones alone may as well be a lazy example, so they count only if the code tests them."""
+    if bool((given <= -1e4).any()):
+        return True
+    is_tested = any(node.op in ops.MASK_TESTS for node, _ in uses)
+    return bool(((given == 0) | (given == 1)).all() and given.any()) and (is_tested or not bool(given.all()))

@@ -1,0 +1,112 @@
+"""Write every torch call of a forward pass onto a tape."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from graphdiff.graph.ops import SIZED_BY_VALUES
+from graphdiff.graph.probe import digest
+from graphdiff.record.torch import calls
+from graphdiff.record.torch.masks import window_of
+from graphdiff.record.torch.meta import Twins
+from graphdiff.record.torch.preserve import Undo, without_autocast
+from graphdiff.record.torch.tape import Tape
+from graphdiff.record.torch.values import AUTOCAST_DEVICES, mapped, one_or_many, tensors, unwrapped
+
+_TO_PYTHON = frozenset(("item", "tolist", "numpy", "array", "bool", "int", "float", "index", "equal", "is_nonzero"))
+_NO_OPS = frozenset(("requires_grad", "share_memory", "base"))
+
+
+class Recorder(TorchFunctionMode):
+    def __init__(self, tape: Tape, undo: Undo, is_training: bool, twins: Twins | None, autocasts: bool) -> None:
+        super().__init__()
+        self.tape, self.undo, self.is_training, self.twins = tape, undo, is_training, twins
+        self.autocasts, self.is_paused = autocasts, False
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        was_paused, self.is_paused = self.is_paused, True
+        try:
+            yield
+        finally:
+            self.is_paused = was_paused
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, calls.name_of(func)
+        written = _written(name, args, kwargs)
+        for tensor in written + (tensors(args[1:2]) if kwargs.get("max_norm") is not None else []):
+            self.undo.before_write(tensor)
+        twins = self.twins
+        result = self._run(lambda: twins.call(func, args, kwargs, written) if twins else func(*args, **kwargs))
+        self.tape.sized_calls += name.op in SIZED_BY_VALUES or (name.op == "where" and len(args) + len(kwargs) == 1)
+        if self.is_paused or name.spelling in _NO_OPS:
+            return result
+        if name.spelling == "set" and calls.is_data_setter(func):
+            self.tape.add_op("assign", self.tape.nodes_of(args), {"at": "data"}, args[0])
+        made = args[0] if name.op == "assign" else result
+        if not (results := tensors(made)):
+            if name.spelling in _TO_PYTHON:
+                self.tape.note_reading(name.spelling, self.tape.nodes_of(tensors(args)))
+            return result
+        call = calls.describe(func, args, kwargs, made, self.is_training)
+        if call.op == "cast" and call.operands[0].dtype == made.dtype:  # only the device or the memory layout
+            if made is not call.operands[0]:
+                self.tape.bind(made, self.tape.node_of(call.operands[0]))
+            return result
+        inputs = self.tape.nodes_of(call.operands)
+        if is_sized_by_values := _is_sized_by_values(call):
+            self.tape.note_reading("nonzero", inputs[call.op == "slice" :])
+        if not written and any(map(self.tape.knows, results)):  # dropout in eval mode gives back its very input
+            made = result = mapped(result, self.own_copy)
+        node = self.tape.add_op(call.op, inputs, call.settings, one_or_many(made))
+        if is_sized_by_values:
+            self.tape.sized_by_values[node] = inputs[call.op == "slice" :]
+        self.tape.defaults.update((f"{call.op} {key}", text) for key, text in call.defaults)
+        if window := window_of(call, self._values):
+            self.tape.nodes[node].add_details(window=window)
+        if lists := calls.long_lists([args, list(kwargs.values())]):
+            self.tape.nodes[node].add_details(lists=digest(lists))
+        for tensor in written:
+            self.tape.note_write(tensor, node)
+        return result
+
+    def _values(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        if unwrapped(tensor) is not tensor:
+            return None
+        return self.twins.values_of(tensor) if self.twins else None if tensor.is_meta else tensor
+
+    def _run(self, call: Callable[[], Any]) -> Any:
+        """What autocast casts depends on the device. A call that cannot do without it gets it after all."""
+        if not self.autocasts and any(map(torch.is_autocast_enabled, AUTOCAST_DEVICES)):
+            self.tape.met_autocast = True
+            with contextlib.suppress(RuntimeError), without_autocast():
+                return call()
+        return call()
+
+    def own_copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Another object for the same values, so that the first can go on standing for its own node."""
+        if not self.tape.knows(tensor):
+            return tensor
+        if tensor.layout != torch.strided or tensor.is_nested:
+            return tensor.clone()
+        copy: torch.Tensor = (
+            self.twins.call(torch.Tensor.view_as, (tensor, tensor), {}, []) if self.twins else tensor.view_as(tensor)
+        )
+        return copy
+
+
+def _written(name: calls.Name, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+    if name.is_in_place or kwargs.get("inplace"):
+        return tensors(args[:1]) or tensors(dict(kwargs))[:1]
+    return tensors(kwargs["out"]) if "out" in kwargs else []
+
+
+def _is_sized_by_values(call: calls.Call) -> bool:
+    if call.op == "slice":
+        return any(tensor.dtype == torch.bool for tensor in call.operands[1:])
+    return call.op in SIZED_BY_VALUES or (call.op == "where" and len(call.operands) + len(call.settings) == 1)

@@ -1,0 +1,86 @@
+"""What the gate found and decided, for every format to tell."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from graphdiff.analysis import Analysis
+from graphdiff.compare.comparison import Answer, Results
+from graphdiff.errors import GraphdiffError
+from graphdiff.rules.violation import Violation
+
+
+@dataclass
+class Checked:
+    """One dump. It has an analysis or an error."""
+
+    path: str
+    status: str  # modified, added, deleted, renamed or unreadable
+    analysis: Analysis | None = None
+    error: GraphdiffError | None = None
+    old_path: str | None = None
+    violations: list[Violation] = field(default_factory=list)
+    accepted: list[Violation] = field(default_factory=list)
+    failures: list[Violation] = field(default_factory=list)  # those of `violations` that fail the check
+    reasons: dict[Violation, str] = field(default_factory=dict)  # for those of `accepted`, in the author's words
+
+    @property
+    def worth_telling(self) -> list[Violation]:
+        """Beneath a list of edits, that the graph changed goes without saying."""
+        return [v for v in self.violations if v.rule != "graph-changed" or v.severity != "info" or v in self.failures]
+
+    @property
+    def has_changes(self) -> bool:
+        return self.analysis is None or bool(self.analysis.comparison.changes)
+
+
+@dataclass
+class Stale:
+    """A stored snapshot that is not known to be what the code gives."""
+
+    path: str
+    cause: str
+    command: str | None = None  # mends it
+    analysis: Analysis | None = None  # from what is stored to what the code gives
+
+    def advice(self) -> str:
+        return f"{self.path} {self.cause}" + (f". Run `{self.command}`, and commit the file." if self.command else "")
+
+
+@dataclass
+class Verdict:
+    passed: bool
+    dumps: list[Checked]
+    accept_command: str
+    weakened: list[str] = field(default_factory=list)
+    moved: list[Callable[[], Checked | None]] = field(default_factory=list)  # as they were; only JSON has them read
+    stale: list[Stale] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)  # what this verdict cannot speak for, a sentence each
+
+    @property
+    def analyses_of_stale(self) -> list[Analysis]:
+        return [stale.analysis for stale in self.stale if stale.analysis]
+
+    @property
+    def has_failures(self) -> bool:
+        return any(dump.failures for dump in self.dumps)
+
+    @property
+    def unreadable(self) -> list[Checked]:
+        return [dump for dump in self.dumps if dump.error]
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self.weakened or self.stale or self.unchecked) or any(dump.has_changes for dump in self.dumps)
+
+    @property
+    def results(self) -> Results:
+        """Of several models, the first that differs, or else one that is unknown."""
+        analyses = [*(dump.analysis for dump in self.dumps), *(stale.analysis for stale in self.stale)]
+        found = [analysis.comparison.results if analysis else Results() for analysis in analyses]
+        found += [Results() for _ in self.unchecked]
+        gravity = [Answer.DIFFERENT, Answer.UNKNOWN, Answer.SAME]
+        return min(found, key=lambda results: gravity.index(results.answer), default=Results(Answer.SAME))
+
+    def count(self, severity: str) -> int:
+        return Counter(violation.severity for dump in self.dumps for violation in dump.violations)[severity]
