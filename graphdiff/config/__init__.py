@@ -1,1 +1,1 @@
-"""What a team has configured."""
+"""Find, validate and hold the settings of graphdiff.toml or pyproject.toml."""

@@ -1,4 +1,4 @@
-"""Find a configuration file, and refuse whatever in it would otherwise be silently ignored."""
+"""Find and read the configuration file."""
 
 import os
 import posixpath
@@ -16,16 +16,17 @@ FILE_NAMES = ("graphdiff.toml", "pyproject.toml")
 
 
 def config_in(folder: str, read: Callable[[str], bytes | None]) -> Config | None:
-    """The configuration of this very folder. `read` gives a file's bytes, or None if there is no such file."""
+    """Return this folder's own configuration, if any. `read` returns a file's bytes, or None if it is absent."""
     for name in FILE_NAMES:
-        data = read(path := posixpath.join(folder, name))
-        if data is not None and (config := _parsed(data, path, folder)):
+        path = posixpath.join(folder, name)
+        data = read(path)
+        if data is not None and (config := _parse_config(data, path, folder)):
             return config
     return None
 
 
 def nearest_config(*starts: str) -> Config:
-    """The first configuration on disk above these folders or the current one, up to the root of a repository."""
+    """Return the first configuration above these folders or the current one, looking up to a repository's root."""
     for start in (*starts, os.curdir):
         here = Path(os.path.abspath(start))
         for folder in (here, *here.parents):
@@ -37,30 +38,42 @@ def nearest_config(*starts: str) -> Config:
 
 
 def load_config(path: str) -> Config:
-    if config := _parsed(read_bytes(path), path, os.path.dirname(os.path.abspath(path))):
+    if config := _parse_config(read_bytes(path), path, os.path.dirname(os.path.abspath(path))):
         return config
     raise GraphdiffError("has no [tool.graphdiff] table", path)
 
 
 def from_table(table: Mapping[str, Any]) -> Config:
-    return _checked(table, "", "<config>", "") if table else Config()
+    return _validate(table, "", "<config>", "") if table else Config()
 
 
-def _parsed(data: bytes, path: str, folder: str) -> Config | None:
-    is_shared = os.path.basename(path) == "pyproject.toml"
-    if is_shared and b"graphdiff" not in data:  # a fault in it is then not ours to report
+def table_path(document: Mapping[str, Any], path: str) -> tuple[str, ...]:
+    """Return the keys under which a TOML file holds graphdiff's table: none if that is the whole file."""
+    tools = document.get("tool")
+    is_nested = len(document) == 1 and isinstance(tools, dict) and "graphdiff" in tools
+    return ("tool", "graphdiff") if is_nested or os.path.basename(path) == "pyproject.toml" else ()
+
+
+def _parse_config(data: bytes, path: str, folder: str) -> Config | None:
+    """Return a file's configuration, or None for a pyproject.toml that has none."""
+    if os.path.basename(path) == "pyproject.toml" and b"graphdiff" not in data:  # its faults are not ours to report
         return None
-    table, text = parse_toml(data, path), data.decode(errors="replace")
-    if isinstance(tools := table.get("tool"), dict) and "graphdiff" in tools and (is_shared or len(table) == 1):
-        return _checked(tools["graphdiff"], folder, path, text)
-    return None if is_shared else _checked(table, folder, path, text)
+    table = parse_toml(data, path)
+    for key in table_path(table, path):
+        if not isinstance(table, dict) or key not in table:
+            return None
+        table = table[key]
+    return _validate(table, folder, path, data.decode(errors="replace"))
 
 
-def _checked(table: Any, folder: str, source: str, text: str) -> Config:
-    from graphdiff.config.schema import validated
+def _validate(table: Any, folder: str, source: str, text: str) -> Config:
+    """Return the table's configuration, or raise an error with the line of `text` that holds the key at fault."""
+    from graphdiff.config.schema import InvalidKeyError, to_config
 
-    if isinstance(result := validated(table, folder), Config):
-        return result
+    try:
+        return to_config(table, folder)
+    except InvalidKeyError as error:
+        key, cause = error.args
     start = max(text.find("[tool.graphdiff"), 0)
-    found = re.compile(rf"(?<![\w-]){re.escape(result.key)}[\"']?\s*[=\].]").search(text, start)
-    raise GraphdiffError(result.cause, source, text.count("\n", 0, found.start()) + 1 if found else None)
+    found = re.compile(rf"(?<![\w-]){re.escape(key)}[\"']?\s*[=\].]").search(text, start)
+    raise GraphdiffError(cause, source, text.count("\n", 0, found.start()) + 1 if found else None)

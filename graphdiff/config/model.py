@@ -32,32 +32,36 @@ class Config:
     snapshots: Mapping[str, Recipe] = field(default_factory=dict)
 
     def policy(self, path: str) -> Policy:
+        """Return the general policy, updated by each `dumps` table that matches the path."""
         policy = self.general
         for pattern, settings in self.dumps.items():
-            if self._covers([pattern], path):
+            if self._matches([pattern], path):
                 policy = policy.updated(settings)
         return policy
 
     def policy_on_disk(self, path: str) -> Policy:
+        """Return the policy for a path that is absolute or starts at the current folder."""
         return self.policy(shell.relative(path, self.folder or ".").replace(os.sep, "/"))
 
     def names(self, path: str) -> bool:
-        """Whether the file is a dump because the configuration says so, whatever it holds."""
+        """Return True if the configuration lists the file as a dump, whatever it holds."""
         outputs = [recipe.output for recipe in self.snapshots.values()]
-        return self._covers(self.include, path) or self._local(path) in (*self.dumps, *outputs)
+        return self._matches(self.include, path) or self._relative(path) in (*self.dumps, *outputs)
 
     def excludes(self, path: str) -> bool:
-        return self._covers(self.exclude, path)
+        return self._matches(self.exclude, path)
 
-    def _local(self, path: str) -> str:
+    def _relative(self, path: str) -> str:
         return path.removeprefix(f"{self.folder}/") if self.folder else path
 
-    def _covers(self, patterns: Iterable[str], path: str) -> bool:
-        local = self._local(path)
+    def _matches(self, patterns: Iterable[str], path: str) -> bool:
+        """Return True if one of the globs matches the path or a folder above it."""
+        local = self._relative(path)
         spellings = (form for pattern in patterns for form in (pattern, pattern.replace("**/", "")))
         return any(local == form or fnmatchcase(local, form) or fnmatchcase(local, f"{form}/*") for form in spellings)
 
 
 def suggestion(word: str, choices: Collection[str]) -> str:
+    """Return advice for a misspelt word: the closest choice, or else all of them."""
     close = difflib.get_close_matches(str(word), list(choices), 1, 0.5)
     return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"

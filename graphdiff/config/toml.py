@@ -1,4 +1,4 @@
-"""TOML, with faults told in graphdiff's way."""
+"""Parse TOML, and report a syntax error with its file, line and column."""
 
 import re
 from typing import Any

@@ -25,6 +25,12 @@ LENIENT = 'rules = { checkpoint-break = "warning", output-changed = "off" }\n'
         ('exclude = "docs"', "1: exclude must be a list"),
         ("rules = 3", "1: rules must be a table"),
         ("[snapshots.a]\nseed = 1", "1: snapshot a needs model"),
+        ('[snapshots.a]\nmodels = "a:b"', "2: unknown key 'models'; did you mean 'model'?"),
+        ('[snapshots.a]\nmodel = "a:b"\nseed = true', "3: seed must be a whole number from 0 to 4294967295"),
+        ('[snapshots.a]\nmodel = "a:b"\nstore = 0', "3: store must be true or false"),
+        ('[snapshots.a]\nmodel = "a:b"\nstore = false\noutput = "x"', "1: a is not stored"),
+        ('[snapshots.a]\nmodel = "a:b"\n[snapshots.b]\nmodel = "a:c"\noutput = "./a.dot"', "1: two snapshots have"),
+        ("[snapshots]\na = 1", "2: a must be a table"),
         ("\n\nrules = = 1", "3:9: is not valid TOML"),
     ],
 )
