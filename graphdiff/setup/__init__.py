@@ -1,1 +1,1 @@
-"""What `graphdiff init` writes. Each file here gives new text, and keeps the text that was there."""
+"""What `graphdiff init` adds to a repository's files. Their comments and layout stay."""

@@ -10,18 +10,19 @@ from pathlib import Path
 from graphdiff.git.repository import Repository
 from graphdiff.record.interpreter import SETTING
 from graphdiff.setup.pre_commit import LAUNCHER
-from graphdiff.setup.text import appended
+from graphdiff.setup.text import append_lines
 
 
 def with_attributes(text: str, snapshots: Iterable[str]) -> str:
-    """The launcher is a shell script, which a checkout with CRLF would break."""
-    lines = [f"/{LAUNCHER} text eol=lf", *(f"{_pattern(path)} merge=graphdiff" for path in snapshots)]
+    """Return the text of .gitattributes with the lines for the launcher and the snapshots."""
+    # The launcher is a shell script, which a checkout with CRLF would break.
+    lines = [f"/{LAUNCHER} text eol=lf", *(f"{_attribute_pattern(path)} merge=graphdiff" for path in snapshots)]
     missing = [line for line in lines if not any(old.startswith(line) for old in text.splitlines())]
-    return appended(text, "\n".join(missing) + "\n") if missing else text
+    return append_lines(text, "\n".join(missing) + "\n") if missing else text
 
 
 def configure(repository: Repository) -> list[str]:
-    """Gives a line for each setting. They stay in this clone, since they name this machine's Python."""
+    """Name this machine's Python in the clone's git configuration, and return a line about each setting."""
     python = Path(sys.executable).as_posix()
     driver = f"{shlex.quote(python).replace('%', '%%')} -P -m graphdiff merge-driver -- %A %B %P"
     lines = []
@@ -33,6 +34,7 @@ def configure(repository: Repository) -> list[str]:
     return lines
 
 
-def _pattern(path: str) -> str:
+def _attribute_pattern(path: str) -> str:
+    """Return the .gitattributes pattern that matches only this path."""
     pattern = "/" + re.sub(r"[*?\[\\]", r"\\\g<0>", path)
     return json.dumps(pattern, ensure_ascii=False) if re.search(r'[\s"]', path) else pattern

@@ -11,32 +11,34 @@ from urllib.request import url2pathname
 _DISTRIBUTION = "model-graphdiff"
 
 
-class Origin(NamedTuple):
+class InstallSource(NamedTuple):
     requirement: str | None = None  # for pip; None if only this machine can reach it
     action: str | None = None  # OWNER/REPOSITORY@COMMIT
 
 
-def own_origin(root: Path) -> Origin:
+def own_origin(root: Path) -> InstallSource:
+    """Return where the running graphdiff was installed from. `root` is the user's repository."""
     try:
         installed = metadata.distribution(_DISTRIBUTION)
     except metadata.PackageNotFoundError:
-        return Origin()
+        return InstallSource()
     record = installed.read_text("direct_url.json")
-    return origin_from(record, root) if record else Origin()
+    return origin_from(record, root) if record else InstallSource()
 
 
-def origin_from(direct_url: str, root: Path) -> Origin:
+def origin_from(direct_url: str, root: Path) -> InstallSource:
+    """Return the source that pip's direct_url.json describes, without any credentials in its URL."""
     record = json.loads(direct_url)
     url = urlsplit(record["url"])
     if url.scheme == "file":
         file = Path(url2pathname(url.path))
         is_vendored = file.is_file() and file.is_relative_to(root)
-        return Origin(f"./{file.relative_to(root).as_posix()}" if is_vendored else None)
+        return InstallSource(f"./{file.relative_to(root).as_posix()}" if is_vendored else None)
     user = "git@" if url.username == "git" and not url.password else ""  # any other may be a token
     address = f"{url.scheme}://{user}{url.netloc.rpartition('@')[2]}{url.path}"
     if not (source := record.get("vcs_info")):
-        return Origin(None if url.query else address)
+        return InstallSource(None if url.query else address)
     commit = source["commit_id"]
     if url.hostname == "github.com" and (name := re.fullmatch(r"/([\w.-]+/[\w.-]+?)(?:\.git)?/?", url.path)):
-        return Origin(f"git+https://github.com/{name[1]}@{commit}", f"{name[1]}@{commit}")
-    return Origin(f"{source['vcs']}+{address}@{commit}")
+        return InstallSource(f"git+https://github.com/{name[1]}@{commit}", f"{name[1]}@{commit}")
+    return InstallSource(f"{source['vcs']}+{address}@{commit}")

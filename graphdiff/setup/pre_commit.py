@@ -1,18 +1,17 @@
 """Add the hooks to .pre-commit-config.yaml, and have git run them."""
 
-import json
 import os
 import shutil
 import subprocess
 import sys
-import textwrap
 from typing import Any
 
-import yaml
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.record.interpreter import SETTING, USUAL_FOLDERS
-from graphdiff.setup.text import appended, inserted
+from graphdiff.setup.text import append_lines
+from graphdiff.setup.yaml_file import edit_yaml, load_yaml
 
 FILE = ".pre-commit-config.yaml"
 LAUNCHER = ".graphdiff/run"
@@ -34,28 +33,24 @@ _ENTRIES = {_SNAPSHOT: f"sh {LAUNCHER} snapshot --hook", _CHECK: f"sh {LAUNCHER}
 
 
 def with_hooks(text: str, has_recipes: bool) -> str:
-    """The hooks are local ones, since they need the project's packages. Text is only added, so comments stay."""
+    """Return the file's text with the hooks that it lacks. They are local, since they need the project's packages."""
     try:
-        if "repos" not in (yaml.safe_load(text) or {}):
-            text = appended(text, "repos:\n")
-        present = {hook["id"]: hook for hook in _hooks(text)}
-        if _SNAPSHOT in present and "entry" not in present[_SNAPSHOT]:
-            text = _with_entry(text)
+        if "repos" not in (load_yaml(text) or {}):
+            text = append_lines(text, "repos:\n")
+        present = _hooks_by_id(load_yaml(text))
+        if _SNAPSHOT in present and "entry" not in present[_SNAPSHOT]:  # the published hook only searches the PATH
+            text = edit_yaml(text, lambda file: _hooks_by_id(file)[_SNAPSHOT].insert(1, "entry", _ENTRIES[_SNAPSHOT]))
         missing = [name for name in _ENTRIES if name not in present and (has_recipes or name == _CHECK)]
-        if missing:  # the snapshot has to be taken before the check
-            text = _with_repository(text, missing, is_first=_CHECK in present)
-        if {*present, *missing} == {hook["id"] for hook in _hooks(text)}:
-            return text
-    except yaml.MarkedYAMLError as error:
+        return edit_yaml(text, lambda file: _add_hooks(file, missing)) if missing else text
+    except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         raise GraphdiffError(f"cannot take the hooks: {error.problem}", FILE, line) from None
-    except (yaml.YAMLError, TypeError, LookupError, AttributeError):
-        pass
-    raise GraphdiffError("cannot take the hooks: it is not a list of `repos`, each with `hooks`", FILE)
+    except (YAMLError, TypeError, LookupError, AttributeError):
+        raise GraphdiffError("cannot take the hooks: it is not a list of `repos`, each with `hooks`", FILE) from None
 
 
 def install(root: str, script: str) -> str:
-    """Gives the line that tells how it went. `script` is git's pre-commit hook as it is now."""
+    """Install the git hook, whose present text is `script`, and return a line that says how it went."""
     if "hook-impl" in script:
         return "kept     the installed git hook"
     path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
@@ -67,51 +62,19 @@ def install(root: str, script: str) -> str:
     return f"to do    `{command}` failed: {said}" if done.returncode else f"ran      {command}"
 
 
-def _hooks(text: str) -> list[dict[str, Any]]:
-    return [hook for repository in yaml.safe_load(text)["repos"] or () for hook in repository["hooks"]]
+def _hooks_by_id(document: Any) -> dict[str, Any]:
+    return {hook["id"]: hook for repository in document["repos"] or () for hook in repository["hooks"]}
 
 
-def _child(mapping: Any, key: str) -> Any:
-    return {name.value: value for name, value in mapping.value}[key]
+def _add_hooks(document: Any, names: list[str]) -> None:
+    """Add the hooks as one local repository: last, or first if the check is there, which must follow the snapshot."""
+    if document["repos"] is None:
+        document["repos"] = []
+    position = len(document["repos"]) if _CHECK in names else 0
+    document["repos"].insert(position, {"repo": "local", "hooks": [_hook_settings(name) for name in names]})
 
 
-def _with_entry(text: str) -> str:
-    """The published snapshot hook looks for graphdiff only on the PATH."""
-    for repository in _child(yaml.compose(text), "repos").value:
-        for hook in _child(repository, "hooks").value:
-            if (name := _child(hook, "id")).value == _SNAPSHOT:
-                if hook.flow_style:
-                    return inserted(text, name.end_mark.index, f', "entry": "{_ENTRIES[_SNAPSHOT]}"')
-                line = f"{' ' * hook.start_mark.column}entry: {_ENTRIES[_SNAPSHOT]}\n"
-                return _after_line(text, name.end_mark.index, line)
-    return text
-
-
-def _with_repository(text: str, names: list[str], is_first: bool) -> str:
-    repository = {"repo": "local", "hooks": [_hook(name) for name in names]}
-    repos = _child(yaml.compose(text), "repos")
-    is_list = isinstance(repos, yaml.SequenceNode)
-    if is_list and repos.flow_style:
-        if is_first or not repos.value:
-            return inserted(text, repos.start_mark.index + 1, json.dumps(repository) + ", " * bool(repos.value))
-        return inserted(text, repos.value[-1].end_mark.index, f", {json.dumps(repository)}")
-    block = yaml.safe_dump([repository], sort_keys=False)
-    block = textwrap.indent(block, " " * (repos.start_mark.column if is_list else 2))
-    if not is_list:
-        return _after_line(text, repos.end_mark.index, block)
-    if is_first:
-        return inserted(text, repos.start_mark.index - repos.start_mark.column, block)
-    if not text[repos.end_mark.index :].strip():
-        return appended(text, block)
-    return inserted(text, repos.end_mark.index - repos.end_mark.column, block)
-
-
-def _after_line(text: str, index: int, lines: str) -> str:
-    end = text.find("\n", index)
-    return appended(text, lines) if end < 0 else inserted(text, end + 1, lines)
-
-
-def _hook(name: str) -> dict[str, Any]:
+def _hook_settings(name: str) -> dict[str, Any]:
     hook = {"id": name, "name": name.replace("-", " "), "entry": _ENTRIES[name], "language": "system"}
     stages = ["pre-commit", "manual"] if name == _SNAPSHOT else ["pre-commit", "pre-push", "manual"]
     shown = {"verbose": True} if name == _CHECK else {}  # pre-commit would hide the findings of a change that passes

@@ -1,5 +1,6 @@
-"""Add to a file that people edit, in its own line endings."""
+"""Read and extend the text of a file that people edit."""
 
+import re
 from pathlib import Path
 
 from graphdiff import shell
@@ -8,7 +9,7 @@ from graphdiff.files import read_bytes
 
 
 def text_of(file: Path) -> str:
-    """Empty if there is no such file."""
+    """Return the file's text, which is empty if there is no such file."""
     name = shell.relative(str(file))
     try:
         return read_bytes(name).decode() if file.exists() else ""
@@ -16,9 +17,9 @@ def text_of(file: Path) -> str:
         raise GraphdiffError("is not UTF-8", name) from None
 
 
-def inserted(text: str, index: int, addition: str) -> str:
-    return text[:index] + (addition.replace("\n", "\r\n") if "\r\n" in text else addition) + text[index:]
+def with_line_endings_of(original: str, text: str) -> str:
+    return re.sub(r"(?<!\r)\n", "\r\n", text) if "\r\n" in original else text
 
 
-def appended(text: str, lines: str) -> str:
-    return inserted(text, len(text), lines if not text or text.endswith("\n") else f"\n{lines}")
+def append_lines(text: str, lines: str) -> str:
+    return text + with_line_endings_of(text, lines if not text or text.endswith("\n") else f"\n{lines}")

@@ -1,4 +1,4 @@
-"""The workflow that gates pull requests. It cannot pass a stale snapshot."""
+"""Write the GitHub workflow that gates pull requests and fails on a stale snapshot."""
 
 import json
 import re
@@ -6,10 +6,11 @@ import shlex
 import sys
 from pathlib import Path
 
-from graphdiff.setup.installation import Origin
+from graphdiff.setup.installation import InstallSource
 from graphdiff.setup.text import text_of
 
 VARIABLE = "GRAPHDIFF_SOURCE"
+_PACKAGE_TABLE = re.compile(r"(?m)^\[(project|build-system)]")
 
 _START = """\
 name: {name}
@@ -42,8 +43,10 @@ _CHECK = """\
 """
 
 
-def workflow(root: Path, project: Path, origin: Origin, has_recipes: bool, has_onnx: bool = False) -> tuple[Path, str]:
-    """A file and its text. A workflow that is there is never changed; what it lacks goes into a second one."""
+def workflow(
+    root: Path, project: Path, origin: InstallSource, has_recipes: bool, has_onnx: bool = False
+) -> tuple[Path, str]:
+    """Return the workflow's file and text. An existing one is never changed; what it lacks goes into a second."""
     folder = root / ".github" / "workflows"
     present = {file: re.sub(r"(?m)(^|\s)#.*", "", text_of(file)) for file in sorted(folder.glob("*.y*ml"))}
     gates = [file for file, text in present.items() if re.search(r"graphdiff(@| check)|record: \W?true", text)]
@@ -57,27 +60,30 @@ def workflow(root: Path, project: Path, origin: Origin, has_recipes: bool, has_o
     action = None if gates else origin.action
     text = _START.format(name=name, permission="\n  pull-requests: write" if action else "")
     if has_recipes or not action:
-        text += _PYTHON + (_run(["pip", "install", *_packages(root, project), "torch"]) if has_recipes else "")
-        text += _run(["pip", "install", origin.requirement]) if origin.requirement else _FROM_VARIABLE
-        text += _run(["pip", "install", "onnx"]) if has_onnx and not action and not gates else ""
+        text += _PYTHON + (
+            _run_step(["pip", "install", *_pip_arguments(root, project), "torch"]) if has_recipes else ""
+        )
+        text += _run_step(["pip", "install", origin.requirement]) if origin.requirement else _FROM_VARIABLE
+        text += _run_step(["pip", "install", "onnx"]) if has_onnx and not action and not gates else ""
     if action:
-        return file, text + f"      - uses: {action}\n" + "        with:\n          record: true\n" * has_recipes
-    return file, text + _run(["graphdiff", "snapshot", "--check"]) * has_recipes + ("" if gates else _CHECK)
+        inputs = "        with:\n          record: true\n" if has_recipes else ""
+        return file, f"{text}      - uses: {action}\n{inputs}"
+    text += _run_step(["graphdiff", "snapshot", "--check"]) if has_recipes else ""
+    return file, text if gates else text + _CHECK
 
 
-def _packages(root: Path, project: Path) -> list[str]:
+def _pip_arguments(root: Path, project: Path) -> list[str]:
+    """Return the arguments with which pip installs the project and its requirements."""
     words = []
     for folder in dict.fromkeys((root, project)):
         place = folder.relative_to(root)
         if (folder / "requirements.txt").is_file():
             words += ["-r", (place / "requirements.txt").as_posix()]
-        if (folder / "setup.py").is_file() or re.search(
-            r"(?m)^\[(project|build-system)]", text_of(folder / "pyproject.toml")
-        ):
+        if (folder / "setup.py").is_file() or _PACKAGE_TABLE.search(text_of(folder / "pyproject.toml")):
             words += ["-e", "." if folder == root else f"./{place.as_posix()}"]
     return words
 
 
-def _run(words: list[str]) -> str:
+def _run_step(words: list[str]) -> str:
     command = shlex.join(words)
     return f"      - run: {json.dumps(command) if re.search(r': | #', command) else command}\n"

@@ -9,8 +9,11 @@ from helpers import need
 from pre_commit.clientlib import load_config
 
 from graphdiff.errors import GraphdiffError
-from graphdiff.setup.installation import Origin, origin_from
+from graphdiff.setup.config_file import parse_config
+from graphdiff.setup.installation import InstallSource, origin_from
+from graphdiff.setup.onnx_files import with_pattern
 from graphdiff.setup.pre_commit import with_hooks
+from graphdiff.setup.recipes import with_model
 from graphdiff.setup.workflow import workflow
 
 OTHER = "- repo: x # why\n  rev: v1\n  hooks:\n  - id: other"
@@ -21,7 +24,8 @@ OTHER = "- repo: x # why\n  rev: v1\n  hooks:\n  - id: other"
     [
         "",
         "# only a comment",
-        "repos: []\n",
+        "repos: # none yet\nci: {}\n",
+        "---\nrepos:\n- repo: x\n  rev: 'v'\n  hooks:\n    - id: graphdiff-snapshot\n      args: [\n       a,\n      ]",
         f"repos:\n{OTHER}",
         f"repos:\n{OTHER}\n# about CI\nci:\n  skip: []\n".replace("\n", "\r\n"),
         "repos:\n  -   repo: x\n      rev: v1\n      hooks: [{id: graphdiff}]\n",
@@ -39,6 +43,37 @@ def test_hooks_are_added_and_every_character_stays(old, tmp_path):
     ]
     assert [hook["id"] for hook in hooks] == ["graphdiff-snapshot", "graphdiff"]
     assert hooks[0]["entry"].startswith("sh .graphdiff/run")
+
+
+@pytest.mark.parametrize("old", ["repos: [] # none yet\n", "repos: [ # none yet\n  {repo: meta, hooks: []},\n]\n"])
+def test_a_bracketed_list_takes_the_hooks_and_keeps_its_comment(old):
+    new = with_hooks(old, False)
+    assert yaml.safe_load(new)["repos"][-1]["hooks"][0]["id"] == "graphdiff" and "# none yet" in new
+
+
+@pytest.mark.parametrize(
+    ("name", "old"),
+    [
+        ("graphdiff.toml", ""),
+        ("graphdiff.toml", "\ufeffinclude = [ # why\r\n  'a.gv',\r\n]\r\n[rules]\r\nskip-removed='off'"),
+        ("graphdiff.toml", "snapshots.a.model = 'a:b'\nfail-on   = 'error'\n"),
+        ("graphdiff.toml", "snapshots = { a = { model = 'a:b' } }\n"),
+        ("graphdiff.toml", "[tool.graphdiff.rules]\n"),
+        ("pyproject.toml", "[tool.ruff]\nfix = true\n\n# about\n[project]\nname = 'x'\n\n[tool.black]\n"),
+        ("pyproject.toml", "[tool.graphdiff]\nfail-on = 'error'\n\n# about\n[project]\nname = 'x'\n"),
+        ("pyproject.toml", "[tool]\ngraphdiff = { fail-on = 'error' }\n"),
+    ],
+)
+def test_settings_are_added_and_every_character_stays(name, old, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).write_bytes(old.encode())
+    file, text, recipe = with_model('né"t.py:example', [])
+    new = with_pattern(file, text)
+    rest, config = iter(new), parse_config(file, new)
+    assert all(character in rest for character in old) and with_pattern(file, new) == new
+    assert "*.onnx" in config.include and recipe in config.snapshots.values() and recipe.model == 'né"t.py:example'
+    assert new.count("\r\n") == (new.count("\n") if "\r" in old else 0)
+    assert ("# about\n[project]" in new) == ("# about" in old)
 
 
 @pytest.mark.parametrize("old", ["repos: [", "repos: 3", "- a", "repos:\n- repo: x"])
@@ -65,6 +100,6 @@ def test_the_workflow_is_valid_and_records(url, step, tmp_path):
 def test_a_workflow_that_would_pass_a_stale_snapshot_gets_a_second(tmp_path):
     (folder := tmp_path / ".github" / "workflows").mkdir(parents=True)
     (folder / "graphdiff.yml").write_text("jobs: {a: {steps: [{uses: team/graphdiff@v1}]}} # record: true")
-    file, text = workflow(tmp_path, tmp_path, Origin(), True)
+    file, text = workflow(tmp_path, tmp_path, InstallSource(), True)
     assert yaml.safe_load(text)["jobs"][file.stem]["steps"][-1] == {"run": "graphdiff snapshot --check"}
     assert not file.exists()

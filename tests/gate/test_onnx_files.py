@@ -119,10 +119,10 @@ def test_init_offers_the_files_and_gates_them_on_request(repo):
 def test_the_pattern_joins_what_is_configured(name, text, others):
     new = with_pattern(Path(name), text)
     table = tomllib.loads(new)
-    assert (table["tool"]["graphdiff"] if "tool" in table else table)["include"] == ["*.onnx", *others]
+    assert (table["tool"]["graphdiff"] if "tool" in table else table)["include"] == [*others, "*.onnx"]
     assert "# ours" in new and with_pattern(Path(name), new) == new
 
 
 def test_a_configuration_that_cannot_be_extended_is_refused():
     with pytest.raises(GraphdiffError, match="by hand"):
-        with_pattern(Path("pyproject.toml"), '[tool]\ngraphdiff = { exclude = ["a"] }\n')
+        with_pattern(Path("pyproject.toml"), "tool = 3\n")
