@@ -35,6 +35,12 @@ LINEAR, CONV, CONV_TRANSPOSE, BMM, EMBEDDING = "linear", "conv", "conv_transpose
 RESHAPE, SLICE, CAST, COPY, DETACH = "reshape", "slice", "cast", "copy", "detach"
 ONE_HOT, OPAQUE, IDENTITY = "one_hot", "opaque", "identity"
 SOFTMAX, MEAN, DROPOUT, ELU, CELU = "softmax", "mean", "dropout", "elu", "celu"
+POW, SQUARE, SQRT, RSQRT, VAR, STD = "pow", "square", "sqrt", "rsqrt", "var", "std"
+NEG, TANH, CLAMP, RELU, RELU6, GLU = "neg", "tanh", "clamp", "relu", "relu6", "glu"
+MATMUL, EINSUM, PERMUTE, MASKED_FILL, WHERE = "matmul", "einsum", "permute", "masked_fill", "where"
+LAYER_NORM, RMS_NORM, BATCH_NORM, GROUP_NORM = "layer_norm", "rms_norm", "batch_norm", "group_norm"
+FUSED_ATTENTION, ATTENTION_LAYER = "attention", "multi_head_attention"
+AS_COMPLEX, AS_REAL = "view_as_complex", "view_as_real"
 ITEM = "item"  # picks one of a call's several results
 CONSTANT = "constant"  # a tensor that is neither an input, registered with the model, nor made during the run
 
@@ -42,7 +48,7 @@ CONSTANT = "constant"  # a tensor that is neither an input, registered with the 
 OPEN_SIZES, QUANTIZED = "dynamic sizes", "quantized"
 FROM_ZERO = " from 0"  # ends the value of QUANTIZED if the range holds no negative number
 
-# They move no numbers, and their count varies with the PyTorch version and the memory layout.
+# These ops move no numbers, and their count varies with the PyTorch version and the memory layout.
 LAYOUT = _names("view clone expand alias squeeze unsqueeze as_strided copy")
 
 ACTIVATIONS = _names(
@@ -60,6 +66,7 @@ NORM_STEPS = NORM_PARTS | _names("add sub mul div pow square mean cast")
 
 JOINS = _names("add cat")
 CONCATENATIONS = _names("cat stack")
+SPLITS = _names("split split_with_sizes tensor_split chunk unbind")
 
 # With one of these in the place of a join, both paths still get through.
 BLENDS = JOINS | _names("sub lerp addcmul addcdiv stack")
@@ -69,7 +76,7 @@ CONVOLUTIONS = _names("conv conv_transpose")
 # Two of these in a row, with nothing non-linear between, can do no more than one.
 LINEAR_MAPS = CONVOLUTIONS | {LINEAR}
 
-# They have weights, whether or not a graph shows them.
+# These ops have weights, whether or not a graph shows them.
 WEIGHTED = (
     LINEAR_MAPS
     | NORMS
@@ -80,31 +87,41 @@ WEIGHTED = (
 
 PRODUCTS = _names("matmul bmm baddbmm einsum")
 
-# They only pick, rearrange or rescale values, so they do not keep two linear maps apart.
+# These ops only pick, rearrange or rescale values, so they do not keep two linear maps apart.
 PASS_THROUGH = LAYOUT | _names(
     "transpose permute reshape flatten unflatten contiguous dropout dropout2d cast select slice item"
 )
 
-# Their results hold values of their first operand, and no others.
+# The results of these ops hold values of their first operand, and no others.
 REARRANGING = LAYOUT | _names(
     "transpose T mT t permute reshape cast select slice narrow split chunk unbind item flip roll"
 )
 
-# They act only on values that a probe may never meet, or only on gradients.
+# These ops act only on values that a probe may never meet, or only on gradients.
 GUARDS = _names(
     """clamp clamp_min clamp_max nan_to_num isnan isinf isfinite hardtanh relu6 threshold maximum minimum
     gt ge lt le detach"""
 )
 
+# These settings act only on rare values, on gradients, or in training.
+GUARD_SETTINGS = _names(
+    """eps momentum p dropout dropout_p training train min max min_val max_val threshold ignore_index padding_idx
+    max_norm scale_grad_by_freq sparse nan posinf neginf"""
+)
+
+# In routed experts, the routing decides the values of these settings.
+ROUTED_SETTINGS = _names("index at split_size split_sizes split_size_or_sections start length")
+
 LOOK_UPS = _names("embedding embedding_bag")
 CLASS_LOSSES = _names("cross_entropy nll_loss")
 COMPARISONS = _names("eq ne gt ge lt le")
+EQUALITY_TESTS = _names("eq ne")
 MASK_TESTS = COMPARISONS | _names("cast rsub logical_not")
 
-# The values of their operands decide how many rows they give.
+# The values of the operands decide how many rows these ops return.
 SIZED_BY_VALUES = _names("nonzero argwhere masked_select unique unique_consecutive nms")
 
-# They write into their first operand, whose shape they keep.
+# These ops write into their first operand, whose shape they keep.
 SCATTERS = _names("assign update index_add index_copy index_put masked_scatter scatter scatter_add scatter_reduce")
 
 ATTENTION = _names("attention softmax multi_head_attention")
@@ -112,13 +129,25 @@ ATTENTION = _names("attention softmax multi_head_attention")
 # A parameter that one of these reads is a plain operand, and does not make it a layer.
 NO_LAYERS = _names("add sub mul div cat stack expand repeat reshape slice")
 
-# What reads a table of positions.
+# These ops read a table of positions.
 TABLE_READERS = _names("embedding add slice")
 
-# Their weight lists the width that comes in before the one that goes out.
+# The weight of these ops lists the input width before the output width.
 INPUT_FIRST = _names("embedding conv_transpose")
 
-FUSED_ATTENTION = "attention"
+# The ops that the patterns in `graph.idioms` accept in one place.
+SHAPING = LAYOUT | _names("transpose T mT permute reshape cast")  # between any two steps
+HALVING = _names("item chunk split slice split_with_sizes")  # they take a part of a fused projection
+ROTARY_PICKS = HALVING | _names("unbind narrow neg")
+ROTARY_STEPS = ROTARY_PICKS | _names("mul add sub cat stack view_as_complex view_as_real")
+RECIPROCALS = _names("reciprocal rdiv")
+SQUEEZE_GATES = _names("sigmoid hardsigmoid")
+EXPERT_CHOICES = _names("topk argmax max")
+ROUTER_STEPS = _names("softmax sigmoid add mul div masked_fill softplus sqrt")
+MASKING = _names("add masked_fill where")
+ON_ATTENTION_OPERANDS = _names("mul div repeat repeat_interleave slice item unbind chunk split")
+ON_ATTENTION_SCORES = MASKING | _names("mul div sub tanh clamp maximum max cat")
+ON_ATTENTION_WEIGHTS = _names("dropout mul masked_fill nan_to_num slice")
 
 # The ops whose FLOPs are counted.
 MULTIPLY_ADDS: dict[str, multiply_adds.Formula] = {
@@ -139,7 +168,7 @@ MULTIPLY_ADDS: dict[str, multiply_adds.Formula] = {
     "tensordot": multiply_adds.tensor_product,
 }
 
-# Their results take no memory of their own.
+# The results of these ops take no memory of their own.
 VIEWS = (REARRANGING - _names("cast clone copy flip roll")) | _names(
     """detach constant vmap movedim moveaxis diagonal split_with_sizes tensor_split view_as_real view_as_complex
     real imag"""
@@ -152,7 +181,7 @@ GIVE_TRUTH = COMPARISONS | _names(
 GIVE_INDICES = _names("arange argmax argmin argsort nonzero argwhere one_hot bucketize searchsorted randint randperm")
 RANKINGS = _names("topk sort max min median kthvalue")  # their second result holds indices
 
-# They hold no matrix product. The cost of an op that is neither here nor in MULTIPLY_ADDS is not known.
+# These ops hold no matrix product. The cost of an op that is neither here nor in MULTIPLY_ADDS is not known.
 _WITHOUT_PRODUCTS = frozenset[str]().union(
     ACTIVATION_STEPS, NORMS, NORM_STEPS, BLENDS, PASS_THROUGH, REARRANGING, GUARDS, LOOK_UPS, CLASS_LOSSES, MASK_TESTS,
     SIZED_BY_VALUES, SCATTERS, NO_LAYERS, VIEWS, GIVE_TRUTH, GIVE_INDICES, RANKINGS,
@@ -182,7 +211,7 @@ OPS: dict[str, OpSpec] = {
     **dict.fromkeys(_names("add mul maximum minimum dot"), OpSpec(commutative=True)),
 }
 
-# What a setting is where a graph does not list it, if the graph's glossary does not say.
+# The value of a setting that neither a node nor the graph's glossary lists.
 _DEFAULTS = {
     **dict.fromkeys(
         _names("frozen unused keepdim is_causal ceil_mode bidirectional enable_gqa return_indices"), "False"
@@ -203,11 +232,12 @@ def spec(op: str | None) -> OpSpec:
 
 
 def default_of(op: str | None, key: str) -> str | None:
+    """Return the value that a setting has unless it is listed, or None if that is not known."""
     return spec(op).defaults.get(key) or _DEFAULTS.get(key)
 
 
 def family(op: str | None) -> str | None:
-    """The op's family, or the op itself where nothing could stand in for it."""
+    """Return the op's family, or the op itself if no other could stand in for it."""
     return spec(op).family or op
 
 
@@ -216,7 +246,7 @@ def has_no_products(op: str) -> bool:
 
 
 def may_have_weights(op: str) -> bool:
-    """An op that is not known is most often a whole module."""
+    """Return True for a layer, and for an unknown op, which is most often a whole module."""
     return op in WEIGHTED or not (has_no_products(op) or op in MULTIPLY_ADDS or op == IDENTITY)
 
 
@@ -232,14 +262,22 @@ def is_dropout(op: str | None) -> bool:
     return DROPOUT in (op or "")
 
 
+def is_transposed_convolution(node: Node) -> bool:
+    return node.op == CONV_TRANSPOSE or node.attr("transposed") == "True"
+
+
+def is_upsampling(node: Node) -> bool:
+    return is_transposed_convolution(node) or (node.op or "").startswith(("interpolate", "upsample", "pixel_shuffle"))
+
+
 def keeps_linearity(node: Node) -> bool:
-    """Batch norm counts, since outside training it only scales and shifts."""
+    """Return True if the op only rearranges, scales or shifts, as a batch norm does outside training."""
     if node.op in (MUL, DIV):
         return len(node.inputs) == 1
     return node.op in PASS_THROUGH or node.op in (ADD, "batch_norm", MEAN) or "avg_pool" in (node.op or "")
 
 
 def is_resizing(op: str | None) -> bool:
-    """Whether the op's settings decide how long or wide its result is."""
+    """Return True if the op's settings decide how long or wide its result is."""
     words = ("conv", "pool", "pad", "sample", "interpolate", "shuffle", "slice", "narrow", "index", "cat", "repeat")
     return any(word in (op or "") for word in words)

@@ -10,7 +10,7 @@ from graphdiff.formats.onnx.settings import op_name
 from graphdiff.formats.onnx.tensors import Tensor, text
 from graphdiff.formats.onnx.views import View
 from graphdiff.graph import ops
-from graphdiff.graph.model import Node
+from graphdiff.graph.idioms import norm
 
 BINARY = frozenset(
     ["Add", "Sub", "Mul", "Div", "Pow", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min"]
@@ -35,10 +35,11 @@ def binary(builder: Builder, call: Call, left: Value, right: Value) -> View:
     if isinstance(right, Tensor):
         right = _without_leading_ones(right) if len(left.shape or ()) >= len(right.shape) else right
     if isinstance(left, View) and isinstance(right, View):
-        sides = [(left, right), *[(right, left)] * (name == ops.MUL)] if name in (ops.MUL, ops.DIV) else []
-        for data, scale in sides:
-            if norm := _norm(builder, builder.index(data), builder.index(scale), name == ops.MUL, call.result):
-                return norm
+        rank = len(call.result.shape or ())
+        for data, scale in {ops.DIV: [(left, right)], ops.MUL: [(left, right), (right, left)]}.get(name, []):
+            found = norm.as_one_op(builder.walker, builder.index(data), builder.index(scale), name == ops.MUL, rank)
+            if found:
+                return builder.op(found.op, [found.source], call.result, {"eps": found.eps})
     return builder.op(name, [left, right], call.result)
 
 
@@ -55,28 +56,6 @@ def clamped(builder: Builder, data: Value, limits: dict[str, str], result: Type)
 def _without_leading_ones(tensor: Tensor) -> Tensor:
     count = next((axis for axis, size in enumerate(tensor.shape) if size != 1), len(tensor.shape))
     return replace(tensor, shape=tensor.shape[count:])
-
-
-def _norm(builder: Builder, data: int, scale: int, is_inverted: bool, result: Type) -> View | None:
-    """x / sqrt(mean(x²) + eps), where x may have had its mean taken off."""
-    nodes, chain = builder.nodes, list[Node]()
-    for names in [("reciprocal", "rdiv")] * is_inverted + [("sqrt",), (ops.ADD,), (ops.MEAN,), ("pow", ops.MUL)]:
-        if (node := nodes[scale]).op not in names or len(set(node.inputs)) != 1:
-            return None
-        chain.append(node)
-        scale = node.inputs[0]
-    add, mean, square = chain[-3:]
-    is_square = square.attr("exponent") == "2" or len(square.inputs) == 2
-    is_last_axis = mean.attrs in ({"dim": "-1"}, {"dim": str(len(result.shape or ()) - 1)})
-    eps = add.attr("constant")
-    if scale != data or not is_square or not is_last_axis or not eps or chain[0].attr("constant") not in (None, "1"):
-        return None
-    centred = nodes[data]
-    if centred.op == ops.SUB and len(centred.inputs) == 2:
-        source, average = centred.inputs[0], nodes[centred.inputs[1]]
-        if (average.op, average.inputs, average.attrs) == (ops.MEAN, [source], mean.attrs):
-            return builder.op("layer_norm", [source], result, {"eps": eps})
-    return builder.op("rms_norm", [data], result, {"eps": eps})
 
 
 def product(builder: Builder, left: Value, right: Value, result: Type) -> View:

@@ -6,9 +6,11 @@ from dataclasses import replace
 from graphdiff.formats.onnx.call import Type, Value
 from graphdiff.formats.onnx.tensors import Tensor, text
 from graphdiff.formats.onnx.views import View
-from graphdiff.graph.model import OP, Node
+from graphdiff.graph.idioms.idiom import Walker
+from graphdiff.graph.model import OP, Graph, Node
 from graphdiff.graph.names import parent
 from graphdiff.graph.ops import RESHAPE, is_commutative
+from graphdiff.graph.visibility import FORWARD_PASS
 
 Operand = Value | int
 
@@ -16,6 +18,7 @@ Operand = Value | int
 class Builder:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
+        self.walker = Walker(Graph(self.nodes, "onnx", FORWARD_PASS, ordered=True))
         self.module = ""  # of the ONNX node that is being read
         self.spelling = ""
         self.unscaled: set[int] = set()  # products of whole numbers that still await their scale

@@ -1,4 +1,4 @@
-"""Idioms: what a run of ops is to its author, whichever way it is spelled. Each has a file with its pattern."""
+"""Recognise attention, norms and other idioms, however they are spelled. Each has a file with its pattern."""
 
 from collections.abc import Callable, Iterator
 from weakref import WeakKeyDictionary
@@ -23,7 +23,7 @@ _found: WeakKeyDictionary[Graph, dict[int, list[Idiom]]] = WeakKeyDictionary()
 
 
 def idioms_by_node(graph: Graph) -> dict[int, list[Idiom]]:
-    """For each op, the idioms that it is a member of, the largest kinds first."""
+    """Return the idioms that each op is a member of, the largest kinds first."""
     if graph not in _found:
         by_node: dict[int, list[Idiom]] = {}
         walker = Walker(graph)
@@ -35,5 +35,5 @@ def idioms_by_node(graph: Graph) -> dict[int, list[Idiom]]:
 
 
 def idioms_of(graph: Graph) -> list[Idiom]:
-    """In forward order."""
+    """Return all idioms of a graph, in forward order."""
     return [idiom for index, found in sorted(idioms_by_node(graph).items()) for idiom in found if idiom.anchor == index]

@@ -1,4 +1,4 @@
-"""An activation, as one call or written out. Arithmetic on one tensor is known by its values at a few points."""
+"""An activation, as one call or as arithmetic on one tensor, which is identified by its values at a few points."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -49,9 +49,9 @@ _BINARY: dict[str | None, Callable[[float, float], float]] = {
     "rdiv": lambda x, y: y / x,
     "pow": math.pow,
 }
-_STEPS = {*filter(None, (*_UNARY, *_BINARY)), "clamp"}
+_STEPS = {*filter(None, (*_UNARY, *_BINARY)), ops.CLAMP}
 # Where a graph shows no constants, these ops and a product with the input are enough.
-_TELLING_OPS = {"erf": "gelu", "pow tanh": "gelu_tanh", "sigmoid": "silu", "softplus tanh": "mish"}
+_FUNCTIONS_BY_OPS = {"erf": "gelu", "pow tanh": "gelu_tanh", "sigmoid": "silu", "softplus tanh": "mish"}
 _POINTS = (-3.3, -1.2, -0.3, 0.4, 1.7, 6.5)
 _MOST_STEPS = 12
 TOLERANCE = 2e-5
@@ -59,16 +59,15 @@ TOLERANCE = 2e-5
 
 def find(walker: Walker, tolerance: float = TOLERANCE) -> Iterator[Idiom]:
     written: dict[int, Idiom] = {}
-    origins: dict[int, int] = {}  # for arithmetic on one tensor, that tensor
+    origins: dict[int, int] = {}  # the one tensor that each step is computed from
     for index in walker.calls(_STEPS):
         sources = walker.nodes[index].inputs
         if len(found := {origins.get(source, source) for source in sources}) == 1:
             origins[index] = found.pop()
             if not origins.keys().isdisjoint(sources) and (idiom := _written_out(walker, index, origins, tolerance)):
                 shorter = written.get(min(idiom.members))
-                if (
-                    not shorter or shorter.settings != idiom.settings
-                ):  # else the last step is a guard, and not part of it
+                # A further step that leaves the function as it was is a guard, and no part of the activation.
+                if not shorter or shorter.settings != idiom.settings:
                     written[min(idiom.members)] = idiom
     yield from written.values()
     taken = {index for idiom in written.values() for index in idiom.members}
@@ -79,38 +78,44 @@ def find(walker: Walker, tolerance: float = TOLERANCE) -> Iterator[Idiom]:
 
 
 def _written_out(walker: Walker, end: int, origins: dict[int, int], tolerance: float) -> Idiom | None:
-    """Takes in one step after another, and tries each point where all comes from one tensor."""
+    """Return the shortest run of steps up from `end` that computes a known activation of one tensor."""
     members: list[int] = []
     front = {end}
     while (index := max(front)) in origins and len(members) < _MOST_STEPS:
         members.append(index)
         front = front - {index} | set(walker.nodes[index].inputs)
-        if len(front) == 1 and len(members) > 1 and (name := _function(walker, members[::-1], max(front), tolerance)):
+        if (
+            len(front) == 1
+            and len(members) > 1
+            and (name := _function_name(walker, members[::-1], max(front), tolerance))
+        ):
             is_one_call = name in map(walker.op, members)
             return None if is_one_call else Idiom(Kind.ACTIVATION, end, frozenset(members), {"function": name})
     return None
 
 
-def _function(walker: Walker, steps: list[int], source: int, tolerance: float) -> str | None:
+def _function_name(walker: Walker, steps: list[int], source: int, tolerance: float) -> str | None:
+    """Return the name of the activation that these steps compute from `source`, or None."""
     if not walker.graph.shows.all_settings:
         names = " ".join(sorted({walker.op(index) or "" for index in steps} - {ops.ADD, ops.MUL, ops.DIV}))
         is_halved = walker.graph.shows.layer_boxes and names == "erf"  # ONNX's gelu ends with its factor
         gate = walker.nodes[steps[-2 if is_halved else -1]]
         is_gated = walker.op(steps[-1]) == gate.op == ops.MUL and len(gate.inputs) == 2
-        return _TELLING_OPS.get(names) if is_gated and (len(steps) == 2 or names != "sigmoid") else None
+        return _FUNCTIONS_BY_OPS.get(names) if is_gated and (len(steps) == 2 or names != "sigmoid") else None
     try:
-        values = [_value(walker, steps, {source: point}) for point in _POINTS]
+        values = [_evaluate(walker, steps, {source: point}) for point in _POINTS]
     except (ArithmeticError, ValueError, KeyError, TypeError):
         return None
     gap, name = min((math.dist(values, list(map(f, _POINTS))), name) for name, f in FUNCTIONS.items())
     return name if gap < tolerance else None
 
 
-def _value(walker: Walker, steps: list[int], values: dict[int, float]) -> float:
+def _evaluate(walker: Walker, steps: list[int], values: dict[int, float]) -> float:
+    """Return the last step's result, given the source's value in `values`."""
     for index in steps:
         node = walker.nodes[index]
         operands = [values[source] for source in node.inputs]
-        if node.op == "clamp":
+        if node.op == ops.CLAMP:
             low, high = (float(node.attr(key) or limit) for key, limit in (("min", "-inf"), ("max", "inf")))
             if any(_POINTS[-1] < abs(limit) < math.inf for limit in (low, high)):
                 raise ValueError("the points do not reach this clamp")

@@ -14,104 +14,98 @@ from graphdiff.graph.model import INPUT
 
 USUAL_SCALE = "1/√d"
 
-_MASKING = {"add", "masked_fill", "where"}
-_ON_SCORES = SHAPING | _MASKING | {"mul", "div", "sub", "tanh", "clamp", "maximum", "max", "cat"}
-_ON_WEIGHTS = SHAPING | {"dropout", "mul", "masked_fill", "nan_to_num", "slice"}
-_ON_OPERANDS = SHAPING | {"mul", "div", "repeat", "repeat_interleave", "slice", "item", "unbind", "chunk", "split"}
+_ON_SCORES = SHAPING | ops.ON_ATTENTION_SCORES
+_ON_WEIGHTS = SHAPING | ops.ON_ATTENTION_WEIGHTS
+_ON_OPERANDS = SHAPING | ops.ON_ATTENTION_OPERANDS
 
 
 def find(walker: Walker) -> Iterator[Idiom]:
-    turned = {idiom.anchor: idiom for idiom in rotary.find(walker)}
+    rotations = {idiom.anchor: idiom for idiom in rotary.find(walker)}
     for index in walker.calls(ops.ATTENTION):
-        if walker.op(index) == "multi_head_attention":
+        if walker.op(index) == ops.ATTENTION_LAYER:
             yield _whole_layer(walker, index)
-        elif walker.op(index) == "attention" and len(walker.nodes[index].inputs) >= 3:
-            yield _fused(walker, index, turned)
-        elif idiom := _written_out(walker, index, turned):
+        elif walker.op(index) == ops.FUSED_ATTENTION and len(walker.nodes[index].inputs) >= 3:
+            yield _fused(walker, index, rotations)
+        elif idiom := _written_out(walker, index, rotations):
             yield idiom
 
 
 def kv_cache_values(idioms: list[Idiom]) -> list[tuple[int, int]]:
-    """For each causal attention, its node and the values that a cache holds for each token."""
+    """Return each causal attention's node, with the number of values that its cache holds for a token."""
     causal = (idiom for idiom in idioms if idiom.kind is Kind.ATTENTION and idiom.settings.get("causal"))
     sizes = ((idiom.anchor, idiom.settings.get("kv_heads"), idiom.settings.get("head_width")) for idiom in causal)
     return [(anchor, 2 * heads * width) for anchor, heads, width in sizes if type(heads) is int and type(width) is int]
 
 
 def _whole_layer(walker: Walker, index: int) -> Idiom:
+    """Return the idiom of a call that includes the four projections."""
     node, settings = walker.nodes[index], {}
     if heads := int(walker.number(index, "num_heads") or 0):
         width = (walker.nodes[node.inputs[0]].shape or (0,))[-1] if node.inputs else 0
         settings = {"heads": heads, "kv_heads": heads, "head_width": width // heads}
     rate = walker.number(index, "dropout_p") if _is_training(walker, index) else 0
-    found = {**settings, **_fused_sight(walker, index), "dropout": rate or 0}
+    found = {**settings, **_fused_window(walker, index), "dropout": rate or 0}
     found["padding"] = bool(found.get("padding") or node.attr("key_padding_mask"))
     return Idiom(Kind.ATTENTION, index, frozenset([index]), found, True, frozenset(walker.tables_of([index])))
 
 
-def _fused(walker: Walker, index: int, turned: dict[int, Idiom]) -> Idiom:
+def _fused(walker: Walker, index: int, rotations: dict[int, Idiom]) -> Idiom:
     node = walker.nodes[index]
     query = walker.nodes[node.inputs[0]].shape
     scale = walker.number(index, "scale") or (query[-1] ** -0.5 if query and query[-1] else None)
-    settings = _fused_sight(walker, index)
+    settings = _fused_window(walker, index)
     if walker.graph.shows.all_settings or node.attr("dropout_p"):
         settings["dropout"] = walker.number(index, "dropout_p") or 0
     if walker.graph.shows.all_settings:
         settings |= {"bias": any(walker.carries_data[s] for s in node.inputs[3:]), "capped": False}
-    return _completed(walker, index, [index], node.inputs[:3], query, scale, settings, turned)
+    return _with_operand_settings(walker, index, [index], node.inputs[:3], query, scale, settings, rotations)
 
 
-def _fused_sight(walker: Walker, index: int) -> dict[str, Value]:
+def _fused_window(walker: Walker, index: int) -> dict[str, Value]:
     node = walker.nodes[index]
     if node.attr("is_causal") == "True" and not node.details.window:
-        return _seeing(AttentionWindow(ahead=0))
+        return _window_settings(AttentionWindow(ahead=0))
     is_bare = node.attr("attn_mask") != "given" and (walker.graph.shows.all_settings or node.attr("is_causal"))
-    return _seeing(AttentionWindow() if is_bare else node.details.window)
+    return _window_settings(AttentionWindow() if is_bare else node.details.window)
 
 
-def _seeing(sight: AttentionWindow | None) -> dict[str, Value]:
-    if not sight:
+def _window_settings(window: AttentionWindow | None) -> dict[str, Value]:
+    if not window:
         return {}
-    is_causal = sight.ahead is not None and sight.ahead <= 0
+    is_causal = window.ahead is not None and window.ahead <= 0
     return {
         "causal": is_causal,
-        "back": sight.back,
-        "ahead": sight.ahead,
-        "padding": sight.is_padded,
-        "irregular": sight.is_irregular,
+        "back": window.back,
+        "ahead": window.ahead,
+        "padding": window.is_padded,
+        "irregular": window.is_irregular,
     }
 
 
-def _written_out(walker: Walker, softmax: int, turned: dict[int, Idiom]) -> Idiom | None:
+def _written_out(walker: Walker, softmax: int, rotations: dict[int, Idiom]) -> Idiom | None:
+    """Return the attention around this softmax, or None if it stands between no two products."""
     scores = walker.path(softmax, walker.data, _ON_SCORES, ops.PRODUCTS)
     weights = walker.path(softmax, walker.users.__getitem__, _ON_WEIGHTS, ops.PRODUCTS)
     if not scores or not weights or len(operands := walker.nodes[scores[-1]].inputs[-2:]) < 2:
         return None
     operands += [source for source in walker.nodes[weights[-1]].inputs if source != weights[-2]][:1]
     steps = [walker.op(index) for index in scores]
-    settings = _seeing(walker.nodes[softmax].details.window or (None if _MASKING & set(steps) else AttentionWindow()))
+    unmasked = AttentionWindow() if ops.MASKING.isdisjoint(steps) else None
+    settings = _window_settings(walker.nodes[softmax].details.window or unmasked)
     if walker.graph.shows.all_settings:
-        rates = [walker.number(i, "p") for i in weights if walker.op(i) == "dropout" and _is_training(walker, i)]
+        rates = [walker.number(i, "p") for i in weights if walker.op(i) == ops.DROPOUT and _is_training(walker, i)]
         has_bias = any(
-            walker.op(i) == "add" and len(set(filter(walker.carries_data.__getitem__, walker.nodes[i].inputs))) > 1
+            walker.op(i) == ops.ADD and len(set(filter(walker.carries_data.__getitem__, walker.nodes[i].inputs))) > 1
             for i in scores
         )
-        settings |= {"dropout": next(filter(None, rates), 0), "bias": has_bias, "capped": "tanh" in steps}
-    scale, shape = _factor(walker, scores), walker.nodes[softmax].shape
+        settings |= {"dropout": next(filter(None, rates), 0), "bias": has_bias, "capped": ops.TANH in steps}
+    scale, shape = _total_factor(walker, scores), walker.nodes[softmax].shape
     query = walker.nodes[operands[0]].shape
-    return _completed(
-        walker,
-        softmax,
-        scores + weights,
-        operands,
-        shape and query and (*shape[:-1], query[-1]),
-        scale,
-        settings,
-        turned,
-    )
+    query = shape and query and (*shape[:-1], query[-1])
+    return _with_operand_settings(walker, softmax, scores + weights, operands, query, scale, settings, rotations)
 
 
-def _completed(
+def _with_operand_settings(
     walker: Walker,
     anchor: int,
     members: list[int],
@@ -119,43 +113,37 @@ def _completed(
     query: tuple[int, ...] | None,
     scale: float | None,
     settings: dict[str, Value],
-    turned: dict[int, Idiom],
+    rotations: dict[int, Idiom],
 ) -> Idiom:
-    """Adds what the ops in front of the query, the key and the value tell."""
-    chains = [_chain(walker, operand, turned) for operand in operands]
-    settings["rotary"] = any(index in turned for index in chains[0])
+    """Return the idiom, with the heads, scale and rotation that the query, key and value show."""
+    chains = [_up_to_projection(walker, operand, rotations) for operand in operands]
+    settings["rotary"] = any(index in rotations for index in chains[0])
     scaling = [i for chain in chains[:2] for i in chain[:-1] if walker.op(i) in (ops.MUL, ops.DIV)]
     if query and len(query) > 1 and all(query):
-        heads = _heads(walker, query)
+        heads = _head_count(walker, query)
         sizes = [walker.nodes[index].elements for index in chains[1] if walker.nodes[index].elements]
         keys = walker.nodes[operands[1]].shape or ()
-        own = keys[-3] if len(members) == 1 and len(keys) > 3 else heads  # a fused call shares them out by itself
-        settings |= {
-            "heads": heads,
-            "kv_heads": max(own * min(sizes) // sizes[0], 1) if sizes else heads,
-            "head_width": query[-1],
-        }
-        if scale is not None and (more := _factor(walker, scaling)) is not None:
-            settings["scale"] = (
-                USUAL_SCALE
-                if math.isclose(scale * more, query[-1] ** -0.5, rel_tol=1e-5)
-                else float(f"{scale * more:.6g}")
-            )
+        own = keys[-3] if len(members) == 1 and len(keys) > 3 else heads  # a fused call repeats the keys itself
+        kv_heads = max(own * min(sizes) // sizes[0], 1) if sizes else heads
+        settings |= {"heads": heads, "kv_heads": kv_heads, "head_width": query[-1]}
+        if scale is not None and (more := _total_factor(walker, scaling)) is not None:
+            is_usual = math.isclose(scale * more, query[-1] ** -0.5, rel_tol=1e-5)
+            settings["scale"] = USUAL_SCALE if is_usual else float(f"{scale * more:.6g}")
     beside = [*(index for chain in chains for index in chain), *walker.down(max(members))]
     layers = [index for index in beside if walker.weight_shape(index)]
     around = {index for index in beside if walker.op(index) in _ON_OPERANDS} | walker.tables_of(members)
-    around |= {*layers, *(tensor for index in layers for tensor in walker.state(index))}
-    around |= {member for index in beside if index in turned for member in turned[index].members}
+    around |= {*layers, *walker.state_of_all(layers)}
+    around |= {member for index in beside if index in rotations for member in rotations[index].members}
     return Idiom(Kind.ATTENTION, anchor, frozenset(members + scaling), settings, len(members) == 1, frozenset(around))
 
 
-def _chain(walker: Walker, index: int, turned: dict[int, Idiom]) -> list[int]:
-    """From an operand up to its projection, past any rotation."""
+def _up_to_projection(walker: Walker, index: int, rotations: dict[int, Idiom]) -> list[int]:
+    """Return the chain from an operand up to its projection, past any rotation."""
     chain = [index]
     while len(chain) < 32:
         node = walker.nodes[chain[-1]]
-        if chain[-1] in turned:
-            chain.append(rotary.source_of(walker, turned[chain[-1]]))
+        if chain[-1] in rotations:
+            chain.append(rotary.source_of(walker, rotations[chain[-1]]))
         elif node.op in _ON_OPERANDS and len(node.inputs) == 1:
             chain.append(node.inputs[0])
         else:
@@ -163,16 +151,16 @@ def _chain(walker: Walker, index: int, turned: dict[int, Idiom]) -> list[int]:
     return chain
 
 
-def _heads(walker: Walker, query: tuple[int, ...]) -> int:
-    """Some code folds the heads into the batch."""
+def _head_count(walker: Walker, query: tuple[int, ...]) -> int:
+    """Return the number of heads in a query of this shape. Some code folds them into the batch axis."""
     if len(query) > 3:
         return query[-3]
     batch = next((node.shape[0] for node in walker.nodes if node.role == INPUT and node.shape), 0)
     return query[0] // batch if len(query) == 3 and batch and query[0] % batch == 0 else 1
 
 
-def _factor(walker: Walker, indices: list[int]) -> float | None:
-    """What these ops multiply by, all told. None if that is no plain number."""
+def _total_factor(walker: Walker, indices: list[int]) -> float | None:
+    """Return the product of these ops' factors, or None if one is no plain number."""
     factor = 1.0
     for index in indices:
         if walker.op(index) in (ops.MUL, ops.DIV):

@@ -22,5 +22,5 @@ def find(walker: Walker) -> Iterator[Idiom]:
             settings: dict[str, Value] = {"rank": first[0]}
             if walker.graph.shows.all_settings:
                 settings["scale"] = next(filter(None, map(walker.number, after)), 1.0)
-            tensors = frozenset(walker.state(down) + walker.state(middle[-1]))
+            tensors = walker.state_of_all([down, middle[-1]])
             yield Idiom(Kind.LORA, after[-1], frozenset([down, *middle, *after]), settings, around=tensors)

@@ -5,18 +5,26 @@
 
 from collections.abc import Iterator
 from enum import StrEnum
+from typing import NamedTuple
 
 from graphdiff.graph import ops
 from graphdiff.graph.idioms.idiom import SHAPING, Idiom, Kind, Value, Walker
 from graphdiff.graph.model import PARAMETER
 
-_ROOTS = {"rsqrt", "sqrt", "std", "pow"}
+_ROOTS = {ops.RSQRT, ops.SQRT, ops.STD, ops.POW}
+_AFTER_ROOT = SHAPING | ops.RECIPROCALS | {ops.ADD}
 
 
 class Placement(StrEnum):
     PRE = "pre"  # x + f(norm(x))
     POST = "post"  # norm(x + f(x))
     BRANCH = "branch"  # x + norm(f(x))
+
+
+class NormCall(NamedTuple):
+    op: str
+    source: int
+    eps: str
 
 
 def find(walker: Walker) -> Iterator[Idiom]:
@@ -26,55 +34,79 @@ def find(walker: Walker) -> Iterator[Idiom]:
             settings |= {"eps": eps, "eps_inside": True, "unbiased": False, "offset": False}
         yield Idiom(Kind.NORM, index, frozenset([index]), settings, True, frozenset(walker.state(index)))
     for root in walker.calls(_ROOTS):
-        is_root = walker.op(root) != "pow" or abs(walker.number(root, "exponent") or 0) == 0.5
-        if is_root and (idiom := _written_out(walker, root)):
+        if idiom := _written_out(walker, root):
             yield idiom
 
 
-def _written_out(walker: Walker, root: int) -> Idiom | None:
-    above = [root] if walker.op(root) == "std" else [root, *_above(walker, root, {ops.ADD, "clamp", ops.CAST})]
-    spread = above[-1]
-    if walker.op(spread) == ops.MEAN:
-        above += _above(walker, spread, SHAPING)
-        if not _is_square(walker, above[-1]):
-            return None
-    elif walker.op(spread) not in ("var", "std"):
+def as_one_op(walker: Walker, data: int, scale: int, is_product: bool, rank: int) -> NormCall | None:
+    """Return the call that computes exactly `data / scale`, or `data * scale`, if that is a norm of the last axis."""
+    *inverses, root = walker.up(scale, ops.RECIPROCALS)
+    steps = _root_of_spread(walker, root)
+    if [walker.op(index) for index in steps[:-1]] != [ops.SQRT, ops.ADD, ops.MEAN] or len(inverses) != int(is_product):
         return None
-    below = walker.down(root, SHAPING | {ops.ADD, "reciprocal", "rdiv"})
+    _, add, mean, square = (walker.nodes[index] for index in steps)
+    is_chain = all(len(set(walker.nodes[index].inputs)) == 1 for index in inverses + steps)
+    is_square = walker.number(steps[-1], "exponent") == 2 or (square.op, len(square.inputs)) == (ops.MUL, 2)
+    is_last_axis = mean.attrs in ({"dim": "-1"}, {"dim": str(rank - 1)})
+    is_unscaled = all(walker.number(index) in (None, 1) for index in inverses)
+    eps = add.attr("constant")
+    if not (is_chain and is_square and is_last_axis and is_unscaled and eps) or square.inputs[0] != data:
+        return None
+    if _centring(walker, [data])[:1] == [data]:
+        source, average = walker.nodes[data].inputs[0], walker.nodes[walker.nodes[data].inputs[1]]
+        if (average.inputs, average.attrs) == ([source], mean.attrs):
+            return NormCall(ops.LAYER_NORM, source, eps)
+    return NormCall(ops.RMS_NORM, data, eps)
+
+
+def _written_out(walker: Walker, root: int) -> Idiom | None:
+    """Return the norm whose square root this is, or None."""
+    above = _root_of_spread(walker, root)
+    below = walker.down(root, _AFTER_ROOT) if above else []
     if not below or walker.op(scaled := below[-1]) not in (ops.MUL, ops.DIV):
         return None
     centring = _centring(walker, [s for s in walker.data(scaled) if s not in (root, *below)])
     affine, has_offset = _affine(walker, scaled)
     members = [*above, *below, *centring, *affine]
-    settings: dict[str, Value] = {"type": "layer_norm" if centring else "rms_norm"}
+    settings: dict[str, Value] = {"type": ops.LAYER_NORM if centring else ops.RMS_NORM}
     if walker.graph.shows.all_settings:
-        inside, outside = (
-            [n for i in part if (n := walker.number(i) or walker.number(i, "min"))] for part in (above, below)
-        )
-        node = walker.nodes[spread]
-        is_unbiased = node.op != ops.MEAN and node.attr("unbiased") != "False" and node.attr("correction") != "0"
+        inside, outside, last = _eps_among(walker, above), _eps_among(walker, below), walker.nodes[above[-1]]
+        is_biased = last.attr("unbiased") == "False" or last.attr("correction") == "0"
         settings |= {
-            "eps": (inside or outside or [0])[0],
+            "eps": inside or outside,
             "eps_inside": not outside,
-            "unbiased": is_unbiased,
+            "unbiased": last.op in (ops.VAR, ops.STD) and not is_biased,
             "offset": has_offset,
         }
-    tensors = frozenset(tensor for index in members for tensor in walker.state(index))
-    return Idiom(Kind.NORM, scaled, frozenset(members), settings, around=tensors)
+    return Idiom(Kind.NORM, scaled, frozenset(members), settings, around=walker.state_of_all(members))
 
 
-def _above(walker: Walker, index: int, through: set[str] | frozenset[str]) -> list[int]:
-    sources = walker.nodes[index].inputs
-    return walker.up(sources[0], through) if sources else []
+def _root_of_spread(walker: Walker, root: int) -> list[int]:
+    """Return the ops from a square root up to the variance or the square under it, or [] for any other op."""
+    if walker.op(root) == ops.STD:
+        return [root]
+    is_other_power = walker.op(root) == ops.POW and abs(walker.number(root, "exponent") or 0) != 0.5
+    if walker.op(root) not in _ROOTS or is_other_power:
+        return []
+    steps = [root, *walker.above(root, {ops.ADD, ops.CLAMP, ops.CAST})]
+    if walker.op(steps[-1]) != ops.MEAN:
+        return steps if walker.op(steps[-1]) in (ops.VAR, ops.STD) else []
+    steps += walker.above(steps[-1], SHAPING)
+    return steps if _is_square(walker, steps[-1]) else []
+
+
+def _eps_among(walker: Walker, steps: list[int]) -> float:
+    return next(filter(None, (walker.number(index) or walker.number(index, "min") for index in steps)), 0)
 
 
 def _is_square(walker: Walker, index: int) -> bool:
     node = walker.nodes[index]
     is_product = node.op == ops.MUL and len(node.inputs) == 2 and len(set(node.inputs)) == 1
-    return is_product or node.op == "square" or (node.op == "pow" and walker.number(index, "exponent") in (2, None))
+    return is_product or node.op == ops.SQUARE or (node.op == ops.POW and walker.number(index, "exponent") in (2, None))
 
 
 def _centring(walker: Walker, numerators: list[int]) -> list[int]:
+    """Return the subtraction of a mean that gives one of the numerators, with that mean, or []."""
     for index in map(walker.source, numerators):
         means = [s for s in walker.nodes[index].inputs[1:] if walker.op(s) == ops.MEAN]
         if walker.op(index) == ops.SUB and means:
@@ -83,7 +115,7 @@ def _centring(walker: Walker, numerators: list[int]) -> list[int]:
 
 
 def _affine(walker: Walker, index: int) -> tuple[list[int], bool]:
-    """The scale and shift behind a norm, and whether the scale is `1 + weight`."""
+    """Return the ops that scale and shift a norm's result, and whether the scale is `1 + weight`."""
     members: list[int] = []
     has_offset = False
     for wanted in (ops.MUL, ops.ADD):
@@ -98,7 +130,7 @@ def _affine(walker: Walker, index: int) -> tuple[list[int], bool]:
 
 
 def placement(walker: Walker, norm: Idiom) -> Placement | None:
-    """Where a norm stands in a residual block."""
+    """Return where a norm stands in a residual block, or None if it is in none."""
 
     def is_join(index: int) -> bool:
         return walker.op(index) == ops.ADD and len(walker.data(index)) == 2

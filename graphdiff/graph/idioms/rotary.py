@@ -10,27 +10,24 @@ from collections.abc import Iterator
 from graphdiff.graph import ops
 from graphdiff.graph.idioms.idiom import SHAPING, Idiom, Kind, Walker
 
-_PICKING = SHAPING | {"slice", "item", "chunk", "split", "unbind", "narrow", "neg", "split_with_sizes"}
-_STEPS = _PICKING | {"mul", "add", "sub", "cat", "stack", "view_as_complex", "view_as_real"}
+_PICKING = SHAPING | ops.ROTARY_PICKS
+_STEPS = SHAPING | ops.ROTARY_STEPS
 
 
 def find(walker: Walker) -> Iterator[Idiom]:
     for join in walker.calls(ops.CONCATENATIONS):
         parts = walker.nodes[join].inputs
-        if len(parts) == 2 and (anchor := _turned_halves(walker, join) or _two_sums(walker, join)):
+        if len(parts) == 2 and (anchor := _rotated_halves(walker, join) or _two_sums(walker, join)):
             yield _idiom(walker, anchor, join, "halves" if walker.op(join) == ops.CAT else "neighbours")
-    for end in walker.calls({"view_as_real"}):
-        product = walker.nodes[end].inputs[:1]
-        if (
-            product
-            and walker.op(product[0]) == ops.MUL
-            and [walker.op(s) for s in walker.data(product[0])] == ["view_as_complex"]
-        ):
+    for end in walker.calls({ops.AS_REAL}):
+        products = [source for source in walker.nodes[end].inputs[:1] if walker.op(source) == ops.MUL]
+        if products and [walker.op(source) for source in walker.data(products[0])] == [ops.AS_COMPLEX]:
             yield _idiom(walker, end, end, "neighbours")
 
 
-def _turned_halves(walker: Walker, join: int) -> int | None:
-    if [walker.op(part) for part in walker.nodes[join].inputs].count("neg") != 1:
+def _rotated_halves(walker: Walker, join: int) -> int | None:
+    """Return the last op of the first spelling, if `join` is its join."""
+    if [walker.op(part) for part in walker.nodes[join].inputs].count(ops.NEG) != 1:
         return None
     product = walker.down(join)[-1:]
     total = walker.down(product[0])[-1:] if product and walker.op(product[0]) == ops.MUL else []
@@ -38,6 +35,7 @@ def _turned_halves(walker: Walker, join: int) -> int | None:
 
 
 def _two_sums(walker: Walker, join: int) -> int | None:
+    """Return `join` if it ends the second spelling."""
     sums = walker.nodes[join].inputs
     if not {walker.op(part) for part in sums} <= {ops.ADD, ops.SUB}:
         return None
@@ -48,7 +46,7 @@ def _two_sums(walker: Walker, join: int) -> int | None:
 
 
 def _idiom(walker: Walker, anchor: int, join: int, pairs: str) -> Idiom:
-    """It starts at the last node that all its paths pass through."""
+    """Return the idiom that ends at `anchor`. It starts at the nearest node that all its paths pass through."""
     members: set[int] = set()
     front = {anchor}
     while walker.op(index := max(front)) in _STEPS and (len(front) > 1 or index >= join or len(members) < 3):
@@ -63,4 +61,5 @@ def _idiom(walker: Walker, anchor: int, join: int, pairs: str) -> Idiom:
 
 
 def source_of(walker: Walker, idiom: Idiom) -> int:
+    """Return the tensor that the idiom rotates."""
     return max((s for index in idiom.members for s in walker.data(index) if s not in idiom.members), default=0)

@@ -1,4 +1,4 @@
-"""Of the modules whose calls vary from run to run, those that are routed experts, and the others."""
+"""Tell routed experts from the other modules whose calls vary from run to run."""
 
 from graphdiff.graph.idioms import idioms_of
 from graphdiff.graph.idioms.idiom import Idiom, Kind
@@ -7,16 +7,15 @@ from graphdiff.graph.names import is_within
 
 
 def routed(graph: Graph) -> dict[str, Idiom]:
-    """By module."""
-    varying = _varying(graph)
+    """Return the experts idioms whose calls vary, by module."""
+    varying = graph.facts.varies
     found = {str(i.settings["module"]): i for i in idioms_of(graph) if i.kind is Kind.EXPERTS} if varying else {}
     return {module: idiom for module, idiom in found.items() if any(is_within(v.strip("."), module) for v in varying)}
 
 
 def unrouted(graph: Graph) -> list[str]:
+    """Return the modules whose calls vary although they are no routed experts."""
     experts = routed(graph)
-    return [module for module in _varying(graph) if not any(is_within(module.strip("."), other) for other in experts)]
-
-
-def _varying(graph: Graph) -> list[str]:
-    return list(graph.facts.varies)
+    return [
+        module for module in graph.facts.varies if not any(is_within(module.strip("."), other) for other in experts)
+    ]
