@@ -63,12 +63,12 @@ def list_changes(comparison: Comparison, strict: bool, may_be_one_op: Callable[[
 
 
 def _only_rows_differ(x: Node, y: Node) -> bool:
-    """Where the data decides how many there are."""
+    """Return True if only the first axis differs, and the data decides its size."""
     return bool(x.details.rows_vary or y.details.rows_vary) and (x.shape or ())[1:] == (y.shape or ())[1:]
 
 
 def _may_hide_output(graph: Graph, output: Node, comparison: Comparison) -> bool:
-    """torchviz skips a later output that it has already drawn as a saved tensor."""
+    """Return True if torchviz may have skipped this output, having already drawn it as a saved tensor."""
     own, other = (comparison.new, comparison.old) if graph is comparison.old.graph else (comparison.old, comparison.new)
     if not graph.facts.has_saved_tensors or own.graph.facts.has_saved_tensors or not output.inputs:
         return False
@@ -79,7 +79,7 @@ def _may_hide_output(graph: Graph, output: Node, comparison: Comparison) -> bool
 
 
 def _changed_settings(x: Node, y: Node, strict: bool, defaults: Mapping[str, str] | None) -> tuple[Setting, ...]:
-    """`defaults` is None where a setting that is not listed may be anything."""
+    """Return the settings that differ. `defaults` is None where an unlisted setting may have any value."""
     if defaults is None:
         before, after = settings.comparable(x.attrs, y.attrs)
     else:

@@ -53,6 +53,7 @@ def _set_layout_aside(ground: CommonGround) -> None:
 
 
 def _without(graph: Graph, is_skipped: Callable[[Node], bool], aside: dict[str, list[Node]]) -> Graph:
+    """Return the graph without the skipped nodes, and record those in `aside`."""
     nodes = graph.nodes
     skipped = stand_ins(nodes, (i for i, node in enumerate(nodes) if len(node.inputs) == 1 and is_skipped(node)))
     for index in sorted(skipped):
@@ -64,6 +65,7 @@ def _note_unshared_facts(ground: CommonGround) -> None:
     old, new, notes = ground.old, ground.new, ground.notes
 
     def lacking(has: Callable[[Graph], bool]) -> str | None:
+        """Return the side that lacks something which the other has, or None."""
         return None if has(old) == has(new) else "old" if has(new) else "new"
 
     if (side := lacking(Graph.has_names)) and all(graph.having(PARAMETER) for graph in (old, new)):
@@ -80,7 +82,7 @@ def _note_unshared_facts(ground: CommonGround) -> None:
 
 
 def _trainable_parameters(old: Graph, new: Graph) -> CommonGround:
-    """A snapshot records calls and torchviz their derivatives: only trainable parameters are in both."""
+    """Reduce a snapshot and a torchviz dump to their trainable parameters, which is all that both show."""
     dump = old if old.shows.only_gradient_paths else new
     named = dump.has_names()
 
@@ -95,7 +97,7 @@ def _trainable_parameters(old: Graph, new: Graph) -> CommonGround:
 
 
 def ambiguous_spellings(old: Graph, new: Graph) -> Callable[[Node, Node], Caveat | None]:
-    """A test for two ops that may be one op on two devices or versions. It gives the doubt, or None."""
+    """Return a function that gives a caveat for two ops that may be one op on two devices or versions."""
     fused = [Counter(n.op for n in graph.nodes if n.role == OP)[ops.DROPOUT] for graph in (old, new)]
 
     def why(a: Node, b: Node) -> Caveat | None:

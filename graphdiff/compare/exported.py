@@ -1,39 +1,23 @@
 """What two exported models need before and after they are compared."""
 
+from graphdiff import formats
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import MODIFIED, Change, Comparison, Setting
 from graphdiff.graph import ops
-from graphdiff.graph.model import INPUT, OUTPUT, STATE_ROLES, Form, Graph, Shape, stand_ins
+from graphdiff.graph.model import OUTPUT, STATE_ROLES, Graph, stand_ins
+from graphdiff.match import Matching, match
 
 
 def read_alike(old: Graph, new: Graph) -> tuple[Graph, Graph, list[Note]]:
-    """Both at the sizes that one has fixed, and without the values that one keeps in another file."""
-    hidden = frozenset[Form]().union(*(graph.rereading.outside for graph in (old, new) if graph.rereading))
-    follows = None if _input_shapes(old) == _input_shapes(new) else max(old, new, key=_open_sizes)
-    read = []
-    for graph, other in ((old, new), (new, old)):
-        shapes = _input_shapes(other) if graph is follows and _open_sizes(graph) else {}
-        if graph.rereading and (shapes or hidden & graph.rereading.inside):
-            graph = graph.rereading.read(shapes, hidden)
-        read.append(graph)
-    is_lost = hidden and _tables(old) + _tables(new) > sum(map(_tables, read))
-    return read[0], read[1], [Note(Caveat.TABLES_OUTSIDE)] if is_lost else []
+    return *formats.read_alike(old, new), []
 
 
-def _tables(graph: Graph) -> int:
-    return sum(bool(node.details.values) for node in graph.nodes)
-
-
-def _input_shapes(graph: Graph) -> dict[str, Shape]:
-    return {node.name: node.shape for node in graph.nodes if node.role == INPUT and node.name and node.shape}
-
-
-def _open_sizes(graph: Graph) -> int:
-    return len(graph.facts.sample_sizes) if graph.rereading else 0
+def match_nodes(old: Graph, new: Graph) -> Matching:
+    return match(old, new)
 
 
 def without_folded_factors(graph: Graph, other: Graph, partner: list[int]) -> Graph:
-    """Less each factor that the other file says it has folded into the layer before. Else the graph itself."""
+    """Remove the multiplications that the other model's optimiser folded into a weight."""
     nodes, folded = graph.nodes, []
     for index, node in enumerate(nodes):
         factors = [source for source in node.inputs[1:] if nodes[source].role in STATE_ROLES]
@@ -50,6 +34,7 @@ def without_folded_factors(graph: Graph, other: Graph, partner: list[int]) -> Gr
 
 
 def tell_what_was_set_aside(comparison: Comparison, strict: bool) -> None:
+    """Add a note for each difference between two exports that is no change. With `strict` it is a change."""
     old, new = comparison.old, comparison.new
     facts = ((key, *(getattr(side.graph.facts, key) for side in (old, new))) for key in ("opset", "plumbing"))
     differing = tuple(Setting(*fact) for fact in facts if fact[1] != fact[2])
@@ -59,5 +44,7 @@ def tell_what_was_set_aside(comparison: Comparison, strict: bool) -> None:
     for setting in () if strict else differing:
         caveat = Caveat.OTHER_OPSET if setting.key == "opset" else Caveat.OTHER_PLUMBING
         comparison.notes.append(Note(caveat, (setting.old, setting.new)))
+    if old.graph.facts.has_hidden_tables or new.graph.facts.has_hidden_tables:
+        comparison.notes.insert(0, Note(Caveat.TABLES_OUTSIDE))
     if sizes := new.graph.facts.sample_sizes or old.graph.facts.sample_sizes:
         comparison.notes.append(Note(Caveat.SAMPLE_SIZES, (", ".join(sizes),)))

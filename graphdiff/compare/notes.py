@@ -15,6 +15,7 @@ _FEWEST_TO_JUDGE = 24  # nodes; in a smaller graph any edit is a large share
 
 
 def add_notes(comparison: Comparison, ground: CommonGround, strict: bool, bounded: bool) -> None:
+    """Add the comparison's caveats. `bounded` says that the matching ran out of work."""
     old, new, notes = comparison.old, comparison.new, comparison.notes
     pairs = [(old.nodes[a], new.nodes[b]) for a, b in enumerate(old.partner) if b >= 0]
     ops = [(x, y) for x, y in pairs if x.role == OP and x.op == y.op]
@@ -44,6 +45,7 @@ def _has_cut_value(node: Node) -> bool:
 
 
 def _layout_differences(pairs: list[tuple[Node, Node]], ground: CommonGround) -> int:
+    """Return the number of places in which the layout ops that were set aside differ."""
     if not any(ground.layout):
         return 0
     count = 0
@@ -58,7 +60,7 @@ def _layout_differences(pairs: list[tuple[Node, Node]], ground: CommonGround) ->
 
 
 def shares_little(comparison: Comparison) -> bool:
-    """Whether few nodes are the same on both sides, and hardly any weight is."""
+    """Return True if few nodes are the same on both sides, and hardly any weight is."""
     old, new = comparison.old, comparison.new
     if max(len(old.nodes), len(new.nodes)) < _FEWEST_TO_JUDGE:
         return False

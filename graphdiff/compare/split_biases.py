@@ -10,7 +10,7 @@ from graphdiff.graph.ops import ADD, BMM, LINEAR
 
 
 def unfold_biases(graph: Graph, other: Graph, partner: list[int]) -> Graph:
-    """The graph itself where nothing needs to change."""
+    """Split each linear layer whose partner has no bias into a product and an addition. Else return the graph."""
     wrong = {
         index
         for index, node in enumerate(graph.nodes)

@@ -1,4 +1,4 @@
-"""A conversion touches most nodes of an exported model, and is still one edit."""
+"""Find conversions, which touch most nodes of an exported model and are still one edit each."""
 
 import math
 from collections import Counter
@@ -11,6 +11,7 @@ from graphdiff.edits.facts.base import Fact
 from graphdiff.edits.facts.conversions import NormsFolded, OpenSizes, Precision
 from graphdiff.edits.place import Fixed
 from graphdiff.graph import details, ops
+from graphdiff.graph.masks import MASKED_BELOW
 from graphdiff.graph.model import INPUT, PARAMETER, STATE_ROLES, Node
 from graphdiff.graph.names import parent
 
@@ -32,12 +33,15 @@ def _modified(context: Context, fits: Callable[[Setting], bool]) -> list[int]:
 
 
 def _precision(context: Context) -> _Found:
+    """Return the conversion to another number type and its changes, or None."""
     old, new = context.old, context.new
     pairs = ((old.nodes[a], new.nodes[b]) for a, b in enumerate(old.partner) if b >= 0)
     weights = [(x, y) for x, y in pairs if y.role == PARAMETER]
     of_layers = {new.nodes[source] for node in new.nodes if node.op in ops.WEIGHTED for source in node.inputs}
     matrices = [(x, y) for x, y in weights if len(y.shape or ()) > 1 and y in of_layers] or weights
-    kinds = Counter((_width(x), _width(y)) for x, y in matrices if x.attr("dtype") != y.attr("dtype"))
+    kinds = Counter(
+        (_unsigned_as_signed(x), _unsigned_as_signed(y)) for x, y in matrices if x.attr("dtype") != y.attr("dtype")
+    )
     if not kinds:
         return None
     ((before, after), _), *_ = kinds.most_common()
@@ -53,11 +57,11 @@ def _precision(context: Context) -> _Found:
     modules = {new.nodes[source]: node.module for node in new.nodes for source in node.inputs}
     layers = {parent(y.name or "") or modules.get(y) or y.key: x.attr("dtype") != y.attr("dtype") for x, y in matrices}
     has_activations = any(node.attr(ops.QUANTIZED) for node in new.nodes)
-    return Precision(*_reach(layers), before, after, has_activations), numbers
+    return Precision(*_left_out_or_reached(layers), before, after, has_activations), numbers
 
 
 def _converted_tables(context: Context) -> Iterator[tuple[int, int]]:
-    """A table of constants looks like a weight once it is rounded, and so was not paired."""
+    """Yield the tables of constants that look like weights once they are rounded, and so were not paired."""
     old, new = context.old, context.new
     for reader, partner in enumerate(old.partner):
         for a, b in zip(old.nodes[reader].inputs, new.nodes[partner].inputs if partner >= 0 else (), strict=False):
@@ -66,15 +70,17 @@ def _converted_tables(context: Context) -> Iterator[tuple[int, int]]:
                 yield a, b
 
 
-def _width(node: Node) -> str:
+def _unsigned_as_signed(node: Node) -> str:
     return (node.attr("dtype") or "").removeprefix("u")
 
 
 def _is_rounded(setting: Setting) -> bool:
+    """Return True if a setting's numbers differ only as half precision would round them."""
     before, after = (text.strip("[]…, ").split(", ") for text in (setting.old, setting.new))
     try:
         close = (
-            math.isclose(float(x), float(y), rel_tol=_HALF_PRECISION, abs_tol=1e-7) or max(float(x), float(y)) < -5_000
+            math.isclose(float(x), float(y), rel_tol=_HALF_PRECISION, abs_tol=1e-7)
+            or max(float(x), float(y)) < MASKED_BELOW
             for x, y in zip(before, after, strict=True)
         )
         return all(close) and setting.key in ("constant", "value", "other", "eps", "min", "max", details.VALUES)
@@ -83,24 +89,24 @@ def _is_rounded(setting: Setting) -> bool:
 
 
 def _is_implied(context: Context, side: Version, index: int) -> bool:
-    """A cast, or a limit that the other side gets from a quantised range, which for a relu must start at zero."""
+    """Return True for a cast, or for a limit that the other side gets from its quantised range."""
     node = side.nodes[index]
-    if node.op not in ("relu", "relu6", "clamp") or (source := side.partner[node.inputs[0]]) < 0:
+    if node.op not in (ops.RELU, ops.RELU6, ops.CLAMP) or (source := side.partner[node.inputs[0]]) < 0:
         return node.op == ops.CAST and "float" in (node.attr("dtype") or "")
     quantised = context.other(side).nodes[source].attr(ops.QUANTIZED) or ""
-    return bool(quantised) if node.op == "clamp" else quantised.endswith(ops.FROM_ZERO)
+    return bool(quantised) if node.op == ops.CLAMP else quantised.endswith(ops.FROM_ZERO)
 
 
 def _folded_norms(context: Context) -> _Found:
     for side in (context.old, context.new):
         other = context.other(side)
-        norms = {i: node for i, node in enumerate(side.nodes) if node.op == "batch_norm"}
+        norms = {i: node for i, node in enumerate(side.nodes) if node.op == ops.BATCH_NORM}
         layers = {i: side.partner[node.inputs[0]] for i, node in norms.items() if side.is_alone(i)}
         folded = {i: other.nodes[b] for i, b in layers.items() if b >= 0 and _has_bias(other.nodes[b])}
         if folded:
             own = {*folded, *(s for i in folded for s in norms[i].inputs if side.nodes[s].role in STATE_ROLES)}
             biases = {layer.inputs[2] for layer in folded.values() if other.is_alone(layer.inputs[2])}
-            reach = _reach({node.module or node.key: index in folded for index, node in norms.items()})
+            reach = _left_out_or_reached({node.module or node.key: index in folded for index, node in norms.items()})
             lone = (own, biases) if side is context.old else (biases, own)
             return NormsFolded(*reach, is_folded=side is context.old), _with_rewirings(context, *lone)
     return None
@@ -123,13 +129,14 @@ def _sizes(nodes: Iterable[Node | None]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(size for text in texts for size in text.split(", ") if size))
 
 
-def _reach(layers: dict[str, bool]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _left_out_or_reached(layers: dict[str, bool]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the layers that a conversion left out and those that it reached, with the longer list empty."""
     left_out, reached = (tuple(name for name, done in layers.items() if done == wanted) for wanted in (False, True))
     return (left_out, ()) if len(left_out) <= len(reached) else ((), reached)
 
 
 def _with_rewirings(context: Context, gone: Collection[int], come: Collection[int]) -> list[int]:
-    """The changes of these nodes, and of each reader that has the same sources once they are skipped."""
+    """Return the changes of these nodes, and of each reader that has the same sources once they are skipped."""
 
     def sources(side: Version, index: int, skipped: Collection[int]) -> list[int]:
         found = []

@@ -1,4 +1,4 @@
-"""A file to a canonical graph."""
+"""Read a file of any format as a canonical graph."""
 
 import io
 import warnings
@@ -24,6 +24,7 @@ def read_path(path: str) -> Graph:
 
 
 def path_as_drawn(path: str) -> Graph:
+    """Read a file, and keep one node for each box if it is a drawing."""
     with opened(path) as file:
         return _read(file if file.seekable() else io.BytesIO(read_any_format(file, path)), path)
 
@@ -33,6 +34,7 @@ def read_data(data: bytes, source: str) -> Graph:
 
 
 def text_as_drawn(text: str, source: str) -> Graph:
+    """Read DOT text, and keep one node for each box if it is a drawing."""
     return _finished(dot.read_text(text, source), source)
 
 
@@ -41,12 +43,21 @@ def read_onnx_model(model: Any, source: str) -> Graph:
 
 
 def unboxed(graph: Graph) -> Graph:
-    """A drawing's steps in the place of its boxes. Any other graph stays as it is."""
+    """Return a drawing with its steps in the place of its boxes, and any other graph as it is."""
     if not graph.shows.layer_boxes:
         return graph
     from graphdiff.formats.unboxing import steps_of_boxes
 
     return steps_of_boxes(graph)
+
+
+def read_alike(old: Graph, new: Graph) -> tuple[Graph, Graph]:
+    """Return both graphs, read again where one file shows more than the other and so would seem to differ."""
+    if old.parsed is None and new.parsed is None:
+        return old, new
+    from graphdiff.formats.onnx import rereading
+
+    return rereading.read_alike(old, new)
 
 
 def warned_if_blank(graph: Graph, depth: int = 4) -> Graph:
@@ -57,7 +68,7 @@ def warned_if_blank(graph: Graph, depth: int = 4) -> Graph:
 
 
 def holds_model(data: bytes) -> bool:
-    """Whether the start of a file shows it to be a model's whole graph."""
+    """Return True if the start of a file shows it to be a model's whole graph."""
     return any(reader.is_model(data[:HEAD_BYTES]) for reader in READERS)
 
 

@@ -1,4 +1,4 @@
-"""Which activations have an ONNX op of their own depends on the opset, so each becomes one node."""
+"""Turn a written-out activation into one node, since it depends on the opset whether ONNX has an op for it."""
 
 from graphdiff.graph.idioms import activation
 from graphdiff.graph.idioms.idiom import Walker

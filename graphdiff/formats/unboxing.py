@@ -18,14 +18,14 @@ from graphdiff.graph.model import INPUT, OP, OUTPUT, STATE_ROLES, Graph, Node, S
 
 
 def steps_of_boxes(graph: Graph) -> Graph:
-    """Doing this twice changes nothing, so a stored result can be read like any drawing."""
+    """Return the graph of steps. Doing this twice changes nothing, so a stored result is read like any drawing."""
     nodes = [node.reading(list(node.inputs)) for node in graph.nodes]
     _merge_tensors(nodes)
     _add_inputs(nodes)
     _add_outputs(nodes)
     _split_activations(nodes)
     additions = _fold_biases(nodes) if graph.shows.conversions else []
-    skipped = stand_ins(nodes, [*(index for index, node in enumerate(nodes) if _hands_on(node)), *additions])
+    skipped = stand_ins(nodes, [*(index for index, node in enumerate(nodes) if _is_identity(node)), *additions])
     if graph.shows.conversions:
         _drop_constants(nodes, skipped)
     used = {skipped.get(source, source) for i, node in enumerate(nodes) if i not in skipped for source in node.inputs}
@@ -36,12 +36,12 @@ def steps_of_boxes(graph: Graph) -> Graph:
     return key_the_rest(with_activations_fused(steps) if graph.shows.conversions else steps)
 
 
-def _hands_on(node: Node) -> bool:
+def _is_identity(node: Node) -> bool:
     return node.op == ops.IDENTITY and len(set(node.inputs)) == 1 and not node.attrs
 
 
 def _merge_tensors(nodes: list[Node]) -> None:
-    """A weight may be drawn once for each use, or as the copy of an equal one, which does not tie the two."""
+    """Merge the boxes of a weight that is drawn for each use, and cut the edges into a copied weight."""
     first: dict[tuple[str, Shape | None], int] = {}
     for index, node in enumerate(nodes):
         if node.role in STATE_ROLES:
@@ -51,15 +51,16 @@ def _merge_tensors(nodes: list[Node]) -> None:
 
 
 def _add_inputs(nodes: list[Node]) -> None:
+    """Add the inputs that a drawing shows only as the input shapes of a first layer."""
     for node in list(nodes):
-        if shapes := _taken(node, INPUT_SHAPES):
+        if shapes := _pop_setting(node, INPUT_SHAPES):
             for sizes in re.findall(SIZES, shapes) or ["?"]:
                 node.inputs.append(len(nodes))
                 nodes.append(input_node(f"({sizes})", None, None, node.lines))
 
 
 def _add_outputs(nodes: list[Node]) -> None:
-    """One box may stand for all that the model returns. Where none does, it returns what nothing reads."""
+    """Give each returned value an output node. If none is drawn, the model returns what nothing reads."""
     outputs = [node for node in nodes if node.role == OUTPUT]
     used = {source for node in nodes for source in node.inputs}
     returned = [] if outputs else [index for index in range(len(nodes)) if index not in used]
@@ -71,20 +72,20 @@ def _add_outputs(nodes: list[Node]) -> None:
 
 def _split_activations(nodes: list[Node]) -> None:
     for index, node in enumerate(list(nodes)):
-        if activation := _taken(node, ACTIVATION):
+        if activation := _pop_setting(node, ACTIVATION):
             nodes[index] = Node(OP, activation, None, node.shape, None, node.lines, [len(nodes)], module=node.module)
             nodes.append(node)
 
 
 def _fold_biases(nodes: list[Node]) -> list[int]:
-    """Hands a linear layer the bias that is then added to it alone, and gives those additions."""
+    """Move a bias that is added to a linear layer into that layer, and return the additions that are left over."""
     readers, folded = Counter(source for node in nodes for source in node.inputs), []
     for index, node in enumerate(nodes):
         biases = [s for s in node.inputs if nodes[s].role in STATE_ROLES]
         if node.op != ops.ADD or len(node.inputs) != 2 or len(biases) != 1 or node.attrs:
             continue
         data = layer = node.inputs[node.inputs[0] == biases[0]]
-        if _hands_on(nodes[data]):
+        if _is_identity(nodes[data]):
             layer = nodes[data].inputs[0]
         if nodes[layer].op == ops.LINEAR and len(nodes[layer].inputs) == 2 and readers[data] == readers[layer] == 1:
             nodes[layer].inputs += biases
@@ -94,7 +95,7 @@ def _fold_biases(nodes: list[Node]) -> list[int]:
 
 
 def _drop_constants(nodes: list[Node], skipped: dict[int, int]) -> None:
-    """Their values are not drawn, so all that counts is the side on which one stands."""
+    """Remove constant operands. Their values are not drawn, so only the side on which one stood is kept."""
     for node in nodes:
         is_constant = [_is_number(nodes[skipped.get(source, source)]) for source in node.inputs]
         if node.role == OP and any(is_constant) and not all(is_constant):
@@ -107,7 +108,7 @@ def _is_number(node: Node) -> bool:
     return node.op == ops.CONSTANT and not node.attrs
 
 
-def _taken(node: Node, key: str) -> str | None:
+def _pop_setting(node: Node, key: str) -> str | None:
     if value := node.attr(key):
         node.attrs = {other: text for other, text in (node.attrs or {}).items() if other != key} or None
     return value

@@ -33,7 +33,7 @@ class Uses(Struct, frozen=True, array_like=True):
 
 
 def tabulated(nodes: Mapping[str, Anchor], modules: ModuleAnchors) -> list[Uses]:
-    """In the order of the nodes, so that edits far apart in the model are far apart in the text."""
+    """Return the anchors as stored, in the order of the nodes, so that distant edits change distant lines."""
     built, called = sorted(modules.built), sorted(modules.called)
     anchors = [*nodes.values(), *(modules.built[path] for path in built), *(modules.called[path] for path in called)]
     table = {anchor: Uses(anchor, [], [], []) for anchor in dict.fromkeys(anchors)}
@@ -47,6 +47,7 @@ def tabulated(nodes: Mapping[str, Anchor], modules: ModuleAnchors) -> list[Uses]
 
 
 def spread(table: list[Uses]) -> tuple[dict[str, Anchor], ModuleAnchors]:
+    """Return the anchors of the nodes and of the modules in a stored table."""
     return {key: uses.anchor for uses in table for key in uses.nodes}, ModuleAnchors(
         {path: uses.anchor for uses in table for path in uses.builds},
         {path: uses.anchor for uses in table for path in uses.calls},

@@ -29,7 +29,7 @@ FREE = Cost()
 
 
 def shows_costs(graph: Graph) -> bool:
-    """A backward pass has neither dtypes nor the shapes of results, and a drawing has only some."""
+    """Return True if the graph has the dtypes and the shapes of results that costs are counted from."""
     return graph.shows.ops and graph.shows.inputs and not graph.shows.only_gradient_paths and not graph.shows.omissions
 
 
@@ -52,7 +52,7 @@ def summed(costs: Iterable[Cost]) -> Cost:
 
 
 def kv_cache_bytes(graph: Graph) -> int:
-    """What the keys and values of all causal attentions take for one token of one sample."""
+    """Return the bytes that the keys and values of all causal attentions take for one token of one sample."""
     cached = kv_cache_values(idioms_of(graph))
     found = dtypes.dtypes_of(graph) if cached else []
     return sum(found[index].size * values for index, values in cached)
@@ -63,6 +63,7 @@ def _is_absurd(node: Node) -> bool:
 
 
 def _multiply_adds(graph: Graph, node: Node) -> int | None:
+    """Return an op's multiply-adds, or None if they are not known."""
     if not (formula := ops.MULTIPLY_ADDS.get(node.op or "")):
         return 0 if ops.has_no_products(node.op or "") else None
     operands = [shape for source in node.inputs if (shape := graph.nodes[source].shape) is not None]
@@ -76,6 +77,7 @@ def _multiply_adds(graph: Graph, node: Node) -> int | None:
 
 
 def _is_view(graph: Graph, node: Node) -> bool:
+    """Return True if the op's result takes no memory of its own."""
     if node.op == ops.ITEM and node.inputs:
         node = graph.nodes[node.inputs[0]]
     if ops.is_dropout(node.op):

@@ -10,7 +10,7 @@ from graphdiff.graph.model import OP, Graph, Node
 
 
 class Dtype(NamedTuple):
-    """Of two operands, the greater gives the result's dtype."""
+    """A number type. Of two operands' types, the greater is the result's."""
 
     rank: int  # truth values, whole numbers, floats, complex numbers
     size: int  # in bytes
@@ -28,7 +28,7 @@ def named(name: str | None) -> Dtype | None:
 
 
 def dtypes_of(graph: Graph) -> list[Dtype]:
-    """A tensor that is made from nothing, as by `zeros`, is taken to be of the model's usual float."""
+    """Return each node's dtype. A new tensor, as from `zeros`, is taken to be of the model's usual float."""
     nodes = graph.nodes
     found = [named(node.attr("dtype")) for node in nodes]
     floats = Counter(dtype for dtype in found if dtype and dtype.rank == _FLOAT.rank)

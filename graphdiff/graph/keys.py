@@ -49,7 +49,7 @@ def assign_keys(graph: Graph) -> Graph:
 
 
 def key_the_rest(graph: Graph) -> Graph:
-    """Keys for the nodes that were added to a keyed graph."""
+    """Assign keys to the nodes that were added to a graph that has keys."""
     unique, nodes = _Unique(), graph.nodes
     for node in nodes:
         node.key = node.key and unique(node.key)
@@ -75,10 +75,10 @@ def _key_by_last_layer(nodes: list[Node], unique: _Unique) -> None:
 
 
 def _snapshot_keys(graph: Graph) -> dict[int, str]:
-    """The module and the op. Where that is not enough, a hash of its traits, and then also of the layer before."""
+    """Return each op's module and name. Where that is not unique, add a hash of its traits and the layer before."""
     nodes, calls = graph.nodes, _Unique()
-    kinds = {index: _kind(nodes, nodes[index]) for index in graph.having(OP)}
-    strays = _strays(nodes, kinds)
+    kinds = {index: _name_and_traits(nodes, nodes[index]) for index in graph.having(OP)}
+    strays = _loop_interruptions(nodes, kinds)
     uses = Counter(kind[:count] for index, kind in kinds.items() if index not in strays for count in (1, 2))
     layers = [(-1, "")] * len(nodes)  # for each node, the latest layer that feeds it; a norm is too often inserted
     keys = {}
@@ -96,16 +96,16 @@ def _snapshot_keys(graph: Graph) -> dict[int, str]:
     return keys
 
 
-def _kind(nodes: list[Node], node: Node) -> _Kind:
-    """A name, and the traits that stay when another op is inserted beside this one."""
+def _name_and_traits(nodes: list[Node], node: Node) -> _Kind:
+    """Return an op's name, and the traits that stay when another op is inserted beside it."""
     state = next((nodes[source].key for source in node.inputs if nodes[source].role in STATE_ROLES), "")
     counts = len(node.inputs), len(set(node.inputs)), len(node.shape or ())
     name = f"{node.module}/{node.op}" if node.module else node.op or OP
     return name, f"{counts} {state} {sorted((node.attrs or {}).items())}"
 
 
-def _strays(nodes: list[Node], kinds: dict[int, _Kind]) -> set[int]:
-    """Ops that interrupt the steps of a loop. Counting them would renumber their like in every later round.
+def _loop_interruptions(nodes: list[Node], kinds: dict[int, _Kind]) -> set[int]:
+    """Return the ops that interrupt a loop. Counting them would renumber the same op in every later round.
 
     mul add tanh   mul [tanh] add tanh   mul add tanh
     """

@@ -26,10 +26,10 @@ class Lines:
         self._code = code
         self._files: dict[str, Syntax | None] = {}
         self._texts: dict[str, list[bytes]] = {}
-        self._homes: dict[tuple[str, str], list[str]] = {}
+        self._files_by_scope: dict[tuple[str, str], list[str]] = {}
 
     def of(self, anchor: Anchor) -> SourceLine | None:
-        """The very statement, wherever it has gone."""
+        """Return the line of the anchor's statement, wherever it has moved, or None."""
         syntax = self._syntax(anchor.file)
         if syntax and anchor.scope in syntax.scopes:
             return SourceLine(anchor.file, line) if (line := syntax.line_of(anchor)) else None
@@ -37,14 +37,14 @@ class Lines:
             return SourceLine(anchor.file, line)
         found = [
             SourceLine(file, line)
-            for file in self._homes_of(anchor)
+            for file in self._defining_files(anchor)
             if (other := self._syntax(file)) and (line := other.line_of(anchor))
         ]
-        namesakes = [place for place in found if posixpath.basename(place.file) == posixpath.basename(anchor.file)]
-        return next((places[0] for places in (found, namesakes) if len(places) == 1), None)
+        same_name = [place for place in found if posixpath.basename(place.file) == posixpath.basename(anchor.file)]
+        return next((places[0] for places in (found, same_name) if len(places) == 1), None)
 
     def of_function(self, anchor: Anchor) -> SourceLine | None:
-        """For a statement that is gone."""
+        """Return the first line of the function around a statement that is gone."""
         syntax = self._syntax(anchor.file)
         return SourceLine(anchor.file, line) if syntax and (line := syntax.headers.get(anchor.scope)) else None
 
@@ -53,16 +53,16 @@ class Lines:
             self._texts[line.file] = (self._read(line.file) or b"").splitlines()
         return b"".join(self._texts[line.file][line.line - 1 : line.line]).decode("utf-8-sig", "replace").strip()
 
-    def _homes_of(self, anchor: Anchor) -> list[str]:
-        """The files that define the anchor's class or function. Top-level code can only go by its file's name."""
+    def _defining_files(self, anchor: Anchor) -> list[str]:
+        """Return the files that define the anchor's class or function. Top-level code goes by its file's name."""
         key = outermost, name = anchor.scope.partition(".")[0], posixpath.basename(anchor.file)
-        if key not in self._homes:
-            self._homes[key] = [
+        if key not in self._files_by_scope:
+            self._files_by_scope[key] = [
                 path
                 for path, defined in self._definitions.items()
                 if (outermost.encode(errors="replace") in defined if outermost else posixpath.basename(path) == name)
             ]
-        return self._homes[key]
+        return self._files_by_scope[key]
 
     @cached_property
     def _definitions(self) -> dict[str, set[bytes]]:

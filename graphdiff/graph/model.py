@@ -21,7 +21,6 @@ from graphdiff.graph.probe import Probe
 from graphdiff.graph.visibility import Visibility
 
 Shape = tuple[int, ...]
-Form = tuple[Shape, int]  # of a stored tensor, with its file format's number for the type
 
 OP, PARAMETER, OUTPUT, INPUT, BUFFER = "op", "parameter", "output", "input", "buffer"
 STATE_ROLES = frozenset({PARAMETER, BUFFER})
@@ -38,7 +37,7 @@ class Node:
     attrs: Mapping[str, str] | None = None  # settings; shared between nodes, so never changed in place
     lines: tuple[int, ...] = ()
     inputs: list[int] = field(default_factory=list)  # in operand order, so x * x lists x twice
-    sizes: Mapping[str, str] | None = None  # attributes that only echo tensor sizes
+    sizes: Mapping[str, str] | None = None  # attributes that only repeat tensor sizes
     spelling: str | None = None  # the op as the dump wrote it
     module: str | None = None
     key: str = ""
@@ -52,7 +51,7 @@ class Node:
         self.details = structs.replace(self.details, **details)
 
     def reading(self, inputs: list[int]) -> Node:
-        """A copy with other inputs. `dataclasses.replace` is five times slower."""
+        """Return a copy with other inputs. `dataclasses.replace` is five times slower."""
         return Node(
             self.role, self.op, self.name, self.shape, self.attrs, self.lines,
             inputs, self.sizes, self.spelling, self.module, self.key, self.details, self.anchor,
@@ -63,21 +62,18 @@ class Node:
         return 0 if self.shape is None else math.prod(self.shape)
 
     @property
+    def parameters(self) -> int:
+        """The values that this tensor adds to the model's count."""
+        return self.elements
+
+    @property
     def trainable(self) -> bool:
         return self.role == PARAMETER and self.attr("frozen") != "True"
 
     @property
     def learns(self) -> bool:
+        """True for a trainable parameter that the model uses and that gets a gradient."""
         return self.trainable and not self.attr("gradient") and not self.attr("unused")
-
-
-@dataclass(frozen=True)
-class Rereading:
-    """How to read a file anew, so that it shows no more than another does."""
-
-    read: Callable[[Mapping[str, Shape], frozenset[Form]], Graph]  # from the inputs' shapes, and what to leave unread
-    inside: frozenset[Form]  # the tensors whose values were read
-    outside: frozenset[Form]  # those whose values are in other files
 
 
 @dataclass(eq=False)
@@ -91,7 +87,7 @@ class Graph:
     probe: Probe | None = None
     glossary: Glossary = field(default_factory=Glossary)
     module_anchors: ModuleAnchors = field(default_factory=ModuleAnchors)
-    rereading: Rereading | None = None
+    parsed: object = None  # the file as its reader parsed it, which only `formats.read_alike` looks into
 
     def add_facts(self, **facts: Any) -> None:
         self.facts = structs.replace(self.facts, **facts)
@@ -104,6 +100,7 @@ class Graph:
         return tabulated({node.key: node.anchor for node in self.nodes if node.anchor}, self.module_anchors)
 
     def consumers(self) -> list[list[int]]:
+        """Return the nodes that read each node."""
         found: list[list[int]] = [[] for _ in self.nodes]
         for index, node in enumerate(self.nodes):
             for source in node.inputs:
@@ -111,20 +108,26 @@ class Graph:
         return found
 
     def having(self, role: str) -> list[int]:
+        """Return the nodes of this role."""
         return [index for index, node in enumerate(self.nodes) if node.role == role]
 
     def trainable_elements(self) -> int:
-        return sum(node.elements for node in self.nodes if node.trainable)
+        return sum(node.parameters for node in self.nodes if node.trainable)
+
+    def shows_parameter_count(self) -> bool:
+        """Return True if `trainable_elements` is the model's count. A drawing may omit weights or their shapes."""
+        shapes = [node.shape for node in self.nodes if node.role == PARAMETER] if self.shows.omissions else [()]
+        return self.shows.ops and bool(shapes) and None not in shapes
 
     def has_names(self) -> bool:
         return any(node.name for node in self.nodes if node.role == PARAMETER)
 
     def is_blank(self) -> bool:
-        """Whether a model's graph shows no operation, as when it was dumped under no_grad."""
+        """Return True if the graph shows no operation, as when it was dumped under no_grad."""
         return not any(node.role == OP for node in self.nodes)
 
     def forward_order(self, operands: Callable[[int], Sequence[int]] | None = None) -> list[int]:
-        """Every node after its inputs, depth first from the outputs: close to the order of `forward`."""
+        """Return every node after its inputs, depth first from the outputs: close to the order of `forward`."""
         nodes = self.nodes
         used = {source for node in nodes for source in node.inputs}
         sinks = [index for index in range(len(nodes)) if index not in used]
@@ -132,7 +135,7 @@ class Graph:
         return post_order(roots, operands or (lambda index: nodes[index].inputs), len(nodes))
 
     def keeping(self, order: Sequence[int], stand_in: Mapping[int, int] | None = None) -> Graph:
-        """The nodes in `order` alone. An edge from a dropped node starts at its stand-in, or goes."""
+        """Return a graph of the nodes in `order`. An edge from a dropped node starts at its stand-in, or is dropped."""
         position = [-1] * len(self.nodes)
         for new, old in enumerate(order):
             position[old] = new
@@ -146,6 +149,7 @@ class Graph:
 
 
 def post_order(roots: Iterable[int], operands: Callable[[int], Sequence[int]], count: int) -> list[int]:
+    """Return the nodes that the roots depend on, each after its operands."""
     seen, order = bytearray(count), []
     for root in roots:
         if seen[root]:
@@ -163,7 +167,7 @@ def post_order(roots: Iterable[int], operands: Callable[[int], Sequence[int]], c
 
 
 def stand_ins(nodes: Sequence[Node], skipped: Iterable[int]) -> dict[int, int]:
-    """For each skipped one-input node, the nearest node above it that is not skipped."""
+    """Return, for each skipped one-input node, the nearest node above it that is not skipped."""
     pending = dict.fromkeys(skipped)
     found: dict[int, int] = {}
     for start in list(pending):

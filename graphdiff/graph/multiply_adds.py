@@ -28,7 +28,7 @@ def product(call: Shapes) -> int | None:
 
 
 def added_product(call: Shapes) -> int | None:
-    """The first operand is only added."""
+    """Count a product whose first operand is only added."""
     return _each_result(call, call.operands[1][-1])
 
 
@@ -41,12 +41,12 @@ def broadcast_dot(call: Shapes) -> int:
 
 
 def grouped_product(call: Shapes) -> int:
-    """Each row meets one group's matrix, whichever that is."""
+    """Count a product in which each row meets the matrix of one group."""
     return math.prod(call.operands[0]) * call.operands[1][-1]
 
 
 def tensor_product(call: Shapes) -> int | None:
-    """The summed axes are in both operands and not in the result, and every other axis is in two of the three."""
+    """Count a tensordot. Each axis is in exactly two of the two operands and the result."""
     both = _each_result(call, math.prod(call.operands[0]) * math.prod(call.operands[1]))
     return None if both is None else math.isqrt(both)
 
@@ -65,20 +65,20 @@ def bilinear(call: Shapes) -> int | None:
 
 
 def attention(call: Shapes) -> int | None:
-    """Masked pairs count too, so that a fused attention costs as much as the written-out one."""
+    """Count both products, masked pairs too, so that a fused attention costs as much as the written-out one."""
     query, key, value = call.operands[:3]
     return None if call.result is None else math.prod(call.result[:-1]) * key[-2] * (query[-1] + value[-1])
 
 
 def projected_attention(call: Shapes) -> int:
-    """Positions come first, and the four projections are part of the call."""
+    """Count an attention with its four projections. Positions are on the first axis."""
     query, key, value = call.operands[:3]
     projections = query[-1] * (2 * math.prod(query) + math.prod(key) + math.prod(value))
     return projections + 2 * math.prod(query) * key[0]
 
 
 def recurrence(call: Shapes) -> int:
-    """Each step passes through every matrix once. The states have three axes."""
+    """Count each step's pass through every matrix. The states have three axes, and so are left out."""
     return math.prod(call.operands[0][:-1]) * sum(math.prod(shape) for shape in call.operands[1:] if len(shape) == 2)
 
 
@@ -88,7 +88,7 @@ def recurrent_cell(call: Shapes) -> int:
 
 
 def einsum(call: Shapes) -> int | None:
-    """Operands are contracted from left to right. A step that sums over nothing is no matrix product."""
+    """Count the contractions from left to right. A step that sums over nothing is no matrix product."""
     equation = call.settings.get("equation") or call.settings["argument 0"]
     left, arrow, right = equation.replace(" ", "").partition("->")
     terms = [_axes(term, shape) for term, shape in zip(left.split(","), call.operands, strict=True)]
@@ -104,7 +104,7 @@ def einsum(call: Shapes) -> int | None:
 
 
 def _axes(term: str, shape: Shape) -> dict[str, int]:
-    """The axes under an ellipsis are numbered from its end, as they broadcast."""
+    """Return the size of each axis of a term. Those under an ellipsis are numbered from its end, as they broadcast."""
     before, _, after = term.partition("...")
     unnamed = map(str, reversed(range(len(shape) - len(before) - len(after))))
     return dict(zip([*before, *unnamed, *after], shape, strict=True))

@@ -26,7 +26,7 @@ def is_within(name: str, module: str) -> bool:
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
-    """Whether a glob matches the name or a module around it. `body.*` takes in `body` itself."""
+    """Return True if a glob matches the name or a module around it. `body.*` includes `body` itself."""
     return bool(name) and any(fnmatchcase(part, glob) for glob in patterns for part in (*prefixes(name), f"{name}."))
 
 
@@ -40,7 +40,7 @@ def common_module(names: Iterable[str]) -> str:
 
 
 def stem(name: str) -> str:
-    """The name with its numbers blanked, which a renumbering leaves as it was."""
+    """Return the name with its numbers blanked, so that renumbering does not change it."""
     return _DIGITS.sub("#", name)
 
 
@@ -49,7 +49,7 @@ def numbers(name: str) -> list[str]:
 
 
 def differing_parts(old: str, new: str) -> tuple[str, str, str]:
-    """The module that two names share, and the parts in which they differ after it.
+    """Return the module that two names share, and the parts in which they differ after it.
 
     >>> differing_parts("body.2.conv.weight", "body.3.conv.weight")
     ('body', '2', '3')

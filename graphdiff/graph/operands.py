@@ -4,14 +4,15 @@ from graphdiff.graph.model import STATE_ROLES, Graph, Node
 
 
 def state_of(graph: Graph, index: int) -> list[Node]:
-    """The parameters and buffers that an op reads."""
+    """Return the parameters and buffers that an op reads."""
     return [node for node in map(graph.nodes.__getitem__, graph.nodes[index].inputs) if node.role in STATE_ROLES]
 
 
 def data_of(graph: Graph, index: int) -> list[int]:
-    """The operands of an op that are neither parameters nor buffers."""
+    """Return the operands of an op that are neither parameters nor buffers."""
     return [source for source in graph.nodes[index].inputs if graph.nodes[source].role not in STATE_ROLES]
 
 
 def weight_of(graph: Graph, index: int) -> Node | None:
+    """Return the first matrix or kernel that an op reads, or None."""
     return next((node for node in state_of(graph, index) if len(node.shape or ()) > 1), None)

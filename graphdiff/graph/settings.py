@@ -6,7 +6,7 @@ CUT = "..."  # torchviz ends a value with this when it is longer than max_attr_c
 
 
 def comparable(old: Mapping[str, str] | None, new: Mapping[str, str] | None) -> tuple[dict[str, str], dict[str, str]]:
-    """The settings that both sides show, less those that agree as far as a cut value goes."""
+    """Return the settings that both sides show, except those that agree up to where a value was cut."""
     if not old or not new:
         return {}, {}
     keys = [key for key in old if key in new and not _agree_until_cut(old[key], new[key])]

@@ -28,7 +28,7 @@ class Statement:
 
     @cached_property
     def digest(self) -> str:
-        """Not from `ast.dump`, whose text differs between versions of Python."""
+        """A hash of the statement's syntax. `ast.dump` is not used, since its text differs between Python versions."""
         words = (
             (type(node).__name__, [value for _, value in ast.iter_fields(node) if _is_word(value)])
             for node in _own_nodes(self.node)
@@ -62,7 +62,7 @@ class Syntax:
             todo += [(scope, child) for child in reversed(inner)]
 
     def at(self, line: int, column: int | None, end: tuple[int | None, int | None]) -> tuple[Statement, Part] | None:
-        """The expression that an instruction belongs to. For a method call, Python only keeps its end exactly."""
+        """Return the statement and expression of an instruction. Of a method call, only the end is exact."""
         statements = self._by_line.get(line, [])
         if column is None:
             return (statements[-1], statements[-1].node) if statements else None
@@ -75,6 +75,7 @@ class Syntax:
         return Anchor(file, statement.scope, statement.digest, repeat, statement.parts.index(part))
 
     def like(self, scope: str, digest: str) -> list[Statement]:
+        """Return the statements of a scope that have this digest."""
         return [statement for statement in self.scopes.get(scope, ()) if statement.digest == digest]
 
     def line_of(self, anchor: Anchor) -> int | None:
@@ -83,7 +84,7 @@ class Syntax:
         return found[min(max(anchor.repeat, 0), len(found) - 1)].line(anchor.part)
 
     def line_elsewhere(self, anchor: Anchor) -> int | None:
-        """After its class or function was renamed: the statement's line, if the file has only one such."""
+        """Return the statement's line after its class or function was renamed, if the file has only one such."""
         found = [statement for scope in self.scopes for statement in self.like(scope, anchor.statement)]
         return found[0].line(anchor.part) if len(found) == 1 else None
 
@@ -109,5 +110,5 @@ def _own_nodes(statement: ast.stmt) -> Iterator[ast.AST]:
 
 
 def _is_word(value: object) -> bool:
-    """Python refuses to print a huge integer."""
+    """Return True for a name or a literal, except an integer too large for Python to print."""
     return isinstance(value, str | bytes | float | complex) or (isinstance(value, int) and value.bit_length() < 1000)

@@ -11,7 +11,7 @@ _MEASURES = (("FLOPs", ""), ("B", " activations"), ("B", " weights"), ("B", " ke
 
 
 def model_costs_text(graph: Graph) -> str:
-    """Empty if the graph cannot show its costs."""
+    """Return one model's costs, or an empty string if its graph cannot show them."""
     if not (costs := costs_of(graph)):
         return ""
     return costs_text(costs, costs) + (f" (not counted: {listing(costs.uncounted)})" if costs.uncounted else "")
@@ -21,7 +21,7 @@ def costs_text(old: Costs, new: Costs) -> str:
     pairs = zip((*old.total, old.kv_cache_bytes), (*new.total, new.kv_cache_bytes), _MEASURES, strict=True)
     said = [_from_to(before, after, unit) + noun for before, after, (unit, noun) in pairs if before or after]
     is_partial = (old.uncounted or new.uncounted) and (old.total.flops or new.total.flops)
-    return "at least " * bool(is_partial) + " · ".join(said)
+    return ("at least " if is_partial else "") + " · ".join(said)
 
 
 def cost_change_text(change: Cost | None) -> str:
@@ -34,7 +34,7 @@ def uncounted_text(ops: Iterable[str]) -> str:
 
 
 def quantity(count: int, unit: str) -> str:
-    """Three digits, as in 16.1 GFLOPs."""
+    """Return a count with three digits and a prefix, as in 16.1 GFLOPs."""
     power = next((n for n in range(len(_PREFIXES)) if count < 999.5 * 1000**n), len(_PREFIXES) - 1)
     value = count / 1000**power
     digits = 0 if not power or value >= 99.95 else 1 if value >= 9.995 else 2

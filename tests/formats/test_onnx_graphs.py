@@ -129,6 +129,18 @@ def test_no_change_is_missed(old, new, said):
     assert said in " ".join(titles(old, new))
 
 
+@pytest.mark.parametrize("op", ["Sub", "Div", "Pow", "Greater", "Less", "GreaterOrEqual", "LessOrEqual"])
+def test_the_side_on_which_a_number_stands_counts(op):
+    gives = "bool[2,4] y" if op[0] in "GL" else "float[2,4] y"
+    old, new = (parsed(f"<float val_1 = {{3}}> {{ y = {op}({s}) }}", gives=gives) for s in ("x, val_1", "val_1, x"))
+    assert len(titles(old, new)) == 1
+
+
+def test_one_minus_x_is_not_x_minus_one():
+    graphs = (graphdiff.load(parsed(f"<float val_1 = {{1}}> {{ y = Sub({s}) }}")) for s in ("val_1, x", "x, val_1"))
+    assert [[op for _, op in graph.nodes(data="op") if op] for graph in graphs] == [["rsub"], ["sub"]]
+
+
 def test_a_damaged_graph_gets_a_message():
     for body, cause in ("{ y = Relu(z) }", "nothing gives"), ("{ y = Relu(z) z = Relu(y) }", "circle"):
         with pytest.raises(graphdiff.GraphdiffError, match=cause):

@@ -24,7 +24,7 @@ DIALECTS: tuple[Callable[[Dot], Graph | None], ...] = (stable_reader.read, torch
 
 class DotReader:
     def accepts(self, head: bytes, name: str) -> bool:
-        """DOT may stand anywhere in a log or a page, so only reading it tells."""
+        """Accept any file, since DOT may stand anywhere in a log or a page."""
         return True
 
     def is_model(self, head: bytes) -> bool:

@@ -20,8 +20,8 @@ _TAG = re.compile(r"</?(?:table|tr|td|br|font|b)\b[^<>]*>", re.IGNORECASE)
 ACTIVATION, INPUT_SHAPES = "followed by", "input shapes"
 
 
-class Drawing:
-    """One node for each box."""
+class Boxes:
+    """Collects one node for each box of a drawing."""
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
@@ -45,7 +45,7 @@ class Drawing:
 
 
 def in_forward_order(nodes: list[Node]) -> list[int]:
-    """Inputs come first and outputs last, each in the order that they stand in."""
+    """Return the nodes after their sources, with inputs first and outputs last in their given order."""
     roots = sorted(range(len(nodes)), key=lambda i: (nodes[i].role != INPUT, nodes[i].role == OUTPUT))
     return post_order(roots, lambda index: nodes[index].inputs, len(nodes))
 
@@ -58,13 +58,14 @@ def input_node(shape: str, dtype: str | None, name: str | None, lines: tuple[int
     return Node(INPUT, None, name, shape_of(sizes[1]) if sizes else None, attrs or None, lines)
 
 
-def is_most(understood: Iterable[object]) -> bool:
-    """A box that someone added by hand does not make a drawing another tool's."""
+def most_are_true(understood: Iterable[object]) -> bool:
+    """Return True for a majority, so that one box added by hand does not hide which tool drew the rest."""
     flags = list(map(bool, understood))
     return sum(flags) * 2 > len(flags)
 
 
 def sources_of(dot: Dot) -> dict[str, list[str]]:
+    """Return the tails of the edges into each box, in the file's order."""
     found: dict[str, list[str]] = {name: [] for name in dot.nodes}
     for tail, head, _, _ in dot.edges:
         found[head].append(tail)
@@ -72,23 +73,23 @@ def sources_of(dot: Dot) -> dict[str, list[str]]:
 
 
 def cells_of(label: str) -> list[str]:
-    """The text of each cell of an HTML table, after any text that stands before the first."""
+    """Return the text of each cell of an HTML table, after any text that stands before the first."""
     texts = (" ".join(html.unescape(_TAG.sub(" ", cell)).split()) for cell in _CELL.split(label))
     return [text for text in texts if text]
 
 
 def shape_of(sizes: str) -> Shape:
-    """From what `SIZES` matched. A size that is left open counts as 1."""
+    """Return the shape that `SIZES` matched. An open size counts as 1."""
     return tuple(1 if size == "None" else int(size) for size in sizes.replace(",", " ").split())
 
 
 def with_unread(op: str, texts: Iterable[str]) -> str:
-    """Text of unknown meaning joins the op's name, which is always compared."""
+    """Return the op's name with any text of unknown meaning, so that this text is compared too."""
     return " ".join([op, *texts]).strip()
 
 
 def cluster_paths(dot: Dot, own_name: Callable[[str], str] = str) -> dict[str, str]:
-    """For each node in a cluster, the labels around it. Siblings with one label are numbered."""
+    """Return the dotted labels of the clusters around each node. Siblings with one label are numbered."""
     clusters = [(own_name(label), members) for label, members in dot.clusters if members]
     innermost: dict[str, int] = {}
     parents = [-1] * len(clusters)

@@ -3,7 +3,7 @@
 import re
 
 from graphdiff.formats.dot import fx_arguments
-from graphdiff.formats.dot.drawing import SIZES, Drawing, is_most, shape_of, sources_of, with_unread
+from graphdiff.formats.dot.drawing import SIZES, Boxes, most_are_true, shape_of, sources_of, with_unread
 from graphdiff.formats.dot.statements import Dot, label_lines
 from graphdiff.formats.dot.torch_names import op_name
 from graphdiff.graph.model import BUFFER, INPUT, OP, OUTPUT, PARAMETER, Graph, Node
@@ -19,8 +19,8 @@ _TENSOR = re.compile(
 _FIELD_START = re.compile(r"\|(?=\w+=)")
 _CONSTANT = re.compile(r"_(tensor|param)_constant\d+")
 _ABOUT_THE_RUN = frozenset(("num_users", "requires_grad", "stride", "buf", "n_origin"))
-# The shapes of a module's weights say these already.
-_ECHOES = frozenset(
+# The shapes of a module's weights already show these settings.
+_SHOWN_BY_WEIGHTS = frozenset(
     """in_features out_features in_channels out_channels num_features num_channels normalized_shape num_embeddings
     embedding_dim input_size hidden_size in1_features in2_features num_parameters affine elementwise_affine
     bias""".split()  # noqa: SIM905
@@ -28,28 +28,28 @@ _ECHOES = frozenset(
 
 
 def read(dot: Dot) -> Graph | None:
-    boxes = dot.merged()
-    labels = {name: attrs.get("label", name) for name, (attrs, _) in boxes.items()}
+    declared = dot.merged()
+    labels = {name: attrs.get("label", name) for name, (attrs, _) in declared.items()}
     calls = {name: found for name, label in labels.items() if (found := _CALL.fullmatch(label))}
     tensors = {name: found for name, label in labels.items() if (found := _TENSOR.fullmatch(label))}
-    if not calls or not is_most(name in calls or name in tensors for name in boxes):
+    if not calls or not most_are_true(name in calls or name in tensors for name in declared):
         return None
     reader = _Reader(dot, tensors)
-    for name, (_, lines) in boxes.items():
+    for name, (_, lines) in declared.items():
         if name in calls:
             reader.add_call(name, calls[name], lines)
         elif name not in tensors:
-            reader.drawing.add(Node(OP, " ".join(label_lines(labels[name])), lines=lines), name)
+            reader.boxes.add(Node(OP, " ".join(label_lines(labels[name])), lines=lines), name)
     for name, found in tensors.items():
-        reader.add_tensor(name, found, boxes[name][1])
+        reader.add_tensor(name, found, declared[name][1])
     reader.connect()
     # Edges stand in the order that their tensors were made. Only names in the arguments tell the operands' order.
-    return reader.drawing.graph("torch.fx", SHOWS, ordered=any(reader.operands.values()))
+    return reader.boxes.graph("torch.fx", SHOWS, ordered=any(reader.operands.values()))
 
 
 class _Reader:
     def __init__(self, dot: Dot, tensors: dict[str, re.Match[str]]) -> None:
-        self.drawing, self.sources, self.tensors = Drawing(), sources_of(dot), tensors
+        self.boxes, self.sources, self.tensors = Boxes(), sources_of(dot), tensors
         self.operands: dict[str, list[str]] = {}
         self.modules: dict[str, str] = {}  # by node: the node of the module's first call
         self.bodies: dict[str, tuple[str, ...]] = {}
@@ -82,45 +82,46 @@ class _Reader:
         elif kind == "get_attr":
             node.role, node.name = PARAMETER, target
         else:
-            spelling = _function(target)
+            spelling = _function_name(target)
             node.op = with_unread(op_name(spelling), label_lines(head))
             arguments = (fx_arguments.split(text[1:-1]) for text in (args, kwargs))
             settings |= fx_arguments.of_call(spelling, node.op, *arguments)
         node.attrs = settings or None
-        self.drawing.add(node, name)
+        self.boxes.add(node, name)
 
     def _module(self, name: str, node: Node, text: str) -> dict[str, str]:
+        """Fill in the node of a module's call, and return the module's settings."""
         title, _, constants = text.partition("|")
         kind, lines = "".join(label_lines(title)), label_lines(constants)
         self.bodies[name] = (kind, *lines)
         stem = re.sub(r"_\d+$", "", name)  # the second call of `fc` is `fc_1`
         self.modules[name] = stem if self.bodies.get(stem) == self.bodies[name] else name
-        node.op, node.module = op_name(kind.rpartition(".")[2]), _path(self.modules[name])
+        node.op, node.module = op_name(kind.rpartition(".")[2]), _module_path(self.modules[name])
         settings = fx_arguments.without_defaults(node.op, fx_arguments.of_module(lines))
         if not any(source in self.tensors and self.tensors[source][1] for source in self.sources[name]):
             return settings
-        echoes = _ECHOES | {"kernel_size"} if node.op in CONVOLUTIONS else _ECHOES
+        echoes = _SHOWN_BY_WEIGHTS | {"kernel_size"} if node.op in CONVOLUTIONS else _SHOWN_BY_WEIGHTS
         return {key: value for key, value in settings.items() if key not in echoes}
 
     def add_tensor(self, name: str, found: re.Match[str], lines: tuple[int, ...]) -> None:
         owner, _, own = name.partition(".")
-        path = f"{_path(self.modules.get(owner, owner))}.{own}"
+        path = f"{_module_path(self.modules.get(owner, owner))}.{own}"
         role = PARAMETER if found[1] else BUFFER
-        self.drawing.add(Node(role, None, path, shape_of(found[3]), {"dtype": found[2]}, lines), name)
+        self.boxes.add(Node(role, None, path, shape_of(found[3]), {"dtype": found[2]}, lines), name)
 
     def connect(self) -> None:
         for name, sources in self.sources.items():
             drawn = set(sources)
             named = [operand for operand in self.operands.get(name, ()) if operand in drawn]
             others = sorted((s for s in sources if s not in named), key=self.tensors.__contains__)
-            node = self.drawing[name]
-            node.inputs += [self.drawing.index[source] for source in named + others]
+            node = self.boxes[name]
+            node.inputs += [self.boxes.index[source] for source in named + others]
             if node.role == OUTPUT and len(node.inputs) == 1:
-                node.shape = self.drawing.nodes[node.inputs[0]].shape
+                node.shape = self.boxes.nodes[node.inputs[0]].shape
 
 
-def _function(target: str) -> str:
-    """`torch.ops.aten.add.Tensor`, `torch.add` and `_operator.add` are all `add`. Others keep their module."""
+def _function_name(target: str) -> str:
+    """Return `add` for `torch.ops.aten.add.Tensor`, `torch.add` and `_operator.add`. Others keep their module."""
     parts = target.split(".")
     if parts[:3] == ["torch", "ops", "aten"] and len(parts) > 3:
         return parts[3]
@@ -129,6 +130,6 @@ def _function(target: str) -> str:
     return parts[-1] if is_standard and not is_other_space else target.removeprefix("torch.")
 
 
-def _path(name: str) -> str:
-    """fx writes a module's dots as underscores. Only those beside a number can be told from the author's."""
+def _module_path(name: str) -> str:
+    """Restore the dots that fx wrote as underscores. Only those beside a number can be told from the author's."""
     return re.sub(r"_(\d+)(?=_|$)", r".\1.", name).replace("._", ".").replace("..", ".").strip(".")

@@ -32,7 +32,7 @@ _SPREAD = {"view": "shape", "reshape": "shape", "expand": "shape", "permute": "d
 
 
 def split(text: str) -> list[str]:
-    """At the commas that stand in no bracket."""
+    """Split the text at the commas that stand outside brackets."""
     items, depth = [""], 0
     for piece in _PIECES.findall(text):
         depth += (piece in "([{") - (piece in ")]}")
@@ -44,7 +44,7 @@ def split(text: str) -> list[str]:
 
 
 def of_call(spelling: str, op: str, args: list[str], kwargs: list[str]) -> dict[str, str]:
-    """Tensors are left out of the count, since the drawer may have left them out of the label."""
+    """Return a function call's settings. Tensors do not count as positions, since the drawer may omit them."""
     plain = [arg for arg in args if not _ONLY_NODES.fullmatch(arg)]
     if spelling in _SPREAD and plain:
         settings = {_SPREAD[spelling]: f"({', '.join(args[args[0].startswith('%') :]).strip('()[]')})"}
@@ -57,7 +57,7 @@ def of_call(spelling: str, op: str, args: list[str], kwargs: list[str]) -> dict[
 
 
 def of_module(lines: list[str], known: dict[str, str] | None = None) -> dict[str, str]:
-    """From `key: value` lines."""
+    """Return the settings in `key: value` lines, added to those already known."""
     settings = dict(known or {})
     for key, _, value in (line.partition(": ") for line in lines):
         if key.endswith("mask") and NODE.fullmatch(value):
@@ -68,11 +68,12 @@ def of_module(lines: list[str], known: dict[str, str] | None = None) -> dict[str
 
 
 def without_defaults(op: str, settings: dict[str, str]) -> dict[str, str]:
-    """The drawer lists every setting of a module, which would bury the telling ones."""
+    """Drop the settings that have their defaults, since the drawer lists every setting of a module."""
     return {key: value for key, value in settings.items() if value != ops.default_of(op, key) and op != "relu6"}
 
 
 def _plain(key: str, value: str) -> str:
+    """Return a setting without addresses and node names, and with equal sizes for all axes as one."""
     value = NODE.sub("tensor", _ADDRESS.sub("", value)).removeprefix("torch.")
     sizes = set(split(value.strip("()[]"))) if key in _PER_AXIS else set()
     return sizes.pop() if len(sizes) == 1 else value

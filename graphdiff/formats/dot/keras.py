@@ -8,11 +8,11 @@ from graphdiff.formats.dot.drawing import (
     ACTIVATION,
     INPUT_SHAPES,
     SIZES,
-    Drawing,
+    Boxes,
     cells_of,
     cluster_paths,
     input_node,
-    is_most,
+    most_are_true,
     shape_of,
     sources_of,
     with_unread,
@@ -77,7 +77,7 @@ class _Layer:
 
     @property
     def own_name(self) -> str | None:
-        """None if Keras made it up from the class and a counter."""
+        """The name that the author gave, or None if Keras made one up from the class and a counter."""
         stem = re.sub(r"_\d+$", "", self.name or "").replace("_", "")
         made_up = (self.kind.partition("(")[0].replace("_", "").lower(), "input", "kerastensor")
         return None if stem in made_up else self.name
@@ -86,24 +86,25 @@ class _Layer:
 def read(dot: Dot) -> Graph | None:
     if "concentrate" not in dot.attrs:
         return None
-    boxes = dot.merged()
+    declared = dot.merged()
     layers = {
         name: _layer(attrs.get("label", ""), attrs.get("shape")) if _ADDRESS.fullmatch(name) else None
-        for name, (attrs, _) in boxes.items()
+        for name, (attrs, _) in declared.items()
     }
-    if not is_most(layers.values()):
+    if not most_are_true(layers.values()):
         return None
-    drawing, sources, modules = Drawing(), sources_of(dot), cluster_paths(dot, partial(_MODEL_NUMBER.sub, r"\1"))
-    for name, (attrs, lines) in boxes.items():
+    boxes, sources, modules = Boxes(), sources_of(dot), cluster_paths(dot, partial(_MODEL_NUMBER.sub, r"\1"))
+    for name, (attrs, lines) in declared.items():
         # Keras draws edges from the input of a Sequential model, but no box for it.
         unknown = _Layer("", unread=cells_of(attrs["label"])) if "label" in attrs else _Layer(_INPUT_LAYER)
         layer = layers[name] or unknown
-        drawing.add(_node(layer, bool(sources[name]), _module(modules.get(name), layer), lines), name)
-    drawing.connect(sources)
-    return drawing.graph("keras", SHOWS, ordered=True, channel_axis=-1)
+        boxes.add(_node(layer, bool(sources[name]), _module(modules.get(name), layer), lines), name)
+    boxes.connect(sources)
+    return boxes.graph("keras", SHOWS, ordered=True, channel_axis=-1)
 
 
 def _layer(label: str, shape: str | None) -> _Layer | None:
+    """Return the layer that a box's label describes, or None if Keras did not write it."""
     if not _TABLE.match(label):
         return _record(label) if shape == "record" else None
     cells = cells_of(label)
@@ -121,6 +122,7 @@ def _layer(label: str, shape: str | None) -> _Layer | None:
 
 
 def _record(label: str) -> _Layer | None:
+    """Return the layer that a label from before Keras 3 describes, or None."""
     head, _, shapes = re.sub(r"[{}\n]|\\n", "", label).partition(_RECORD_SHAPES)
     flag, _, rest = head.partition("|")
     if not (title := _RECORD_TITLE.fullmatch(rest if flag in ("T", "NT") else head)):

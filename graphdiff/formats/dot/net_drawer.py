@@ -2,7 +2,7 @@
 
 import re
 
-from graphdiff.formats.dot.drawing import Drawing, is_most, sources_of
+from graphdiff.formats.dot.drawing import Boxes, most_are_true, sources_of
 from graphdiff.formats.dot.statements import Dot, label_lines
 from graphdiff.formats.onnx.modules import module_in_name
 from graphdiff.formats.onnx_names import op_name
@@ -24,25 +24,27 @@ _STATISTICS = (3, 4)  # among a norm's operands
 
 
 def read(dot: Dot) -> Graph | None:
-    boxes = dot.merged()
-    values = {name: attrs.get("label", name) for name, (attrs, _) in boxes.items() if attrs.get("shape") == "octagon"}
-    titles = {name: next(iter(label_lines(name)), "") for name in boxes if name not in values}
-    if not values or not is_most(map(_TITLE.fullmatch, titles.values())):
+    declared = dot.merged()
+    values = {
+        name: attrs.get("label", name) for name, (attrs, _) in declared.items() if attrs.get("shape") == "octagon"
+    }
+    titles = {name: next(iter(label_lines(name)), "") for name in declared if name not in values}
+    if not values or not most_are_true(map(_TITLE.fullmatch, titles.values())):
         return None
     if any((tail in values) == (head in values) for tail, head, _, _ in dot.edges):
         return None
-    reader = _Reader(dot, values, {name: lines for name, (_, lines) in boxes.items()})
+    reader = _Reader(dot, values, {name: lines for name, (_, lines) in declared.items()})
     for name, title in titles.items():
         reader.add_op(name, title)
     reader.add_values()
-    reader.drawing.connect(reader.sources)
+    reader.boxes.connect(reader.sources)
     reader.find_layers()
-    return reader.drawing.graph("net_drawer", SHOWS, ordered=True)
+    return reader.boxes.graph("net_drawer", SHOWS, ordered=True)
 
 
 class _Reader:
     def __init__(self, dot: Dot, values: dict[str, str], lines: dict[str, tuple[int, ...]]) -> None:
-        self.drawing, self.values, self.lines = Drawing(), values, lines
+        self.boxes, self.values, self.lines = Boxes(), values, lines
         self.sources = sources_of(dot)
         self.users: dict[str, list[str]] = {name: [] for name in dot.nodes}
         for tail, head, _, _ in dot.edges:
@@ -56,18 +58,19 @@ class _Reader:
             (op_name(found[2]), module_in_name(found[1] or "", self.modules) or None) if found else (title, None)
         )
         self.ops.append(name)
-        self.drawing.add(Node(OP, op, lines=self.lines[name], module=module), name)
+        self.boxes.add(Node(OP, op, lines=self.lines[name], module=module), name)
 
     def add_values(self) -> None:
         for value in sorted(self.values, key=lambda value: self._name(value) or ""):  # outputs are drawn in no order
-            self.drawing.add(self._value(value), value)
+            self.boxes.add(self._value(value), value)
 
     def _value(self, value: str) -> Node:
+        """Return the node of an octagon: a leaf, an output, one of several results, or an identity."""
         lines, name = self.lines[value][:1], self._name(value)
         if not self.sources[value]:
             return self._leaf(value)
         maker = self.sources[value][0]
-        results, operands, op = self.users[maker], self.sources[maker], self.drawing[maker]
+        results, operands, op = self.users[maker], self.sources[maker], self.boxes[maker]
         # Exporters store equal weights once, and copy them to the others' names.
         if op.op == ops.IDENTITY and not any(map(self._is_made, operands)) and self.users[value]:
             if (copy := self._leaf(value)).role in STATE_ROLES:
@@ -84,12 +87,12 @@ class _Reader:
         return None if _MADE_UP.fullmatch(self.values[value]) else self.values[value] or None
 
     def _leaf(self, value: str) -> Node:
-        """Inputs and weights are drawn alike, so the name and the first use must tell them apart."""
+        """Return the node of a value that no op gives. Its name and first use tell an input from a weight."""
         name, lines = self._name(value), self.lines[value][:1]
         if not self.values[value] or not self.users[value]:  # no name: an operand that is left out
             return Node(OP, ops.CONSTANT, attrs={"value": "none"}, lines=lines)
-        user = min(self.users[value], key=lambda user: self.drawing[user].op == ops.IDENTITY)
-        op, operands = self.drawing[user].op, self.sources[user]
+        user = min(self.users[value], key=lambda user: self.boxes[user].op == ops.IDENTITY)
+        op, operands = self.boxes[user].op, self.sources[user]
         slot = operands.index(value)
         if (slot > 0 and op in _TAKE_WEIGHTS) or (slot == 0 and op == "gather" and not self._is_made(operands[-1])):
             return Node(BUFFER if op in ops.NORMS and slot in _STATISTICS else PARAMETER, name=name, lines=lines)
@@ -107,9 +110,9 @@ class _Reader:
         return bool(self.sources[value])
 
     def find_layers(self) -> None:
-        """A product with a weight is a linear layer, and picking a weight's rows is an embedding."""
-        nodes = self.drawing.nodes
-        for node in map(self.drawing.__getitem__, self.ops):
+        """Rename a product with a weight to a linear layer, and a gather of a weight's rows to an embedding."""
+        nodes = self.boxes.nodes
+        for node in map(self.boxes.__getitem__, self.ops):
             is_state = [nodes[source].role in STATE_ROLES for source in node.inputs]
             if node.op == "gather" and is_state == [True, False]:
                 node.op, node.inputs = ops.EMBEDDING, node.inputs[::-1]

@@ -2,7 +2,7 @@
 
 import re
 
-from graphdiff.formats.dot.drawing import SIZES, Drawing, cells_of, cluster_paths, is_most, shape_of, with_unread
+from graphdiff.formats.dot.drawing import SIZES, Boxes, cells_of, cluster_paths, most_are_true, shape_of, with_unread
 from graphdiff.formats.dot.statements import Dot
 from graphdiff.formats.dot.torch_names import op_name
 from graphdiff.graph.model import INPUT, OP, OUTPUT, Graph, Node
@@ -19,23 +19,25 @@ _INNER_TENSORS = ("hidden-tensor", "auxiliary-tensor")
 
 
 def read(dot: Dot) -> Graph | None:
-    boxes = dot.merged()
-    if not is_most("depth:" in (label := attrs.get("label", "")) and "<TD" in label for attrs, _ in boxes.values()):
+    declared = dot.merged()
+    if not most_are_true(
+        "depth:" in (label := attrs.get("label", "")) and "<TD" in label for attrs, _ in declared.values()
+    ):
         return None
-    drawing, modules = Drawing(), cluster_paths(dot)
-    for name, (attrs, lines) in boxes.items():
+    boxes, modules = Boxes(), cluster_paths(dot)
+    for name, (attrs, lines) in declared.items():
         node = _node(cells_of(attrs.get("label", "")) or [name])
         node.lines, node.module = lines, modules.get(name) if node.role == OP else None
-        drawing.add(node, name)
+        boxes.add(node, name)
     for tail, head, attrs, _ in dot.edges:
-        node, label = drawing[head], attrs.get("label", "").strip()
+        node, label = boxes[head], attrs.get("label", "").strip()
         repeats = _REPEATS.fullmatch(label)  # the graph is strict, so `x * x` is one edge with a count
-        node.inputs += [drawing.index[tail]] * (int(repeats[1]) if repeats else 1)
-    for node in drawing.nodes:
+        node.inputs += [boxes.index[tail]] * (int(repeats[1]) if repeats else 1)
+    for node in boxes.nodes:
         if node.op in _INNER_TENSORS and len(set(node.inputs)) < 2:
             node.op = IDENTITY if node.inputs else CONSTANT
     # Edges stand in the order that their tensors were made, whichever operand each is.
-    return drawing.graph("torchview", SHOWS, ordered=False)
+    return boxes.graph("torchview", SHOWS, ordered=False)
 
 
 def _node(cells: list[str]) -> Node:

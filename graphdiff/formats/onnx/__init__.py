@@ -1,4 +1,4 @@
-"""ONNX: a file to a model without its weights, and that model to a graph."""
+"""Read ONNX: parse a file, drop its large weights, and translate the rest to a graph."""
 
 from __future__ import annotations
 
@@ -21,31 +21,31 @@ class OnnxReader:
         return bool(ONNX_START.match(head)) or has_onnx_name(name)
 
     def is_model(self, head: bytes) -> bool:
-        """Repositories hold ONNX files as test data and as downloads, so only those that are named are gated."""
+        """Return False: repositories hold ONNX files as test data too, so only those that are named are gated."""
         return False
 
     def read(self, file: BinaryIO, source: str) -> Graph:
-        _refuse_unread(file, source)
+        _check_before_parsing(file, source)
         from graphdiff.formats.onnx.loading import load
-        from graphdiff.formats.onnx.translate import translate
+        from graphdiff.formats.onnx.translate import ParsedModel, translate
 
-        return translate(load(file, source), source)
+        return translate(ParsedModel(load(file, source)), source)
 
 
 def read_model(model: ModelProto, source: str) -> Graph:
-    """The model stays as it is."""
+    """Return the graph of a model in memory, which is not modified."""
     from graphdiff.formats.onnx.loading import light_copy
-    from graphdiff.formats.onnx.translate import translate
+    from graphdiff.formats.onnx.translate import ParsedModel, translate
 
-    return translate(light_copy(model, source), source)
+    return translate(ParsedModel(light_copy(model, source)), source)
 
 
 def has_onnx_name(name: str) -> bool:
     return name.lower().endswith(".onnx")
 
 
-def _refuse_unread(file: BinaryIO, source: str) -> None:
-    """The faults that show without parsing. Installing onnx would mend none but the last."""
+def _check_before_parsing(file: BinaryIO, source: str) -> None:
+    """Refuse a file with an obvious fault, before asking for the onnx package, which would not mend it."""
     head, size = file.read(len(LFS_POINTER)), file.seek(0, os.SEEK_END)
     file.seek(0)
     if not head:

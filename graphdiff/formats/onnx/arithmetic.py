@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 
 from graphdiff.formats.onnx import layers
-from graphdiff.formats.onnx.builder import Builder
-from graphdiff.formats.onnx.call import Call, Type, Value
+from graphdiff.formats.onnx.builder import NodeBuilder
+from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
 from graphdiff.formats.onnx.settings import op_name
 from graphdiff.formats.onnx.tensors import Tensor, text
 from graphdiff.formats.onnx.views import View
@@ -20,11 +20,12 @@ _LIMITS = {"maximum": "min", "minimum": "max"}
 _REVERSED = {"sub": "rsub", "div": "rdiv", "pow": "rpow", "gt": "lt", "lt": "gt", "ge": "le", "le": "ge"}
 
 
-def binary(builder: Builder, call: Call, left: Value, right: Value) -> View:
+def binary(builder: NodeBuilder, call: OnnxCall, left: Value, right: Value) -> View:
+    """Return the result of an op on two operands, with a plain number as a setting."""
     name = op_name(call.op)
     if isinstance(left, Tensor) and isinstance(right, View) and (name in (ops.ADD, ops.MUL) or left.number is not None):
         left, right, name = right, left, _REVERSED.get(name, name)
-    if name in (ops.ADD, ops.MUL) and (layer := layers.absorbed(builder, call, left, right)):
+    if name in (ops.ADD, ops.MUL) and (layer := layers.absorbed_into_layer(builder, call, left, right)):
         return layer
     if isinstance(left, View) and isinstance(right, Tensor) and right.number is not None:
         if right.number == _NEUTRAL.get(name) and left.shape == call.result.shape:
@@ -43,14 +44,14 @@ def binary(builder: Builder, call: Call, left: Value, right: Value) -> View:
     return builder.op(name, [left, right], call.result)
 
 
-def clamped(builder: Builder, data: Value, limits: dict[str, str], result: Type) -> View:
-    """One exporter clips, where another takes a maximum and then a minimum."""
-    below = builder.producer(data, "clamp")
+def clamped(builder: NodeBuilder, data: Value, limits: dict[str, str], result: TensorType) -> View:
+    """Return a clamp. One exporter clips where another takes a maximum and then a minimum, so those are merged."""
+    below = builder.producer(data, ops.CLAMP)
     if below and isinstance(data, View) and limits.keys() == {"max"} and (below.attrs or {}).keys() == {"min"}:
         data, limits = data._replace(source=below.inputs[0]), {**(below.attrs or {}), **limits}
     if limits == {"min": "0", "max": "6"}:
-        return builder.op("relu6", [data], result)
-    return builder.op("clamp", [data], result, limits)
+        return builder.op(ops.RELU6, [data], result)
+    return builder.op(ops.CLAMP, [data], result, limits)
 
 
 def _without_leading_ones(tensor: Tensor) -> Tensor:
@@ -58,18 +59,18 @@ def _without_leading_ones(tensor: Tensor) -> Tensor:
     return replace(tensor, shape=tensor.shape[count:])
 
 
-def product(builder: Builder, left: Value, right: Value, result: Type) -> View:
-    """Exporters scale the query and the key by a root each. The one factor goes after the product."""
+def product(builder: NodeBuilder, left: Value, right: Value, result: TensorType) -> View:
+    """Return a matrix product. Exporters scale query and key by a root each, which becomes one factor after it."""
     scalings = [builder.producer(side, ops.MUL) for side in (left, right)]
     factors = [float(node.attr("constant") or 0) if node else 0 for node in scalings]
     if not factors[0] or factors[0] != factors[1] or isinstance(left, Tensor) or isinstance(right, Tensor):
-        return builder.op("matmul", [left, right], result)
+        return builder.op(ops.MATMUL, [left, right], result)
     bare = [side._replace(source=builder.nodes[side.source].inputs[0]) for side in (left, right)]
-    return scaled(builder, builder.op("matmul", bare, result), math.prod(factors), (left.shape or (1,))[-1])
+    return scaled(builder, builder.op(ops.MATMUL, bare, result), math.prod(factors), (left.shape or (1,))[-1])
 
 
-def scaled(builder: Builder, scores: View, factor: float, width: int) -> View:
-    """The product of two rounded roots is less exact than the factor was."""
+def scaled(builder: NodeBuilder, scores: View, factor: float, width: int) -> View:
+    """Return the scores times a factor, which is rounded since it may be the product of two rounded roots."""
     is_usual = width and math.isclose(factor, width**-0.5, rel_tol=1e-3)
-    said = text(width**-0.5) if is_usual else f"{factor:.4g}"
-    return builder.op(ops.MUL, [scores], Type(scores.shape, scores.kind), {"constant": said})
+    shown = text(width**-0.5) if is_usual else f"{factor:.4g}"
+    return builder.op(ops.MUL, [scores], TensorType(scores.shape, scores.dtype), {"constant": shown})

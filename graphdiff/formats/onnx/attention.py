@@ -3,8 +3,8 @@
 import numpy as np
 
 from graphdiff.formats.onnx.arithmetic import product, scaled
-from graphdiff.formats.onnx.builder import Builder
-from graphdiff.formats.onnx.call import Call, Type, Value
+from graphdiff.formats.onnx.builder import NodeBuilder
+from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
 from graphdiff.formats.onnx.tensors import Tensor, computed, text
 from graphdiff.formats.onnx.views import View
 from graphdiff.graph import ops
@@ -14,8 +14,8 @@ _LOWEST = -3e38
 _MOST_PAIRS = 1 << 22
 
 
-def written_out(builder: Builder, call: Call, attrs: dict[str, str]) -> View | None:
-    """None for the forms that only the op can say, such as with a cache or shared heads."""
+def written_out(builder: NodeBuilder, call: OnnxCall, attrs: dict[str, str]) -> View | None:
+    """Return an Attention op as its steps, or None for a form that has none, such as one with a cache."""
     query, key, value, mask = (call.operand(place) for place in range(4))
     if not (isinstance(key, View) and query and value and query.shape and key.shape and len(key.shape) == 4):
         return None
@@ -27,30 +27,30 @@ def written_out(builder: Builder, call: Call, attrs: dict[str, str]) -> View | N
         if mask:
             return None
         mask = computed(np.tri(*shape[-2:], dtype=bool))
-    if mask and mask.kind == computed(True).kind:
+    if mask and mask.dtype == computed(True).dtype:
         if isinstance(mask, Tensor) and mask.values is not None:
             mask = computed(np.where(mask.values, 0, -np.inf).astype(np.float32))
         else:
-            mask = choice(builder, mask, 0, -np.inf, query.kind)
-    scores, result = product(builder, query, turned, Type(shape, query.kind)), Type(shape, query.kind)
+            mask = where_of_numbers(builder, mask, 0, -np.inf, query.dtype)
+    scores, result = product(builder, query, turned, TensorType(shape, query.dtype)), TensorType(shape, query.dtype)
     scores = scaled(builder, scores, call.attributes.get("scale") or query.shape[-1] ** -0.5, query.shape[-1])
     if mask:
-        scores = masked(builder, scores, mask, result) or builder.op(ops.ADD, [scores, mask], result)
+        scores = added_mask(builder, scores, mask, result) or builder.op(ops.ADD, [scores, mask], result)
     return product(builder, softmax(builder, scores, result, {"dim": "3"}), value, call.result)
 
 
-def choice(builder: Builder, test: Value, then: float, otherwise: float, kind: int) -> View:
-    attrs = {"input": _level(then), "other": _level(otherwise)}
-    return builder.op("where", [test], Type(test.shape, kind), attrs)
+def where_of_numbers(builder: NodeBuilder, test: Value, then: float, otherwise: float, dtype: int) -> View:
+    attrs = {"input": _fill_text(then), "other": _fill_text(otherwise)}
+    return builder.op(ops.WHERE, [test], TensorType(test.shape, dtype), attrs)
 
 
-def _level(number: float) -> str:
-    """Exporters write the lowest float for minus infinity."""
+def _fill_text(number: float) -> str:
+    """Return a fill value as text. Exporters write the lowest float for minus infinity."""
     return text(-np.inf if number < _LOWEST else float(number))
 
 
-def masked(builder: Builder, scores: Value, mask: Value, result: Type) -> View | None:
-    """For the addition of a fixed mask, which hides some places and leaves the rest as they are."""
+def added_mask(builder: NodeBuilder, scores: Value, mask: Value, result: TensorType) -> View | None:
+    """Return the addition of a fixed mask as a masked fill, or None if `mask` is no such mask."""
     if not isinstance(mask, Tensor) or mask.values is None or not mask.is_float or len(mask.shape) < 2:
         return None
     hidden = mask.values.astype(np.float64) < MASKED_BELOW
@@ -58,19 +58,19 @@ def masked(builder: Builder, scores: Value, mask: Value, result: Type) -> View |
         return None
     if not hidden.any():  # a weight that starts at zero has a name
         is_idle = (
-            not mask.name and builder.producer(scores, "matmul", ops.MUL, ops.DIV) and scores.shape == result.shape
+            not mask.name and builder.producer(scores, ops.MATMUL, ops.MUL, ops.DIV) and scores.shape == result.shape
         )
         return scores if is_idle and isinstance(scores, View) else None
-    return filled(builder, scores, computed(hidden), -np.inf, result)
+    return masked_fill(builder, scores, computed(hidden), -np.inf, result)
 
 
-def filled(builder: Builder, data: Value, mask: Value, number: float, result: Type) -> View:
+def masked_fill(builder: NodeBuilder, data: Value, mask: Value, number: float, result: TensorType) -> View:
     if isinstance(mask, Tensor) and mask.values is not None:
         values = mask.values
         while values.ndim > 2 and len(values) and (values == values[0]).all():  # whether it was expanded is no change
             values = values[0]
         mask = computed(values)
-    view = builder.op("masked_fill", [data, mask], result, {"value": _level(number)})
+    view = builder.op(ops.MASKED_FILL, [data, mask], result, {"value": _fill_text(number)})
     if isinstance(mask, Tensor) and mask.values is not None and mask.values.ndim == 2 and number < MASKED_BELOW:
         rows, columns = mask.values.shape
         offsets = np.arange(columns) - np.arange(rows)[:, None]
@@ -78,8 +78,9 @@ def filled(builder: Builder, data: Value, mask: Value, number: float, result: Ty
     return view
 
 
-def softmax(builder: Builder, scores: Value, result: Type, attrs: dict[str, str]) -> View:
-    view, fill = builder.op(ops.SOFTMAX, [scores], result, attrs), builder.producer(scores, "masked_fill")
+def softmax(builder: NodeBuilder, scores: Value, result: TensorType, attrs: dict[str, str]) -> View:
+    """Return a softmax, with the window of the mask before it."""
+    view, fill = builder.op(ops.SOFTMAX, [scores], result, attrs), builder.producer(scores, ops.MASKED_FILL)
     if fill:
         builder.nodes[view.source].add_details(window=fill.details.window)
     return view

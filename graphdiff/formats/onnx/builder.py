@@ -3,19 +3,19 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from graphdiff.formats.onnx.call import Type, Value
+from graphdiff.formats.onnx.call import TensorType, Value
 from graphdiff.formats.onnx.tensors import Tensor, text
 from graphdiff.formats.onnx.views import View
 from graphdiff.graph.idioms.idiom import Walker
 from graphdiff.graph.model import OP, Graph, Node
 from graphdiff.graph.names import parent
-from graphdiff.graph.ops import RESHAPE, is_commutative
+from graphdiff.graph.ops import PERMUTE, RESHAPE, is_commutative
 from graphdiff.graph.visibility import FORWARD_PASS
 
 Operand = Value | int
 
 
-class Builder:
+class NodeBuilder:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.walker = Walker(Graph(self.nodes, "onnx", FORWARD_PASS, ordered=True))
@@ -33,10 +33,11 @@ class Builder:
         self,
         name: str,
         operands: Sequence[Operand],
-        result: Type,
+        result: TensorType,
         attrs: Mapping[str, str] | None = None,
         fresh: bool = False,
     ) -> View:
+        """Return the result of an op. An equal op is reused, unless `fresh` is set."""
         inputs = [self.index(operand) for operand in operands]
         node = Node(OP, name, None, result.shape, attrs or None, (), inputs, None, self.spelling, self.module)
         key = name, result, tuple(sorted(inputs) if is_commutative(node) else inputs), frozenset((attrs or {}).items())
@@ -45,6 +46,7 @@ class Builder:
         return View(self._known[key], *result)
 
     def index(self, operand: Operand) -> int:
+        """Return an operand's node, adding the tensor or the pending reshapes that it stands for."""
         if isinstance(operand, Tensor):  # a node for each use, since exporters merge tensors that happen to be equal
             return self.append(operand.node(operand.name or None, is_weight=False))
         if isinstance(operand, int):
@@ -52,12 +54,14 @@ class Builder:
         index, start = operand.source, self.nodes[operand.source].shape
         for shape, axes in operand.steps(start) if start is not None and operand.shape is not None else ():
             attrs = None if axes is None else {"dims": text(axes)}
-            index = self.op(RESHAPE if axes is None else "permute", [index], Type(shape, operand.kind), attrs).source
+            index = self.op(
+                RESHAPE if axes is None else PERMUTE, [index], TensorType(shape, operand.dtype), attrs
+            ).source
             self.nodes[index].spelling = None
         return index
 
     def weight(self, value: Value, role: str, module: str | None = None) -> int:
-        """Exporters rename a weight that they transpose or fold, so it is named after its layer."""
+        """Add a layer's weight and return its node. Exporters rename what they fold, so it is named after the layer."""
         if isinstance(value, View):
             return self.index(value)
         module = (self.module if module is None else module) or parent(value.name)
@@ -66,12 +70,13 @@ class Builder:
         return self.append(value.node(name, is_weight=True))
 
     def producer(self, value: Value | None, *names: str) -> Node | None:
-        """The op that gives this value, apart from reshapes, if it is one of these."""
-        is_plain = isinstance(value, View) and not value.order
-        return node if is_plain and isinstance(value, View) and (node := self.nodes[value.source]).op in names else None
+        """Return the op that gives this value, apart from reshapes, if it has one of these names."""
+        if isinstance(value, View) and not value.order and self.nodes[value.source].op in names:
+            return self.nodes[value.source]
+        return None
 
-    def extended(self, value: View, tensor: Tensor, role: str) -> View:
-        """The layer that gives this value, with one more weight."""
+    def with_weight(self, value: View, tensor: Tensor, role: str) -> View:
+        """Return the result of a copy of the layer that gives `value`, with one more weight."""
         layer = self.nodes[value.source]
         own = self.weight(tensor, role, layer.module)
         spelling = f"{layer.spelling}, {self.spelling}"

@@ -10,22 +10,22 @@ from graphdiff.graph.model import Shape
 Value = Tensor | View
 
 
-class Type(NamedTuple):
+class TensorType(NamedTuple):
     shape: Shape | None = None
-    kind: int = 0
+    dtype: int = 0
 
 
 @dataclass
-class Call:
+class OnnxCall:
     op: str  # with its domain in front, unless that is the standard one
     opset: int
     operands: list[Value | None]
     slots: list[str]  # the operands' names in the op's schema
     attributes: dict[str, Any]  # with the defaults of its opset
-    results: list[Type]
+    results: list[TensorType]
 
     @property
-    def result(self) -> Type:
+    def result(self) -> TensorType:
         return self.results[0]
 
     @property
@@ -37,11 +37,12 @@ class Call:
         return self.operands[place] if place < len(self.operands) else None
 
     def setting(self, name: str) -> Any:
-        """What one opset takes as an attribute, a later one often takes as an operand. None if it is not fixed."""
+        """Return a value that is an attribute in one opset and an operand in another, or None if it is not fixed."""
         value = self.operand(self.slots.index(name)) if name in self.slots else None
         if isinstance(value, Tensor) and value.values is not None:
             return value.values.tolist()
         return self.attributes.get(name)
 
     def axis(self, axis: int) -> int:
+        """Return an axis of the first operand counted from the front, if its rank is known."""
         return axis % len(self.first.shape) if self.first.shape else axis

@@ -8,48 +8,48 @@ from graphdiff.formats.onnx.tensors import dtype_name
 from graphdiff.graph.model import Shape
 from graphdiff.graph.ops import OPEN_SIZES
 
+DeclaredShape = tuple[int | str, ...]  # an open size is its name, or "" if it has none
+
 # No model is likely to have these built in, so a size that is wrongly fixed shows.
 _BATCH, _LENGTH, _SIDE = 3, 13, 96
 _MADE_UP = re.compile(r"unk__\d+|.*_dim_\d+|")
 
 
-def sample_shapes(inputs: Sequence[Any], wanted: Mapping[str, Shape]) -> dict[str, Shape | None]:
-    """`wanted` gives shapes to keep to where the sizes are open."""
-    sizes: dict[str, int] = {}
-    for given in inputs:
-        dims, shape = given.type.tensor_type.shape.dim, wanted.get(given.name, ())
-        if len(shape) == len(dims):
-            sizes |= {_symbol(given, axis): size for axis, size in enumerate(shape) if _is_open(dims[axis])}
-    return {given.name: _shape(given, sizes) for given in inputs}
-
-
-def _shape(given: Any, sizes: dict[str, int]) -> Shape | None:
+def declared_shape(given: Any) -> DeclaredShape | None:
+    """Return the sizes that an input or output declares, or None if even its rank is open."""
     if not given.type.tensor_type.HasField("shape"):
         return None
     dims = given.type.tensor_type.shape.dim
-    is_image = len(dims) > 3 and _is_open(dims[-1])
-    samples = (_BATCH if not axis else _SIDE if is_image else _LENGTH for axis in range(len(dims)))
+    return tuple(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param for dim in dims)
+
+
+def sample_shapes(inputs: Sequence[Any], wanted: Mapping[str, Shape]) -> dict[str, Shape | None]:
+    """Return each input's shape by its name. An open size is taken from `wanted`, or else gets a sample value."""
+    declared, sizes = {given.name: declared_shape(given) for given in inputs}, dict[str, int]()
+    for name, shape in declared.items():
+        if shape and len(shape) == len(wanted.get(name, ())):
+            pairs = enumerate(zip(shape, wanted[name], strict=True))
+            sizes |= {size or f"{name} {axis}": value for axis, (size, value) in pairs if isinstance(size, str)}
+    return {name: None if shape is None else _sample_shape(name, shape, sizes) for name, shape in declared.items()}
+
+
+def _sample_shape(name: str, declared: DeclaredShape, sizes: dict[str, int]) -> Shape:
+    """Return one input's shape, and record in `sizes` the samples that it chose."""
+    is_image = len(declared) > 3 and isinstance(declared[-1], str)
+    samples = (_BATCH if not axis else _SIDE if is_image else _LENGTH for axis in range(len(declared)))
     return tuple(
-        sizes.setdefault(_symbol(given, axis), sample) if _is_open(dim) else dim.dim_value
-        for axis, (dim, sample) in enumerate(zip(dims, samples, strict=True))
+        sizes.setdefault(size or f"{name} {axis}", sample) if isinstance(size, str) else size
+        for axis, (size, sample) in enumerate(zip(declared, samples, strict=True))
     )
 
 
-def _is_open(dim: Any) -> bool:
-    return not dim.HasField("dim_value") or dim.dim_value < 0
-
-
-def _symbol(given: Any, axis: int) -> str:
-    return str(given.type.tensor_type.shape.dim[axis].dim_param or f"{given.name} {axis}")
-
-
 def symbols(given: Any) -> dict[int, str]:
-    dims = given.type.tensor_type.shape.dim
-    return {axis: dim.dim_param or "?" for axis, dim in enumerate(dims) if _is_open(dim)}
+    """Return the name of each open size, by its axis."""
+    return {axis: size or "?" for axis, size in enumerate(declared_shape(given) or ()) if isinstance(size, str)}
 
 
 def open_sizes(given: Any, of_inputs: Collection[str] | None = None) -> dict[str, str]:
-    """For an output, a name that its exporter made up says nothing."""
+    """Return the setting that lists the open sizes. For an output, names that the exporter made up are left out."""
     named = symbols(given).items()
     kept = [(a, n) for a, n in named if of_inputs is None or (of_inputs and not _MADE_UP.fullmatch(n.strip("?")))]
     return {OPEN_SIZES: ", ".join(f"{name} (axis {axis})" for axis, name in kept)} if kept else {}

@@ -1,4 +1,4 @@
-"""Parse an ONNX model, and let go of its weights."""
+"""Parse an ONNX model, and drop the values of its large tensors."""
 
 import math
 from collections.abc import Iterator
@@ -20,12 +20,13 @@ _VALUE_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_d
 
 
 def load(file: BinaryIO, source: str) -> ModelProto:
-    """Unlike `onnx.load`, this never opens a path that the file names."""
-    return _lightened(_parsed(file.read(), source), source)
+    """Return the model in a file. Unlike `onnx.load`, this never opens a path that the file names."""
+    return _without_large_tensors(_parsed(file.read(), source), source)
 
 
 def light_copy(model: ModelProto, source: str) -> ModelProto:
-    return _lightened(_copy(model), source)
+    """Return a copy of the model without the values of its large tensors."""
+    return _without_large_tensors(_copy(model), source)
 
 
 def _parsed(data: bytes, source: str) -> ModelProto:
@@ -40,7 +41,7 @@ def _parsed(data: bytes, source: str) -> ModelProto:
     return model
 
 
-def _lightened(model: ModelProto, source: str) -> ModelProto:
+def _without_large_tensors(model: ModelProto, source: str) -> ModelProto:
     if not model.HasField("graph"):
         raise GraphdiffError("holds no graph; it is cut short, or is not an ONNX model", source)
     if model.ir_version >= 3 and not model.opset_import:  # they are stored after the graph

@@ -10,17 +10,21 @@ _SCOPES, _CLASSES = "pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarch
 
 
 def module_of(node: Any, known: set[str]) -> str:
-    """`known` gathers the paths so far: a module's second call is its name with `_1`."""
+    """Return a node's module path. `known` gathers the paths so far, since a second call's ends in `_1`."""
     for entry in node.metadata_props:
         if entry.key == _SCOPES:
-            return ["", *_listed(entry.value)][-1]
+            return ["", *_modules_in_trace(entry.value)][-1]
     return module_in_name(node.name, known)
 
 
 def module_kinds(graph: Any) -> tuple[ModuleKind, ...]:
     classes: dict[str, str] = {}
     for node in graph.node:
-        traces = {entry.key: _listed(entry.value) for entry in node.metadata_props if entry.key in (_SCOPES, _CLASSES)}
+        traces = {
+            entry.key: _modules_in_trace(entry.value)
+            for entry in node.metadata_props
+            if entry.key in (_SCOPES, _CLASSES)
+        }
         classes.update(zip(traces.get(_SCOPES, ()), map(last, traces.get(_CLASSES, ())), strict=False))
     paths: dict[str, list[str]] = {}
     for path, name in sorted(classes.items()):
@@ -28,12 +32,13 @@ def module_kinds(graph: Any) -> tuple[ModuleKind, ...]:
     return tuple(ModuleKind(name, {}, tuple(own)) for name, own in paths.items())
 
 
-def _listed(trace: str) -> list[str]:
-    """From the outermost module inwards, without the op that ends the list."""
+def _modules_in_trace(trace: str) -> list[str]:
+    """Return the names from the outermost module inwards, without the op that ends the list."""
     return re.findall(r"'([^']*)'", trace)[:-1]
 
 
 def module_in_name(name: str, known: set[str]) -> str:
+    """Return the module path in a node name such as `/blocks/blocks.0/Conv`."""
     path = ""
     for scope in name.strip("/").split("/")[:-1]:
         # A container's name is repeated before each number: /blocks/blocks.0/blocks.0.1/Conv
@@ -42,5 +47,6 @@ def module_in_name(name: str, known: set[str]) -> str:
             path = path[: path.rindex(start)].rstrip(".")
         path = f"{path}.{scope}".lstrip(".")
         first_call = re.sub(r"_\d+$", "", path)
-        known.add(path := first_call if first_call in known else path)
+        path = first_call if first_call in known else path
+        known.add(path)
     return path

@@ -1,12 +1,12 @@
-"""Quantisation is a property of a weight or a result. Its ops and scales are plumbing."""
+"""Read quantisation as a property of a weight or a result, and not as ops of its own."""
 
 from dataclasses import replace
 from typing import Any
 
 import onnx
 
-from graphdiff.formats.onnx.builder import Builder
-from graphdiff.formats.onnx.call import Call, Value
+from graphdiff.formats.onnx.builder import NodeBuilder
+from graphdiff.formats.onnx.call import OnnxCall, Value
 from graphdiff.formats.onnx.tensors import Tensor, dtype_name
 from graphdiff.formats.onnx.views import View
 from graphdiff.graph.model import Graph
@@ -20,17 +20,17 @@ _FLOAT = onnx.TensorProto.FLOAT
 
 def dequantised(value: Value | None) -> Value | None:
     if isinstance(value, Tensor):
-        return replace(value, kind=_FLOAT, values=None, is_computed=False, stored_as=value.stored_as or value.kind)
-    return value and value._replace(kind=_FLOAT)
+        return replace(value, dtype=_FLOAT, values=None, is_computed=False, stored_as=value.stored_as or value.dtype)
+    return value and value._replace(dtype=_FLOAT)
 
 
-def set_aside(builder: Builder, call: Call) -> list[Value | None] | None:
-    """The results of a call that only quantises, or None for any other."""
+def without_quantising(builder: NodeBuilder, call: OnnxCall) -> list[Value | None] | None:
+    """Return the results of a call that only quantises or dequantises, and None for any other."""
     data = [value for value in call.operands if isinstance(value, View)]
     if call.op == "Mul" and data and data[0].source in builder.unscaled:
         builder.unscaled.remove(data[0].source)
         return [data[0]]
-    if call.op in ("Mul", "Reshape", "Cast") and any(isinstance(v, Tensor) and v.kind == SCALE for v in call.operands):
+    if call.op in ("Mul", "Reshape", "Cast") and any(isinstance(v, Tensor) and v.dtype == SCALE for v in call.operands):
         return [data[0] if data else Tensor((), SCALE)]
     if call.op in ("QuantizeLinear", "DequantizeLinear") and _is_constant(call.first):
         return [call.first]
@@ -42,36 +42,36 @@ def set_aside(builder: Builder, call: Call) -> list[Value | None] | None:
     if call.op != "QuantizeLinear":
         return None
     zero = call.operand(2)
-    kind = zero.kind if zero else call.attributes.get("output_dtype") or onnx.TensorProto.UINT8
+    dtype = zero.dtype if zero else call.attributes.get("output_dtype") or onnx.TensorProto.UINT8
     if isinstance(call.first, Tensor):
-        return [replace(call.first, kind=kind)]
+        return [replace(call.first, dtype=dtype)]
     lowest = (
-        _LOWEST.get(dtype_name(kind), 0) if dtype_name(kind).startswith("u") or dtype_name(kind) in _LOWEST else None
+        _LOWEST.get(dtype_name(dtype), 0) if dtype_name(dtype).startswith("u") or dtype_name(dtype) in _LOWEST else None
     )
     values = zero.values if isinstance(zero, Tensor) else None
     node = builder.nodes[call.first.source]
     is_from_zero = values is not None and bool((values == lowest).all())
     if is_from_zero or not node.details.quantized:
-        node.add_details(quantized=dtype_name(kind) + FROM_ZERO * is_from_zero)
+        node.add_details(quantized=dtype_name(dtype) + (FROM_ZERO if is_from_zero else ""))
     return [call.first]
 
 
 def _is_constant(value: Value) -> bool:
-    return isinstance(value, Tensor) and value.is_float and value.is_fixed and "float8" not in dtype_name(value.kind)
+    return isinstance(value, Tensor) and value.is_float and value.is_fixed and "float8" not in dtype_name(value.dtype)
 
 
-def _real_values(call: Call) -> Any:
-    """Quantisers also take plain numbers, such as a norm's eps, for weights."""
+def _real_values(call: OnnxCall) -> Any:
+    """Return the numbers that a small quantised tensor stands for. Quantisers also round constants such as eps."""
     stored, scale, zero = (value.values if isinstance(value, Tensor) else None for value in map(call.operand, range(3)))
     if stored is None or scale is None or scale.size != 1 or stored.dtype.kind not in "iu":
         return None
     return ((stored.astype("float64") - (0 if zero is None else zero.item())) * scale.item()).astype("float32")
 
 
-def marked(graph: Graph) -> Graph:
-    """Makes a setting of each result's quantisation. Until then it would stand in the way of every pattern."""
+def with_quantised_settings(graph: Graph) -> Graph:
+    """Make each result's quantisation a setting. This comes last, since a setting would defeat the patterns."""
     for node in graph.nodes:
-        if kind := node.details.quantized:
-            node.attrs = {QUANTIZED: kind, **(node.attrs or {})}
+        if dtype := node.details.quantized:
+            node.attrs = {QUANTIZED: dtype, **(node.attrs or {})}
             node.add_details(quantized="")
     return graph

@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 
 from graphdiff.formats import onnx_names
-from graphdiff.formats.onnx.call import Call
+from graphdiff.formats.onnx.call import OnnxCall
 from graphdiff.formats.onnx.tensors import Tensor, dtype_name, preview, text
 
 # A linear layer and an embedding are found by their weights, so these are the ops' other uses.
@@ -34,32 +34,8 @@ _KEYS = {
 }
 # As operands these are settings, if they are fixed.
 SETTING_SLOTS = frozenset(
-    [
-        "axes",
-        "axis",
-        "pads",
-        "split",
-        "min",
-        "max",
-        "starts",
-        "ends",
-        "steps",
-        "k",
-        "K",
-        "scales",
-        "sizes",
-        "roi",
-        "shape",
-        "repeats",
-        "constant_value",
-        "depth",
-        "ratio",
-        "training_mode",
-        "max_output_boxes_per_class",
-        "iou_threshold",
-        "score_threshold",
-        "M",
-    ]
+    """axes axis pads split min max starts ends steps k K scales sizes roi shape repeats constant_value depth ratio
+    training_mode max_output_boxes_per_class iou_threshold score_threshold M""".split()  # noqa: SIM905
 )
 _PER_AXIS = {"stride": 1, "dilation": 1, "padding": 0, "output_padding": 0, "kernel_size": None}
 _SHOWN_BY_SHAPES = {"shape", "split", "num_outputs", "allowzero", "consumed_inputs"}
@@ -70,7 +46,7 @@ def op_name(op: str) -> str:
     return _OPS.get(op) or (op if "." in op else onnx_names.op_name(op))
 
 
-def name_of(call: Call) -> str:
+def name_of(call: OnnxCall) -> str:
     kernel = call.attributes.get("kernel_shape") if "Pool" in call.op else None
     return op_name(call.op) + (f"{len(kernel)}d" if kernel else "")
 
@@ -90,11 +66,12 @@ def defaults_of(op: str, opset: int, domain: str = "") -> dict[str, Any]:
 
 
 def is_setting(slot: str, value: object) -> bool:
+    """Return True if an operand is a known constant in a slot that PyTorch takes as a plain argument."""
     return slot in SETTING_SLOTS and isinstance(value, Tensor) and value.values is not None
 
 
-def settings_of(call: Call, defaults: dict[str, str]) -> dict[str, str]:
-    """Less those at today's default, which go into `defaults`. So an older opset's other default is kept."""
+def settings_of(call: OnnxCall, defaults: dict[str, str]) -> dict[str, str]:
+    """Return the call's settings, except those at the newest opset's default, which are added to `defaults`."""
     given = {
         slot: call.setting(slot)
         for slot, value in zip(call.slots, call.operands, strict=True)
@@ -105,12 +82,12 @@ def settings_of(call: Call, defaults: dict[str, str]) -> dict[str, str]:
         key = _KEYS.get(f"{call.op} {name}") or _KEYS.get(name, name) if "." not in call.op else name
         if value == [] or (name in _SHOWN_BY_SHAPES and "." not in call.op and call.result.shape is not None):
             continue
-        told = said(call, key, value)
+        told = setting_text(call, key, value)
         default = _PER_AXIS.get(key) if call.op.startswith("Conv") or "Pool" in call.op else None
         default = usual.get(name, default)
         if default is not None and key not in _ALWAYS_SHOWN:
-            defaults[f"{name_of(call)} {key}"] = said(call, key, default)
-        if default is None or key in _ALWAYS_SHOWN or told != said(call, key, default):
+            defaults[f"{name_of(call)} {key}"] = setting_text(call, key, default)
+        if default is None or key in _ALWAYS_SHOWN or told != setting_text(call, key, default):
             found[key] = told
     if call.op == "AveragePool" and not {"padding", "auto_pad"} & found.keys():
         found.pop("count_include_pad", None)
@@ -119,9 +96,10 @@ def settings_of(call: Call, defaults: dict[str, str]) -> dict[str, str]:
     return found
 
 
-def said(call: Call, key: str, value: Any) -> str:
+def setting_text(call: OnnxCall, key: str, value: Any) -> str:
+    """Return an attribute's value as a snapshot would write it."""
     if isinstance(value, onnx.TensorProto):
-        return _digest(value)
+        return _tensor_text(value)
     if "." in call.op:
         return text(value)
     if key == "dtype" and isinstance(value, int):
@@ -136,7 +114,7 @@ def said(call: Call, key: str, value: Any) -> str:
     return str(bool(value)) if key in ("keepdim", "ceil_mode", "count_include_pad") else text(value)
 
 
-def _digest(proto: Any) -> str:
+def _tensor_text(proto: Any) -> str:
     if proto.data_location == onnx.TensorProto.EXTERNAL:
         return f"a tensor {text(list(proto.dims))}"
     values = onnx.numpy_helper.to_array(proto)

@@ -11,8 +11,10 @@ import onnx
 
 from graphdiff.graph import ops
 from graphdiff.graph.masks import MASKED_BELOW
-from graphdiff.graph.model import BUFFER, PARAMETER, Form, Node, Shape
+from graphdiff.graph.model import BUFFER, PARAMETER, Node, Shape
 from graphdiff.graph.probe import Sketch
+
+Form = tuple[Shape, int]  # a stored tensor's shape and ONNX's number for its type
 
 _MOST_SHOWN = 8
 _MADE_UP = re.compile(
@@ -27,7 +29,7 @@ _DTYPES = {"float": "float32", "double": "float64"}
 @dataclass(frozen=True, eq=False)
 class Tensor:
     shape: Shape
-    kind: int  # ONNX's number for the type
+    dtype: int  # ONNX's number for the type
     values: Any = None  # None if they were not loaded
     name: str = ""  # only if a person gave it
     is_computed: bool = False  # by the graph, and so certainly not learned
@@ -37,18 +39,18 @@ class Tensor:
 
     @property
     def is_float(self) -> bool:
-        return "float" in dtype_name(self.kind)
+        return "float" in dtype_name(self.dtype)
 
     @property
     def number(self) -> float | None:
-        """Its one value, if it is a plain number and not a learned one."""
+        """The tensor's one value, if that is a plain number and not a learned one."""
         is_plain = self.values is not None and self.values.size == 1 and not (self.name and self.is_float)
         return self.values.item() if is_plain and self.values.dtype.kind not in "OSUc" else None
 
     @property
     def is_fixed(self) -> bool:
-        """Training leaves no exact 0 or 1 among other values, and no minus infinity."""
-        if self.values is None or self.stored_as or (dtype_name(self.kind) in ("int8", "uint8") and self.name):
+        """True if training cannot have given the values: it leaves no exact 0 or 1 among others, and no mask."""
+        if self.values is None or self.stored_as or (dtype_name(self.dtype) in ("int8", "uint8") and self.name):
             return False
         if self.is_computed or not self.is_float or self.number is not None or not self.values.size:
             return True
@@ -56,9 +58,9 @@ class Tensor:
         return bool(values.min() < MASKED_BELOW or (np.isin(values, (0, 1)).any() and values.min() != values.max()))
 
     def node(self, name: str | None, is_weight: bool) -> Node:
-        """`is_weight` says that a layer reads it as one, whatever it holds."""
+        """Return a new node for this tensor. `is_weight` says that a layer reads it as a weight."""
         is_table = not is_weight and self.is_fixed and (not self.is_float or np.unique(self.values).size > 1)
-        attrs = {"dtype": dtype_name(self.stored_as or self.kind)}
+        attrs = {"dtype": dtype_name(self.stored_as or self.dtype)}
         node = Node(BUFFER if is_table else PARAMETER, name=name, shape=self.shape, attrs=attrs)
         if not is_weight and (self.is_fixed or self._is_typed_in()):
             node.add_details(values=_sketch(self.values), preview=preview(self.values))
@@ -66,7 +68,7 @@ class Tensor:
         return node
 
     def _is_typed_in(self) -> bool:
-        """People write a few digits, and training gives all of them."""
+        """Return True for a few numbers of at most three digits, which a person wrote and training did not."""
         if self.values is None or self.values.size > _MOST_SHOWN or self.stored_as or self.values.itemsize < 4:
             return False
         return all(float(f"{value:.3g}") == float(f"{value:.7g}") for value in self.values.ravel().tolist())
@@ -90,17 +92,17 @@ def form_of(proto: Any) -> Form:
 
 def computed(values: Any) -> Tensor:
     array = np.asarray(values)
-    kind = onnx.TensorProto.STRING if array.dtype.kind in "OSU" else onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-    return Tensor(array.shape, kind, array, is_computed=True)
+    dtype = onnx.TensorProto.STRING if array.dtype.kind in "OSU" else onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+    return Tensor(array.shape, dtype, array, is_computed=True)
 
 
-def dtype_name(kind: int) -> str:
-    name = str(onnx.TensorProto.DataType.Name(kind)).lower()
+def dtype_name(dtype: int) -> str:
+    name = str(onnx.TensorProto.DataType.Name(dtype)).lower()
     return _DTYPES.get(name, name)
 
 
 def text(value: Any) -> str:
-    """A setting as a snapshot would write it. Six digits hide how two exporters round."""
+    """Return a value as a snapshot would write it. Six digits hide how two exporters round."""
     if isinstance(value, np.ndarray):
         return text(value.ravel().tolist() if value.size != 1 else value.item())
     if isinstance(value, list | tuple):

@@ -4,7 +4,6 @@ import os
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from graphlib import CycleError
 from typing import Any
 
@@ -16,56 +15,56 @@ from graphdiff.formats.fusing import with_activations_fused
 from graphdiff.formats.onnx import interface, quantisation
 from graphdiff.formats.onnx.inference import type_of
 from graphdiff.formats.onnx.modules import module_kinds
-from graphdiff.formats.onnx.tensors import form_of
+from graphdiff.formats.onnx.tensors import Form, form_of
 from graphdiff.formats.onnx.views import View
-from graphdiff.formats.onnx.walk import Scope, Walk
+from graphdiff.formats.onnx.walk import GraphWalk, Scope
 from graphdiff.graph.facts import GraphFacts
 from graphdiff.graph.glossary import Glossary
-from graphdiff.graph.keys import assign_keys
-from graphdiff.graph.model import INPUT, OUTPUT, Form, Graph, Node, Rereading, Shape, post_order
+from graphdiff.graph.model import INPUT, OUTPUT, Graph, Node, Shape, post_order
 from graphdiff.graph.visibility import FORWARD_PASS
 
 SHOWS = replace(FORWARD_PASS, details=True, exporter_names=True, conversions=True, own_weights=True)
+_DAMAGE = (ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError, ValueError)
 
 
-def translate(model: Any, source: str) -> Graph:
-    graph, tensors = _translated(model, source, {}, frozenset()), model.graph.initializer
-    inside = frozenset(form_of(tensor) for tensor in tensors if tensor.data_location != onnx.TensorProto.EXTERNAL)
-    outside = frozenset(form_of(tensor) for tensor in tensors if tensor.external_data)
-    graph.rereading = Rereading(partial(_reread, model, source), inside, outside)
-    return graph
+class ParsedModel:
+    """An ONNX model without its large tensors. Its graph keeps it, so that it can be translated at other sizes."""
+
+    def __init__(self, proto: Any) -> None:
+        self.proto = proto
+        stored = {tensor.name for tensor in proto.graph.initializer}
+        self.inputs = [given for given in proto.graph.input if given.name not in stored]
+        declared = (interface.declared_shape(given) for given in self.inputs)
+        self.open_sizes = {size for shape in declared for size in shape or () if isinstance(size, str)}
+
+    def forms(self, is_external: bool) -> set[Form]:
+        """Return the shapes and types of the tensors whose values are in other files, or else of those in memory."""
+        tensors = self.proto.graph.initializer
+        if is_external:
+            return {form_of(tensor) for tensor in tensors if tensor.external_data}
+        return {form_of(tensor) for tensor in tensors if tensor.data_location != onnx.TensorProto.EXTERNAL}
 
 
-def _reread(model: Any, source: str, shapes: Mapping[str, Shape], hidden: frozenset[Form]) -> Graph:
-    return assign_keys(replace(_translated(model, source, shapes, hidden), source=source))
-
-
-def _translated(model: Any, source: str, shapes: Mapping[str, Shape], hidden: frozenset[Form]) -> Graph:
+def translate(
+    model: ParsedModel, source: str, shapes: Mapping[str, Shape] | None = None, hidden: frozenset[Form] = frozenset()
+) -> Graph:
+    """Return the model's graph, with open input sizes as in `shapes`, and no values for tensors of a `hidden` form."""
     try:
-        model = onnx.inliner.inline_local_functions(model) if model.functions else model
-        return _graph(model, shapes, hidden)
+        return replace(_graph(model, shapes or {}, hidden), source=source, parsed=model)
     except GraphdiffError as error:
         raise GraphdiffError(error.cause, source) from None
     except CycleError:
         raise GraphdiffError("is damaged: its nodes read each other in a circle", source) from None
-    except (
-        ArithmeticError,
-        AssertionError,
-        LookupError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-        onnx.checker.ValidationError,
-    ) as error:
+    except (*_DAMAGE, onnx.checker.ValidationError) as error:
         if os.environ.get("GRAPHDIFF_DEBUG"):
             raise
         raise GraphdiffError(f"is no valid ONNX model ({type(error).__name__}: {error})", source) from None
 
 
-def _graph(model: Any, wanted: Mapping[str, Shape], hidden: frozenset[Form]) -> Graph:
-    walk, scope = Walk(model, hidden), Scope(ChainMap())
-    builder, stored = walk.builder, {tensor.name for tensor in model.graph.initializer}
-    inputs = [given for given in model.graph.input if given.name not in stored]
+def _graph(parsed: ParsedModel, wanted: Mapping[str, Shape], hidden: frozenset[Form]) -> Graph:
+    model = onnx.inliner.inline_local_functions(parsed.proto) if parsed.proto.functions else parsed.proto
+    walk, scope = GraphWalk(model, hidden), Scope(ChainMap())
+    builder, inputs = walk.builder, parsed.inputs
     shapes, samples = interface.sample_shapes(inputs, wanted), dict[str, int]()
     for given in inputs:
         shape, attrs = shapes[given.name], {"dtype": interface.type_text(given.type), **interface.open_sizes(given)}
@@ -74,7 +73,7 @@ def _graph(model: Any, wanted: Mapping[str, Shape], hidden: frozenset[Form]) -> 
         samples |= {name: (shape or ())[axis] for axis, name in interface.symbols(given).items()}
     ends = []
     for output, value in zip(model.graph.output, walk.run(model.graph, scope), strict=True):
-        shape = value.shape if value.shape is not None else type_of(output.type).shape
+        shape = value.shape if value.shape is not None else type_of(output).shape
         node = Node(OUTPUT, None, output.name, shape, interface.open_sizes(output, samples) or None)
         node.inputs = [builder.index(value)]
         node.add_details(dtype=interface.type_text(output.type))
@@ -87,11 +86,11 @@ def _graph(model: Any, wanted: Mapping[str, Shape], hidden: frozenset[Form]) -> 
     graph = Graph(
         builder.nodes, "onnx", SHOWS, True, facts, glossary=Glossary(module_kinds(model.graph), walk.defaults)
     )
-    return quantisation.marked(_reachable(with_activations_fused(_reachable(graph))))
+    return quantisation.with_quantised_settings(_reachable(with_activations_fused(_reachable(graph))))
 
 
 def _reachable(graph: Graph) -> Graph:
-    """In an order that does not depend on the file's."""
+    """Return the nodes that the outputs depend on, in an order that does not depend on the file's."""
     roots = graph.having(INPUT) + graph.having(OUTPUT)
     order = post_order(roots, lambda index: graph.nodes[index].inputs, len(graph.nodes))
     return graph.keeping(sorted(order, key=lambda index: graph.nodes[index].role == OUTPUT))

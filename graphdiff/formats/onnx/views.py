@@ -14,9 +14,11 @@ Step = tuple[Shape, tuple[int, ...] | None]  # the result's shape, and for a tra
 
 
 class View(NamedTuple):
+    """The result of a node, with the reshapes and transposes that have not become nodes yet."""
+
     source: int  # a node
     shape: Shape | None
-    kind: int = 0
+    dtype: int = 0
     order: tuple[Stretch, ...] = ()  # empty while the values stand in the source's order
     natural: Shape | None = None  # the shape after the last transpose
 
@@ -24,7 +26,7 @@ class View(NamedTuple):
         return self._replace(shape=shape)
 
     def transposed(self, axes: Sequence[int]) -> "View | None":
-        """None if the axes cut across the stretches."""
+        """Return the view with its axes in this order, or None if they cut across the stretches."""
         assert self.shape is not None
         if (groups := _grouped(self.order or ((math.prod(self.shape), 1),), self.shape)) is None:
             return None
@@ -34,7 +36,7 @@ class View(NamedTuple):
         )
 
     def steps(self, start: Shape) -> list[Step]:
-        """The fewest ops that lead here from the source, whose shape is `start`."""
+        """Return the fewest ops that lead here from the source, whose shape is `start`."""
         assert self.shape is not None
         if not self.order:
             return [] if start == self.shape else [(self.shape, None)]
@@ -44,6 +46,7 @@ class View(NamedTuple):
         return steps if steps[-1][0] == self.shape else [*steps, (self.shape, None)]
 
     def _transpose_last(self, shape: Shape) -> list[Step] | None:
+        """Return a reshape and then a transpose that end in this shape, or None if there are none."""
         groups = _grouped(self.order, shape)
         if groups is None or any(len(group) > 1 for group in groups):
             return None
@@ -53,6 +56,7 @@ class View(NamedTuple):
         return [(tuple(shape[axes.index(axis)] for axis in range(len(shape))), None), (shape, axes)]
 
     def _transpose_first(self, start: Shape) -> list[Step] | None:
+        """Return one transpose of the source that gives this order, or None if there is none."""
         own = [(size, math.prod(start[axis + 1 :])) for axis, size in enumerate(start)]
         moving = [axis for axis, size in enumerate(start) if size > 1]
 
@@ -67,6 +71,7 @@ class View(NamedTuple):
 
 
 def _grouped(order: Sequence[Stretch], shape: Shape) -> list[list[Stretch]] | None:
+    """Return the stretches that make up each axis, or None if an axis cuts across one."""
     pending, groups = [part for part in reversed(order) if part[0] > 1], list[list[Stretch]]()
     for size in shape:
         groups.append([])
@@ -85,6 +90,7 @@ def _grouped(order: Sequence[Stretch], shape: Shape) -> list[list[Stretch]] | No
 
 
 def _merged(parts: Sequence[Stretch]) -> tuple[Stretch, ...]:
+    """Join neighbouring stretches that are contiguous in the source."""
     merged: list[Stretch] = []
     for size, stride in parts:
         if merged and merged[-1][1] == size * stride:

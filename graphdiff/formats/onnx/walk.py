@@ -9,49 +9,50 @@ import onnx
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats.onnx import inference, lowering, quantisation
-from graphdiff.formats.onnx.builder import Builder, Operand
-from graphdiff.formats.onnx.call import Call, Type, Value
+from graphdiff.formats.onnx.builder import NodeBuilder, Operand
+from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
 from graphdiff.formats.onnx.modules import module_of
 from graphdiff.formats.onnx.settings import defaults_of, schema_of, settings_of
-from graphdiff.formats.onnx.tensors import Tensor, computed, form_of, tensor_of
-from graphdiff.graph.model import Form
+from graphdiff.formats.onnx.tensors import Form, Tensor, computed, form_of, tensor_of
 
 MOST_NESTING = 32
 
 Scope = ChainMap[str, Value | None]
 
 
-class Walk:
+class GraphWalk:
     def __init__(self, model: Any, hidden: frozenset[Form]) -> None:
         self._hidden = hidden
-        self.builder, self._imports = Builder(), list(model.opset_import)
+        self.builder, self._imports = NodeBuilder(), list(model.opset_import)
         self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
         self.plumbing = Counter[str]()  # the ops that were set aside
         self._modules: set[str] = set()
         self.defaults: dict[str, str] = {}
 
     def run(self, graph: Any, scope: Scope) -> list[Value]:
+        """Add the nodes of a graph or subgraph, and return the values of its outputs."""
         if len(scope.maps) > MOST_NESTING + 1:
             raise GraphdiffError(f"nests graphs deeper than the limit of {MOST_NESTING}")
         scope.update(
             {proto.name: tensor_of(proto, is_hidden=form_of(proto) in self._hidden) for proto in graph.initializer}
         )
         scope.update({s.values.name: Tensor(tuple(s.dims), s.values.data_type) for s in graph.sparse_initializer})
-        declared = {info.name: inference.type_of(info.type) for info in (*graph.value_info, *graph.output)}
-        for node in _in_order(graph.node):
+        declared = {info.name: inference.type_of(info) for info in (*graph.value_info, *graph.output)}
+        for node in _topologically_sorted(graph.node):
             scope.update(zip(node.output, self._results(node, scope, declared), strict=False))
         return [_looked_up(scope, output.name) for output in graph.output]
 
-    def _results(self, node: Any, scope: Scope, declared: dict[str, Type]) -> Sequence[Value | None]:
+    def _results(self, node: Any, scope: Scope, declared: dict[str, TensorType]) -> Sequence[Value | None]:
+        """Return a node's results: worked out from constants, passed through, or given by new canonical nodes."""
         builder, call = self.builder, self._call(node, scope, declared)
         if call.op == "If" and isinstance(call.first, Tensor) and call.first.number is not None:
             self.plumbing[call.op] += 1
             return self.run(call.attributes["then_branch" if call.first.number else "else_branch"], scope.new_child())
-        bodies = self._bodies(call, scope)
+        bodies = self._read_subgraphs(call, scope)
         builder.module, builder.spelling = module_of(node, self._modules), node.op_type
         results: Sequence[Value | None] | None = [_constant(call)] if call.op == "Constant" else None
-        results = results or quantisation.set_aside(builder, call) or inference.folded(node, call)
-        if not results and (value := lowering.passed_on(builder, call)):
+        results = results or quantisation.without_quantising(builder, call) or inference.folded(node, call)
+        if not results and (value := lowering.passed_through(builder, call)):
             results = [value]
         if results:
             self.plumbing[call.op] += 1
@@ -61,7 +62,8 @@ class Walk:
             builder.unscaled.add(views[0].source)
         return views
 
-    def _call(self, node: Any, scope: Scope, declared: dict[str, Type]) -> Call:
+    def _call(self, node: Any, scope: Scope, declared: dict[str, TensorType]) -> OnnxCall:
+        """Return the node with its operands, its opset's defaults and the types of its results."""
         operands = [_looked_up(scope, name) if name else None for name in node.input]
         domain = _domain(node.domain)
         if plain := not domain and quantisation.INTEGER_OPS.get(node.op_type):
@@ -80,22 +82,22 @@ class Walk:
                 newest = schema_of(node.op_type, onnx.defs.onnx_opset_version(), domain)
                 results = inference.result_types(node, newest, operands, self._imports)
         else:  # other declared types are not trusted, since only some exporters write them
-            results = [declared.get(name, Type()) for name in node.output]
+            results = [declared.get(name, TensorType()) for name in node.output]
         while len(results) > 1 and not node.output[len(results) - 1]:
             results.pop()
         op = f"{domain}.{node.op_type}" if domain else node.op_type
-        return Call(
-            op, opset, operands, slots, defaults_of(node.op_type, opset, domain) | attributes, results or [Type()]
+        return OnnxCall(
+            op, opset, operands, slots, defaults_of(node.op_type, opset, domain) | attributes, results or [TensorType()]
         )
 
-    def _bodies(self, call: Call, scope: Scope) -> list[Operand]:
-        """The ops of a branch or a loop stand beside the others, and the call reads their results."""
+    def _read_subgraphs(self, call: OnnxCall, scope: Scope) -> list[Operand]:
+        """Add the ops of a branch or a loop beside the others, and return their results for the call to read."""
         found: list[Operand] = []
         for name in sorted(call.attributes):
             if isinstance(body := call.attributes[name], onnx.GraphProto):
                 inner = scope.new_child()
                 for place, given in enumerate(body.input):
-                    result = inference.type_of(given.type)
+                    result = inference.type_of(given)
                     inner[given.name] = self.builder.op("loop_variable", [], result, {"index": str(place)}, fresh=True)
                 found += map(self.builder.index, self.run(call.attributes.pop(name), inner))
         return found
@@ -111,7 +113,7 @@ def _looked_up(scope: Scope, name: str) -> Value:
     return value
 
 
-def _constant(call: Call) -> Tensor:
+def _constant(call: OnnxCall) -> Tensor:
     (value,) = call.attributes.values()
     if isinstance(value, onnx.SparseTensorProto):
         return Tensor(tuple(value.dims), value.values.data_type)
@@ -121,16 +123,20 @@ def _constant(call: Call) -> Tensor:
     return computed(tensor.values.astype("float32")) if tensor.is_float else tensor
 
 
-def _in_order(nodes: Sequence[Any]) -> Sequence[Any]:
+def _topologically_sorted(nodes: Sequence[Any]) -> Sequence[Any]:
     givers = {name: place for place, node in enumerate(nodes) for name in node.output if name}
-    needs = {place: [givers[name] for name in _reads(node) if name in givers] for place, node in enumerate(nodes)}
+    needs = {place: [givers[name] for name in _names_read(node) if name in givers] for place, node in enumerate(nodes)}
     if all(source < place for place, sources in needs.items() for source in sources):
         return nodes
     return [nodes[place] for place in TopologicalSorter(needs).static_order()]
 
 
-def _reads(node: Any) -> Iterator[str]:
+def _names_read(node: Any) -> Iterator[str]:
+    """Yield the names that a node reads, with those that its subgraphs take from outside."""
     yield from node.input
     for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-        names = {*(name for inner in body.node for name in _reads(inner)), *(output.name for output in body.output)}
+        names = {
+            *(name for inner in body.node for name in _names_read(inner)),
+            *(output.name for output in body.output),
+        }
         yield from names - {*(name for inner in body.node for name in inner.output), *(i.name for i in body.input)}

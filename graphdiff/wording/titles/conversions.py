@@ -9,7 +9,8 @@ from graphdiff.wording.titles.sentence import sentence
 def _precision(fact: Precision) -> str:
     if "int" not in fact.new or "int" in fact.old:
         return f"converted from {fact.old} to {fact.new}{_reach(fact)}"
-    return f"weights{' and activations' * fact.has_activations} quantised to {fact.new}{_reach(fact)}"
+    subject = "weights and activations" if fact.has_activations else "weights"
+    return f"{subject} quantised to {fact.new}{_reach(fact)}"
 
 
 @sentence.register
@@ -30,10 +31,6 @@ def _open_sizes(fact: OpenSizes) -> str:
 
 
 def _reach(fact: Conversion) -> str:
-    return (
-        f", all but {listing(fact.left_out)}"
-        if fact.left_out
-        else f", only {listing(fact.reached)}"
-        if fact.reached
-        else ""
-    )
+    if fact.left_out:
+        return f", all but {listing(fact.left_out)}"
+    return f", only {listing(fact.reached)}" if fact.reached else ""
