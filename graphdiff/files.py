@@ -4,8 +4,9 @@ import contextlib
 import io
 import os
 import re
-import stat
+import shutil
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO, BinaryIO
 
 from graphdiff import limits
@@ -29,6 +30,7 @@ def read_head(path: str, count: int) -> bytes:
 
 @contextlib.contextmanager
 def opened(path: str) -> Iterator[BinaryIO]:
+    """Open a file for reading, and turn any failure into a GraphdiffError."""
     if os.path.isdir(path):
         raise GraphdiffError("is a folder; pass a dump file inside it", path)
     try:
@@ -43,12 +45,12 @@ def opened(path: str) -> Iterator[BinaryIO]:
 
 
 def read_stream(stream: IO[bytes] | io.BufferedIOBase, source: str) -> bytes:
-    """Within the limit for text, whatever the stream holds."""
+    """Return a stream's content, within the size limit for text."""
     return _read_rest(stream, b"", source)
 
 
 def read_any_format(stream: IO[bytes], source: str) -> bytes:
-    """Within the limit of the format that the first bytes show."""
+    """Return a stream's content, within the size limit of the format that its first bytes show."""
     return _read_rest(stream, stream.read(START_BYTES), source)
 
 
@@ -64,6 +66,7 @@ def _read_rest(stream: IO[bytes] | io.BufferedIOBase, start: bytes, source: str)
 
 
 def check_size(size: int, start: bytes, source: str) -> None:
+    """Raise GraphdiffError if a file that starts with these bytes may not be so large."""
     if ONNX_START.match(start):
         check_onnx_size(size, source)
     elif size > limits.MAX_BYTES:
@@ -77,23 +80,23 @@ def check_onnx_size(size: int, source: str) -> None:
 
 
 def write_atomically(path: str, text: str) -> None:
+    """Write a file such that it is always whole, and that `git add -A` finds nothing even after a kill."""
     data, target = text.encode(errors="replace"), os.path.realpath(path)
-    partial = os.path.join(os.path.dirname(target), f".graphdiff-{os.urandom(6).hex()}.tmp")
+    scratch = Path(os.path.dirname(target), f".graphdiff-{os.urandom(6).hex()}.tmp")
     try:
         if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device cannot be replaced
-            with open(path, "wb") as stream:
-                stream.write(data)
+            Path(path).write_bytes(data)
             return
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        with open(partial, "xb") as file:
+        scratch.mkdir(parents=True)
+        (scratch / ".gitignore").write_text("*")
+        with open(scratch / "partial", "xb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         if os.path.exists(target):
-            os.chmod(partial, stat.S_IMODE(os.stat(target).st_mode))
-        os.replace(partial, target)
+            shutil.copymode(target, scratch / "partial")
+        os.replace(scratch / "partial", target)
     except OSError as error:
         raise GraphdiffError(f"cannot be written: {error.strerror}", path) from None
     finally:
-        with contextlib.suppress(OSError):
-            os.remove(partial)
+        shutil.rmtree(scratch, ignore_errors=True)

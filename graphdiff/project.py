@@ -18,6 +18,7 @@ class Code(Protocol):
 
 
 def repository_around(folder: str) -> str | None:
+    """Return the root of the git repository that holds a folder, or None."""
     folder = os.path.realpath(folder)
     while not os.path.exists(os.path.join(folder, ".git")):
         if folder == (folder := os.path.dirname(folder)):
@@ -30,6 +31,7 @@ def project_root() -> str:
 
 
 def path_within(root: str, file: str) -> str | None:
+    """Return the file's path from `root` with links resolved, or None if it lies outside."""
     real, start = os.path.realpath(file), os.path.join(root, "")
     return real.removeprefix(start).replace(os.sep, "/") if real.startswith(start) else None
 
@@ -42,7 +44,7 @@ class CodeOnDisk:
         self._root = (repository_around(os.path.dirname(dump) or os.curdir) if is_file else None) or project_root()
 
     def read(self, path: str, most: int) -> bytes | None:
-        """The path comes from a dump, so it may lead anywhere."""
+        """Return a file's first bytes, or None. A path that leaves the project, as a dump's may, is refused."""
         try:
             if path_within(self._root, file := os.path.join(self._root, path)) == path and os.path.isfile(file):
                 with open(file, "rb") as stream:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 
 def relative(path: str, start: str = os.curdir) -> str:
-    """On Windows, a path on another drive has no relative form, and stays whole."""
+    """Return a path from `start`. On Windows, a path on another drive stays whole."""
     try:
         return os.path.relpath(path, start)
     except ValueError:
@@ -16,12 +16,12 @@ def relative(path: str, start: str = os.curdir) -> str:
 
 
 def command_line(words: Sequence[str]) -> str:
-    """Single quotes mean nothing to cmd.exe."""
+    """Return the words as one command, quoted for this platform's shell."""
     return " ".join(map(_windows_word, words)) if os.name == "nt" else shlex.join(words)
 
 
 def _windows_word(word: str) -> str:
-    """list2cmdline quotes for the program, and leaves bare what cmd.exe or PowerShell would act on."""
+    """Quote a word for cmd.exe and PowerShell, which act on characters that list2cmdline leaves bare."""
     written = subprocess.list2cmdline([word])
     if written.startswith('"') or not re.search(r"[&|<>^(){};,'@#]", word):
         return written

@@ -60,6 +60,7 @@ def run(
         verdict = scope.verdict()
         report = checks.render(verdict, name, terminal.wants_colour(output), everything)
     if verdict.has_news or not quiet or name != "text":
+        terminal.mention_cache(scope.cached_sides)
         terminal.emit(report, output)
     if name != "text" or output:
         for dump in verdict.unreadable:

@@ -56,7 +56,7 @@ def _of_dumps(given: list[str], strict: bool, shows_old_code: bool) -> Iterator[
 
 @contextlib.contextmanager
 def _of_code(name: str, inputs: list[str], given: list[str], strict: bool) -> Iterator[Summary]:
-    from graphdiff.gate.from_code import changed_model
+    from graphdiff.gate.from_code import changed_models
     from graphdiff.git import revisions, trees
     from graphdiff.git.repository import Repository
     from graphdiff.record import models
@@ -64,9 +64,11 @@ def _of_code(name: str, inputs: list[str], given: list[str], strict: bool) -> It
 
     with contextlib.closing(Repository.around()) as repository:
         base, head = revisions.between(repository, given)
-        today = head if head.kind is trees.Kind.WORKING_TREE else trees.of_working_tree(repository)
-        changed = changed_model(Recorder(repository), base, head, models.named(name, inputs, today), today)
+        today = head if head.kind is trees.TreeKind.WORKING_TREE else trees.of_working_tree(repository)
+        with Recorder(repository) as recorder:
+            (changed,) = changed_models(recorder, base, head, [models.named(name, inputs, today)], today)
         if not changed.old or not changed.new:
             raise changed.error or GraphdiffError(changed.notes[0].about[0])
+        terminal.mention_cache(recorder.cached_sides)
         heading, notes = f"{name}   {base.label} → {head.label}", changed.notes
         yield Summary(analyse(changed.old, changed.new, heading, strict=strict, code=head, old_code=base, notes=notes))

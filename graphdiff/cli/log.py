@@ -34,10 +34,11 @@ def run(
         raise GraphdiffError("a log is written as text, markdown or json")
     if not model and (inputs or not words):
         raise GraphdiffError("give a dump's file, or --model")
-    with terminal.showing_progress(), contextlib.closing(Repository.around()) as repository:
+    repository = Repository.around()
+    with terminal.showing_progress(), contextlib.closing(repository), Recorder(repository) as recorder:
         if model:
             today = trees.of_working_tree(repository)
-            entries = history.of_model(Recorder(repository), models.named(model, inputs or [], today), today, words)
+            entries = history.of_model(recorder, models.named(model, inputs or [], today), today, words)
         else:
             terminal.protect_inputs(output, words[0])
             entries = history.of_dump(repository, repository.relative(words[0]), words[1:])

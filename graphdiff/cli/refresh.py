@@ -2,7 +2,9 @@
 
 import contextlib
 import os
-from typing import Any, NamedTuple
+import posixpath
+from dataclasses import replace
+from typing import NamedTuple
 
 from graphdiff import shell
 from graphdiff.analysis import analyse
@@ -12,15 +14,15 @@ from graphdiff.config.model import Recipe
 from graphdiff.errors import GraphdiffError, NewerFormatError
 from graphdiff.files import LFS_POINTER, read_bytes, write_atomically
 from graphdiff.formats import holds_model, read_data
-from graphdiff.formats.dot import stable_writer
-from graphdiff.gate.scope import Scope
-from graphdiff.git import staging
+from graphdiff.git import staging, trees
 from graphdiff.git.repository import Repository
 from graphdiff.graph.model import Graph
 from graphdiff.graph.probe import Obstacle
-from graphdiff.record import reads, require_torch
-from graphdiff.record.idle import Memory
-from graphdiff.report import checks, formats
+from graphdiff.record.borrowing import file_of
+from graphdiff.record.models import Model
+from graphdiff.record.recorder import Recorded, Recorder, UnbuiltError
+from graphdiff.record.staleness import staleness_of
+from graphdiff.report import formats
 from graphdiff.report.inert import printable
 from graphdiff.report.summary import Summary
 from graphdiff.wording.notes import note_text
@@ -31,72 +33,79 @@ class _Outcome(NamedTuple):
     state: str  # up to date, missing, unreadable or stale
     report: str = ""
     may_stage: bool = False
-    reads: dict[str, Any] | None = None
 
 
-def refresh_all(
-    recipes: list[Recipe], check: bool, hook: bool, rewrite: bool, colour: bool, memory: Memory | None = None
-) -> int:
-    if recipes:
-        require_torch()
+def refresh_all(recipes: list[Recipe], check: bool, hook: bool, rewrite: bool, colour: bool) -> int:
+    """Record the models, write or check their snapshots, and return the exit code. Only the hook trusts the cache."""
     outcomes, has_trouble = [], False
-    for recipe in recipes:
+    for recipe, recorded in _recorded(recipes, trusts_cache=hook and not rewrite):
         try:
-            outcomes += _refreshed(recipe, check, rewrite, colour, memory)
+            if isinstance(recorded, GraphdiffError):
+                raise recorded
+            if recipe.output == "-":
+                terminal.emit(recorded.dot)
+            else:
+                outcomes.append(_refreshed(recipe, recorded, check, rewrite, colour))
         except GraphdiffError as error:  # one broken model does not hold up the others
             terminal.complain(str(error))
             has_trouble = True
     outdated = [outcome for outcome in outcomes if outcome.state != "up to date"]
-    if memory and not has_trouble:
-        memory.keep([outcome.path for outcome in outcomes], [outcome.reads for outcome in outcomes])
-    for path, state, report, *_ in outcomes:
+    for path, state, report, _ in outcomes:
         said = state if check or state == "up to date" else "written" if state == "missing" else "refreshed"
         terminal.emit(f"{'' if hook else report}{printable(path)}: {said}\n")
     if check and outdated:
         terminal.emit("To refresh, run the same command without --check.\n")
     if not check:
         _mark_resolved(outcomes)
-    is_unstaged = hook and not check and bool(outcomes) and _stage_or_ask(outcomes, outdated, colour)
-    return (
-        terminal.TROUBLE if has_trouble else terminal.DIFFERS if (check and outdated) or is_unstaged else terminal.SAME
-    )
+    must_stop = hook and not check and bool(outcomes) and _stage_or_ask(outcomes, outdated, colour)
+    return terminal.TROUBLE if has_trouble else terminal.DIFFERS if (check and outdated) or must_stop else terminal.SAME
 
 
-def _refreshed(recipe: Recipe, check: bool, rewrite: bool, colour: bool, memory: Memory | None) -> list[_Outcome]:
-    from graphdiff.record.torch.recipe import capture_from
+def _recorded(recipes: list[Recipe], trusts_cache: bool) -> list[tuple[Recipe, Recorded | UnbuiltError]]:
+    """Record each recipe, but for those whose code a sparse checkout leaves out."""
+    repository = tree = None
+    with contextlib.suppress(GraphdiffError):
+        tree = trees.of_working_tree(Repository.around())
+        repository = tree.repository
+    root, models = os.path.realpath(repository.root if repository else os.curdir), []
+    for recipe in recipes:
+        from_root = replace(recipe, folder=posixpath.normpath(shell.relative(os.path.realpath(recipe.folder), root)))
+        file = file_of(from_root, tree.blobs) if tree else None
+        if file and not os.path.lexists(os.path.join(root, file)):
+            terminal.complain(f"{recipe.model} was passed over, since {file} is outside the sparse checkout", "note")
+        else:
+            models.append((recipe, Model(recipe.model, from_root)))
+    with terminal.showing_progress(), Recorder(repository, trusts_cache=trusts_cache, echo_after=0) as recorder:
+        results = recorder.record_on_disk([model for _, model in models], tree)
+    return [(recipe, result) for (recipe, _), result in zip(models, results, strict=True)]
 
+
+def _refreshed(recipe: Recipe, recorded: Recorded, check: bool, rewrite: bool, colour: bool) -> _Outcome:
+    """Compare one stored snapshot with its fresh recording, and write that unless it is current or `check` is set."""
     path = shell.relative(os.path.join(recipe.folder, recipe.output))
-    exists = recipe.output != "-" and os.path.isfile(path)
-    stored = _stored(path) if exists else None
-    watching = reads.watching(memory.repository.root) if memory else contextlib.nullcontext()
-    with terminal.showing_progress(), watching as watch:
-        graph = capture_from(recipe.model, recipe.folder, recipe.how)
-    if recipe.output == "-":
-        terminal.emit(stable_writer.render(graph))
-        return []
-    outcome = _Outcome(
-        path, "unreadable" if exists else "missing", "", staging.may_stage(path), watch.reads() if watch else None
-    )
-    if stored:
-        summary = Summary(analyse(stored, graph, f"{path} → {recipe.model}"))
-        same_recipe = (stored.facts.mode, stored.facts.seed) == (graph.facts.mode, graph.facts.seed)
-        if stored.shows.modules and same_recipe and not summary.comparison.changes and not rewrite:
+    data = read_bytes(path) if os.path.isfile(path) else None
+    outcome = _Outcome(path, "missing" if data is None else "unreadable", "", staging.may_stage(path))
+    if data == recorded.dot.encode() and not rewrite:
+        return outcome._replace(state="up to date")
+    graph = recorded.graph
+    if data is not None and (stored := _stored(data, path)):
+        analysis = analyse(stored, graph, f"{path} → {recipe.model}")
+        if not staleness_of(analysis.comparison) and not rewrite:
             if graph.probe and graph.probe.by_name and not (stored.probe and stored.probe.by_name):
                 terminal.complain(f"{path} has no probe; `graphdiff snapshot --rewrite` adds it", "note")
-            return [outcome._replace(state="up to date")]
-        outcome = outcome._replace(state="stale", report=formats.render(summary, "text", colour) + "\n")
+            return outcome._replace(state="up to date")
+        outcome = outcome._replace(state="stale", report=formats.render(Summary(analysis), "text", colour) + "\n")
     if not check:
-        write_atomically(path, stable_writer.render(graph))
-        if unseen := graph.facts.unseen:
-            terminal.complain(f"{path}: not seen: {unseen}", "warning")
+        write_atomically(path, recorded.dot)
+        if graph.facts.unseen:
+            terminal.complain(f"{path}: not seen: {graph.facts.unseen}", "warning")
         if graph.probe and graph.probe.obstacle not in (None, Obstacle.OFF):
             terminal.complain(f"{path}: {note_text(obstacle_note(graph.probe, 'new'))}", "note")
-    return [outcome]
+    return outcome
 
 
-def _stored(path: str) -> Graph | None:
-    """None for a damaged dump, as after a merge conflict. Any other file is never written over."""
-    data = read_bytes(path)
+def _stored(data: bytes, path: str) -> Graph | None:
+    """Return the stored graph, or None if it is damaged, as after a conflict. Raise for a file that is no dump."""
     if data.strip() and not holds_model(data) and not data.startswith(LFS_POINTER):
         raise GraphdiffError("is not a dump, and will not be written over", path)
     try:
@@ -108,7 +117,7 @@ def _stored(path: str) -> Graph | None:
 
 
 def _mark_resolved(outcomes: list[_Outcome]) -> None:
-    """A snapshot that was in conflict is now that of the merged code."""
+    """Stage each snapshot that was in conflict, since it now shows the merged code."""
     here = Repository(os.curdir)
     listed = here.attempt("ls-files", "-z", "--unmerged", ":/").output or b""
     unmerged = {os.path.normpath(entry.partition("\t")[2]) for entry in os.fsdecode(listed).split("\0")[:-1]}
@@ -118,12 +127,16 @@ def _mark_resolved(outcomes: list[_Outcome]) -> None:
 
 
 def _stage_or_ask(outcomes: list[_Outcome], outdated: list[_Outcome], colour: bool) -> bool:
-    """Whether the commit has to stop. The verdict is then shown at once, to save one more attempt."""
-    scope = Scope([outcome.path for outcome in outdated], None, False, None, None, None)
-    tracked = set(scope.repository.records("ls-files", "-z"))
-    unstaged = [o for o in outcomes if o in outdated or scope.repository.relative(o.path) not in tracked]
+    """Stage the refreshed snapshots, or show the verdict and what to run. Return True if the commit must stop."""
+    repository = Repository.around()
+    tracked = set(repository.records("ls-files", "-z"))
+    unstaged = [o for o in outcomes if o in outdated or repository.relative(o.path) not in tracked]
     if not unstaged:
         return False
+    from graphdiff.gate.scope import Scope
+    from graphdiff.report import checks
+
+    scope = Scope([outcome.path for outcome in outdated], None, False, None, None, None)
     paths = [outcome.path for outcome in unstaged]
     verdict = scope.verdict() if outdated else None
     has_failures = bool(verdict and verdict.has_failures)
@@ -132,10 +145,11 @@ def _stage_or_ask(outcomes: list[_Outcome], outdated: list[_Outcome], colour: bo
         return False
     if verdict:
         terminal.emit("\n" + checks.render(verdict, "text", colour))
-    paths += [".graphdiff"] * has_failures
+    if has_failures:
+        paths.append(".graphdiff")
     if staging.commits_only_named_files():
         paths = [*scope.repository.records("diff", "--cached", "--name-only", "--no-renames", "-z"), *paths]
-        add = "git add .graphdiff && " * has_failures  # git commits by name only the files that it knows
+        add = "git add .graphdiff && " if has_failures else ""  # git commits by name only the files that it knows
         terminal.emit(f"Commit with the snapshot: {add}{printable(shell.command_line(['git', 'commit', *paths]))}\n")
     else:
         terminal.emit(f"Before you commit again: {printable(shell.command_line(['git', 'add', *paths]))}\n")

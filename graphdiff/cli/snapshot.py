@@ -6,7 +6,6 @@ import typer
 
 from graphdiff.cli import terminal
 from graphdiff.errors import GraphdiffError
-from graphdiff.report.inert import printable
 
 
 class Mode(StrEnum):
@@ -44,14 +43,6 @@ def run(
 
     FUNCTION returns (model, inputs), where inputs is a tensor, a tuple or a dict.
     """
-    from graphdiff.record.idle import Memory
-
-    is_as_configured = not (names or output or check or opaque) and {mode, seed, probe, probe_limit} == {None}
-    memory = Memory.here() if is_as_configured else None
-    if memory and hook and not rewrite and (paths := memory.current_snapshots()) is not None:
-        terminal.emit("".join(f"{printable(path)}: up to date\n" for path in paths))
-        return
-
     from graphdiff.cli import refresh
     from graphdiff.config.model import Recipe, suggestion
     from graphdiff.git.projects import configs_from_here
@@ -82,7 +73,7 @@ def run(
     }
     given = {key: value for key, value in given.items() if value is not None}
     recipes = [replace(r, how=r.how._replace(**given, opaque=(*r.how.opaque, *(opaque or ())))) for r in recipes]
-    raise typer.Exit(refresh.refresh_all(recipes, check, hook, rewrite and not check, terminal.wants_colour(), memory))
+    raise typer.Exit(refresh.refresh_all(recipes, check, hook, rewrite and not check, terminal.wants_colour()))
 
 
 def _limit(text: str | None) -> int | None:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from enum import StrEnum
 from typing import Annotated
 
@@ -37,6 +37,7 @@ AllOption = Annotated[bool, typer.Option("--all", help="In text, list every chan
 
 
 def chosen_format(given: str | None, output: str | None) -> str:
+    """Return the format that was given, or else the one that goes with the output's extension."""
     extension = os.path.splitext(output or "")[1].lower()
     if not given and extension not in EXTENSIONS:
         known = " ".join(filter(None, EXTENSIONS))
@@ -45,7 +46,7 @@ def chosen_format(given: str | None, output: str | None) -> str:
 
 
 def destination(given: str | None, output: str | None, opens: bool) -> tuple[str, str | None]:
-    """The format and the file. A page that is only to be opened goes to a temporary one."""
+    """Return the report's format and file. A page that is only to be opened goes to a temporary file."""
     if not opens:
         return chosen_format(given, output), output
     if output == "-" or ((given or output) and chosen_format(given, output) != "html"):
@@ -70,6 +71,7 @@ def wants_colour(output: str | None = None) -> bool:
 
 
 def emit(text: str, output: str | None = None) -> None:
+    """Write text to a file, or to standard output."""
     if output is not None and output != "-":
         write_atomically(output, text)
         return
@@ -83,13 +85,20 @@ def emit(text: str, output: str | None = None) -> None:
 
 
 def protect_inputs(output: str | None, *inputs: str | None) -> None:
+    """Raise GraphdiffError if the report would be written over one of the inputs."""
     for path in filter(None, inputs):
         if output and os.path.isfile(output) and os.path.isfile(path) and os.path.samefile(output, path):
             raise GraphdiffError("is one of the inputs; the report would overwrite it", output)
 
 
 def complain(message: str, level: str = "error") -> None:
+    """Print one message to standard error."""
     print(f"graphdiff: {level}: {printable(message)}", file=sys.stderr)
+
+
+def mention_cache(sides: Collection[str]) -> None:
+    if sides:
+        complain(f"taken from the cache: {', '.join(sides)}. GRAPHDIFF_NO_CACHE=1 records afresh.", "note")
 
 
 @contextlib.contextmanager

@@ -27,3 +27,4 @@ class RunCaveat(Enum):
     OLD_UNUSABLE = auto()
     OTHER_RECIPE = auto()
     UNSEEN = auto()
+    OLD_BROKEN = auto()

@@ -12,25 +12,34 @@ from graphdiff.record.models import Model, configured
 from graphdiff.record.recorder import Recorded, Recorder, UnbuiltError
 
 
-def changed_models(recorder: Recorder, base: Tree, head: Tree, models: Sequence[Model]) -> list[Changed]:
-    return [changed_model(recorder, base, head, model, head) for model in models]
+def changed_models(recorder: Recorder, base: Tree, head: Tree, models: Sequence[Model], today: Tree) -> list[Changed]:
+    """Record each model at both revisions, and return the pairs."""
+    found = recorder.record([(as_configured_in(side, model), side) for model in models for side in (base, head)], today)
+    return [_paired(model, base, head, *found[2 * place : 2 * place + 2]) for place, model in enumerate(models)]
 
 
-def changed_model(recorder: Recorder, base: Tree, head: Tree, model: Model, today: Tree) -> Changed:
-    old, new = recorder.record_each([(as_configured_in(side, model), side) for side in (base, head)], today)
+def _paired(
+    model: Model, base: Tree, head: Tree, old: Recorded | UnbuiltError, new: Recorded | UnbuiltError
+) -> Changed:
     if isinstance(new, UnbuiltError):
         return Changed(model.name, model.name, error=new)
     if isinstance(old, Recorded):
         lent = [side.label for side, recorded in ((base, old), (head, new)) if recorded.is_recipe_lent]
         notes = [Note(RunCaveat.RECIPE_LENT, tuple(lent))] if lent else []
         return Changed(model.name, model.name, old.graph, new.graph, notes=notes)
-    if old.is_absent:
-        return Changed(model.name, model.name, new=new.graph, notes=[Note(RunCaveat.OLD_UNUSABLE, (str(old),))])
+    if old.answer.is_absent or old.answer.is_broken:  # the commit that mends a broken model has to pass
+        caveat = RunCaveat.OLD_UNUSABLE if old.answer.is_absent else RunCaveat.OLD_BROKEN
+        return Changed(model.name, model.name, new=new.graph, notes=[Note(caveat, (str(old),))])
     return Changed(model.name, model.name, error=old)
 
 
+def unchecked_models(changed: Sequence[Changed]) -> list[str]:
+    """Return a sentence for each model that could not be compared, since its old code does not run."""
+    return [note.about[0] for each in changed for note in each.notes if note.caveat is RunCaveat.OLD_BROKEN]
+
+
 def as_configured_in(side: Tree, model: Model) -> Model:
-    """A configured name may have stood for another function. How it is recorded stays the same on both sides."""
+    """Return the model with the function that its name stood for in this revision, and with today's options."""
     try:
         known = configured(side) if model.key else []
     except GraphdiffError:  # a later commit may be the one that mends it

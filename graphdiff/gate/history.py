@@ -23,7 +23,7 @@ _AT_ONCE = 2  # more would mostly record what the cache is about to hold
 _MOST_BEFORE_THE_RANGE = 10
 
 
-class _State(NamedTuple):
+class _ModelAtCommit(NamedTuple):
     commit: Commit
     tree: Tree
     graph: Graph | None = None
@@ -32,11 +32,13 @@ class _State(NamedTuple):
 
 
 def of_dump(repository: Repository, path: str, revisions: Sequence[str]) -> Iterator[Entry]:
+    """Yield an entry for each commit that changed a stored dump."""
     wanted = _commits(repository, revisions)
     return _entries(_dump_states(repository, path, wanted[0].sha), wanted) if wanted else iter(())
 
 
 def of_model(recorder: Recorder, model: Model, today: Tree, revisions: Sequence[str]) -> Iterator[Entry]:
+    """Yield an entry for each commit that changed a model's code such that it records otherwise."""
     wanted = _commits(today.repository, revisions)
     earlier = _commits(today.repository, [f"-{_MOST_BEFORE_THE_RANGE + 1}", wanted[-1].sha], True)[1:] if wanted else []
     return _entries(_model_states(recorder, model, today, chain(wanted, earlier)), wanted)
@@ -45,6 +47,7 @@ def of_model(recorder: Recorder, model: Model, today: Tree, revisions: Sequence[
 def _commits(
     repository: Repository, words: Sequence[str], is_ours: bool = False, path: str | None = None
 ) -> list[Commit]:
+    """Return the commits that `git log` lists. `is_ours` allows options among the words."""
     options = ["--first-parent", "--no-show-signature", "--no-follow", "-z", "--format=%H %cs %s"]
     arguments = [*options, *([] if is_ours else ["--end-of-options"]), *(words or ["HEAD"]), "--"]
     records = repository.records("log", *arguments, *([f":(literal){path}"] if path else []))
@@ -55,16 +58,17 @@ def _tree(repository: Repository, sha: str | None) -> Tree:
     return trees.of_commit(repository, sha, (sha or "nothing")[:10])
 
 
-def _dump_states(repository: Repository, path: str, start: str) -> Iterator[_State]:
+def _dump_states(repository: Repository, path: str, start: str) -> Iterator[_ModelAtCommit]:
+    """Yield the dump at each commit that touched it, following moves."""
     if not (commits := _commits(repository, [start], path=path)):
         raise GraphdiffError("no commit has this file; for a model in code, give --model", path)
     while commits:
         commit = commits.pop(0)
         tree = _tree(repository, commit.sha)
         try:
-            yield _State(commit, tree, Version(tree, path, path).graph if path in tree.blobs else None)
+            yield _ModelAtCommit(commit, tree, Version(tree, path, path).graph if path in tree.blobs else None)
         except GraphdiffError as error:
-            yield _State(commit, tree, fault=str(error))
+            yield _ModelAtCommit(commit, tree, fault=str(error))
         parent = repository.commit(f"{commit.sha}^")
         if parent and path in tree.blobs and path not in (before := _tree(repository, parent)).blobs:
             moved = (step.old_path for step in steps_between(before, tree, [path]) if step.old and step.path == path)
@@ -72,19 +76,19 @@ def _dump_states(repository: Repository, path: str, start: str) -> Iterator[_Sta
                 path, commits = old_path, _commits(repository, [parent], path=old_path)
 
 
-def _model_states(recorder: Recorder, model: Model, today: Tree, commits: Iterator[Commit]) -> Iterator[_State]:
+def _model_states(recorder: Recorder, model: Model, today: Tree, commits: Iterator[Commit]) -> Iterator[_ModelAtCommit]:
     while batch := list(islice(commits, _AT_ONCE)):
         sides = [_tree(today.repository, commit.sha) for commit in batch]
-        answers = recorder.record_each([(as_configured_in(side, model), side) for side in sides], today)
+        answers = recorder.record([(as_configured_in(side, model), side) for side in sides], today)
         for commit, side, answer in zip(batch, sides, answers, strict=True):
             if isinstance(answer, Recorded):
-                yield _State(commit, side, answer.graph, is_recipe_lent=answer.is_recipe_lent)
+                yield _ModelAtCommit(commit, side, answer.graph, is_recipe_lent=answer.is_recipe_lent)
             else:
-                yield _State(commit, side, fault="" if answer.is_absent else answer.reason)
+                yield _ModelAtCommit(commit, side, fault="" if answer.answer.is_absent else answer.answer.fault)
 
 
-def _entries(states: Iterable[_State], wanted: Sequence[Commit]) -> Iterator[Entry]:
-    """Each commit is compared with the nearest earlier one that can be built."""
+def _entries(states: Iterable[_ModelAtCommit], wanted: Sequence[Commit]) -> Iterator[Entry]:
+    """Compare each commit with the nearest earlier one that can be built, and yield those that differ."""
     inside, newer, passed_over = set(wanted), None, list[Entry]()
     for state in states:
         if state.fault:
@@ -95,17 +99,20 @@ def _entries(states: Iterable[_State], wanted: Sequence[Commit]) -> Iterator[Ent
         if state.commit not in inside:
             return
         newer, passed_over = state, []
-    if newer and not passed_over and not _is_cut_off(newer.tree):
+    if newer and _is_cut_off(newer.tree):
+        yield Entry(newer.commit, fault="this clone is shallow and lacks its parent; run `git fetch --unshallow`")
+    elif newer and not passed_over:
         yield from _compared(None, newer)
     yield from passed_over
 
 
 def _is_cut_off(tree: Tree) -> bool:
-    """A shallow clone's oldest commit did not add all that it holds."""
+    """Return True for the oldest commit of a shallow clone, which did not add all that it holds."""
     return any(not tree.repository.commit(parent) for parent in tree.repository.parents(tree.commits[0])[:1])
 
 
-def _compared(old: _State | None, new: _State | None) -> Iterator[Entry]:
+def _compared(old: _ModelAtCommit | None, new: _ModelAtCommit | None) -> Iterator[Entry]:
+    """Yield an entry if the two versions differ."""
     if not new or not (new.graph or (old and old.graph)):
         return
     heading = f"{old.tree.label if old else 'nothing'} → {new.tree.label}"

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from graphdiff.gate.check import check_dump, check_trees
 from graphdiff.gate.command import accept_command, program_name
 from graphdiff.gate.drafts import Drafts
 from graphdiff.gate.dumps import Changed, Step, is_under
+from graphdiff.gate.from_code import changed_models, unchecked_models
 from graphdiff.gate.merges import verdict_on_merge
 from graphdiff.gate.weighing import verdict_on, weigh
 from graphdiff.git import revisions, sources
@@ -20,6 +21,7 @@ from graphdiff.git.repository import Repository
 from graphdiff.git.trees import Tree
 from graphdiff.graph.fingerprint import fingerprint
 from graphdiff.record import models
+from graphdiff.record.recorder import Recorder
 from graphdiff.rules.judge import refuse_if_blank
 from graphdiff.verdict import Checked, Verdict
 
@@ -35,6 +37,7 @@ class Scope:
     head: str | None = None
     model: str | None = None
     inputs: Sequence[str] = ()
+    cached_sides: Collection[str] = ()  # the labels of the sides that were not recorded afresh
     _old_graph: str = ""  # two files have no base revision, so an acceptance is tied to this fingerprint
 
     def __post_init__(self) -> None:
@@ -65,6 +68,7 @@ class Scope:
         return revisions.sides(self.repository, self.base, self.staged, self.head)
 
     def verdict(self) -> Verdict:
+        """Hold all that changed to the rules, and return the verdict."""
         with contextlib.closing(self.repository):
             if self.old is not None and self.new is not None:
                 return self._of_files(self.old, self.new)
@@ -74,13 +78,16 @@ class Scope:
 
             def check(old: Tree, is_checked: Callable[[Step], bool] = lambda step: False) -> Verdict:
                 command, from_code = self._accept_command(), self._from_code(old, head, paths)
-                return check_trees(
+                verdict = check_trees(
                     old, head, paths, self.fail_on, command, left_over, is_checked, from_code, not self.model
                 )
+                verdict.unchecked += unchecked_models(from_code)
+                return verdict
 
             return verdict_on_merge(base, merge, check) if merge else check(base)
 
     def _from_code(self, base: Tree, head: Tree, paths: list[str]) -> list[Changed]:
+        """Record both sides of the models that have no stored snapshot."""
         if self.model:
             chosen = [models.named(self.model, self.inputs, head)]
         else:
@@ -88,16 +95,16 @@ class Scope:
             chosen = [model for model in unstored if not paths or any(is_under(model.name, path) for path in paths)]
         if not chosen:
             return []
-        from graphdiff.gate.from_code import changed_models
-        from graphdiff.record.recorder import Recorder
-
-        return changed_models(Recorder(self.repository), base, head, chosen)
+        with Recorder(self.repository) as recorder:
+            self.cached_sides = recorder.cached_sides
+            return changed_models(recorder, base, head, chosen, head)
 
     @cached_property
     def _drafts(self) -> Drafts:
         return Drafts(self.repository)
 
     def _of_files(self, old: str, new: str) -> Verdict:
+        """Return the verdict on two files, which need not be in git."""
         before, after = sources.read_sources(old, new, warn=False)
         refuse_if_blank(after)
         file = new if os.path.exists(new) else os.path.join(self.repository.root, new.rpartition(":")[2])
@@ -114,7 +121,7 @@ class Scope:
         return verdict_on([checked], self._accept_command())
 
     def accept(self, dumps: list[Checked], reason: str = "") -> tuple[list[str], list[str]]:
-        """Record what these dumps break. Gives the files that were written, and the useless ones that were removed."""
+        """Record what these dumps break. Return the files that were written, and the useless ones that were removed."""
         root = self.repository.root
         with contextlib.closing(self.repository):
             if self.old is None:
@@ -135,4 +142,6 @@ class Scope:
         options = {"--base": self.base, "--old": self.old, "--new": self.new, "--model": self.model}
         inputs = [word for flag, value in options.items() if value for word in (flag, value)]
         inputs += [word for example in self.inputs for word in ("--input", example)]
-        return accept_command(["--staged"] * self.staged + inputs, self.paths, self.fail_on, program_name())
+        return accept_command(
+            ["--staged", *inputs] if self.staged else inputs, self.paths, self.fail_on, program_name()
+        )

@@ -12,11 +12,13 @@ _FETCH_SECONDS = 300
 
 
 def size_of(pointer: bytes) -> int:
+    """Return the size of the file that a pointer stands for."""
     found = re.search(rb"^size (\d{1,18})", pointer, re.M)
     return int(found[1]) if found else 0
 
 
 def local_object(repository: Repository, pointer: bytes) -> str | None:
+    """Return the path of the pointer's file in this clone's LFS store, or None if it is not there."""
     found = re.search(rb"^oid sha256:([0-9a-f]{64})", pointer, re.M)
     folder = repository.line("rev-parse", "--git-common-dir")
     if not found or not folder:
@@ -27,7 +29,7 @@ def local_object(repository: Repository, pointer: bytes) -> str | None:
 
 
 def resolved(repository: Repository, data: bytes, source: str) -> bytes:
-    """The data itself, unless it is a pointer."""
+    """Return the data itself, or for a pointer the file that it stands for, fetched if need be."""
     if not data.startswith(LFS_POINTER):
         return data
     if has_onnx_name(source):  # before gigabytes are fetched in vain

@@ -9,7 +9,7 @@ from graphdiff.git.repository import Repository
 
 
 def configs_from_here() -> list[Config]:
-    """The nearest configuration, then those in folders beneath it that neither git ignores nor it excludes."""
+    """Return the nearest configuration, then those beneath it that neither git ignores nor it excludes."""
     top = nearest_config()
     names = [f":(glob)**/{name}" for name in FILE_NAMES]
     listed = Repository(top.folder).attempt("ls-files", "-z", "--cached", "--others", "--exclude-standard", *names)

@@ -24,13 +24,14 @@ class Sides(NamedTuple):
 
 
 def sides(repository: Repository, base: str | None, staged: bool, head: str | None = None) -> Sides:
-    tip = _existing(repository, head) if head else repository.commit("HEAD")
+    """Return the two trees that `check` compares."""
+    tip = _commit_of(repository, head) if head else repository.commit("HEAD")
     merged = None if head else repository.commit("MERGE_HEAD")
     tips = tuple(filter(None, (tip, merged)))
-    fork = _fork(repository, base, tips) if base else tip
-    old = trees.of_commit(repository, fork, _short(base or "HEAD") if fork else "nothing")
+    fork = _merge_base(repository, base, tips) if base else tip
+    old = trees.of_commit(repository, fork, _label(base or "HEAD") if fork else "nothing")
     if head:
-        return Sides(old, trees.of_commit(repository, tip, _short(head)), fork)
+        return Sides(old, trees.of_commit(repository, tip, _label(head)), fork)
     new = trees.of_index(repository) if staged else trees.of_working_tree(repository)
     new.commits = tips
     if base or not merged or not tip:
@@ -40,11 +41,11 @@ def sides(repository: Repository, base: str | None, staged: bool, head: str | No
 
 
 def of_revision(repository: Repository, revision: str) -> Tree:
-    return trees.of_commit(repository, _existing(repository, revision), _short(revision))
+    return trees.of_commit(repository, _commit_of(repository, revision), _label(revision))
 
 
 def between(repository: Repository, words: Sequence[str]) -> list[Tree]:
-    """The two sides, as `git diff` takes them: none, one or two revisions, `A..B`, or `A...B` from their merge base."""
+    """Return the two trees that `git diff` would take these words for: revisions, `A..B` or `A...B`."""
     if len(words) == 1 and (found := re.fullmatch(r"(.*?)(\.\.\.?)(.*)", words[0])):
         words = [found[1] or "HEAD", found[3] or "HEAD"]
         if found[2] == "...":
@@ -53,8 +54,9 @@ def between(repository: Repository, words: Sequence[str]) -> list[Tree]:
     return named if len(named) == 2 else [*named, trees.of_working_tree(repository)]
 
 
-def _fork(repository: Repository, base: str, tips: tuple[str, ...]) -> str:
-    commit = _existing(repository, base)
+def _merge_base(repository: Repository, base: str, tips: tuple[str, ...]) -> str:
+    """Return the merge base of `base` and the tips."""
+    commit = _commit_of(repository, base)
     if len(tips) > 1:  # as it will be once the merge is committed
         fork = repository.line("merge-base", commit, *tips)
     else:
@@ -65,18 +67,20 @@ def _fork(repository: Repository, base: str, tips: tuple[str, ...]) -> str:
     raise GraphdiffError(f"{base} and HEAD have no commit in common{advice}")
 
 
-def _existing(repository: Repository, revision: str) -> str:
+def _commit_of(repository: Repository, revision: str) -> str:
+    """Return the id of a revision's commit. Raise GraphdiffError if there is none."""
     if commit := repository.commit(revision):
         return commit
     advice = "; this clone is shallow, so fetch it first (`git fetch --unshallow`)" if repository.is_shallow() else ""
     raise GraphdiffError(f"git knows no revision {revision!r}{advice}")
 
 
-def _short(revision: str) -> str:
+def _label(revision: str) -> str:
     return revision[:10] if len(revision) in (40, 64) and revision.isalnum() else revision
 
 
 def read_revision_path(source: str) -> bytes:
+    """Return the content of `REV:path`."""
     repository = Repository(os.curdir)  # git reads `REV:./path` from the current folder
     output, complaint = repository.attempt("rev-parse", "--verify", "--end-of-options", source)
     if output is None:

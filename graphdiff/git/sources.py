@@ -22,7 +22,7 @@ def read_sources(*sources: str, warn: bool = True) -> list[Graph]:
 
 @contextlib.contextmanager
 def code_of(source: str, graph: Graph) -> Iterator[Code | None]:
-    """For `REV:path`, the files of that revision. None stands for those on disk."""
+    """Open the revision's files for a `REV:path` source. Give None, which stands for the disk, for any other."""
     if not _is_in_git(source) or not graph.anchors():
         yield None
         return

@@ -12,7 +12,7 @@ _STASHING_SECONDS = 120  # at most, from saving the unstaged changes to having c
 
 
 def may_stage(path: str) -> bool:
-    """Ask before the file is written.
+    """Return True if the hook can stage this file without losing work. Ask before the file is written.
 
     pre-commit saves unstaged changes as a patch, and applies it afterwards. If the patch holds this file and a hook
     has staged another version, none of the patch applies, and the user's other work is left in it.
@@ -29,11 +29,12 @@ def may_stage(path: str) -> bool:
 
 
 def commits_only_named_files() -> bool:
-    """For `git commit PATH`, git shows the hooks an index that it throws away afterwards."""
+    """Return True under `git commit PATH`, where git shows the hooks an index that it then throws away."""
     return os.path.basename(os.environ.get("GIT_INDEX_FILE", "")).startswith("next-index-")
 
 
 def stage(repository: Repository, paths: Sequence[str]) -> bool:
+    """Add the files to the commit that is being made. Return True if that worked."""
     indexes = [os.environ["GIT_INDEX_FILE"]]
     if commits_only_named_files():  # the index that stays would otherwise undo the snapshot in the next commit
         indexes.append(os.path.join(os.path.dirname(indexes[0]), "index.lock"))
@@ -42,6 +43,7 @@ def stage(repository: Repository, paths: Sequence[str]) -> bool:
 
 
 def _patches() -> Iterator[Path]:
+    """Yield the patches in which pre-commit and prek have saved unstaged changes."""
     caches = filter(None, [os.environ.get("XDG_CACHE_HOME"), os.environ.get("LOCALAPPDATA"), Path.home() / ".cache"])
     for cache in caches:
         yield from Path(os.environ.get("PRE_COMMIT_HOME") or Path(cache, "pre-commit")).glob("patch*-*")
@@ -49,7 +51,7 @@ def _patches() -> Iterator[Path]:
 
 
 def _may_be_in_use(patch: Path) -> bool:
-    """Patches are never deleted. Each is named after a time and the process that will apply it."""
+    """Return True unless the process that the patch is named after has ended. Patches are never deleted."""
     if os.name == "posix" and (named := re.fullmatch(r"(?:patch)?\d+-(\d{1,9})(?:\.patch)?", patch.name)):
         try:
             os.kill(int(named[1]), 0)  # sends nothing
@@ -59,5 +61,6 @@ def _may_be_in_use(patch: Path) -> bool:
 
 
 def _may_hold(patch: Path, name: str) -> bool:
+    """Return True if the patch may change a file of this name."""
     with patch.open("rb") as lines:  # git puts an unusual name in quotes, with escapes
         return any(line.startswith(b"diff --git ") and (os.fsencode(name) in line or b'"' in line) for line in lines)

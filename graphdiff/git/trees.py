@@ -1,4 +1,4 @@
-"""The files of a commit, of the index or of the working tree, behind one face."""
+"""The files of a commit, of the index or of the working tree, behind one interface."""
 
 import os
 import posixpath
@@ -13,16 +13,16 @@ from graphdiff.files import read_bytes, read_head
 from graphdiff.git.repository import Repository
 
 _ON_DISK = ""  # in place of a blob's id
-_FILE, _LINK = "100", "120"  # how git's modes start
+_FILE, _LINK, _SUBMODULE = "100", "120", "160"  # how git's modes start
 
 
-class Kind(Enum):
+class TreeKind(Enum):
     COMMIT = auto()
     INDEX = auto()
     WORKING_TREE = auto()
 
 
-@dataclass
+@dataclass(eq=False)
 class Tree:
     repository: Repository
     label: str
@@ -30,10 +30,12 @@ class Tree:
     prefix: str = ""  # makes a path a source that `graphdiff diff` takes
     commits: tuple[str, ...] = ()  # where its history starts
     links: dict[str, str] = field(default_factory=dict)  # like `blobs`
-    kind: Kind = Kind.COMMIT
+    kind: TreeKind = TreeKind.COMMIT
+    submodules: dict[str, str] = field(default_factory=dict)  # the commit of each, by path
     _configs: dict[str, Config] = field(default_factory=dict)
 
     def read(self, path: str, most: int | None = None) -> bytes | None:
+        """Return a file's content, or its first bytes, or None if the tree has no such file."""
         if (oid := self.blobs.get(path)) is None:
             return None
         if oid != _ON_DISK:
@@ -45,7 +47,7 @@ class Tree:
         return list(self.blobs)
 
     def config(self, folder: str) -> Config:
-        """The nearest configuration, from a folder upward."""
+        """Return the nearest configuration, from a folder upward."""
         if folder not in self._configs:
             found = config_in(folder, self.read)
             self._configs[folder] = found or (self.config(posixpath.dirname(folder)) if folder else Config())
@@ -54,42 +56,48 @@ class Tree:
     def config_for(self, path: str) -> Config:
         return self.config(posixpath.dirname(path))
 
+    def link_text(self, path: str) -> str:
+        if (oid := self.links[path]) == _ON_DISK:
+            return os.readlink(os.path.join(self.repository.root, path))
+        return os.fsdecode(self.repository.blob(oid, path))
+
     def link_target(self, path: str) -> str | None:
-        """The file of this tree that a link leads to."""
-        if (oid := self.links.get(path)) is None:
+        """Return the file of this tree that a link leads to, or None."""
+        if path not in self.links:
             return None
-        on_disk = os.path.join(self.repository.root, path)
-        text = os.readlink(on_disk) if oid == _ON_DISK else os.fsdecode(self.repository.blob(oid, path))
-        target = posixpath.normpath(posixpath.join(posixpath.dirname(path), text))
+        target = posixpath.normpath(posixpath.join(posixpath.dirname(path), self.link_text(path)))
         return target if target in self.blobs else None
 
     def differing(self, other: "Tree") -> list[str]:
+        """Return the paths whose content may differ between the two trees."""
         return sorted({path for path, _ in self.blobs.items() ^ other.blobs.items()})
 
 
 def of_commit(repository: Repository, commit: str | None, label: str) -> Tree:
-    """With no commit, the empty tree that comes before the first one."""
-    records = repository.records("ls-tree", "-r", "-z", "--full-tree", commit) if commit else []
-    entries = [(*about.split(), path) for about, _, path in (record.partition("\t") for record in records)]
-    blobs, links = ({path: oid for mode, _, oid, path in entries if mode.startswith(kind)} for kind in (_FILE, _LINK))
-    return Tree(repository, label, blobs, f"{(commit or '')[:10]}:", (commit,) if commit else (), links)
+    """Return a commit's files. With no commit, return the empty tree that comes before the first one."""
+    tree = Tree(repository, label, {}, f"{(commit or '')[:10]}:", (commit,) if commit else ())
+    by_mode = {_FILE: tree.blobs, _LINK: tree.links, _SUBMODULE: tree.submodules}
+    for record in repository.records("ls-tree", "-r", "-z", "--full-tree", commit) if commit else ():
+        about, _, path = record.partition("\t")
+        by_mode[about[:3]][path] = about.rpartition(" ")[2]
+    return tree
 
 
 def of_index(repository: Repository) -> Tree:
-    """A file in conflict has no one version in the index, so it is read from disk, markers and all."""
-    records = repository.records("ls-files", "--stage", "-z")
-    entries = ((*about.split(), path) for about, _, path in (record.partition("\t") for record in records))
-    tree = Tree(repository, "index", {}, kind=Kind.INDEX)
-    for mode, oid, stage, path in entries:
-        if mode.startswith(_FILE) and (stage == "0" or _is_plain_file(repository, path)):
-            tree.blobs[path] = oid if stage == "0" else _ON_DISK
-        elif mode.startswith(_LINK):
-            tree.links[path] = oid
+    """Return the staged files. One in conflict has no single version there, so it is read from disk."""
+    tree = Tree(repository, "index", {}, kind=TreeKind.INDEX)
+    by_mode = {_FILE: tree.blobs, _LINK: tree.links, _SUBMODULE: tree.submodules}
+    for record in repository.records("ls-files", "--stage", "-z"):
+        about, _, path = record.partition("\t")
+        if about[-1] == "0" or about[:3] != _FILE:
+            by_mode[about[:3]][path] = about[7:-2]
+        elif _is_plain_file(repository, path):
+            tree.blobs[path] = _ON_DISK
     return tree
 
 
 def of_working_tree(repository: Repository) -> Tree:
-    """New files count before they are added, unless git ignores them."""
+    """Return the files on disk. New ones count before they are added, unless git ignores them."""
     index = of_index(repository)
     blobs, links = index.blobs, index.links
     for path in _edited(repository) + repository.records("ls-files", "--others", "--exclude-standard", "-z"):
@@ -101,11 +109,11 @@ def of_working_tree(repository: Repository) -> Tree:
             links[path] = _ON_DISK
         else:
             links.pop(path, None)
-    return Tree(repository, "working tree", blobs, links=links, kind=Kind.WORKING_TREE)
+    return Tree(repository, "working tree", blobs, links=links, kind=TreeKind.WORKING_TREE)
 
 
 def _edited(repository: Repository) -> list[str]:
-    """`git diff` rewrites the index as it goes, so it gets a copy."""
+    """Return the paths that differ from the index. `git diff` rewrites the index as it goes, so it gets a copy."""
     index = os.path.join(repository.root, repository.line("rev-parse", "--git-path", "index") or "")
     options = ["--name-only", "--no-renames", "--no-ext-diff", "--ignore-submodules", "-z"]
     if not os.path.isfile(index):

@@ -10,6 +10,7 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.files import write_atomically
 from graphdiff.gate.check import check_trees
 from graphdiff.gate.command import accept_command
+from graphdiff.gate.from_code import unchecked_models
 from graphdiff.gate.weighing import exit_code
 from graphdiff.git import trees
 from graphdiff.git.repository import Repository
@@ -79,7 +80,7 @@ def _check(repository: Repository, event: Mapping[str, Any], pull: Mapping[str, 
     stored = (found for found in recorded if found.path not in unstored)
     verdict.stale = [stale for found in stored if (stale := freshness.staleness(new, found))]
     verdict.passed &= not verdict.stale
-    verdict.unchecked = [] if records else list(map(_UNRECORDED.format, unstored))
+    verdict.unchecked = unchecked_models(from_code) if records else list(map(_UNRECORDED.format, unstored))
     return verdict
 
 

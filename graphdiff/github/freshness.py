@@ -1,15 +1,16 @@
-"""Whether a stored snapshot is what the code of its commit gives."""
+"""Tell the Action's verdict why a committed snapshot may not show the code of its commit."""
 
 from graphdiff.analysis import analyse
 from graphdiff.errors import GraphdiffError, NewerFormatError
 from graphdiff.gate.dumps import Changed
 from graphdiff.gate.versions import Version
 from graphdiff.git.trees import Tree
+from graphdiff.record.staleness import Staleness, staleness_of
 from graphdiff.verdict import Stale
 
 
 def staleness(head: Tree, recorded: Changed) -> Stale | None:
-    """A model that cannot be recorded is not known to be fresh, and so fails too."""
+    """Return why the snapshot is stale, or None. A model that cannot be recorded counts as stale."""
     path, graph = recorded.path, recorded.new
     if not graph:
         return Stale(path, f"could not be verified: {str(recorded.error).removeprefix(f'{path}: ')}")
@@ -23,8 +24,7 @@ def staleness(head: Tree, recorded: Changed) -> Stale | None:
     except GraphdiffError as error:
         return Stale(path, f"cannot be read: {error.cause}", command)
     analysis = analyse(stored, graph, f"{path}   as stored → as the code gives it", code=head)
-    if analysis.comparison.changes:
+    why = staleness_of(analysis.comparison)
+    if why is Staleness.OTHER_MODEL:
         return Stale(path, "is stale: the code gives another model", command, analysis.with_code_read())
-    if not stored.shows.modules or (stored.facts.mode, stored.facts.seed) != (graph.facts.mode, graph.facts.seed):
-        return Stale(path, "is stale: it was not taken as it is now configured", command)
-    return None
+    return Stale(path, "is stale: it was not taken as it is now configured", command) if why else None

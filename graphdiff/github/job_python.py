@@ -19,7 +19,7 @@ print("%d.%d" % sys.version_info[:2], *(name for name in sys.argv[1:] if not imp
 
 
 def prepared(name: str, environment: dict[str, str]) -> str:
-    """Gives the program's path. What it lacks goes into a temporary folder, on the environment's PYTHONPATH."""
+    """Return the path of the job's Python. What it lacks goes into a temporary folder on its PYTHONPATH."""
     advice = "install the project before this step, or name its Python in the input `python`"
     if not (found := shutil.which(name)):
         raise GraphdiffError(f"there is no program {name!r}; {advice}")
@@ -41,6 +41,7 @@ def prepared(name: str, environment: dict[str, str]) -> str:
 
 
 def _output(command: list[str], environment: dict[str, str], folder: str, failure: str) -> str:
+    """Run a command and return its output. If it fails, raise GraphdiffError with `failure` and its last line."""
     try:
         done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True, errors="replace")
     except OSError as error:

@@ -1,6 +1,7 @@
 """The two steps that `record: true` adds. The first has the token, and has ended when the second runs the code."""
 
 import contextlib
+import math
 import os
 import tempfile
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ _COMMAND_FILES = ("GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT", "GITHUB_STATE", 
 
 
 def prepare() -> int:
-    """Fetches the commits, which the next step cannot do."""
+    """Fetch the commits, which the next step cannot do without the token. Return the exit code."""
     precautions.refuse_privileged_event()
     event, token = inputs.event(), inputs.text("token")
     with contextlib.closing(git_access.open_checkout(token)) as repository:
@@ -34,6 +35,7 @@ def prepare() -> int:
 
 
 def record() -> int:
+    """Record the configured models, and leave the graphs for the step that judges. Return the exit code."""
     precautions.refuse_privileged_event()
     with contextlib.closing(git_access.open_checkout("")) as repository:
         base, head = (
@@ -43,24 +45,27 @@ def record() -> int:
         if not (wanted := models.wanted(head, inputs.paths(repository))):
             runner.annotate("warning", "`record: true` found no configured model, so no code was checked.")
             return 0
-        with _without_command_files():
-            recorder = Recorder(repository, _enter_job_environment(), trusts_cache=False)
+        with (
+            _without_command_files(),
+            Recorder(repository, _enter_job_environment(), trusts_cache=False, echo_after=math.inf) as recorder,
+        ):
             for model in wanted:
                 handover.write(inputs.text("recorded"), _recorded(recorder, model, base, head))
     return 0
 
 
 def _recorded(recorder: Recorder, model: Model, base: Tree, head: Tree) -> Changed:
+    """Record both sides of a model that is not stored, or else only the new side."""
     if not model.recipe.output:
-        return changed_models(recorder, base, head, [model])[0]
-    (found,) = recorder.record(model, [head], head)
+        return changed_models(recorder, base, head, [model], head)[0]
+    (found,) = recorder.record([(model, head)], head)
     if isinstance(found, GraphdiffError):
         return Changed(model.name, model.name, error=found)
     return Changed(model.name, model.name, new=found.graph)
 
 
 def _enter_job_environment() -> str:
-    """The library path of the Action's own Python would give the job's Python another libpython."""
+    """Switch to the job's own library path, which decides the libpython, and return the job's Python."""
     environment = {name: value for name, value in os.environ.items() if name != "LD_LIBRARY_PATH"}
     if libraries := inputs.text("job-libraries"):
         environment["LD_LIBRARY_PATH"] = libraries
@@ -72,7 +77,7 @@ def _enter_job_environment() -> str:
 
 @contextlib.contextmanager
 def _without_command_files() -> Iterator[None]:
-    """Through these a step sets up the later ones. The log needs no such care: the recorder keeps what is printed."""
+    """Hide the files through which a step sets up the later ones, and empty them afterwards."""
     files = [os.environ.pop(name) for name in _COMMAND_FILES if name in os.environ]
     try:
         yield

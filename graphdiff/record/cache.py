@@ -1,49 +1,67 @@
-"""Earlier recordings, each with what it read. One serves any revision in which those files are the same."""
+"""Earlier recordings, each with what it read. One serves every revision in which all of that is the same."""
 
 import contextlib
-import hashlib
 import os
+import time
+import zlib
 from pathlib import Path
 
 import msgspec
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import write_atomically
-from graphdiff.record import reads
 from graphdiff.record.job import Answer, Job
+from graphdiff.record.states import ProjectFiles, RevisionFiles, digest
 
 _MOST_KEPT = 64  # for each model
+_KEPT_SECONDS = 30 * 24 * 3600  # after the last use
+_PYTHON_VARIABLES = ("PYTHONPATH", "PYTHONOPTIMIZE")
 
 
 class Cache:
-    def __init__(self, folder: str, python: str, job: Job) -> None:
-        facts = python, os.environ.get("PYTHONPATH"), job.target, job.start, job.how, job.inputs
-        self._folder, self._job = Path(folder, _digest(msgspec.json.encode(facts))), job
-        self._prefix = "lent-" if job.lent_file else "own-"  # a lent recipe is held to more
+    def __init__(self, folder: str, python: str) -> None:
+        self._folder, self._python = Path(folder), python
 
-    def find(self) -> Answer | None:
-        for file in self._newest_first():
-            with contextlib.suppress(OSError, msgspec.DecodeError):
-                if file.name.startswith(self._prefix):
-                    answer = msgspec.json.decode(file.read_bytes(), type=Answer)
-                    if answer.reads and reads.still_holds(answer.reads, self._job.folder):
-                        file.touch()
-                        return answer
+    def find(self, job: Job, files: ProjectFiles) -> Answer | None:
+        """Return the answer that the job would give on these files, if it was recorded before."""
+        for entry in self._entries(job):
+            with contextlib.suppress(OSError, msgspec.DecodeError, zlib.error):
+                data = entry.read_bytes()
+                answer = msgspec.json.decode(data, type=Answer)
+                if entry.name == digest(data) and answer.reads and files.hold(answer.reads):  # else it is damaged
+                    with contextlib.suppress(OSError):
+                        entry.touch()
+                    return answer
         return None
 
-    def keep(self, answer: Answer) -> None:
+    def keep(self, job: Job, files: ProjectFiles, answer: Answer) -> None:
+        """Store an answer, and drop the entries that have long been unused."""
+        if not (reads := answer.reads):
+            return
+        reads.binary_files = files.binary_files
+        if isinstance(files, RevisionFiles):  # a checkout may have converted line ends, so its states are not git's
+            reads.paths = [(use, path, files.state(use, path)) for use, path, _ in reads.paths]
+        data = msgspec.json.encode(answer)
         with contextlib.suppress(OSError, GraphdiffError):  # a clone that cannot be written to is only slower
-            data = msgspec.json.encode(answer)
-            write_atomically(str(self._folder / f"{self._prefix}{_digest(data)}"), data.decode())
-            for file in self._newest_first()[_MOST_KEPT:]:
-                file.unlink()
+            write_atomically(str(self._folder / self._key(job) / digest(data)), data.decode())
+            unused = [
+                entry for entry in self._folder.glob("*/*") if entry.stat().st_mtime < time.time() - _KEPT_SECONDS
+            ]
+            for entry in {*unused, *self._entries(job)[_MOST_KEPT:]}:
+                entry.unlink()
+                if not any(entry.parent.iterdir()):
+                    entry.parent.rmdir()
 
-    def _newest_first(self) -> list[Path]:
+    def _key(self, job: Job) -> str:
+        """Name all that decides an answer besides what is read. A job whose sources are checked is stricter."""
+        variables = [os.environ.get(name) for name in _PYTHON_VARIABLES]
+        return digest(
+            (self._python, variables, job.target, job.start, job.how, job.inputs, job.loan, job.sources is None)
+        )
+
+    def _entries(self, job: Job) -> list[Path]:
+        """Return the entries for the job's model, the most recently used first."""
         try:
-            return sorted(self._folder.iterdir(), key=lambda file: -file.stat().st_mtime_ns)
+            return sorted((self._folder / self._key(job)).iterdir(), key=lambda entry: -entry.stat().st_mtime_ns)
         except OSError:
             return []
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:20]

@@ -9,7 +9,7 @@ USUAL_FOLDERS = (".venv/bin", ".venv/Scripts", "venv/bin", "venv/Scripts")
 
 
 def project_python(root: str) -> str | None:
-    """The one that `graphdiff init` ran in, or else that of a usual environment in `root` that has graphdiff."""
+    """Return the Python that `graphdiff init` ran in, or else that of a usual environment that has graphdiff."""
     if shutil.which("git"):
         said = subprocess.run(["git", "-C", root, "config", SETTING], capture_output=True).stdout
         if (remembered := os.fsdecode(said).strip()) and os.path.isfile(path := os.path.join(root, remembered)):

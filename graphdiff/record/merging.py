@@ -4,22 +4,21 @@ git calls a merge driver before it has written any merged file, so the merge is 
 """
 
 import os
+import posixpath
 import re
-import tempfile
 from pathlib import Path
 
-from graphdiff.config.loading import nearest_config
-from graphdiff.config.model import Recipe
 from graphdiff.errors import GraphdiffError
-from graphdiff.formats.dot import stable_writer
+from graphdiff.git import trees
 from graphdiff.git.repository import Repository
-from graphdiff.record import reads, require_torch
+from graphdiff.record.models import configured
+from graphdiff.record.recorder import Recorder
 
 _NOBODY = {f"GIT_{who}_{what}": "graphdiff" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
 
 
 def merged_snapshot(repository: Repository, path: str, our_text: bytes, their_text: bytes) -> str:
-    """Raises GraphdiffError, with the reason, unless the text is sure to be that of the merged code."""
+    """Return the snapshot of the merged code. Raise GraphdiffError, with the reason, if that cannot be known."""
     ours, theirs = _sides(repository)
     for commit, version in ((ours, our_text), (theirs, their_text)):
         if repository.attempt("cat-file", "blob", f"{commit}:{path}").output != version:
@@ -27,25 +26,20 @@ def merged_snapshot(repository: Repository, path: str, our_text: bytes, their_te
     tree = repository.line("-c", "merge.graphdiff.driver=true", "merge-tree", "--write-tree", ours, theirs)
     if tree is None:
         raise GraphdiffError("other files conflict too, or git is older than 2.38")
-    require_torch()
-    from graphdiff.record.torch.recipe import capture_from
-
-    with tempfile.TemporaryDirectory(prefix="graphdiff-") as scratch:
-        checkout = Path(scratch, "merged").resolve()
-        _check_out(repository, tree, checkout)
-        folder, recipe = _recipe(checkout, checkout / path)
-        with reads.watching(str(checkout)) as watch:
-            text = stable_writer.render(capture_from(recipe.model, folder, recipe.how))
-    if (record := watch.reads()) is None:
-        raise GraphdiffError("the recipe starts a process or uses the network")
-    tracked = {os.path.realpath(os.path.join(repository.root, name)) for name in repository.records("ls-files", "-z")}
-    if any(os.path.realpath(file) in tracked for _, file, _ in record["paths"] if os.path.isabs(file)):
-        raise GraphdiffError("the model reads files of the working tree, which are not merged yet")
-    return text
+    merged = trees.of_commit(repository, tree, "the merge")
+    if not (models := [model for model in configured(merged) if posixpath.normpath(model.name) == path]):
+        raise GraphdiffError("no configured snapshot has this output")
+    with Recorder(repository) as recorder:
+        (recorded,) = recorder.record([(models[0], merged)], merged)
+    if isinstance(recorded, GraphdiffError):
+        raise recorded
+    if not recorded.is_traced:
+        raise GraphdiffError("the recipe may have read files of the working tree, which are not merged yet")
+    return recorded.dot
 
 
 def _sides(repository: Repository) -> tuple[str, str]:
-    """Two commits whose merge is the one in progress. `git merge` names the other side, and a rebase keeps a list."""
+    """Return two commits whose merge is the one in progress, in `git merge` or in a rebase."""
     merged = [name.removeprefix("GITHEAD_") for name in os.environ if name.startswith("GITHEAD_")]
     if len(merged) == 1:
         return "HEAD", merged[0]
@@ -57,25 +51,3 @@ def _sides(repository: Repository) -> tuple[str, str]:
         if ours := repository.attempt(*command, env=_NOBODY).output:
             return ours.decode().strip(), picked[1]
     raise GraphdiffError("git does not say which commits it is merging")
-
-
-def _check_out(repository: Repository, tree: str, checkout: Path) -> None:
-    (checkout / ".git").mkdir(parents=True)  # where the search for a configuration ends, and source paths start
-    index = {"GIT_INDEX_FILE": str(checkout / ".git" / "index")}
-    for command in (["read-tree", tree], ["checkout-index", "--all", f"--prefix={checkout.as_posix()}/"]):
-        if (result := repository.attempt(*command, env=index)).output is None:
-            raise GraphdiffError(result.complaint)
-    for name in repository.records("ls-files", "-z", "--others", "--directory"):  # the model may need ignored files
-        link = checkout / name
-        if link.parent.is_dir() and link.name != "__pycache__" and not os.path.lexists(link):
-            link.symlink_to(Path(repository.root, name))
-
-
-def _recipe(checkout: Path, snapshot: Path) -> tuple[str, Recipe]:
-    for folder in snapshot.parents:
-        if folder.is_relative_to(checkout):
-            config = nearest_config(str(folder))
-            for recipe in config.snapshots.values():
-                if os.path.normpath(os.path.join(config.folder, recipe.output)) == str(snapshot):
-                    return config.folder, recipe
-    raise GraphdiffError("no configured snapshot has this output")

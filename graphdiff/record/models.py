@@ -21,7 +21,14 @@ class Model:
 
 
 def configured(tree: Tree) -> list[Model]:
-    folders = sorted({posixpath.dirname(path) for path in tree.blobs if _may_configure_models(tree, path)})
+    """Return every model that a configuration in the tree names."""
+    folders = sorted(
+        {
+            posixpath.dirname(path)
+            for path in tree.blobs
+            if path.endswith(FILE_NAMES) and _may_configure_models(tree, path)
+        }
+    )
     return [
         Model(posixpath.join(folder, recipe.output or key), replace(recipe, folder=folder), key)
         for folder in folders
@@ -30,17 +37,19 @@ def configured(tree: Tree) -> list[Model]:
 
 
 def _may_configure_models(tree: Tree, path: str) -> bool:
-    """A fault in another project's configuration is no reason to stop."""
+    """Return True for a configuration that mentions snapshots. Others are not read, so their faults stop nothing."""
     return posixpath.basename(path) in FILE_NAMES and b"snapshots" in (tree.read(path) or b"")
 
 
 def _own_config(tree: Tree, folder: str) -> Config:
+    """Return the configuration in this very folder, or an empty one if there is none or it is excluded."""
     if folder and tree.config_for(folder).excludes(folder):
         return Config()
     return config if (config := tree.config(folder)).folder == folder else Config()
 
 
 def named(text: str, inputs: Sequence[str], tree: Tree) -> Model:
+    """Return the model that a name or a recipe on the command line stands for."""
     here = "" if (folder := tree.repository.relative(os.curdir)) == "." else folder
     examples, known = tuple(map(parse_example, inputs)), configured(tree)
     if ":" not in text:

@@ -1,133 +1,169 @@
-"""Record several revisions at once, each in a folder and a process of its own."""
+"""Record models from their code, at any revision: from the cache if it has the answer, and else in the worker."""
 
 import contextlib
+import math
 import os
+import shutil
 import signal
-import subprocess
 import sys
-import tempfile
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from importlib.util import find_spec
-from pathlib import Path
-from typing import NamedTuple
-
-import msgspec
+from typing import TYPE_CHECKING
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats import read_data
-from graphdiff.git.checkout import check_out
 from graphdiff.git.repository import Repository
-from graphdiff.git.trees import Kind, Tree
+from graphdiff.git.trees import Tree, TreeKind
 from graphdiff.graph.model import Graph
-from graphdiff.record.borrowing import lend
+from graphdiff.record.borrowing import lend, loan_for
 from graphdiff.record.cache import Cache
 from graphdiff.record.interpreter import project_python
 from graphdiff.record.job import Answer, Job
 from graphdiff.record.models import Model
+from graphdiff.record.states import files_of
 
-# The project's Python may have another graphdiff or none, and may lack the libraries that lie beside this one.
-_START = """
-import importlib.util, os, sys
-sys.path.append(os.path.dirname(sys.argv[1]))
-spec = importlib.util.spec_from_file_location("graphdiff", os.path.join(sys.argv[1], "__init__.py"))
-sys.modules["graphdiff"] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(sys.modules["graphdiff"])
-from graphdiff.record.worker import main
-files, sys.argv[1:] = sys.argv[2:], []
-main(*files)
-"""
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_OF_THE_HOOK = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
+if TYPE_CHECKING:
+    from graphdiff.record.worker_client import RunningJob, Worker
+
+_DEFAULT_SECONDS = 1800
+_PATIENCE_SECONDS = 30  # before a recipe's output is shown
+_POLL_SECONDS = 0.02
+_MOST_AT_ONCE = 4  # each holds a whole model in memory
 
 
-class Recorded(NamedTuple):
-    graph: Graph
+@dataclass
+class Recorded:
+    name: str
+    dot: str
     is_recipe_lent: bool
+    is_traced: bool  # all that the recipe read is known, and none of it is a file of another revision
+
+    @cached_property
+    def graph(self) -> Graph:
+        return read_data(self.dot.encode(), self.name)
 
 
 class UnbuiltError(GraphdiffError):
-    def __init__(self, model: Model, side: Tree, reason: str, is_absent: bool = False) -> None:
-        self.reason, self.is_absent = reason, is_absent
-        commit = side.commits[0][:10] if side.kind is Kind.COMMIT and side.commits else ""
-        place = f"in the {side.label}" if side.kind is not Kind.COMMIT else f"at {side.label}"
+    """A model could not be recorded. `answer` says why."""
+
+    def __init__(self, model: Model, side: Tree | None, answer: Answer) -> None:
+        self.answer = answer
+        if side is None:
+            super().__init__(answer.fault, None if answer.is_placed else model.recipe.model)
+            return
+        commit = side.commits[0][:10] if side.kind is TreeKind.COMMIT and side.commits else ""
+        place = f"in the {side.label}" if side.kind is not TreeKind.COMMIT else f"at {side.label}"
         place += f" ({commit})" if commit not in side.label else ""
-        super().__init__(f"cannot be built {place}: {reason}", model.name)
+        super().__init__(f"cannot be built {place}: {answer.fault}", model.name)
 
 
 class Recorder:
-    def __init__(self, repository: Repository, python: str | None = None, trusts_cache: bool = True) -> None:
-        self._trusts_cache = trusts_cache
-        self._repository, self._root = repository, os.path.realpath(repository.root)
+    """Use it in a `with` block, which ends the worker. Outside git there is no repository, and no cache."""
+
+    def __init__(
+        self,
+        repository: Repository | None,
+        python: str | None = None,
+        trusts_cache: bool = True,
+        echo_after: float = _PATIENCE_SECONDS,
+    ) -> None:
+        self._root = os.path.realpath(repository.root if repository else os.curdir)
         self._python = python or (None if find_spec("torch") else project_python(self._root)) or sys.executable
-        self._cache = os.path.join(
-            self._root, repository.line("rev-parse", "--git-common-dir") or "", "graphdiff-cache"
+        self._trusts_cache = trusts_cache and not os.environ.get("GRAPHDIFF_NO_CACHE")
+        self._echo_after, self._exits = echo_after, contextlib.ExitStack()
+        git_folder = repository.line("rev-parse", "--git-common-dir") if repository else None
+        self._cache = (
+            Cache(os.path.join(self._root, git_folder, "graphdiff-cache"), self._python) if git_folder else None
         )
+        self._files_of = cache(partial(files_of, self._root))
+        self.cached_sides: dict[str, None] = {}  # the labels of the sides that the cache answered for
 
-    def record(self, model: Model, sides: Sequence[Tree], today: Tree) -> list[Recorded | UnbuiltError]:
-        return self.record_each([(model, side) for side in sides], today)
+    def __enter__(self) -> "Recorder":
+        return self
 
-    def record_each(self, wanted: Sequence[tuple[Model, Tree]], today: Tree) -> list[Recorded | UnbuiltError]:
-        with contextlib.ExitStack() as stack:
-            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
-            pending = [self._start(model, side, today, stack) for model, side in wanted]
-            return [finish() for finish in pending]
+    def __exit__(self, *_: object) -> None:
+        self._exits.close()
 
-    def _start(
-        self, model: Model, side: Tree, today: Tree, stack: contextlib.ExitStack
-    ) -> Callable[[], Recorded | UnbuiltError]:
-        if side.kind is Kind.COMMIT and not side.commits:
-            return lambda: UnbuiltError(model, side, "there is no commit yet", is_absent=True)
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="graphdiff-"))).resolve()
-        job, missing = self._job(model, side, today, str(scratch / "code" / os.path.basename(self._root)))
-        cache = Cache(self._cache, self._python, job)
-        cached = cache.find() if self._trusts_cache else None
-        process = None if cached else self._spawn(job, scratch, stack)
+    def record(self, wanted: Sequence[tuple[Model, Tree]], today: Tree) -> list[Recorded | UnbuiltError]:
+        """Record each model at its revision, and make sure that it ran that revision's code.
 
-        def finish() -> Recorded | UnbuiltError:
-            answer = cached or _answer(process, scratch)
+        A revision that lacks the recipe borrows it from `today`.
+        """
+        return self._record_all([self._steps(model, side, today) for model, side in wanted])
+
+    def record_on_disk(self, models: Sequence[Model], working_tree: Tree | None) -> list[Recorded | UnbuiltError]:
+        """Record each model as it is now, wherever its code comes from."""
+        return self._record_all([self._steps(model, working_tree, None) for model in models])
+
+    def _record_all(self, waiting: list[Iterator[Recorded | UnbuiltError | None]]) -> list[Recorded | UnbuiltError]:
+        results, unfinished = {}, dict(enumerate(waiting))
+        at_once = min(max(os.cpu_count() or 2, 2), _MOST_AT_ONCE)
+        while unfinished:
+            before = len(unfinished)
+            for place in list(unfinished)[:at_once]:
+                if result := next(unfinished[place]):
+                    results[place] = result
+                    del unfinished[place]
+            time.sleep(_POLL_SECONDS if len(unfinished) == before else 0)
+        return [results[place] for place in range(len(waiting))]
+
+    def _steps(self, model: Model, side: Tree | None, today: Tree | None) -> Iterator[Recorded | UnbuiltError | None]:
+        """Yield None while the model is being recorded, and then the result."""
+        recipe, compared = model.recipe, side if today else None
+        if side and side.kind is TreeKind.COMMIT and not side.commits:
+            yield UnbuiltError(model, side, Answer(fault="there is no commit yet", is_absent=True))
+        job = Job(recipe.model, recipe.folder, recipe.how, model.inputs, self._root, self._root, _time_limit())
+        if side and today:
+            job.sources = [path for path in side.blobs if path.endswith(".py")]
+            job.loan = loan_for(recipe, today, side) if side.kind is not TreeKind.WORKING_TREE else None
+        answer = self._cache.find(job, self._files_of(side)) if self._cache and side and self._trusts_cache else None
+        if answer and side:
+            self.cached_sides[side.label] = None
+        else:
+            running, missing = self._start(job, model.name, side)
+            while not (answer := self._worker.answer(running)):
+                yield None
+            shutil.rmtree(running.folder, ignore_errors=True)
             if answer.fault:
-                advice = f"; this clone lacks its commit of the submodule {missing[0]}" if missing else ""
-                advice += " (with today's recipe, as it has none)" if job.lent_file else ""
-                return UnbuiltError(model, side, answer.fault + advice, answer.is_absent and not missing)
-            if not cached and answer.reads:
-                cache.keep(answer)
-            return Recorded(read_data(answer.dot.encode(), model.name), bool(job.lent_file))
+                answer.fault += f"; this clone lacks {missing[0]} as that revision has it" if missing else ""
+                answer.fault += " (with today's recipe, as it has none)" if job.loan else ""
+                answer.is_absent, answer.is_broken = (
+                    flag and not missing for flag in (answer.is_absent, answer.is_broken)
+                )
+                yield UnbuiltError(model, compared, answer)
+            read = [f"{path}/" for _, path, _ in answer.reads.paths] if answer.reads else []
+            if self._cache and side and not any(path.startswith(f"{lacking}/") for lacking in missing for path in read):
+                self._cache.keep(job, self._files_of(side), answer)
+        yield Recorded(model.name, answer.dot, bool(job.loan), bool(answer.reads))
 
-        return finish
+    def _start(self, job: Job, name: str, side: Tree | None) -> tuple["RunningJob", list[str]]:
+        """Check the revision out and start the job. Return it, with the files and submodules that the clone lacks."""
+        from graphdiff.git.checkout import check_out
+        from graphdiff.record.worker_client import RunningJob
 
-    def _job(self, model: Model, side: Tree, today: Tree, folder: str) -> tuple[Job, list[str]]:
-        recipe, sources = model.recipe, [path for path in side.blobs if path.endswith(".py")]
-        job = Job(recipe.model, recipe.folder, recipe.how, model.inputs, self._root, self._root, sources)
-        if side.kind is Kind.WORKING_TREE:
-            return job, []
-        os.makedirs(folder)
-        job.folder = folder
-        missing = check_out(self._repository, side.commits[0] if side.kind is Kind.COMMIT else None, folder)
-        if loan := lend(recipe, today, side, folder):
-            job.lent_file, job.lent_classes, job.uses_old_code = loan
-        return job, missing
+        folder, missing = self._worker.new_folder(), []
+        if side and side.kind is not TreeKind.WORKING_TREE:
+            job.folder = str(folder / "code" / os.path.basename(self._root))
+            missing = check_out(side.repository, side.commits[0] if side.kind is TreeKind.COMMIT else None, job.folder)
+            if job.loan and not lend(job.loan, job.folder):
+                job.loan = None
+        self._worker.start(running := RunningJob(job, folder, name))
+        return running, missing
 
-    def _spawn(self, job: Job, scratch: Path, stack: contextlib.ExitStack) -> "subprocess.Popen[bytes]":
-        (scratch / "job").write_bytes(msgspec.json.encode(job))
-        command = [self._python, "-B", "-P", "-c", _START, _PACKAGE, str(scratch / "job"), str(scratch / "answer")]
-        env = {name: value for name, value in os.environ.items() if name not in _OF_THE_HOOK}
-        if paths := env.get("PYTHONPATH"):  # they start at this folder, and the process at another
-            env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
-        log = stack.enter_context((scratch / "log").open("wb"))
-        try:
-            process = subprocess.Popen(
-                command, cwd=job.folder, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
-        except OSError as error:
-            raise GraphdiffError(f"cannot be run: {error.strerror}", self._python) from None
-        stack.callback(process.wait)
-        stack.callback(process.kill)
-        return process
+    @cached_property
+    def _worker(self) -> "Worker":
+        from graphdiff.record.worker_client import Worker
+
+        self._exits.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        return self._exits.enter_context(contextlib.closing(Worker(self._python, self._echo_after)))
 
 
-def _answer(process: "subprocess.Popen[bytes] | None", scratch: Path) -> Answer:
-    code = process and process.wait()
-    if (scratch / "answer").exists():
-        return msgspec.json.decode((scratch / "answer").read_bytes(), type=Answer)
-    last_words = (scratch / "log").read_text(errors="replace").strip().rpartition("\n")[2]
-    return Answer(fault=f"Python ended with code {code}" + (f": {last_words}" if last_words else ""))
+def _time_limit() -> float:
+    text = os.environ.get("GRAPHDIFF_TIMEOUT") or str(_DEFAULT_SECONDS)
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return min(float(text), 1e6)
+    raise GraphdiffError(f"GRAPHDIFF_TIMEOUT cannot be {text!r}; give a number of seconds")

@@ -19,7 +19,7 @@ class Redirect:
         sys.meta_path.insert(0, self)
 
     def counterpart(self, file: str) -> str | None:
-        """Where the revision has this file of the working tree. None for any other file, and for an ignored one."""
+        """Return where the revision has this file of the working tree; None for any other file, or a linked one."""
         real = os.path.realpath(file)
         if real == self._root:
             return self._folder

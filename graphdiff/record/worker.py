@@ -1,63 +1,80 @@
-"""The process that records one revision. Each has its own, since Python can hold only one version of a module."""
+"""The worker process. It imports torch once, and runs each job in a child process, so no recipe affects another.
 
+graphdiff sends it the folder of each job, a line each. When that input ends, graphdiff has finished or was killed,
+and the worker stops its children and removes the scratch folder.
+"""
+
+import contextlib
+import faulthandler
+import multiprocessing
 import os
+import queue
+import shutil
+import signal
 import sys
-from typing import Any
+import threading
+import warnings
+from importlib import import_module
+from pathlib import Path
 
 import msgspec
 
-from graphdiff.errors import GraphdiffError
-from graphdiff.files import read_bytes, write_atomically
-from graphdiff.record.job import Answer, Job
-from graphdiff.record.provenance import AbsentError, Provenance
-from graphdiff.record.redirect import Redirect
+from graphdiff import progress
+from graphdiff.errors import GraphdiffWarning
+from graphdiff.files import write_atomically
+from graphdiff.record.job import ANSWER, EXIT_CODE, JOB, OUTPUT, STACK, STEP, Job
+from graphdiff.record.recipe import answer_to
+
+POLL_SECONDS = 0.02
 
 
-def main(job_file: str, answer_file: str) -> None:
-    job = msgspec.json.decode(read_bytes(job_file), type=Job)
-    try:
-        answer = _recorded(job)
-    except GraphdiffError as error:
-        said = error.cause if error.source == job.target else str(error)
-        answer = Answer(fault=said.replace(os.path.join(job.folder, ""), ""), is_absent=_is_absence(error, job))
-    write_atomically(answer_file, msgspec.json.encode(answer).decode())
-    sys.stderr.flush()
-    os._exit(0)  # tearing torch down takes half a second
+def main(scratch: str) -> None:
+    waiting, starting = queue.SimpleQueue[Path](), threading.Lock()
+    threading.Thread(target=_take_jobs, args=(Path(scratch), waiting, starting), daemon=True).start()
+    can_fork = sys.platform == "linux"  # elsewhere the system's libraries do not survive a fork
+    if can_fork:
+        with contextlib.suppress(Exception):  # each job then reports it
+            import_module("graphdiff.record.torch.entry")
+    context = multiprocessing.get_context("fork") if can_fork else multiprocessing.get_context("spawn")
+    running: dict[Path, multiprocessing.process.BaseProcess] = {}
+    while True:
+        with contextlib.suppress(queue.Empty):
+            folder = waiting.get(timeout=POLL_SECONDS)
+            with starting:
+                running[folder] = context.Process(target=_run_job, args=(folder,))
+                running[folder].start()
+        for folder in [folder for folder, child in running.items() if not child.is_alive()]:
+            write_atomically(str(folder / EXIT_CODE), str(running.pop(folder).exitcode))
 
 
-def _recorded(job: Job) -> Answer:
-    from graphdiff.record import reads, require_torch
-
-    require_torch()
-    from graphdiff.formats.dot import stable_writer
-    from graphdiff.record.torch.examples import classes_of, with_examples
-    from graphdiff.record.torch.recipe import capture_from
-
-    if job.folder != job.root:
-        Redirect(job.root, job.folder).install()
-    provenance = Provenance(job)
-
-    def completed(made: Any) -> Any:
-        made = with_examples(made, job.inputs) if job.inputs else made
-        if not isinstance(made, tuple | list) and classes_of(made):
-            raise GraphdiffError("gives only a model; say what it takes, as in --input 2x3x224x224")
-        provenance.see(classes_of(made[0]) if isinstance(made, tuple | list) and made else [])
-        return made
-
-    start = os.path.join(job.folder, job.start)
-    if not os.path.isdir(start):
-        raise AbsentError(f"it has no folder {job.start}")
-    sys.path.append(job.folder)  # for a model in a subfolder that imports from the root
-    with reads.watching(job.folder) as watch:
-        graph = capture_from(job.target, start, job.how, completed)
-    is_self_contained = provenance.verify()
-    return Answer(stable_writer.render(graph), watch.reads() if is_self_contained else None)
+def _take_jobs(scratch: Path, waiting: "queue.SimpleQueue[Path]", starting: threading.Lock) -> None:
+    """Queue the jobs that graphdiff sends. At the end of the input, clean up and end the worker."""
+    with open(os.dup(0), "rb", buffering=0) as lines:  # unbuffered, since a fork would copy the buffer's lock
+        for line in lines:
+            waiting.put(scratch / line.decode().strip())
+    starting.acquire()
+    for child in multiprocessing.active_children():
+        child.kill()
+        child.join(1)
+    shutil.rmtree(scratch, ignore_errors=True)
+    if sys.platform != "win32":
+        os.killpg(0, signal.SIGKILL)  # also whatever the recipes started
+    os._exit(0)
 
 
-def _is_absence(error: GraphdiffError, job: Job) -> bool:
-    """Today's recipe asks for a module that is no library's, and that the revision does not have yet."""
-    cause = error.__context__
-    is_lacking = isinstance(cause, ModuleNotFoundError) and error.source is not None and job.lent_file is not None
-    return isinstance(error, AbsentError) or (
-        is_lacking and os.path.abspath(error.source or "") == os.path.join(job.folder, job.lent_file or "")
+def _run_job(folder: Path) -> None:
+    """Record one model, with all that it prints going to a file."""
+    job = msgspec.json.decode((folder / JOB).read_bytes(), type=Job)
+    with (folder / OUTPUT).open("ab") as output, open(os.devnull) as nothing:
+        for file, descriptor in ((nothing, 0), (output, 1), (output, 2)):
+            os.dup2(file.fileno(), descriptor)
+    faulthandler.dump_traceback_later(job.seconds, exit=True, file=os.open(folder / STACK, os.O_WRONLY | os.O_CREAT))
+    step, show_warning = (folder / STEP).open("w", buffering=1, errors="replace"), warnings.showwarning
+    progress.listener.set(lambda text: print(text, file=step))
+    warnings.showwarning = lambda message, category, *place: (
+        print(f"graphdiff: warning: {message}", file=sys.__stderr__)
+        if category is GraphdiffWarning
+        else show_warning(message, category, *place)
     )
+    write_atomically(str(folder / ANSWER), msgspec.json.encode(answer_to(job)).decode())
+    os._exit(0)  # tearing torch down takes half a second, and a thread of the recipe's may never end

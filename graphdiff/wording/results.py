@@ -6,6 +6,7 @@ from graphdiff.compare.comparison import Answer, Results
 from graphdiff.compare.run_caveats import RunCaveat
 
 RUN_SENTENCES = {
+    RunCaveat.OLD_BROKEN: "The old code does not run, so this version was checked as a new model.",
     RunCaveat.OTHER_RECIPE: "The snapshots were taken with another {0}: {1}, then {2}.",
     RunCaveat.UNSEEN: "Not seen: {0}.",
     RunCaveat.OLD_UNUSABLE: "The old version is unusable, so this one was checked as a new dump ({0}).",

@@ -9,7 +9,7 @@ from graphdiff.formats.dot import stable_writer
 from graphdiff.github import action
 from graphdiff.graph.recording import Recording
 from graphdiff.project import CodeOnDisk
-from graphdiff.record.torch.recipe import capture_from
+from graphdiff.record.torch.entry import record_recipe
 
 FILE = "nets/model.py"
 MODEL = """\
@@ -74,7 +74,8 @@ def built_earlier(project, code, file=FILE):
 
 def from_recipe(project, code, file=FILE):
     project.write({file: code})
-    return graphdiff.loads(stable_writer.render(capture_from(f"{file}:example", ".", Recording(probe=False))))
+    graph, _ = record_recipe(lambda: runpy.run_path(str(project.path / file))["example"], Recording(probe=False))
+    return graphdiff.loads(stable_writer.render(graph))
 
 
 def sources(old, new):

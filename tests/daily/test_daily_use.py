@@ -83,7 +83,7 @@ def test_the_hook_is_idle_until_something_that_was_read_changes(project):
     project.stage({"width.txt": "5"})
     assert hook() == (1, True)
     project.git("checkout", "model.dot")
-    assert hook() == (1, True)
+    assert hook() == (1, False)
 
 
 @pytest.mark.parametrize(("how", "left"), [([], "M notes"), (["-a"], ""), (["model.py"], "M notes")])
@@ -138,10 +138,10 @@ def test_a_conflict_names_the_command_that_resolves_it(branches, tmp_path):
     assert all(op in repo.git("show", ":model.dot") for op in ("gelu", "sigmoid"))
 
 
-def test_a_merge_never_records_code_from_the_working_tree(branches, tmp_path):
+def test_a_merge_imports_the_merged_code_and_not_the_working_tree(branches, tmp_path):
     repo = Repo(shutil.copytree(branches, tmp_path / "repo"))
-    repo.stage({"model.py": f"import installed\n{FIRST}", "lib/installed.py": ""})
+    repo.stage({"model.py": f"import installed\n{FIRST}", "lib/installed.py": "open(__file__ + '.run', 'w')"})
     repo.git("commit", "-nm", "as if installed editable")
     repo.env["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(repo.path / "lib")]))
     done = repo.shell("git", "merge", "other")
-    assert (done.returncode, "not merged yet" in done.stdout) == (1, True), done.stdout
+    assert (done.returncode, list(repo.path.rglob("*.run"))) == (0, []), done.stdout

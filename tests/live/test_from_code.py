@@ -136,16 +136,20 @@ def test_a_model_that_is_not_stored_is_gated_and_accepted(repo):
     assert not list(repo.path.rglob("*.dot"))
 
 
-def test_an_interrupt_leaves_nothing_behind(repo, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_a_signal_leaves_nothing_behind(repo, tmp_path, number):
     slow = f"import os, time\nos.mkdir(f'{tmp_path}/run{{os.getpid()}}')\ntime.sleep(600)\n"
     repo.commit({"model.py": slow + net() + RECIPE})
     (scratch := tmp_path / "scratch").mkdir()
     before, command = state(repo), [sys.executable, "-m", "graphdiff", "diff", "--model", "model:example"]
-    with subprocess.Popen(command, cwd=repo.path, env={**os.environ, "TMPDIR": str(scratch)}) as process:
+    env, hang_up = {**os.environ, "TMPDIR": str(scratch)}, lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    with subprocess.Popen(command, cwd=repo.path, env=env, preexec_fn=hang_up) as process:
         while len(list(tmp_path.glob("run*"))) < 2 and process.poll() is None:
             time.sleep(0.05)
-        process.send_signal(signal.SIGTERM if signal.getsignal(signal.SIGINT) is signal.SIG_IGN else signal.SIGINT)
-    assert (process.returncode, state(repo), list(scratch.glob("graphdiff-*"))) == (130, before, [])
+        process.send_signal(number)
+    for _ in range(600):  # the worker cleans up after graphdiff has gone
+        time.sleep(0.05 if list(scratch.glob("graphdiff-*")) else 0)
+    assert (state(repo), list(scratch.glob("graphdiff-*"))) == (before, [])
     for run in tmp_path.glob("run*"):
         with pytest.raises(ProcessLookupError):
             os.kill(int(run.name[3:]), 0)
@@ -162,3 +166,53 @@ def test_the_log_of_code_passes_over_what_cannot_be_built(repo):
     assert (text.count("commit "), "Results differ" in text, "FLOPs" in text) == (1, True, True)
     done = repo.run("diff", "--model", "model:example", broken)
     assert (done.returncode, broken[:10] in done.stderr, "model.py:1: SyntaxError" in done.stderr) == (2, True, True)
+
+
+def test_an_old_revision_cannot_write_to_the_users_files(repo):
+    large = bytes(5 << 20)
+    writes = """import torch
+for name in ("tracked.pt", "runs/ignored.pt", "runs/new.pt", "crowd/0"):
+    torch.save({}, name)
+open("crowd/1", "a").write("more")
+__import__("os").remove("crowd/2")
+"""
+    repo.write({"runs/ignored.pt": large, **{f"crowd/{n}": "data" for n in range(2_100)}})
+    repo.commit({"model.py": writes + net() + RECIPE, "tracked.pt": large, ".gitignore": "runs\ncrowd"})
+    repo.write({"model.py": net() + RECIPE})
+    before = state(repo)
+    done = repo.run("diff", "--model", "model:example")
+    assert (done.returncode, state(repo) == before) == (0, True), done.stderr
+
+
+def test_the_cache_sees_what_c_code_may_read_and_survives_damage(repo):
+    sized = net("torch.from_file('si' + 'ze' + '.' + 'raw', size=1, dtype=torch.uint8).item()") + RECIPE
+    repo.commit({"model.py": sized, "size.raw": b"\x08"})
+    assert repo.run("diff", "--model", "model:example").returncode == 0
+    assert "taken from the cache: HEAD, working tree" in repo.run("diff", "--model", "model:example").stderr
+    for entry in repo.path.glob(".git/graphdiff-cache/*/*"):
+        entry.write_text(entry.read_text().replace("role=", "rule="))
+    repo.write({"size.raw": b"\x09"})
+    assert "8 → 9" in differs(repo.run("diff", "--model", "model:example"))
+
+
+def test_the_commit_that_mends_a_model_passes_and_says_what_was_not_checked(repo):
+    repo.commit({"model.py": "def example(): return 1 / 0", "graphdiff.toml": UNSTORED})
+    repo.write({"model.py": net() + RECIPE})
+    done = repo.run("check")
+    assert (done.returncode, "ZeroDivisionError" in done.stdout, "not all was checked" in done.stdout) == (
+        0,
+        True,
+        True,
+    )
+
+
+def test_a_partial_clone_that_is_offline_and_a_sparse_checkout(repo, tmp_path):
+    config = '[snapshots.far]\nmodel = "far/model.py:example"\noutput = "far/model.dot"'
+    repo.commit({"model.py": net() + RECIPE, "far/model.py": "# not here", "graphdiff.toml": config})
+    repo.git("config", "uploadpack.allowFilter", "true")
+    clone = Repo(tmp_path / "clone", "--filter=blob:none", "--sparse", repo.path.as_uri())
+    clone.git("remote", "set-url", "origin", str(tmp_path / "gone"))
+    clone.write({"model.py": net(act="tanh") + RECIPE})
+    assert "relu → tanh" in differs(clone.run("diff", "--model", "model:example"))
+    done = clone.run("snapshot", "--hook")
+    assert (done.returncode, "outside the sparse checkout" in done.stderr) == (0, True)

@@ -1,6 +1,6 @@
 import json
 
-from repo import AFTER, BEFORE
+from repo import AFTER, BEFORE, Repo
 
 
 def test_the_log_of_a_dump_follows_moves_and_passes_over_damage(repo):
@@ -22,3 +22,9 @@ def test_the_log_of_a_dump_follows_moves_and_passes_over_damage(repo):
     assert "`<b>undo</b> @team`" in repo.run("log", "net.dot", "--format", "markdown").stdout
     assert f"commit {damaged[:10]}" in repo.run("log", "net.dot").stdout
     assert [repo.run("log", *words).returncode for words in (["typo.dot"], ["net.dot", "--all-of"], [])] == [2, 2, 2]
+
+
+def test_a_shallow_clone_is_not_said_to_have_no_changes(repo, tmp_path):
+    repo.commit({"model.dot": AFTER})
+    done = Repo(tmp_path / "clone", "--depth=1", repo.path.as_uri()).run("log", "model.dot")
+    assert (done.returncode, "shallow" in done.stdout, "No commit changed" in done.stdout) == (2, True, False)

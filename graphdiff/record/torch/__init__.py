@@ -25,7 +25,7 @@ from graphdiff.graph.recording import Recording
 from graphdiff.progress import announce
 from graphdiff.record.torch import other_runs, values, variation
 from graphdiff.record.torch.assemble import assemble, mark_state
-from graphdiff.record.torch.building import Builds
+from graphdiff.record.torch.building import BuildSites
 from graphdiff.record.torch.glossary import glossary_of
 from graphdiff.record.torch.held import add_details, held_tensors
 from graphdiff.record.torch.inventory import ROOT, Inventory
@@ -38,7 +38,7 @@ _one_at_a_time = threading.RLock()  # parts of torch are patched meanwhile
 
 
 def capture(
-    model: Any, args: Any, kwargs: Mapping[str, Any] | None, how: Recording, builds: Builds | None = None
+    model: Any, args: Any, kwargs: Mapping[str, Any] | None, how: Recording, builds: BuildSites | None = None
 ) -> Graph:
     """`model` is a module, or a method of one."""
     method = "__call__"
@@ -60,7 +60,7 @@ def capture(
     return graph
 
 
-def _captured(inventory: Inventory, inputs: Inputs, how: Recording, builds: Builds | None) -> Graph:
+def _captured(inventory: Inventory, inputs: Inputs, how: Recording, builds: BuildSites | None) -> Graph:
     announce("recording the model")
     run = inventory, inputs, how.mode, how.seed
     tape = record(*run)

@@ -11,7 +11,7 @@ from graphdiff.record.torch.frames import Site, user_frames
 from graphdiff.record.torch.preserve import patched
 
 
-class Builds:
+class BuildSites:
     def __init__(self) -> None:
         self._sites: dict[int, tuple[weakref.ref[nn.Module], Site]] = {}  # by id, since a module may be unhashable
 
@@ -19,7 +19,7 @@ class Builds:
         real = nn.Module.__init__
 
         def noting(module: nn.Module, *args: Any, **kwargs: Any) -> None:
-            frames = user_frames(Builds.watch.__code__)
+            frames = user_frames(BuildSites.watch.__code__)
             if frame := next((frame for frame in frames if not _initialises(frame, module)), None):
                 self._sites[id(module)] = weakref.ref(module), (frame.f_code, frame.f_lasti)
             real(module, *args, **kwargs)

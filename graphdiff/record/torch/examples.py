@@ -31,13 +31,3 @@ def with_examples(model: Any, examples: Sequence[Example]) -> tuple[Any, Any]:
     if not all(example.keyword for example in examples):
         raise GraphdiffError("give a name to every --input, or to none")
     return model, {example.keyword: tensor(example) for example in examples}
-
-
-def classes_of(model: Any) -> list[tuple[type, bool]]:
-    """Each module's classes, and whether the module does no more than wrap one other."""
-    owner = getattr(model, "__self__", model)
-    return [
-        (kind, len(list(module.children())) == 1 and not list(module.parameters(recurse=False)))
-        for module in (owner.modules() if isinstance(owner, torch.nn.Module) else ())
-        for kind in type(module).__mro__
-    ]

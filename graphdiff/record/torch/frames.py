@@ -2,17 +2,15 @@
 
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FrameType
 
+from graphdiff.record.reads import is_installed
 from graphdiff.record.torch.inventory import Inventory
 
 Site = tuple[CodeType, int]  # an instruction; making an anchor of it can wait until the run is over
 
-_OWN = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
-_PACKAGE_FOLDERS = frozenset(("site-packages", "dist-packages"))
 _GO_BETWEENS = ("__torch_function__", "__torch_dispatch__")  # they pass on calls that other lines made
 _ENTRY = Inventory.entry.__code__
 
@@ -20,8 +18,7 @@ _ENTRY = Inventory.entry.__code__
 @lru_cache(maxsize=4096)
 def is_library(file: str) -> bool:
     torch = os.path.dirname(sys.modules["torch"].__file__ or "") + os.sep  # it may be run from its source tree
-    installed = (sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
-    return file.startswith(("<", _OWN, torch, *installed)) or not _PACKAGE_FOLDERS.isdisjoint(file.split(os.sep))
+    return file.startswith(("<", torch)) or is_installed(file)
 
 
 def user_frames(outermost: CodeType = _ENTRY) -> Iterator[FrameType]:

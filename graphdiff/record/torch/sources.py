@@ -10,13 +10,13 @@ from graphdiff.graph.names import last, parent
 from graphdiff.graph.syntax import LARGEST_FILE, Syntax, parsed
 from graphdiff.project import path_within, project_root, repository_around
 from graphdiff.record.torch.assignments import Assignments, Expression
-from graphdiff.record.torch.building import Builds
+from graphdiff.record.torch.building import BuildSites
 from graphdiff.record.torch.frames import Site, is_library
 from graphdiff.record.torch.inventory import Inventory
 from graphdiff.record.torch.tape import Tape
 
 
-def add_anchors(tape: Tape, inventory: Inventory, builds: Builds | None) -> ModuleAnchors:
+def add_anchors(tape: Tape, inventory: Inventory, builds: BuildSites | None) -> ModuleAnchors:
     files = _Files()
     of_site, assignments = cache(files.anchor_of_site), Assignments(files.syntax)
     for index, site in tape.sites.items():

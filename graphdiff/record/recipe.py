@@ -1,0 +1,94 @@
+"""In the recording process: import the user's recipe, record its model, and word what went wrong."""
+
+import importlib.util
+import os
+import sys
+import traceback
+from functools import partial
+from typing import Any
+
+from graphdiff import shell
+from graphdiff.errors import GraphdiffError
+from graphdiff.formats.dot import stable_writer
+from graphdiff.git.checkout import unshare
+from graphdiff.record import require_torch
+from graphdiff.record.job import Answer, Job
+from graphdiff.record.origin import AbsentError, verify_origin
+from graphdiff.record.reads import ReadWatcher, is_installed
+from graphdiff.record.redirect import Redirect
+
+
+def answer_to(job: Job) -> Answer:
+    """Record the job's model. This changes the process for good, so each job needs its own."""
+    try:
+        return _recorded(job)
+    except GraphdiffError as error:
+        answer = Answer(fault=str(error), is_placed=bool(error.source), is_absent=isinstance(error, AbsentError))
+    except (Exception, SystemExit) as error:
+        if os.environ.get("GRAPHDIFF_DEBUG"):
+            traceback.print_exc()
+        answer = _answer_for(error, job)
+    answer.fault = answer.fault.replace(os.path.join(job.folder, ""), "").encode(errors="replace").decode()
+    return answer
+
+
+def _recorded(job: Job) -> Answer:
+    require_torch()
+    from graphdiff.record.torch import entry
+
+    start, is_checkout = os.path.join(job.folder, job.start), job.folder != job.root
+    if not os.path.isdir(start):
+        raise AbsentError(f"it has no folder {job.start}")
+    os.chdir(start)
+    if is_checkout:
+        Redirect(job.root, job.folder).install()
+        entry.announce_saves()
+    sys.path[:0] = filter(os.path.isdir, (os.getcwd(), os.path.abspath("src")))
+    sys.path.append(job.folder)  # for a model in a subfolder that imports from the root
+    watcher = ReadWatcher(job.folder, partial(unshare, job.folder)) if is_checkout else ReadWatcher(job.folder)
+    graph, classes = entry.record_recipe(partial(_imported, job.target), job.how, job.inputs)
+    reads = watcher.finish()
+    is_self_contained = job.sources is None or verify_origin(job, classes, watcher.opened)
+    return Answer(stable_writer.render(graph), reads if is_self_contained else None)
+
+
+def _imported(target: str) -> Any:
+    """Return what `package.module:function` or `path/to/file.py:function` names."""
+    name, _, attribute = target.rpartition(":")
+    if name.endswith(".py"):
+        file, name = os.path.abspath(name), os.path.basename(name).removesuffix(".py")
+        sys.path.insert(0, os.path.dirname(file))
+        name = f"_recipe_{name}" if name in sys.modules else name  # as for `types.py`
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec and spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    found: Any = importlib.import_module(name)
+    for part in attribute.split("."):
+        found = getattr(found, part)
+    return found
+
+
+def _answer_for(error: BaseException, job: Job) -> Answer:
+    """Word an exception of the user's code, at the last line of that code on the way to it."""
+    said = str(error).strip().partition("\n")[0]
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [(f.filename, f.lineno) for f in frames if not f.filename.startswith("<") and not is_installed(f.filename)]
+    if isinstance(error, SyntaxError) and error.filename:
+        said, places = error.msg, [(error.filename, error.lineno)]
+    fault, words = f"{type(error).__name__}: {said}", said.lower().replace("_", " ").split()
+    if "meta" in words:
+        fault += " (code that reads a tensor's values cannot run on the meta device)"
+    elif "cuda" in words or "nvidia" in words:
+        fault += " (recording needs no GPU: build the model and its inputs on the CPU)"
+    if not places:
+        return Answer(fault=fault, is_broken=not job.loan)
+    file, line = places[-1]
+    # A borrowed recipe may import a module that the revision does not have yet.
+    is_absent = (
+        bool(job.loan and file == os.path.join(job.folder, job.loan.path)) and type(error) is ModuleNotFoundError
+    )
+    fault = f"{shell.relative(file, job.folder)}:{line}: {fault}"
+    return Answer(
+        fault=fault, is_placed=True, is_absent=is_absent, is_broken=not job.loan or type(error) is SyntaxError
+    )

@@ -1,0 +1,20 @@
+"""Decide whether a stored snapshot still shows what the code gives."""
+
+from enum import Enum, auto
+
+from graphdiff.compare.comparison import Comparison
+
+
+class Staleness(Enum):
+    OTHER_MODEL = auto()
+    OTHER_OPTIONS = auto()  # it is a torchviz dump, or was taken in another mode or with another seed
+
+
+def staleness_of(comparison: Comparison) -> Staleness | None:
+    """Return why the stored snapshot (the old side) is stale against a fresh one, or None if it is current."""
+    stored, fresh = comparison.old.graph, comparison.new.graph
+    if comparison.changes:
+        return Staleness.OTHER_MODEL
+    if not stored.shows.modules or (stored.facts.mode, stored.facts.seed) != (fresh.facts.mode, fresh.facts.seed):
+        return Staleness.OTHER_OPTIONS
+    return None

@@ -1,0 +1,161 @@
+"""Tell whether what a recording read is still the same, on disk or in a revision that is not checked out."""
+
+import hashlib
+import os
+import posixpath
+import zlib
+from collections.abc import Collection, Iterable
+from functools import cache, cached_property
+from importlib.machinery import all_suffixes
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from graphdiff.git.trees import Tree, TreeKind
+
+PathUse = Literal["file", "folder", "module"]  # a path was read or looked for, listed, or tried as an import
+NO_DATA = (".md", ".rst", ".dot", ".pyc", "__pycache__", ".git")
+_TEXT_SUFFIXES = frozenset(
+    ".py .pyi .ipynb .md .rst .txt .dot .gv .toml .yaml .yml .json .cfg .ini .lock .sh .csv .html .css .js".split()  # noqa: SIM905
+)
+_LARGE = 1 << 25  # bytes; a checkpoint is known by its size and time, since hashing it takes longer than recording
+_ABSENT, _FOLDER = "absent", "folder"
+_MOST_LINKS = 8  # in a row
+
+
+class Reads(Struct):
+    """All that a recording depended on."""
+
+    variables: dict[str, str]  # a digest of each environment variable
+    paths: list[tuple[PathUse, str, str]]  # each with its state; inside the project, a path is relative
+    installed: bytes  # the installed files that were loaded, compressed
+    installed_stamp: str
+    binary_files: str = ""  # the project's, since C code can open them unseen
+
+
+class ProjectFiles:
+    """The files under `root` as they are on disk. `tree` lists those that git knows."""
+
+    def __init__(self, root: str, tree: Tree | None = None) -> None:
+        self.root, self.tree = root, tree
+        self.state = cache(self._state)
+
+    def hold(self, reads: Reads) -> bool:
+        """Return True if a recording would read the same again."""
+        return (
+            all(digest(os.environ.get(name)) == value for name, value in reads.variables.items())
+            and all(self.state(use, path) == state for use, path, state in reads.paths)
+            and reads.binary_files == self.binary_files
+            and reads.installed_stamp == installed_stamp(reads.installed)
+        )
+
+    @cached_property
+    def binary_files(self) -> str:
+        """A digest of the project's files that are neither source nor text."""
+        blobs = self.tree.blobs.items() if self.tree else ()
+        named = ((path, oid, path[path.rfind(".") :]) for path, oid in blobs if path.rfind(".") > path.rfind("/") + 1)
+        binary = sorted((path, oid) for path, oid, suffix in named if suffix not in _TEXT_SUFFIXES)
+        return digest([(path, oid or self.state("file", path)) for path, oid in binary])
+
+    def _state(self, use: PathUse, path: str) -> str:
+        if use == "folder":
+            return digest(sorted(name for name in self._names_in(path) if not name.endswith(NO_DATA)))
+        if use == "module":
+            endings = ("", "/__init__.py", *all_suffixes())
+            return " ".join(f"+{ending}" for ending in endings if self._file_state(path + ending) != _ABSENT)
+        return self._file_state(path)
+
+    def _file_state(self, path: str) -> str:
+        """Return the id that git would give the file, so that one recording can serve a commit too."""
+        file = os.path.join(self.root, path)
+        try:
+            if not os.path.isfile(file):
+                return _FOLDER if os.path.isdir(file) else _ABSENT
+            if (size := os.path.getsize(file)) > _LARGE:
+                return f"{size} bytes at {os.stat(file).st_mtime_ns}"
+            return hashlib.sha1(b"blob %d\0%b" % (size, Path(file).read_bytes())).hexdigest()
+        except OSError:
+            return "unreadable"
+
+    def _names_in(self, folder: str) -> Iterable[str]:
+        try:
+            return os.listdir(os.path.join(self.root, folder))
+        except OSError:
+            return ()
+
+
+class RevisionFiles(ProjectFiles):
+    """The files that a checkout of `tree` would have: its own, and today's ignored ones."""
+
+    tree: Tree
+
+    def _file_state(self, path: str) -> str:
+        path = self._through_links(path)
+        if oid := self.tree.blobs.get(path):
+            return oid
+        if path in self._folders:
+            return _FOLDER
+        on_disk = super()._file_state(path)
+        if submodule := _prefix_among(path, self.tree.submodules):
+            return f"{self.tree.submodules[submodule]} {on_disk}"
+        is_shared = os.path.isabs(path) or path in self.tree.blobs
+        return on_disk if is_shared or on_disk == _ABSENT or _prefix_among(path, self._ignored) else _ABSENT
+
+    def _names_in(self, folder: str) -> Iterable[str]:
+        folder = self._through_links(folder)
+        if submodule := _prefix_among(folder, self.tree.submodules):
+            return [self.tree.submodules[submodule], *super()._names_in(folder)]
+        own = (*self.tree.blobs, *self.tree.links, *self._folders, *self.tree.submodules)
+        names = {posixpath.basename(path) for path in own if path != "." and (posixpath.dirname(path) or ".") == folder}
+        on_disk = super()._names_in(folder)
+        return names | {name for name in on_disk if self._file_state(posixpath.join(folder, name)) != _ABSENT}
+
+    def _through_links(self, path: str) -> str:
+        for _ in range(_MOST_LINKS):
+            path = path if os.path.isabs(path) else posixpath.normpath(path)
+            if not (link := _prefix_among(path, self.tree.links)):
+                break
+            path = posixpath.join(posixpath.dirname(link), self.tree.link_text(link)) + path[len(link) :]
+        return path
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        innermost = {path.rpartition("/")[0] for path in (*self.tree.blobs, *self.tree.links, *self.tree.submodules)}
+        return {".", *(prefix for folder in innermost for prefix in _prefixes(folder))}
+
+    @cached_property
+    def _ignored(self) -> set[str]:
+        return set(self.tree.repository.ignored())
+
+
+def files_of(root: str, tree: Tree) -> ProjectFiles:
+    return ProjectFiles(root, tree) if tree.kind is TreeKind.WORKING_TREE else RevisionFiles(root, tree)
+
+
+def _prefixes(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
+
+
+def _prefix_among(path: str, known: Collection[str]) -> str | None:
+    return next((prefix for prefix in _prefixes(path) if prefix in known), None) if known else None
+
+
+@cache
+def installed_stamp(installed: bytes) -> str:
+    """Return a digest of the sizes and times of these files, which an upgrade or an edit by hand changes."""
+    return digest([_stamp(file) for file in zlib.decompress(installed).split(b"\0")])
+
+
+@cache
+def _stamp(file: bytes) -> tuple[int, int, int] | None:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]
