@@ -56,16 +56,16 @@ class Diff:
         return self._summary.comparison.results.answer.value
 
     def to_dict(self, *, matches: bool = False) -> dict[str, Any]:
-        """What `--format json` prints. With `matches`, also every pair of nodes, changed or not."""
+        """Return what `--format json` prints. With `matches`, it also lists every pair of nodes, changed or not."""
         with collector_paused():
             return data.to_dict(self._summary, matches)
 
     def key_map(self) -> dict[str, str]:
-        """For each checkpoint key that was renamed, its new name. A torchviz dump shows no buffers; a snapshot does."""
+        """Return the new name of each renamed checkpoint key. A torchviz dump shows no buffers; a snapshot does."""
         return key_map(self._summary.comparison)
 
     def render(self, format: str = "text") -> str:
-        """The report as text, json, markdown, html, dot or svg."""
+        """Return the report as text, json, markdown, html, dot or svg."""
         with collector_paused():
             return formats.render(self._summary, format)
 
@@ -171,7 +171,7 @@ def snapshot(
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """A large graph is millions of objects without cycles; scanning them would double the time."""
+    """Pause the garbage collector, whose scans of a large graph's objects would double the time."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -186,6 +186,7 @@ def _graph(source: Any) -> Graph:
 
 
 def _as_drawn(source: Any, depth: int = 4) -> Graph:
+    """Read any kind of source as a graph whose boxes are not yet opened."""
     if isinstance(source, str | os.PathLike):
         return warned_if_blank(path_as_drawn(os.fsdecode(source)), depth)
     if hasattr(source, "pred"):  # duck typing spares importing four libraries

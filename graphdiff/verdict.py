@@ -1,4 +1,4 @@
-"""What the gate found and decided, for every format to tell."""
+"""What the gate found and decided about a change, which may touch several models."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from graphdiff.rules.violation import Violation
 
 @dataclass
 class Checked:
-    """One dump. It has an analysis or an error."""
+    """One model's file after the check. It has an analysis or an error."""
 
     path: str
     status: str  # modified, added, deleted, renamed or unreadable
@@ -26,7 +26,7 @@ class Checked:
 
     @property
     def worth_telling(self) -> list[Violation]:
-        """Beneath a list of edits, that the graph changed goes without saying."""
+        """The violations to show. That the graph changed is left out, unless it matters for the verdict."""
         return [v for v in self.violations if v.rule != "graph-changed" or v.severity != "info" or v in self.failures]
 
     @property
@@ -75,7 +75,7 @@ class Verdict:
 
     @property
     def results(self) -> Results:
-        """Of several models, the first that differs, or else one that is unknown."""
+        """The gravest results among the models: different, then unknown, then same."""
         analyses = [*(dump.analysis for dump in self.dumps), *(stale.analysis for stale in self.stale)]
         found = [analysis.comparison.results if analysis else Results() for analysis in analyses]
         found += [Results() for _ in self.unchecked]

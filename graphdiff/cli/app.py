@@ -11,33 +11,37 @@ import typer
 
 from graphdiff.api import collector_paused
 from graphdiff.cli import accept, canon, check, diff, git_diff, init, log, merge_driver, show, snapshot
+from graphdiff.cli.plain_values import PlainValuesCommand, PlainValuesGroup
 from graphdiff.cli.terminal import TROUBLE, complain
 from graphdiff.errors import GraphdiffError, GraphdiffWarning
 from graphdiff.version import __version__
 
 app = typer.Typer(
+    cls=PlainValuesGroup,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("diff")(diff.run)
-app.command("show")(show.run)
-app.command("canon")(canon.run)
-app.command("check")(check.run)
-app.command("accept")(accept.run)
-app.command("log")(log.run)
-app.command("snapshot")(snapshot.run)
-app.command("init")(init.run)
-app.command("merge-driver", hidden=True)(merge_driver.run)
+app.command("diff", cls=PlainValuesCommand)(diff.run)
+app.command("show", cls=PlainValuesCommand)(show.run)
+app.command("canon", cls=PlainValuesCommand)(canon.run)
+app.command("check", cls=PlainValuesCommand)(check.run)
+app.command("accept", cls=PlainValuesCommand)(accept.run)
+app.command("log", cls=PlainValuesCommand)(log.run)
+app.command("snapshot", cls=PlainValuesCommand)(snapshot.run)
+app.command("init", cls=PlainValuesCommand)(init.run)
+app.command("merge-driver", cls=PlainValuesCommand, hidden=True)(merge_driver.run)
 # A dump's name may start with a dash, and git puts no `--` before it.
-app.command("git-diff", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})(
-    git_diff.run
-)
+app.command(
+    "git-diff",
+    cls=PlainValuesCommand,
+    context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]},
+)(git_diff.run)
 
 
-@app.command("github-action", hidden=True)
+@app.command("github-action", cls=PlainValuesCommand, hidden=True)
 def _github_action() -> None:
     from graphdiff.github import action
 

@@ -1,4 +1,4 @@
-"""Pairs of nodes to changes, checked one to one."""
+"""Pair the nodes of two graphs, and list every difference between them."""
 
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.changes import list_changes
@@ -20,6 +20,7 @@ from graphdiff.progress import announce
 
 
 def compare(old: Graph, new: Graph, strict: bool = False) -> Comparison:
+    """Return the comparison of two graphs. With `strict`, layout ops and spellings count too."""
     old, new, unread = read_alike(old, new)
     ground = common_ground(old, new, strict)
     ground.notes += unread
@@ -60,11 +61,12 @@ def compare(old: Graph, new: Graph, strict: bool = False) -> Comparison:
 
 
 def _own_probe(graph: Graph) -> Probe | None:
+    """Return the graph's probe, or None if the graph was edited after it was probed."""
     return graph.probe if graph.probe and (graph.probe.obstacle or graph.probe.graph == outline_digest(graph)) else None
 
 
 def _unexplained(comparison: Comparison) -> Change:
-    """Other results are a change even where the graphs agree. It goes to the last op of the module."""
+    """Return a change for results that differ although the graphs agree, at the last op of the differing module."""
     new, module = comparison.new, comparison.results.diverges_at or ""
     ops = [b for b in new.graph.having(OP) if is_within(new.nodes[b].module or "", module)]
     b = ops[-1] if ops else len(new.nodes) - 1
@@ -72,7 +74,7 @@ def _unexplained(comparison: Comparison) -> Change:
 
 
 def compare_with_nothing(graph: Graph, is_new: bool) -> Comparison:
-    """For a dump that was added or deleted."""
+    """Return the comparison for a dump that was added or deleted."""
     whole = Version(graph, [-1] * len(graph.nodes), graph.trainable_elements())
     nothing, indices = Version(Graph([], graph.origin, graph.shows, graph.ordered), [], 0), range(len(graph.nodes))
     notes = [Note(RunCaveat.ONE_VERSION)]

@@ -68,6 +68,7 @@ class Version:
         return self.graph.consumers()
 
     def is_alone(self, index: int) -> bool:
+        """Return True if the node has no partner on the other side."""
         return self.partner[index] < 0
 
 
@@ -87,7 +88,7 @@ class Comparison:
         return self.old.graph.shows.shared_with(self.new.graph.shows)
 
     def aligned(self) -> Iterator[tuple[int, int]]:
-        """Every pair and lone node, in forward order. A removed node comes after the kept node that it followed."""
+        """Yield every pair and lone node in forward order. A removed node follows the kept node before it."""
         removed_after: dict[int, list[int]] = {}
         anchor = -1
         for a, b in enumerate(self.old.partner):
@@ -108,11 +109,11 @@ class Comparison:
         )
 
     def node_of(self, change: Change) -> Node:
-        """The node as it is now, or as it was if it is gone."""
+        """Return the node as it is now, or as it was if it is gone."""
         return self.new.nodes[change.new] if change.new >= 0 else self.old.nodes[change.old]
 
     def traded(self, change: Change) -> tuple[list[int], list[int]]:
-        """The inputs that a paired node lost, as old nodes, and those that it gained, as new ones."""
+        """Return the inputs that a paired node lost, as old nodes, and those that it gained, as new ones."""
         before, after = self.old.nodes[change.old].inputs, self.new.nodes[change.new].inputs
         had, has = set(before), set(after)
         return [a for a in before if self.old.partner[a] not in has], [
@@ -120,7 +121,7 @@ class Comparison:
         ]
 
     def growth(self, change: Change) -> int:
-        """The trainable elements that the node gained. Of a node's several changes, only one counts them."""
+        """Return the trainable elements that the node gained. Of a node's several changes, only one counts them."""
         x, y = self.nodes_of(change)
         if x and y and change.kind != (MODIFIED if x.shape == y.shape else RESHAPED):
             return 0

@@ -1,4 +1,4 @@
-"""Compare what only snapshots of format 2 record."""
+"""Compare the details of nodes, which graphs hold since format 2."""
 
 from dataclasses import replace
 
@@ -14,18 +14,20 @@ _SHORT_TABLE, _SHORT_TOLERANCE, _LONG_TOLERANCE = 4_096, 1e-5, 2e-4
 
 
 def comparable(old: Graph, new: Graph) -> tuple[Graph, Graph]:
+    """Return the two graphs with only the buffers and checkpoint keys that both can show."""
     if not old.shows.details or not new.shows.details:
         return without_late_buffers(old), without_late_buffers(new)
     return (old, new) if _wrapped(old) == _wrapped(new) else (_by_keys(old), _by_keys(new))
 
 
 def _wrapped(graph: Graph) -> set[str]:
-    """Each checkpoint key up to its last wrapper, such as `backbone._orig_mod`."""
+    """Return each checkpoint key up to its last wrapper, such as `backbone._orig_mod`."""
     keys = ((node.name or "", key) for node in graph.nodes if (key := node.details.key))
     return {".".join(differing_parts(name, key)) for name, key in keys}
 
 
 def _by_keys(graph: Graph) -> Graph:
+    """Return the graph with its tensors named by their checkpoint keys."""
     nodes = [replace(node, name=key) if (key := node.details.key) else node for node in graph.nodes]
     return replace(graph, nodes=nodes)
 

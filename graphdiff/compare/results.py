@@ -1,21 +1,18 @@
 """Two probes to a verdict: whether the models compute the same, and where they first differ."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
 
+from graphdiff.compare.agreement import CallPair, compare_runs
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.comparison import Answer, Comparison, Results, Version
 from graphdiff.compare.run_caveats import RunCaveat
 from graphdiff.graph.model import STATE_ROLES
-from graphdiff.graph.names import is_within, parent
-from graphdiff.graph.probe import Obstacle, Probe, Run, Sketch, gap
+from graphdiff.graph.names import parent
+from graphdiff.graph.probe import Obstacle, Probe, Trace, gap
 
 # Right rewrites differ by 1e-12, or 1e-7 where a constant was made in float32. Real edits differ by 1e-5 or more.
 TOLERANCE = 2e-6
 _BETWEEN_MACHINES = 1e-3  # for one graph whose constants other kernels computed
-_FADING = (1e-5, 1e-3)
-_FEWEST_FADING = 3
 
 _OBSTACLES = {
     Obstacle.OFF: RunCaveat.PROBE_OFF,
@@ -25,15 +22,6 @@ _OBSTACLES = {
     Obstacle.COMPILED: RunCaveat.PROBE_COMPILED,
     Obstacle.UNSTEADY: RunCaveat.PROBE_UNSTEADY,
 }
-
-
-class _Pair(NamedTuple):
-    """One call of a module in both versions, with the gaps between what went in and what came out."""
-
-    old: str
-    new: str
-    before: float
-    after: float
 
 
 def obstacle_note(probe: Probe, side: str) -> Note:
@@ -55,16 +43,13 @@ def judge_results(comparison: Comparison) -> Results:
         return _verdict(comparison, old.by_name, new.by_name, tolerance)._replace(by_name=True)
     if _is_only_renamed(comparison, old, new):
         return _verdict(comparison, old.by_order, new.by_order, tolerance)
-    pairs = list(_pairs(comparison, old.by_name, new.by_name))
-    agreeing = _agreeing(pairs, tolerance)
-    comparable = [p for p in pairs if not any(is_within(name, m) for name in lacking for m in (p.old, p.new))]
-    differing = _first_differing(comparable, agreeing, tolerance)
+    found = compare_runs(old.by_name, new.by_name, _former_names(comparison), tolerance, lacking)
     comparison.notes.append(Note(RunCaveat.WEIGHTS_NOT_CARRIED, tuple(dict.fromkeys(lacking))))
-    if differing is not None:
-        comparison.notes.append(Note(RunCaveat.MODULE_DIFFERS, (differing,)))
-    elif agreeing:
-        comparison.notes.append(Note(RunCaveat.MODULES_AGREE, number=len(agreeing)))
-    return Results(agreeing=agreeing, differing=_differing(pairs, tolerance), differs_in=differing)
+    if found.diverges_at is not None:
+        comparison.notes.append(Note(RunCaveat.MODULE_DIFFERS, (found.diverges_at,)))
+    elif found.agreeing:
+        comparison.notes.append(Note(RunCaveat.MODULES_AGREE, number=len(found.agreeing)))
+    return Results(agreeing=found.agreeing, differing=found.differing, differs_in=found.diverges_at)
 
 
 def _obstacle(comparison: Comparison) -> Note | None:
@@ -114,52 +99,21 @@ def _is_only_renamed(comparison: Comparison, old: Probe, new: Probe) -> bool:
     return is_consistent and set(before.values()) == set(after.values())
 
 
-def _verdict(comparison: Comparison, old: Run, new: Run, tolerance: float) -> Results:
-    pairs = list(_pairs(comparison, old, new))
-    agreeing, differing = _agreeing(pairs, tolerance), _differing(pairs, tolerance)
-    # In a deep, plain stack a difference dies away under drawn weights, while trained ones would carry it.
-    fades = sum(max(_FADING[0], tolerance) < pair.after < _FADING[1] for pair in pairs) >= _FEWEST_FADING
-    if fades or _gap_of_outputs(old, new) > tolerance:
-        inner = agreeing - {module for module in agreeing if fades and any(is_within(d, module) for d in differing)}
-        return Results(Answer.DIFFERENT, _first_differing(pairs, inner, tolerance) or "", inner - {""}, differing)
-    if new.is_coarse and _may_hide_a_difference(comparison, pairs, tolerance):
+def _verdict(comparison: Comparison, old: Trace, new: Trace, tolerance: float) -> Results:
+    found = compare_runs(old, new, _former_names(comparison), tolerance)
+    if not found.is_same:
+        return Results(Answer.DIFFERENT, found.diverges_at or "", found.agreeing - {""}, found.differing)
+    if new.is_coarse and _may_hide_a_difference(comparison, found.calls, tolerance):
         comparison.notes.append(Note(RunCaveat.COARSE_OUTPUTS))
-        return Results(differing=differing)
-    return Results(Answer.SAME, agreeing=agreeing)
+        return Results(differing=found.differing)
+    return Results(Answer.SAME, agreeing=found.agreeing)
 
 
-def _gap_of_outputs(old: Run, new: Run) -> float:
-    before, after = dict(old.outputs), dict(new.outputs)
-    if len(before) != len(after):
-        return 1.0
-    twins = [after[name] for name in before] if before.keys() == after.keys() else list(after.values())
-    return max(map(gap, before.values(), twins), default=0.0)
-
-
-def _may_hide_a_difference(comparison: Comparison, pairs: list[_Pair], tolerance: float) -> bool:
+def _may_hide_a_difference(comparison: Comparison, calls: list[CallPair], tolerance: float) -> bool:
     probe = comparison.new.probe
     layers = {parent(drawn.name) for drawn in probe.weights} if probe else set()
-    last = next((pair for pair in reversed(pairs) if pair.new in layers), None)
-    return bool(probe and probe.not_finite_in is not None) or bool(last and last.after > tolerance)
-
-
-def _pairs(comparison: Comparison, old: Run, new: Run) -> Iterator[_Pair]:
-    earlier: dict[str, list[tuple[list[Sketch], list[Sketch]]]] = {}
-    for call in reversed(old.calls):
-        sketches = [[old.sketches[place] for place in places] for places in (call.inputs, call.outputs)]
-        earlier.setdefault(call.module, []).append((sketches[0], sketches[1]))
-    former = _former_names(comparison)
-    for call in new.calls:
-        if calls := earlier.get(module := former.get(call.module, call.module)):
-            inputs, outputs = ([new.sketches[place] for place in places] for places in (call.inputs, call.outputs))
-            had, gave = calls.pop()
-            before = max(map(gap, had, inputs), default=0.0) if len(had) == len(inputs) else _gap_of_first(had, inputs)
-            later = (gap(x, y) for x, y in zip(gave[1:], outputs[1:], strict=False))
-            yield _Pair(module, call.module, before, max([_gap_of_first(gave, outputs), *later]))
-
-
-def _gap_of_first(old: list[Sketch], new: list[Sketch]) -> float:
-    return gap(old[0], new[0]) if old and new else 1.0
+    last = next((call for call in reversed(calls) if call.new in layers), None)
+    return bool(probe and probe.not_finite_in is not None) or bool(last and last.output_gap > tolerance)
 
 
 def _former_names(comparison: Comparison) -> dict[str, str]:
@@ -172,17 +126,3 @@ def _former_names(comparison: Comparison) -> dict[str, str]:
                 found[after] = before
                 before, after = parent(before), parent(after)
     return found
-
-
-def _agreeing(pairs: list[_Pair], tolerance: float) -> frozenset[str]:
-    return frozenset(pair.new for pair in pairs) - {pair.new for pair in pairs if pair.after > tolerance}
-
-
-def _differing(pairs: list[_Pair], tolerance: float) -> frozenset[str]:
-    return frozenset(pair.new for pair in pairs if pair.before <= tolerance < pair.after)
-
-
-def _first_differing(pairs: list[_Pair], agreeing: frozenset[str], tolerance: float) -> str | None:
-    """An op that only moved across a module's border makes that module differ, but not the one around it."""
-    differing = (pair.new for pair in pairs if pair.before <= tolerance < pair.after)
-    return next((module for module in differing if not any(is_within(module, around) for around in agreeing)), None)

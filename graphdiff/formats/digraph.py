@@ -23,7 +23,7 @@ DiGraph: TypeAlias = "networkx.DiGraph[str]"
 
 
 def operand_slots(node: Node) -> dict[int, list[int]]:
-    """For each input, the operand positions that it fills."""
+    """Return the operand positions that each input fills."""
     slots: dict[int, list[int]] = {}
     for slot, source in enumerate(node.inputs):
         slots.setdefault(source, []).append(slot)
@@ -64,7 +64,7 @@ def _node_data(node: Node) -> dict[str, Any]:
 
 
 def from_digraph(digraph: DiGraph) -> Graph:
-    """Take back a loaded graph, which its user may have edited, or one built by hand."""
+    """Return the graph for a DiGraph that was loaded, and perhaps edited, or built by hand."""
     position = {key: index for index, key in enumerate(digraph)}
     anchors, module_anchors = spread(msgspec.convert(digraph.graph.get("sources", []), list[Uses]))
     nodes = []

@@ -8,7 +8,7 @@ from graphdiff.graph.probe import digest
 
 
 def fingerprint(graph: Graph) -> str:
-    """Leaves out what varies between dumps of one model: lines, spellings and the sizes of data."""
+    """Return a hash of the structure, without what varies between dumps of one model: lines, spellings, data sizes."""
     graph = without_late_buffers(graph)
     facts = [
         (n.role, n.op, n.name, n.shape if n.role in STATE_ROLES else None, n.inputs, sorted((n.attrs or {}).items()))
@@ -18,13 +18,13 @@ def fingerprint(graph: Graph) -> str:
 
 
 def without_late_buffers(graph: Graph) -> Graph:
-    """Format 1 lacks them."""
+    """Return the graph without the buffers that only `forward` fills, which format 1 lacks."""
     kept = [index for index, node in enumerate(graph.nodes) if not node.details.late]
     return graph if len(kept) == len(graph.nodes) else graph.keeping(kept)
 
 
 def outline_digest(graph: Graph) -> str:
-    """Ties a probe to its graph, which a user or a merge may edit. The order of the nodes does not count."""
+    """Return a digest that ties a probe to its graph, whatever the order of the nodes."""
     nodes = graph.nodes
     labels = [(n.role, n.op, n.name, n.shape, sorted((n.attrs or {}).items())) for n in nodes]
     return digest(

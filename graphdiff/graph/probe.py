@@ -30,7 +30,7 @@ def gap(old: Sketch, new: Sketch) -> float:
     return max(math.dist(before, after) / math.sqrt(len(before)), abs(old.size - new.size) / size)
 
 
-class Call(Struct, frozen=True, array_like=True):
+class ModuleCall(Struct, frozen=True, array_like=True):
     """One call of a module. Its tensors are places in the run's list of sketches."""
 
     module: str
@@ -38,14 +38,14 @@ class Call(Struct, frozen=True, array_like=True):
     outputs: tuple[_Index, ...]
 
 
-class Run(Struct, frozen=True):
+class Trace(Struct, frozen=True):
     sketches: tuple[Sketch, ...]
-    calls: tuple[Call, ...]  # in the order in which they finished, so inner ones come first
+    calls: tuple[ModuleCall, ...]  # in the order in which they finished, so inner ones come first
     outputs: tuple[tuple[str, Sketch], ...]  # by name, or by place if they have none
     is_coarse: bool = False  # the outputs take few values, as after argmax, and so can hide a difference
 
 
-class Drawn(Struct, frozen=True, array_like=True):
+class DrawnWeight(Struct, frozen=True, array_like=True):
     name: str
     form: str  # the shape and the kind of values; two tensors of one form can get the same values
 
@@ -82,9 +82,9 @@ class Probe(Struct, frozen=True, omit_defaults=True):
     about: str = ""  # the obstacle: a size, a tensor, or an error's type and its module
     graph: str = ""  # the `outline_digest` of the graph that it was taken with
     example: str = ""  # a digest of the inputs' shapes, and of all values that were not drawn
-    weights: tuple[Drawn, ...] = ()  # in the order of first use
-    by_name: Run | None = None
-    by_order: Run | None = None
+    weights: tuple[DrawnWeight, ...] = ()  # in the order of first use
+    by_name: Trace | None = None
+    by_order: Trace | None = None
     flows: tuple[Flow, ...] = ()
     single_axes: tuple[tuple[str, int], ...] = ()  # inputs and their axes that are too short to be probed
     random_in: str | None = None  # the first module in which two runs differ

@@ -10,7 +10,7 @@ import msgspec
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import write_atomically
-from graphdiff.record.job import Answer, Job
+from graphdiff.record.job import Job, JobAnswer
 from graphdiff.record.states import ProjectFiles, RevisionFiles, digest
 
 _MOST_KEPT = 64  # for each model
@@ -22,19 +22,19 @@ class Cache:
     def __init__(self, folder: str, python: str) -> None:
         self._folder, self._python = Path(folder), python
 
-    def find(self, job: Job, files: ProjectFiles) -> Answer | None:
+    def find(self, job: Job, files: ProjectFiles) -> JobAnswer | None:
         """Return the answer that the job would give on these files, if it was recorded before."""
         for entry in self._entries(job):
             with contextlib.suppress(OSError, msgspec.DecodeError, zlib.error):
                 data = entry.read_bytes()
-                answer = msgspec.json.decode(data, type=Answer)
+                answer = msgspec.json.decode(data, type=JobAnswer)
                 if entry.name == digest(data) and answer.reads and files.hold(answer.reads):  # else it is damaged
                     with contextlib.suppress(OSError):
                         entry.touch()
                     return answer
         return None
 
-    def keep(self, job: Job, files: ProjectFiles, answer: Answer) -> None:
+    def keep(self, job: Job, files: ProjectFiles, answer: JobAnswer) -> None:
         """Store an answer, and drop the entries that have long been unused."""
         if not (reads := answer.reads):
             return

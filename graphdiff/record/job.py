@@ -23,7 +23,7 @@ class Job(Struct):
     loan: Loan | None = None
 
 
-class Answer(Struct):
+class JobAnswer(Struct):
     dot: str = ""
     reads: Reads | None = None  # None if the answer must not be cached
     fault: str = ""

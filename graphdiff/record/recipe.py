@@ -12,18 +12,18 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.formats.dot import stable_writer
 from graphdiff.git.checkout import unshare
 from graphdiff.record import require_torch
-from graphdiff.record.job import Answer, Job
+from graphdiff.record.job import Job, JobAnswer
 from graphdiff.record.origin import AbsentError, verify_origin
 from graphdiff.record.reads import ReadWatcher, is_installed
 from graphdiff.record.redirect import Redirect
 
 
-def answer_to(job: Job) -> Answer:
+def answer_to(job: Job) -> JobAnswer:
     """Record the job's model. This changes the process for good, so each job needs its own."""
     try:
         return _recorded(job)
     except GraphdiffError as error:
-        answer = Answer(fault=str(error), is_placed=bool(error.source), is_absent=isinstance(error, AbsentError))
+        answer = JobAnswer(fault=str(error), is_placed=bool(error.source), is_absent=isinstance(error, AbsentError))
     except (Exception, SystemExit) as error:
         if os.environ.get("GRAPHDIFF_DEBUG"):
             traceback.print_exc()
@@ -32,7 +32,7 @@ def answer_to(job: Job) -> Answer:
     return answer
 
 
-def _recorded(job: Job) -> Answer:
+def _recorded(job: Job) -> JobAnswer:
     require_torch()
     from graphdiff.record.torch import entry
 
@@ -49,7 +49,7 @@ def _recorded(job: Job) -> Answer:
     graph, classes = entry.record_recipe(partial(_imported, job.target), job.how, job.inputs)
     reads = watcher.finish()
     is_self_contained = job.sources is None or verify_origin(job, classes, watcher.opened)
-    return Answer(stable_writer.render(graph), reads if is_self_contained else None)
+    return JobAnswer(stable_writer.render(graph), reads if is_self_contained else None)
 
 
 def _imported(target: str) -> Any:
@@ -69,7 +69,7 @@ def _imported(target: str) -> Any:
     return found
 
 
-def _answer_for(error: BaseException, job: Job) -> Answer:
+def _answer_for(error: BaseException, job: Job) -> JobAnswer:
     """Word an exception of the user's code, at the last line of that code on the way to it."""
     said = str(error).strip().partition("\n")[0]
     frames = traceback.extract_tb(error.__traceback__)
@@ -82,13 +82,13 @@ def _answer_for(error: BaseException, job: Job) -> Answer:
     elif "cuda" in words or "nvidia" in words:
         fault += " (recording needs no GPU: build the model and its inputs on the CPU)"
     if not places:
-        return Answer(fault=fault, is_broken=not job.loan)
+        return JobAnswer(fault=fault, is_broken=not job.loan)
     file, line = places[-1]
     # A borrowed recipe may import a module that the revision does not have yet.
     is_absent = (
         bool(job.loan and file == os.path.join(job.folder, job.loan.path)) and type(error) is ModuleNotFoundError
     )
     fault = f"{shell.relative(file, job.folder)}:{line}: {fault}"
-    return Answer(
+    return JobAnswer(
         fault=fault, is_placed=True, is_absent=is_absent, is_broken=not job.loan or type(error) is SyntaxError
     )

@@ -21,7 +21,7 @@ from graphdiff.graph.model import Graph
 from graphdiff.record.borrowing import lend, loan_for
 from graphdiff.record.cache import Cache
 from graphdiff.record.interpreter import project_python
-from graphdiff.record.job import Answer, Job
+from graphdiff.record.job import Job, JobAnswer
 from graphdiff.record.models import Model
 from graphdiff.record.states import files_of
 
@@ -49,7 +49,7 @@ class Recorded:
 class UnbuiltError(GraphdiffError):
     """A model could not be recorded. `answer` says why."""
 
-    def __init__(self, model: Model, side: Tree | None, answer: Answer) -> None:
+    def __init__(self, model: Model, side: Tree | None, answer: JobAnswer) -> None:
         self.answer = answer
         if side is None:
             super().__init__(answer.fault, None if answer.is_placed else model.recipe.model)
@@ -114,7 +114,7 @@ class Recorder:
         """Yield None while the model is being recorded, and then the result."""
         recipe, compared = model.recipe, side if today else None
         if side and side.kind is TreeKind.COMMIT and not side.commits:
-            yield UnbuiltError(model, side, Answer(fault="there is no commit yet", is_absent=True))
+            yield UnbuiltError(model, side, JobAnswer(fault="there is no commit yet", is_absent=True))
         job = Job(recipe.model, recipe.folder, recipe.how, model.inputs, self._root, self._root, _time_limit())
         if side and today:
             job.sources = [path for path in side.blobs if path.endswith(".py")]

@@ -29,8 +29,8 @@ POLL_SECONDS = 0.02
 
 
 def main(scratch: str) -> None:
-    waiting, starting = queue.SimpleQueue[Path](), threading.Lock()
-    threading.Thread(target=_take_jobs, args=(Path(scratch), waiting, starting), daemon=True).start()
+    waiting, cleaning_up = queue.SimpleQueue[Path](), threading.Lock()
+    threading.Thread(target=_take_jobs, args=(Path(scratch), waiting, cleaning_up), daemon=True).start()
     can_fork = sys.platform == "linux"  # elsewhere the system's libraries do not survive a fork
     if can_fork:
         with contextlib.suppress(Exception):  # each job then reports it
@@ -40,19 +40,20 @@ def main(scratch: str) -> None:
     while True:
         with contextlib.suppress(queue.Empty):
             folder = waiting.get(timeout=POLL_SECONDS)
-            with starting:
+            with cleaning_up:
                 running[folder] = context.Process(target=_run_job, args=(folder,))
                 running[folder].start()
         for folder in [folder for folder, child in running.items() if not child.is_alive()]:
-            write_atomically(str(folder / EXIT_CODE), str(running.pop(folder).exitcode))
+            with cleaning_up:
+                write_atomically(str(folder / EXIT_CODE), str(running.pop(folder).exitcode))
 
 
-def _take_jobs(scratch: Path, waiting: "queue.SimpleQueue[Path]", starting: threading.Lock) -> None:
+def _take_jobs(scratch: Path, waiting: "queue.SimpleQueue[Path]", cleaning_up: threading.Lock) -> None:
     """Queue the jobs that graphdiff sends. At the end of the input, clean up and end the worker."""
     with open(os.dup(0), "rb", buffering=0) as lines:  # unbuffered, since a fork would copy the buffer's lock
         for line in lines:
             waiting.put(scratch / line.decode().strip())
-    starting.acquire()
+    cleaning_up.acquire()
     for child in multiprocessing.active_children():
         child.kill()
         child.join(1)

@@ -16,7 +16,7 @@ import msgspec
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.progress import announce
-from graphdiff.record.job import ANSWER, EXIT_CODE, JOB, OUTPUT, STACK, STEP, Answer, Job
+from graphdiff.record.job import ANSWER, EXIT_CODE, JOB, OUTPUT, STACK, STEP, Job, JobAnswer
 from graphdiff.record.reads import OWN_FOLDER, is_installed
 
 # The project's Python may have another graphdiff or none, and may lack the libraries that lie beside this one.
@@ -75,19 +75,19 @@ class Worker:
             assert self._process.stdin
             self._process.stdin.write(f"{running.folder.name}\n".encode())
 
-    def answer(self, running: RunningJob) -> Answer | None:
+    def answer(self, running: RunningJob) -> JobAnswer | None:
         """Return the job's answer, or None while it is still running."""
         folder, has_ended = running.folder, (running.folder / EXIT_CODE).exists()
         self._show_progress(running)
         if not has_ended and self._process.poll() is None:
             return None
         if (folder / ANSWER).exists():
-            return msgspec.json.decode((folder / ANSWER).read_bytes(), type=Answer)
+            return msgspec.json.decode((folder / ANSWER).read_bytes(), type=JobAnswer)
         if stack := (folder / STACK).read_text(errors="replace"):
-            return Answer(fault=_timeout_text(running.job, stack))
+            return JobAnswer(fault=_timeout_text(running.job, stack))
         code = (folder / EXIT_CODE).read_text() if has_ended else self._process.returncode
         last_words = _last_line((folder if has_ended else self._scratch) / OUTPUT)
-        return Answer(fault=f"Python ended with code {code}" + (f": {last_words}" if last_words else ""))
+        return JobAnswer(fault=f"Python ended with code {code}" + (f": {last_words}" if last_words else ""))
 
     def close(self) -> None:
         self._process.communicate()  # the end of its input tells the worker to clean up

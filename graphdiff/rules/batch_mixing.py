@@ -9,10 +9,8 @@ from graphdiff.wording.results import module_text
 
 
 def check(evidence: Evidence) -> Breach | None:
-    pairs = list(paired_flows(evidence))
-    mixed = [
-        now for was, now in pairs if was.reach is Reach.OWN is not now.reach and was.axis == _batch_axis(evidence, was)
-    ]
+    apart = ((was, now) for was, now in paired_flows(evidence) if was.reach is Reach.OWN)
+    mixed = [now for was, now in apart if now.reach is not Reach.OWN and was.axis == _batch_axis(evidence, was)]
     if not mixed:
         return None
     message = f"a sample's output now depends on other samples, first in {module_text(mixed[0].module)}"
@@ -20,7 +18,7 @@ def check(evidence: Evidence) -> Breach | None:
 
 
 def _batch_axis(evidence: Evidence, flow: Flow) -> int:
-    """The first axis, unless the old model mixed along that: then the sequence comes first."""
+    """Return the batch axis: the first, unless the old model mixed along that, as when the sequence comes first."""
     flows = evidence.old.probe.flows if evidence.old.probe else ()
     is_apart = any(other.reach is Reach.OWN for other in flows if other.axis == 0)
     return 0 if is_apart or input_shape(evidence.old.graph, flow.input)[:1] == (1,) else 1

@@ -8,14 +8,14 @@ from graphdiff.rules.evidence import Evidence
 
 
 def probes(evidence: Evidence) -> tuple[Probe, Probe] | None:
-    """None where the old model's behaviour is not known, or where all edits are in ignored modules."""
+    """Return both probes, or None if the old behaviour is not known or all edits are in ignored modules."""
     old, new = evidence.old.probe, evidence.new.probe
     same_mode = evidence.old.graph.facts.mode == evidence.new.graph.facts.mode
     return (old, new) if old and new and old.by_name and same_mode and evidence.edits else None
 
 
 def paired_flows(evidence: Evidence) -> Iterator[tuple[Flow, Flow]]:
-    """Along axes that mean the same on both sides: the input may have other sizes, but not another layout."""
+    """Yield the old and new flow along each axis that means the same on both sides."""
     if not (both := probes(evidence)):
         return
     earlier = {(flow.input, flow.axis, flow.output): flow for flow in both[0].flows}

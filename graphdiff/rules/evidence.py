@@ -35,7 +35,7 @@ class Evidence(Context):
 
     @property
     def effective_edits(self) -> list[tuple[Edit, list[Change]]]:
-        """Less those that were seen to leave the results as they were, or are meant to."""
+        """The edits, less those that were seen to keep the results, or are meant to."""
         is_same = self.comparison.results.answer is Answer.SAME
         edits = [] if is_same else self.edits
         return [(e, changes) for e, changes in edits if not e.keeps_results and not isinstance(e.fact, Conversion)]
@@ -47,7 +47,7 @@ class Evidence(Context):
         return bool(name and matches(name, self.policy.ignore_modules))
 
     def lies_in(self, version: Version, index: int, patterns: Sequence[str]) -> bool:
-        """A torchviz op without parameters has no module: it is inside if the layers on both sides of it are."""
+        """Return True if a node is in these modules. An op without a module is inside if the layers around it are."""
         node, places = version.nodes[index], self.places(version)
         if node.role in STATE_ROLES:
             return matches(node.name or "", patterns)
@@ -59,16 +59,17 @@ class Evidence(Context):
         return bool(around) and all(matches(places.module(layer) or "", patterns) for layer in around)
 
     def line(self, changes: Iterable[Change]) -> int | None:
+        """Return the first of these changes' lines in the new dump."""
         nodes = self.new.nodes
         return next((nodes[c.new].lines[0] for c in changes if c.new >= 0 and nodes[c.new].lines), None)
 
     def line_in(self, module: str) -> int | None:
-        """Of the first change in a module, or else of any."""
+        """Return the line of the first change in a module, or else of any change."""
         changes = [change for _, changes in self.edits for change in changes if change.new >= 0]
         return self.line(c for c in changes if self.new.nodes[c.new].module == module) or self.line(changes)
 
     def touches(self, edit: Edit, change: Change, patterns: Sequence[str]) -> list[bool]:
-        """On each side, whether the node is in these modules. A skip is in the block that it goes around."""
+        """Return for each side whether the node is in these modules. A skip is in the block that it goes around."""
         is_around = isinstance(edit.fact, Skip | SkipRewired) and all(
             matches(place_text(place), patterns) for place in edit.where
         )
@@ -84,7 +85,7 @@ class Evidence(Context):
 
 
 def traded_ops(changes: list[Change]) -> tuple[list[int], list[int]]:
-    """The old nodes that an edit took away, and the new ones that it brought."""
+    """Return the old nodes that an edit took away, and the new ones that it brought."""
     gone = [change.old for change in changes if change.kind in (REMOVED, REPLACED)]
     return gone, [change.new for change in changes if change.kind in (ADDED, REPLACED)]
 

@@ -40,7 +40,7 @@ def severities(policy: Policy) -> dict[str, str]:
 
 
 def judge(comparison: Comparison, groups: Sequence[Group], policy: Policy) -> list[Violation]:
-    """At most one violation for each rule, the gravest first."""
+    """Return the violations, at most one for each rule, the gravest first."""
     if not comparison.changes:
         return []
     evidence, levels = Evidence(comparison, groups, policy), severities(policy)
@@ -50,7 +50,7 @@ def judge(comparison: Comparison, groups: Sequence[Group], policy: Policy) -> li
 
 
 def refuse_if_blank(graph: Graph) -> Graph:
-    """Every later change would be compared with nothing."""
+    """Return the graph. Raise if it has no ops, since every later change would be compared with nothing."""
     if graph.is_blank():
         advice = "" if not graph.shows.ops else "; make it again outside no_grad, and without detach()"
         raise GraphdiffError(f"has no operations, so it would blind the check{advice}", graph.source)

@@ -56,7 +56,7 @@ def check(evidence: Evidence) -> Breach | None:
 
 
 def _without_batch(node: Node) -> str:
-    """So that an accepted shape still holds when a later commit dumps another batch size."""
+    """Return a shape with * for the batch, so that an acceptance still holds for another batch size."""
     shape = node.shape or ()
     return f"(*, {show_shape(shape[1:])[1:]}" if len(shape) > 1 else show_shape(node.shape)
 
@@ -84,6 +84,7 @@ class _Causes:
         }
 
     def is_only_other_input(self, change: Change, before: Shape, after: Shape) -> bool:
+        """Return True if an output's new shape can be explained by a new input alone."""
         if not self.has_other_input or len(before) != len(after):
             return False
         was, now = self._last_width(self.evidence.old, change.old), self._last_width(self.evidence.new, change.new)
@@ -99,13 +100,14 @@ class _Causes:
         return not any(keep_step(a, b, x, y) for a, b in sizes for x, y in self.widths)
 
     def _resized_widths(self, change: Change) -> list[tuple[int, int]]:
-        """A table of positions grows with the sequence, so only its last axis is a width."""
+        """Return a parameter's old and new widths. Of a table of positions, only the last axis is a width."""
         new = self.evidence.new
         before, after = self.evidence.old.nodes[change.old].shape or (), new.nodes[change.new].shape or ()
         is_table = all(new.nodes[user].op in ops.TABLE_READERS for user in new.consumers[change.new])
         return resizes(before[-1:], after[-1:]) if is_table else resizes(before, after)
 
     def _last_width(self, version: Version, output: int) -> int | None:
+        """Return the width that the last layer before an output gives, if it is known."""
         for layer in self.evidence.places(version).layers_around(output)[:1]:
             node = version.nodes[layer]
             if (weight := weight_of(version.graph, layer)) and weight.shape:

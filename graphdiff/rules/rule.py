@@ -28,9 +28,10 @@ class Rule(NamedTuple):
 
 
 def subjects_at(places: Iterable[Place], value: str) -> dict[str, str]:
+    """Return a subject for each place, with a count where it occurs several times."""
     return {text: value if n == 1 else f"{value} ×{n}" for text, n in Counter(map(place_text, places)).items()}
 
 
 def detail_subjects(new: Version, changes: Iterable[Change]) -> dict[str, str]:
-    """A fingerprint leaves details out, so a changed one is a subject of its own."""
+    """Return a subject for each changed detail, since a fingerprint leaves details out."""
     return {f"{new.nodes[c.new].key} {key}": now for c in changes if c.is_detail for key, _, now in c.settings}

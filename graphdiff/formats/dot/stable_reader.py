@@ -1,4 +1,4 @@
-"""The versioned DOT that `save` writes. docs/formats.md describes it."""
+"""Read the versioned DOT that `save` writes. docs/formats.md describes it."""
 
 import re
 from typing import TypeVar
@@ -27,6 +27,7 @@ _NUMBER = re.compile(r"[0-9]{1,18}")
 
 
 def read(dot: Dot) -> Graph | None:
+    """Return the graph, or None if the DOT is not of this dialect."""
     if (version := dot.attrs.get(VERSION_KEY)) is None:
         return None
     if _number(version, "the format version", dot.source, 1) > VERSION:
@@ -66,7 +67,7 @@ def _sources(dot: Dot) -> list[Uses]:
 
 
 def _joined(pieces: dict[str, str], kind: type[_Record], what: str, source: str) -> _Record:
-    """JSON, in numbered pieces."""
+    """Return a record that was stored as JSON in numbered pieces."""
     try:
         return msgspec.json.decode("".join(pieces.get(str(n), "") for n in range(len(pieces))), type=kind)
     except msgspec.DecodeError as error:
@@ -75,14 +76,14 @@ def _joined(pieces: dict[str, str], kind: type[_Record], what: str, source: str)
 
 
 def shown_in_format_1(origin: str) -> Visibility:
-    """That format names only the program that first made the graph."""
+    """Return the visibility of a format 1 file, which names only the program that first made the graph."""
     return {SNAPSHOT: FORWARD_PASS, TORCHVIZ: torchviz.SHOWS}.get(origin, plain.SHOWS)
 
 
 def _with_outputs_in_order(
     names: list[str], merged: dict[str, tuple[Attrs, tuple[int, ...]]], source: str
 ) -> list[str]:
-    """Graphviz reorders statements when it saves a file, so each output states its position."""
+    """Return the names with the outputs sorted by position, since Graphviz reorders statements when it saves."""
     outputs = [name for name in names if merged[name][0]["role"] == OUTPUT]
     outputs.sort(key=lambda name: -_number(merged[name][0].get("position", "0"), "a position", source, None))
     return [outputs.pop() if merged[name][0]["role"] == OUTPUT else name for name in names]

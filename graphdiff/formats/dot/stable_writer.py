@@ -66,20 +66,21 @@ def _statements(graph: Graph) -> Iterator[str]:
 
 
 def _sources(graph: Graph) -> Iterator[str]:
-    """A line for each anchor, so that git can merge edits of different statements."""
+    """Yield a line for each anchor, so that git can merge edits of different statements."""
     for uses in graph.anchor_table():
         name = hashlib.sha256(msgspec.json.encode(uses.anchor)).hexdigest()[:10]
         yield from _record(f"{SOURCES}{name}.", uses)
 
 
 def _record(prefix: str, record: msgspec.Struct | None) -> Iterator[str]:
-    """One line at the end, since nearly any edit changes nearly all of a probe."""
+    """Yield a record as one line of JSON in numbered pieces."""
     if record and (text := msgspec.json.encode(record).decode()) != "{}":
         pieces = (text[start : start + _LONGEST_PIECE] for start in range(0, len(text), _LONGEST_PIECE))
         yield f"  graph [{_attributes({f'{prefix}{place}': piece for place, piece in enumerate(pieces)})}]"
 
 
 def _facts(node: Node, position: str | None) -> dict[str, str | None]:
+    """Return a node's attributes."""
     return {
         "role": node.role,
         "op": node.op,

@@ -1,4 +1,4 @@
-"""A live model to a canonical graph. This is the only package that imports torch.
+"""The PyTorch backend, which turns a live model into a graph. It is the only package that imports torch.
 
 The forward calls are recorded, not the autograd graph, which differs with the device, with autocast
 and with what is frozen. Autograd only says which parameters gradients reach.
@@ -31,8 +31,8 @@ from graphdiff.record.torch.held import add_details, held_tensors
 from graphdiff.record.torch.inventory import ROOT, Inventory
 from graphdiff.record.torch.preserve import seeded
 from graphdiff.record.torch.probe import probe
-from graphdiff.record.torch.run import Inputs, record
 from graphdiff.record.torch.sources import add_anchors
+from graphdiff.record.torch.tracing import Arguments, record
 
 _one_at_a_time = threading.RLock()  # parts of torch are patched meanwhile
 
@@ -40,7 +40,7 @@ _one_at_a_time = threading.RLock()  # parts of torch are patched meanwhile
 def capture(
     model: Any, args: Any, kwargs: Mapping[str, Any] | None, how: Recording, builds: BuildSites | None = None
 ) -> Graph:
-    """`model` is a module, or a method of one."""
+    """Return the graph of a module, or of a method of one, on these arguments."""
     method = "__call__"
     if isinstance(getattr(model, "__self__", None), torch.nn.Module):
         model, method = model.__self__, model.__name__
@@ -60,13 +60,13 @@ def capture(
     return graph
 
 
-def _captured(inventory: Inventory, inputs: Inputs, how: Recording, builds: BuildSites | None) -> Graph:
+def _captured(inventory: Inventory, inputs: Arguments, how: Recording, builds: BuildSites | None) -> Graph:
     announce("recording the model")
     run = inventory, inputs, how.mode, how.seed
     tape = record(*run)
     mark_state(tape, inventory)
     variation.mark_varying_rows(tape)
-    training = other_runs.Training(tape, *run)
+    training = other_runs.TrainingRun(tape, *run)
     other_runs.mark_used_in_training(tape, inventory, training)
     other_runs.note_autocast_dtypes(tape, *run)
     with torch.device("cpu") if torch.get_default_device().type != "cpu" else contextlib.nullcontext():
@@ -88,8 +88,8 @@ def _captured(inventory: Inventory, inputs: Inputs, how: Recording, builds: Buil
     return assign_keys(graph)
 
 
-def _with_shapes(model: torch.nn.Module, method: str, inputs: Inputs, how: Recording) -> torch.nn.Module:
-    """Lazy modules get their weights from their first run. A copy makes that, so the model stays as it is."""
+def _with_shapes(model: torch.nn.Module, method: str, inputs: Arguments, how: Recording) -> torch.nn.Module:
+    """Return the model, or if it has lazy modules, a copy that has been run once to give them their shapes."""
     if not any(map(torch.nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
         return model
     lazy = {id(b): torch.nn.UninitializedBuffer() for b in model.buffers() if torch.nn.parameter.is_lazy(b)}

@@ -1,4 +1,4 @@
-"""A tape to a graph: drop what no output depends on, and say what became of each parameter."""
+"""Turn a tape into a graph: drop what no output depends on, and say what became of each parameter."""
 
 from dataclasses import replace
 
@@ -22,7 +22,7 @@ def assemble(tape: Tape) -> Graph:
 
 
 def _live(nodes: list[Node]) -> list[bool]:
-    """Checks and logging differ from device to device, and lead to no output."""
+    """Return for each node whether an output depends on it. Checks and logging differ by device, and are left out."""
     live = [node.role == OUTPUT for node in nodes]
     for index in reversed(range(len(live))):
         for source in nodes[index].inputs if live[index] else ():
@@ -31,6 +31,7 @@ def _live(nodes: list[Node]) -> list[bool]:
 
 
 def mark_state(tape: Tape, inventory: Inventory) -> None:
+    """Mark each parameter and buffer that is unused, or that is used and gets no gradient."""
     live = _live(tape.nodes)
     read = {source for node in tape.nodes if node.op != OPAQUE for source in node.inputs}
     for key, index in tape.state_nodes.items():
@@ -42,7 +43,8 @@ def mark_state(tape: Tape, inventory: Inventory) -> None:
 
 
 def _note_escapes(tape: Tape, live: list[bool]) -> None:
-    for module, how, _ in tape.readings:
+    """Note where values left torch, so that the graph does not show what became of them."""
+    for module, how, _ in tape.value_reads:
         if how in ("numpy", "array"):
             tape.unseen[f"what NumPy does in {module or 'the model'}"] = None
     constants = [node for node, is_live in zip(tape.nodes, live, strict=True) if is_live and node.op == CONSTANT]
@@ -51,7 +53,7 @@ def _note_escapes(tape: Tape, live: list[bool]) -> None:
 
 
 def _order(graph: Graph, live: list[bool]) -> list[int]:
-    """The order of execution. A parameter stands before its first reader, with any of its module that none reads."""
+    """Return the order of execution, with a module's parameters, used or not, before the first op that reads one."""
     nodes = graph.nodes
     idle: dict[str, list[int]] = {}
     for index, node in enumerate(nodes):

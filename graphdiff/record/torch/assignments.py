@@ -24,14 +24,14 @@ class Assignments:
         self._by_class: dict[type, dict[str, list[Expression]]] = {}
 
     def of_attribute(self, owner: nn.Module, name: str, value: object) -> Expression | None:
-        """Of several, as in the branches of an `if`, the one that names the value's class."""
+        """Return the expression that sets an attribute. Of several, prefer the one that names the value's class."""
         found = self._assigned(type(owner)).get(name, [])
         named = [expression for expression in found if _calls_of(expression.node, value)]
         real = [expression for expression in found if not isinstance(expression.node, ast.Constant)]
         return next(iter(named or real), None)
 
     def of_child(self, owner: nn.Module, name: str, child: nn.Module, whole: Expression | None) -> Expression | None:
-        """`whole` makes the owner, which may be a container that was given its items."""
+        """Return the expression that makes a child module. `whole` makes the owner, which may be a container."""
         if found := self.of_attribute(owner, name, child):
             return found
         if not isinstance(owner, nn.Sequential | nn.ModuleList | nn.ModuleDict):
@@ -53,6 +53,7 @@ class Assignments:
         return appended[0] if len(appended) == 1 else None
 
     def _assigned(self, kind: type) -> dict[str, list[Expression]]:
+        """Return the expressions that the class's methods assign, by attribute."""
         if kind not in self._by_class:
             found = self._by_class[kind] = {}
             for file, statement in self._statements(kind):
@@ -71,7 +72,7 @@ class Assignments:
 
 
 def _attributes_set(statement: Statement) -> list[tuple[str, ast.expr]]:
-    """`super().__init__(...)` goes by that name, since it fills a subclass of a container."""
+    """Return each attribute that a statement sets, with its value. `super().__init__(...)` counts as `__init__`."""
     node, found = statement.node, list[tuple[str, ast.expr]]()
     if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
@@ -91,7 +92,7 @@ def _attributes_set(statement: Statement) -> list[tuple[str, ast.expr]]:
 
 
 def _item(container: ast.expr, names: list[str], name: str) -> ast.expr | None:
-    """In a container that is written out item by item, or as a comprehension."""
+    """Return the expression for one item of a container that is written item by item, or as a comprehension."""
     for node in ast.walk(container):
         if isinstance(node, ast.keyword) and node.arg == name:
             return node.value
@@ -115,6 +116,7 @@ def _item(container: ast.expr, names: list[str], name: str) -> ast.expr | None:
 
 
 def _calls_of(node: ast.AST, value: object) -> list[ast.Call]:
+    """Return the calls inside `node` of the class that `value` has."""
     return [call for call in ast.walk(node) if isinstance(call, ast.Call) and _callee(call) == type(value).__name__]
 
 

@@ -1,4 +1,4 @@
-"""Watch which line builds each module. That takes being there when the model is made."""
+"""Note which line of the user's code builds each module, while a recipe runs."""
 
 import weakref
 from collections.abc import Callable
@@ -16,6 +16,7 @@ class BuildSites:
         self._sites: dict[int, tuple[weakref.ref[nn.Module], Site]] = {}  # by id, since a module may be unhashable
 
     def watch(self, make: Callable[[], Any]) -> Any:
+        """Call `make` and return its result, noting where each module is built meanwhile."""
         real = nn.Module.__init__
 
         def noting(module: nn.Module, *args: Any, **kwargs: Any) -> None:
@@ -33,6 +34,7 @@ class BuildSites:
 
 
 def _initialises(frame: FrameType, module: nn.Module) -> bool:
+    """Return True if the frame is one of the module's own constructors."""
     code = frame.f_code
     is_initialiser = code.co_name in ("__init__", "__post_init__") and code.co_argcount > 0
     return is_initialiser and frame.f_locals.get(code.co_varnames[0]) is module

@@ -1,4 +1,4 @@
-"""One torch call as a canonical op, with its operands and settings."""
+"""Describe one torch call as a canonical op, with its operands and settings."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -50,13 +50,13 @@ _MODES = ("training", "train")
 _LONGEST_LIST = 16
 
 
-class Name(NamedTuple):
+class OpName(NamedTuple):
     spelling: str  # without underscores at its ends
     op: str
     is_in_place: bool
 
 
-class Call(NamedTuple):
+class OpCall(NamedTuple):
     op: str
     operands: list[torch.Tensor]
     settings: dict[str, str]
@@ -64,14 +64,15 @@ class Call(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def name_of(func: Callable[..., Any]) -> Name:
+def name_of(func: Callable[..., Any]) -> OpName:
+    """Return the spelling and the canonical name of a torch function."""
     raw = getattr(func, "__name__", "call").partition(".")[0]
     if raw in ("__get__", "__set__"):  # a property, such as x.T
         raw = func.__self__.__name__ if raw == "__get__" else "set"  # type: ignore[attr-defined]
     is_in_place = bool(_IN_PLACE.fullmatch(raw)) and raw not in ("requires_grad_", "share_memory_")
     spelling = raw.strip("_").removeprefix("i" if is_in_place and raw.startswith("__i") else "")
     found = _TABLE.fullmatch(spelling)
-    return Name(spelling, found.lastgroup or spelling if found else spelling, is_in_place)
+    return OpName(spelling, found.lastgroup or spelling if found else spelling, is_in_place)
 
 
 def is_data_setter(func: Any) -> bool:
@@ -80,26 +81,30 @@ def is_data_setter(func: Any) -> bool:
 
 def describe(
     func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], result: Any, is_training: bool
-) -> Call:
+) -> OpCall:
+    """Return the op, the tensor operands and the settings of a call that has been made."""
     spelling, op, _ = name_of(func)
     if op in _FILLS:
-        return Call(op, [], {})
+        return OpCall(op, [], {})
     if op in _ONLY_SHAPED or op == "cast":
         source = tensors([args, dict(kwargs)])[:1]
-        return Call(op, source, {"dtype": dtype_of(result)} if op == "cast" else {})
+        return OpCall(op, source, {"dtype": dtype_of(result)} if op == "cast" else {})
     if op in ("slice", "assign"):
         value = {"value": shown(args[2])} if op == "assign" and not tensors(args[2]) else {}
-        return Call(op, tensors(args), {"at": _subscript(args[1]), **value})
+        return OpCall(op, tensors(args), {"at": _subscript(args[1]), **value})
     arguments = [argument for argument in bind(func, spelling, args, kwargs) if argument.name != "out"]
     operands = [tensor for argument in arguments for tensor in tensors(argument.value)]
     rank = operands[0].dim() + (op in ("unsqueeze", "stack")) if operands else 0
     pairs = ((argument.name, _setting(op, argument, rank, is_training)) for argument in arguments)
     settings = {key: text for key, text in pairs if text is not None}
     optional = (a for a in arguments if a.name in settings and a.default is not REQUIRED and a.name not in _MODES)
-    return _tidied(Call(op, operands, settings, tuple((a.name, shown(_plain(a.name, a.default, 0))) for a in optional)))
+    return _tidied(
+        OpCall(op, operands, settings, tuple((a.name, shown(_plain(a.name, a.default, 0))) for a in optional))
+    )
 
 
 def _setting(op: str, argument: Argument, rank: int, is_training: bool) -> str | None:
+    """Return an argument as a setting's text, or None if it is not recorded."""
     name, value, default = argument
     if name in _UNRECORDED or name.startswith("_") or value is None or (name, op) == ("size", "full"):
         return None
@@ -117,7 +122,7 @@ def _setting(op: str, argument: Argument, rank: int, is_training: bool) -> str |
 
 
 def _plain(name: str, value: Any, rank: int) -> Any:
-    """One form for values that mean the same: -1 and the last axis, 2 and (2, 2)."""
+    """Return one form for values that mean the same, such as -1 and the last axis, or 2 and (2, 2)."""
     items = list(value) if isinstance(value, tuple | list) else [value]
     if name in _AXES and rank and all(type(item) is int for item in items):
         items = [item % rank for item in items]
@@ -125,21 +130,22 @@ def _plain(name: str, value: Any, rank: int) -> Any:
     return items[0] if name in _PER_AXIS and items and items.count(items[0]) == len(items) else value
 
 
-def _tidied(call: Call) -> Call:
+def _tidied(call: OpCall) -> OpCall:
+    """Return the usual form of a call that has several spellings."""
     op, operands, settings, _ = call
     if op == "transpose" and set(settings) == {"dim0", "dim1"}:
-        return Call(op, operands, {"dims": "({}, {})".format(*sorted(settings.values()))})
+        return OpCall(op, operands, {"dims": "({}, {})".format(*sorted(settings.values()))})
     if op == "addmm" and isinstance(operands[2], torch.nn.Parameter) and not settings:
-        return Call("linear", [*operands[1:], operands[0]], {"weight_transposed": "False"})
+        return OpCall("linear", [*operands[1:], operands[0]], {"weight_transposed": "False"})
     if op == "full":
-        return Call(op, [], settings)
+        return OpCall(op, [], settings)
     if set(settings) in ({"other"}, {"argument 1"}) and len(operands) == 1:
-        return Call(op, operands, {"constant": next(iter(settings.values()))})
+        return OpCall(op, operands, {"constant": next(iter(settings.values()))})
     return call
 
 
 def shown(value: Any, depth: int = 0) -> str:
-    """Text that is the same on every machine: no addresses, and no last bits of a float."""
+    """Return text that is the same on every machine: no addresses, and no last bits of a float."""
     if isinstance(value, float):
         return f"{value:.8g}"
     if isinstance(value, tuple | list):
@@ -154,7 +160,7 @@ def shown(value: Any, depth: int = 0) -> str:
 
 
 def long_lists(value: Any, depth: int = 0) -> str:
-    """In full, the lists of numbers that `shown` only counts."""
+    """Return the full text of the lists of numbers that `shown` only counts."""
     if not isinstance(value, tuple | list) or depth > 8:
         return ""
     if len(value) > _LONGEST_LIST and isinstance(value[0], int | float):
@@ -165,6 +171,8 @@ def long_lists(value: Any, depth: int = 0) -> str:
 
 
 def _subscript(index: Any) -> str:
+    """Return an index as it would be written between brackets."""
+
     def part(item: Any) -> str:
         if isinstance(item, slice):
             start, stop, step = ("" if end is None else part(end) for end in (item.start, item.stop, item.step))

@@ -11,14 +11,14 @@ from torch.nn.modules._functions import BackwardHookFunction
 from torch.utils.checkpoint import CheckpointFunction
 
 from graphdiff.record.torch import calls
+from graphdiff.record.torch.call_recorder import CallRecorder
 from graphdiff.record.torch.preserve import patched
-from graphdiff.record.torch.recorder import Recorder
 from graphdiff.record.torch.values import mapped, one_or_many, tensors
 
 
 @contextlib.contextmanager
-def watching_custom_functions(recorder: Recorder) -> Iterator[None]:
-    """Wraps each `forward`, since `relu = MyRelu.apply` goes past any patch of `apply`."""
+def watching_custom_functions(recorder: CallRecorder) -> Iterator[None]:
+    """Record custom functions meanwhile. Each `forward` is wrapped, since `relu = MyRelu.apply` escapes a patch."""
     thread = threading.get_ident()
 
     def is_watching() -> bool:
@@ -51,12 +51,13 @@ def watching_custom_functions(recorder: Recorder) -> Iterator[None]:
 
 
 def _unchecked(function: Callable[..., Any], _: bool, *args: Any) -> Any:
-    """As if without checkpointing, but for its trap: with no input that needs a gradient, nothing inside gets one."""
+    """Call a checkpointed function plainly. As in torch, nothing inside gets a gradient unless an input needs one."""
     with torch.set_grad_enabled(torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors(args))):
         return function(*args)
 
 
-def _watched(recorder: Recorder, kind: type[Function]) -> Callable[..., Any]:
+def _watched(recorder: CallRecorder, kind: type[Function]) -> Callable[..., Any]:
+    """Return a `forward` that also writes one node for the custom function onto the tape."""
     tape, forward = recorder.tape, kind.forward
 
     def watched(*args: Any, **kwargs: Any) -> Any:

@@ -13,7 +13,7 @@ from graphdiff.record.torch.preserve import patched
 
 @contextlib.contextmanager
 def eagerly() -> Iterator[None]:
-    """What was never imported was not used, and importing the compiler takes seconds."""
+    """Turn the compiler off meanwhile. It is not imported for this, since that takes seconds."""
     flex = sys.modules.get("torch.nn.attention.flex_attention")
     with contextlib.ExitStack() as stack:
         if flex or "torch._dynamo" in sys.modules:
@@ -34,7 +34,7 @@ def _flex_attention(
     scale: float,
     *_: Any,
 ) -> tuple[torch.Tensor, ...]:
-    """FlexAttention written out, so that what its two functions do is recorded like any other call."""
+    """Compute FlexAttention in plain calls, so that what its two functions do is recorded."""
     if (share := query.size(1) // key.size(1)) > 1:
         key, value = key.repeat_interleave(share, 1), value.repeat_interleave(share, 1)
     scores = query @ key.transpose(-2, -1) * scale

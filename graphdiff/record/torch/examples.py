@@ -12,6 +12,7 @@ _MOST_TOKENS = 8  # few, so that two revisions with other vocabularies get the s
 
 
 def with_examples(model: Any, examples: Sequence[Example]) -> tuple[Any, Any]:
+    """Return the model with inputs of the given shapes."""
     model = model[0] if isinstance(model, tuple | list) and model else model
     if not isinstance(model, torch.nn.Module):
         raise GraphdiffError(f"must return a model, not {type(model).__name__}")

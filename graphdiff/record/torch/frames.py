@@ -17,12 +17,13 @@ _ENTRY = Inventory.entry.__code__
 
 @lru_cache(maxsize=4096)
 def is_library(file: str) -> bool:
+    """Return True if a file is not the user's own code."""
     torch = os.path.dirname(sys.modules["torch"].__file__ or "") + os.sep  # it may be run from its source tree
     return file.startswith(("<", torch)) or is_installed(file)
 
 
 def user_frames(outermost: CodeType = _ENTRY) -> Iterator[FrameType]:
-    """The innermost first. The code that called graphdiff is no part of the model."""
+    """Yield the frames of the user's code, the innermost first, up to where graphdiff called the model."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code is not outermost:
         if not is_library(frame.f_code.co_filename) and frame.f_code.co_name not in _GO_BETWEENS:
@@ -31,4 +32,5 @@ def user_frames(outermost: CodeType = _ENTRY) -> Iterator[FrameType]:
 
 
 def calling_site() -> Site | None:
+    """Return the instruction of the user's code that is running, if any."""
     return next(((frame.f_code, frame.f_lasti) for frame in user_frames()), None)

@@ -16,7 +16,7 @@ from graphdiff.record.torch.values import leaves
 _PREVIEWED = 4
 
 
-class Held(NamedTuple):
+class HeldTensor(NamedTuple):
     name: str
     tensor: torch.Tensor
     provenance: Provenance | None  # None if it has no values to tell by
@@ -24,7 +24,7 @@ class Held(NamedTuple):
     node: int
 
 
-def held_tensors(tape: Tape, inventory: Inventory, written_in_training: Callable[[], set[int]]) -> list[Held]:
+def held_tensors(tape: Tape, inventory: Inventory, written_in_training: Callable[[], set[int]]) -> list[HeldTensor]:
     """In the order of first use."""
     statistics = {s for node in tape.nodes if node.op in NORMS_WITH_STATISTICS for s in node.inputs[1:]}
     found = {}
@@ -36,19 +36,21 @@ def held_tensors(tape: Tape, inventory: Inventory, written_in_training: Callable
         if is_parameter or index in statistics:
             is_real = tensor.is_floating_point() or tensor.is_complex()
             kind = Provenance.LEARNED if is_real else None if tensor.is_meta else Provenance.UNKNOWN
-        found[index] = Held(state.names[0], tensor, kind, is_parameter, index), state.is_saved
+        found[index] = HeldTensor(state.names[0], tensor, kind, is_parameter, index), state.is_saved
     attributes = dict(_attributes(inventory)) if tape.constants else {}
     for place, (index, tensor) in enumerate(tape.constants.items()):
         name = attributes.get(id(tensor))
-        if name or tensor.requires_grad or not tape.readings:  # else Python may have made it from learned values
+        if name or tensor.requires_grad or not tape.value_reads:  # else Python may have made it from learned values
             kind = Provenance.LEARNED if tensor.requires_grad else None
-            found[index] = Held(name or f"#{place}", tensor, kind, tensor.requires_grad, index), False
+            found[index] = HeldTensor(name or f"#{place}", tensor, kind, tensor.requires_grad, index), False
     used = dict.fromkeys(source for node in tape.nodes for source in node.inputs if source in found)
-    used.update(dict.fromkeys(source for reading in tape.readings for source in reading.nodes if source in found))
+    used.update(dict.fromkeys(source for reading in tape.value_reads for source in reading.nodes if source in found))
     return [_classified(*found[index], tape, written_in_training) for index in used]
 
 
-def _classified(held: Held, is_saved: bool, tape: Tape, written_in_training: Callable[[], set[int]]) -> Held:
+def _classified(
+    held: HeldTensor, is_saved: bool, tape: Tape, written_in_training: Callable[[], set[int]]
+) -> HeldTensor:
     if held.provenance or held.tensor.is_meta:
         return held
     kind = provenance(held.tensor, is_saved)
@@ -66,7 +68,7 @@ def _attributes(inventory: Inventory) -> Iterator[tuple[int, str]]:
                     yield id(leaf), joined(path, ".".join(map(str, (name, *keys))))
 
 
-def add_details(tape: Tape, held: list[Held]) -> None:
+def add_details(tape: Tape, held: list[HeldTensor]) -> None:
     for name, tensor, kind, is_parameter, index in held:
         node = tape.nodes[index]
         if node.op and not name.startswith("#"):

@@ -1,4 +1,4 @@
-"""Show the recorder which module is running, and which asks for its mode."""
+"""Tell the tape which module is running, and which modules ask whether they are training."""
 
 import contextlib
 import functools
@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from graphdiff.graph.names import is_within
+from graphdiff.record.torch.call_recorder import CallRecorder
 from graphdiff.record.torch.inventory import Inventory, wrapped_name
 from graphdiff.record.torch.preserve import is_scripted, patched
-from graphdiff.record.torch.recorder import Recorder
 from graphdiff.record.torch.tape import Tape
 from graphdiff.record.torch.values import mapped, one_or_many, tensors
 
@@ -18,7 +18,7 @@ from graphdiff.record.torch.values import mapped, one_or_many, tensors
 def shadow_forwards(
     inventory: Inventory, wrap: Callable[[str, torch.nn.Module, Callable[..., Any]], Callable[..., Any]]
 ) -> None:
-    """`model_preserved` takes this back. A hook would miss a direct call of `forward`."""
+    """Replace each module's `forward` until `model_preserved` ends. A hook would miss a direct call of `forward`."""
     for path, module in inventory.modules.values():
         own = vars(module)
         own.pop("_compiled_call_impl", None)
@@ -29,7 +29,7 @@ def shadow_forwards(
             own["forward"] = wrapped if is_scripted(module) else functools.wraps(forward)(wrapped)
 
 
-def watch_modules(inventory: Inventory, recorder: Recorder) -> None:
+def watch_modules(inventory: Inventory, recorder: CallRecorder) -> None:
     def wrap(path: str, module: torch.nn.Module, forward: Callable[..., Any]) -> Callable[..., Any]:
         is_opaque = path in inventory.opaque or is_scripted(module)
         return _watched(forward, path, recorder, inventory if is_opaque else None, is_scripted(module))
@@ -38,8 +38,9 @@ def watch_modules(inventory: Inventory, recorder: Recorder) -> None:
 
 
 def _watched(
-    forward: Callable[..., Any], path: str, recorder: Recorder, opaque_in: Inventory | None, is_compiled: bool
+    forward: Callable[..., Any], path: str, recorder: CallRecorder, opaque_in: Inventory | None, is_compiled: bool
 ) -> Callable[..., Any]:
+    """Return a `forward` that tells the tape of its module. An opaque module is recorded as one node."""
     tape = recorder.tape
 
     def watched(*args: Any, **kwargs: Any) -> Any:
@@ -70,7 +71,7 @@ def _watched(
 
 @contextlib.contextmanager
 def watching_modes(inventory: Inventory, tape: Tape) -> Iterator[None]:
-    """Notes which modules ask whether they are training. What torch's own then do is recorded in either mode."""
+    """Note meanwhile which modules ask whether they are training. torch's own are recorded in either mode."""
 
     def get(module: torch.nn.Module) -> Any:
         if "training" not in vars(module):

@@ -24,7 +24,7 @@ _WRAPPERS = {
 
 
 @dataclass(eq=False)
-class State:
+class StateEntry:
     role: str
     tensor: torch.Tensor | None  # None for a checkpoint entry that is no tensor
     names: list[str] = field(default_factory=list)  # several if it is tied
@@ -33,6 +33,7 @@ class State:
 
 
 def wrapped_name(module: nn.Module) -> str | None:
+    """Return the attribute under which a wrapper holds the real module, or None for any other module."""
     return next((_WRAPPERS[kind.__name__] for kind in type(module).__mro__ if kind.__name__ in _WRAPPERS), None)
 
 
@@ -42,21 +43,22 @@ class Inventory:
             model = getattr(model, name)
         self.root, self._method = model, method
         self.modules: dict[int, tuple[str, nn.Module]] = {}  # by id; a shared module has its first path
-        self.state: dict[int | str, State] = {}
+        self.state: dict[int | str, StateEntry] = {}
         self._paths = self._walk()
         self._add_checkpoint_entries()
         self.opaque = {path for pattern in opaque for path in self._called_modules(pattern)}
 
     def entry(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the model, or the method of it that is being recorded."""
         return getattr(self.root, self._method)(*args, **kwargs)
 
     def checkpoint(self) -> dict[str, tuple[str, Any]]:
-        """By name, each entry's key and value."""
+        """Return the key and the value of each entry of the state dict, by its name without wrappers."""
         entries = self.root.state_dict(keep_vars=True).items()
         return {joined(self._paths.get(parent(key), parent(key)), last(key)): (key, value) for key, value in entries}
 
     def _walk(self) -> dict[str, str]:
-        """Gives each module's path by the path that it has with wrappers."""
+        """List the modules and their tensors. Return each module's path by the path that it has with wrappers."""
         paths: dict[str, str] = {}
         todo: list[tuple[str, str, nn.Module, tuple[int, ...]]] = [("", "", self.root, ())]
         while todo:
@@ -78,10 +80,10 @@ class Inventory:
     def _add(self, role: str, name: str, tensor: torch.Tensor) -> None:
         if nn.parameter.is_lazy(tensor):
             raise GraphdiffError(f"{name} is lazy, and has no shape since the example does not reach it")
-        self.state.setdefault(id(tensor), State(role, tensor)).names.append(name)
+        self.state.setdefault(id(tensor), StateEntry(role, tensor)).names.append(name)
 
     def _add_checkpoint_entries(self) -> None:
-        """`state_dict` has the last word on keys: it skips some buffers, and adds extra state."""
+        """Correct the state by `state_dict`, which skips some buffers and can add extra state."""
         entries = self.checkpoint()
         for state in self.state.values():
             state.is_saved = any(name in entries for name in state.names)
@@ -90,9 +92,10 @@ class Inventory:
         known = {name for state in self.state.values() for name in state.names}
         for key, (_, value) in entries.items():
             if key not in known:
-                self.state[key] = State(BUFFER, value if isinstance(value, torch.Tensor) else None, [key])
+                self.state[key] = StateEntry(BUFFER, value if isinstance(value, torch.Tensor) else None, [key])
 
     def _called_modules(self, pattern: str) -> list[str]:
+        """Return the paths of the modules that match a glob and can be called."""
         found = [(path, module) for path, module in self.modules.values() if fnmatchcase(path or ROOT, pattern)]
         if called := [path for path, module in found if not isinstance(module, nn.ModuleList | nn.ModuleDict)]:
             return called

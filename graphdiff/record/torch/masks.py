@@ -5,11 +5,11 @@ from collections.abc import Callable
 import torch
 
 from graphdiff.graph.masks import MASKED_BELOW, AttentionWindow, attention_window
-from graphdiff.record.torch.calls import Call
+from graphdiff.record.torch.calls import OpCall
 
 
-def window_of(call: Call, values: Callable[[torch.Tensor], torch.Tensor | None]) -> AttentionWindow | None:
-    """`values` gives None for a tensor that has none."""
+def window_of(call: OpCall, values: Callable[[torch.Tensor], torch.Tensor | None]) -> AttentionWindow | None:
+    """Return what an attention or a softmax may see, or None. `values` gives None for a tensor that has none."""
     if (
         call.op == "softmax"
         and call.operands[0].dim() > 2

@@ -1,4 +1,4 @@
-"""What the recorded run cannot show, and a further one can. Each is made only for a model that needs it."""
+"""Further recordings, in train mode and under autocast, for the models that need them."""
 
 import contextlib
 import warnings
@@ -10,27 +10,28 @@ from graphdiff.graph.model import OUTPUT
 from graphdiff.record.torch import values
 from graphdiff.record.torch.inventory import Inventory
 from graphdiff.record.torch.preserve import without_autocast
-from graphdiff.record.torch.run import Inputs, record
 from graphdiff.record.torch.tape import Tape
+from graphdiff.record.torch.tracing import Arguments, record
 
 
-class Training:
-    def __init__(self, tape: Tape, inventory: Inventory, inputs: Inputs, mode: str, seed: int) -> None:
+class TrainingRun:
+    def __init__(self, tape: Tape, inventory: Inventory, inputs: Arguments, mode: str, seed: int) -> None:
         self._recorded, self._arguments = tape if mode == "train" else None, (inventory, inputs, "train", seed)
 
     @cached_property
     def tape(self) -> Tape | None:
-        """None if the model cannot train on this example, as when it then needs targets."""
+        """The recording in train mode, or None if the model cannot train on this example."""
         with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
             return self._recorded or record(*self._arguments)
         return None
 
     def written(self) -> set[int]:
+        """Return the ids of the tensors that training writes."""
         return self.tape.written if self.tape else set()
 
 
-def mark_used_in_training(tape: Tape, inventory: Inventory, training: Training) -> None:
-    """An auxiliary head is idle in eval mode, and still learns."""
+def mark_used_in_training(tape: Tape, inventory: Inventory, training: TrainingRun) -> None:
+    """Mark the parameters that are idle in eval mode and still learn, such as an auxiliary head's."""
     idle = {key: node for key, index in tape.state_nodes.items() if (node := tape.nodes[index]).trainable}
     idle = {key: node for key, node in idle.items() if node.attr("unused")}
     for key, node in idle.items() if tape.mode_readers else ():
@@ -38,8 +39,8 @@ def mark_used_in_training(tape: Tape, inventory: Inventory, training: Training) 
             node.add_details(trains=True)
 
 
-def note_autocast_dtypes(tape: Tape, inventory: Inventory, inputs: Inputs, mode: str, seed: int) -> None:
-    """The recording leaves autocast out, since its casts differ with the device. Callers still get its dtypes."""
+def note_autocast_dtypes(tape: Tape, inventory: Inventory, inputs: Arguments, mode: str, seed: int) -> None:
+    """Note the dtypes that autocast gives the outputs. The graph leaves its casts out, as they vary by device."""
     if not tape.met_autocast:
         return
     outputs = [node for node in tape.nodes if node.role == OUTPUT]

@@ -29,7 +29,7 @@ def add_outputs(tape: Tape, result: Any) -> None:
 
 
 def _form(value: Any, depth: int = 0) -> str:
-    """What a caller unpacks. A list is as good as a tuple, and what has keys is told by the outputs' names."""
+    """Return the form in which a caller unpacks a value. A list counts as a tuple, and keys are not shown."""
     if isinstance(value, torch.Tensor):
         return "tensor"
     if isinstance(value, tuple | list) and depth < 4:
@@ -38,6 +38,6 @@ def _form(value: Any, depth: int = 0) -> str:
 
 
 def named_outputs(result: Any) -> Iterator[tuple[str, torch.Tensor]]:
-    """An output without a name goes by its place."""
+    """Yield each output tensor with its name, or with "#" and its place if it has none."""
     found = ((path, leaf) for path, leaf in values.leaves(result) if isinstance(leaf, torch.Tensor))
     return ((values.name_of(path) or f"#{place}", leaf) for place, (path, leaf) in enumerate(found))

@@ -12,8 +12,8 @@ from graphdiff.record.torch.inventory import Inventory
 from graphdiff.record.torch.values import AUTOCAST_DEVICES, storage_of
 
 
-class Undo:
-    """Weights are too large to copy just in case, so one is copied only when something is about to write to it."""
+class WriteGuard:
+    """Copies a weight just before something writes to it, since copying all of them would double the memory."""
 
     def __init__(self, guarded: Iterable[torch.Tensor]) -> None:
         self._guarded: dict[int | None, list[torch.Tensor]] = {}
@@ -37,8 +37,8 @@ class Undo:
 
 
 @contextlib.contextmanager
-def model_preserved(inventory: Inventory) -> Iterator[Undo]:
-    """Also puts back attributes, so that a cache that `forward` fills does not change the next snapshot."""
+def model_preserved(inventory: Inventory) -> Iterator[WriteGuard]:
+    """Afterwards, restore the model's tensors and attributes, including any cache that `forward` filled."""
     containers: list[tuple[Any, Any]] = []
     for _, module in inventory.modules.values():
         own = [vars(module), *(value for value in vars(module).values() if isinstance(value, dict | list | set))]
@@ -50,11 +50,11 @@ def model_preserved(inventory: Inventory) -> Iterator[Undo]:
     flags = [(tensor, tensor.data, tensor.requires_grad) for tensor in tensors]
     # Batch norm updates its statistics inside the kernel, where no write is seen.
     buffers = [(t.data, t.data.clone()) for t in tensors if not isinstance(t, torch.nn.Parameter) and not t.is_meta]
-    undo = Undo(tensors)
+    guard = WriteGuard(tensors)
     try:
-        yield undo
+        yield guard
     finally:
-        undo.restore()
+        guard.restore()
         for data, values in buffers:
             if data.layout == torch.strided and not torch.equal(data, values):
                 data.copy_(values)
@@ -72,11 +72,13 @@ def model_preserved(inventory: Inventory) -> Iterator[Undo]:
 
 
 def _members(container: Any) -> list[int]:
+    """Return the ids of a container's keys and values."""
     return list(map(id, [*container, *container.values()] if isinstance(container, dict) else container))
 
 
 @contextlib.contextmanager
 def patched(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Set an attribute meanwhile."""
     had, earlier = name in vars(owner), vars(owner).get(name)
     setattr(owner, name, value)
     try:
@@ -98,7 +100,7 @@ def is_scripted(module: torch.nn.Module) -> bool:
 
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Only generators that are in use: seeding CUDA before it starts could not be undone."""
+    """Seed the generators that are in use, and restore them afterwards. Seeding CUDA early could not be undone."""
     numpy, python_state = sys.modules.get("numpy"), random.getstate()
     numpy_state = numpy and numpy.random.get_state()
     generators = [torch.default_generator, *(torch.cuda.default_generators if torch.cuda.is_initialized() else ())]

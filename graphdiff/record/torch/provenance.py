@@ -10,7 +10,7 @@ from enum import Enum, auto
 import torch
 
 from graphdiff.record.torch import noise
-from graphdiff.record.torch.sketching import as_reals, squashed
+from graphdiff.record.torch.sketching import as_reals, compressed
 
 _FEW = 3  # values; so few cannot look like noise
 _MOST_LOOKED_AT = 1 << 16
@@ -65,7 +65,7 @@ def _is_regular(values: torch.Tensor) -> bool:
     steps = flat.diff()
     if steps.any() and ((steps >= 0).all() or (steps <= 0).all()):
         return True
-    return values.numel() >= 16 and (_is_smooth(squashed(values)) or _packs_well(flat))
+    return values.numel() >= 16 and (_is_smooth(compressed(values)) or _packs_well(flat))
 
 
 def _is_smooth(values: torch.Tensor) -> bool:

@@ -26,7 +26,7 @@ class Argument(NamedTuple):
 
 
 def bind(func: Callable[..., Any], name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Argument]:
-    """Every parameter in its declared order. Without a signature, arguments go by their places."""
+    """Return every argument of a call with its name and default. Without a signature, names are places."""
     kinds = tuple(map(_kind, args)), tuple((key, _kind(value)) for key, value in kwargs.items())
     parameters, start = _fitting(func, name, *kinds)
     if start is not None:  # as in x.permute(0, 2, 1)
@@ -49,7 +49,7 @@ def _kind(value: Any) -> str:
 def _fitting(
     func: Callable[..., Any], name: str, kinds: tuple[str, ...], keywords: tuple[tuple[str, str], ...]
 ) -> tuple[list[_Parameter], int | None]:
-    """The first signature that fits, and where its list starts if that was spread over several arguments."""
+    """Return the first signature that fits, and where its list starts if that was spread over several arguments."""
     for parameters in _signatures(func, name):
         places = [parameter for parameter in parameters if parameter.is_positional]
         is_spread = bool(places) and places[-1].type == "List[int]" and kinds[len(places) - 1 :][:1] == ("int",)
@@ -65,6 +65,7 @@ def _fitting(
 
 
 def _fits(kind: str, wanted: str) -> bool:
+    """Return True if a value of this kind can have the type that a schema wants."""
     if not wanted:
         return True
     if kind == "None":
@@ -77,6 +78,7 @@ def _fits(kind: str, wanted: str) -> bool:
 
 
 def _signatures(func: Callable[..., Any], name: str) -> list[list[_Parameter]]:
+    """Return a function's Python signature, or else its ATen schemas."""
     if inspect.isfunction(inspect.unwrap(func)) and not func.__name__.startswith("__"):
         declared = inspect.signature(func).parameters.values()
         if not any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in declared):

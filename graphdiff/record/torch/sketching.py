@@ -1,4 +1,4 @@
-"""A tensor to the few numbers that stand for it."""
+"""Reduce a tensor to a sketch: the few numbers that stand for it in a snapshot."""
 
 import functools
 import math
@@ -21,6 +21,7 @@ def _directions() -> torch.Tensor:
 
 
 def as_reals(tensor: torch.Tensor) -> torch.Tensor:
+    """Return a dense tensor of real numbers with the same content."""
     tensor = tensor.detach()
     tensor = tensor.dequantize() if tensor.is_quantized else tensor
     if tensor.is_nested:
@@ -29,8 +30,8 @@ def as_reals(tensor: torch.Tensor) -> torch.Tensor:
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
-def squashed(tensor: torch.Tensor) -> torch.Tensor:
-    """Large values by their logarithm, and masked ones smaller still, so that they do not drown the rest."""
+def compressed(tensor: torch.Tensor) -> torch.Tensor:
+    """Return large values by their logarithm, and masked ones smaller still, so that they do not drown the rest."""
     values = tensor.to("cpu", torch.float64).nan_to_num(_FLOOR / 7).clamp_(-_FLOOR, _FLOOR).asinh_()
     return values.where(values > _MASKED, values / 50)
 
@@ -41,7 +42,7 @@ def sketch(tensor: torch.Tensor, marks: int = _MOST_MARKS) -> Sketch:
 
 
 def sketch_of_sample(tensor: torch.Tensor) -> Sketch:
-    """Quick for any size, since it looks only at values that are spread over the tensor."""
+    """Return a sketch of values that are spread over the tensor, which is quick for any size."""
     reals = as_reals(tensor)
     if (count := reals.numel()) <= _STRETCH:
         return _projected(reals.reshape(-1), count, 3)
@@ -50,7 +51,7 @@ def sketch_of_sample(tensor: torch.Tensor) -> Sketch:
 
 
 def _projected(flat: torch.Tensor, count: int, marks: int) -> Sketch:
-    values = squashed(flat)
+    values = compressed(flat)
     if not len(values) or not (largest := float(values.abs().max())):
         return Sketch(count, 0.0, (0.0,) * marks)
     values /= largest  # tiny values would underflow when squared

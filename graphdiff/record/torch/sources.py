@@ -17,6 +17,7 @@ from graphdiff.record.torch.tape import Tape
 
 
 def add_anchors(tape: Tape, inventory: Inventory, builds: BuildSites | None) -> ModuleAnchors:
+    """Give the tape's nodes their anchors, and return those of the modules."""
     files = _Files()
     of_site, assignments = cache(files.anchor_of_site), Assignments(files.syntax)
     for index, site in tape.sites.items():
@@ -52,7 +53,7 @@ class _Files:
         return found[1].anchor(found[0], expression.statement, expression.node)
 
     def anchor_of_site(self, site: Site, file: str) -> Anchor | None:
-        """The file is given apart, since equal code in two files compares as equal."""
+        """Return an instruction's anchor. `file` is in the cache's key, as equal code in two files compares equal."""
         if not (found := self._opened(file)):
             return None
         code, offset = site
@@ -70,7 +71,7 @@ class _Files:
         return self._known[file]
 
     def _path(self, file: str) -> str | None:
-        """None for a file in no project, whose path would tell about the machine."""
+        """Return a file's path in its project, or None if it is in none, as that path would tell about the machine."""
         own_root = repository_around(os.path.dirname(file) or os.curdir)
         if own_root and not os.path.exists(os.path.join(self._root, ".git")):
             return path_within(own_root, file)

@@ -17,7 +17,7 @@ class _Binding(NamedTuple):
     since: int  # the number of nodes when it was bound
 
 
-class Reading(NamedTuple):
+class ValueRead(NamedTuple):
     """Python looked at a tensor's values."""
 
     module: str
@@ -31,8 +31,8 @@ class Tape:
         self.state_nodes: dict[int | str, int] = {}  # by the inventory's keys
         self.modules = [""]  # the modules that are running, the innermost last
         self.steps: list[list[str]] = [[]]  # for each of those, the ops and modules that it has called itself
-        self.courses: dict[str, set[tuple[str, ...]]] = {}  # for each module, the steps of each finished call
-        self.readings: list[Reading] = []
+        self.call_sequences: dict[str, set[tuple[str, ...]]] = {}  # for each module, the steps of each finished call
+        self.value_reads: list[ValueRead] = []
         self.constants: dict[int, torch.Tensor] = {}  # by node
         self.sized_by_values: dict[int, list[int]] = {}  # by node, the operands whose values decide its size
         self.opaque_and_sized: set[int] = set()  # opaque nodes with such an op inside
@@ -62,7 +62,7 @@ class Tape:
         self.steps.append([])
 
     def leave(self) -> None:
-        self.courses.setdefault(self.modules.pop(), set()).add(tuple(self.steps.pop()))
+        self.call_sequences.setdefault(self.modules.pop(), set()).add(tuple(self.steps.pop()))
 
     def append(self, node: Node) -> int:
         if self.is_running and (site := calling_site()):
@@ -71,7 +71,7 @@ class Tape:
         return len(self.nodes) - 1
 
     def add_op(self, op: str, inputs: list[int], settings: Mapping[str, str] | None, result: Any) -> int:
-        """With several results, an `item` node picks each, so that swapping two of them shows."""
+        """Append an op and return its index. An `item` node picks each of several results, so that a swap shows."""
         self.steps[-1].append(f"{op} {settings}" if settings else op)
         module = self.modules[-1] or None
         index = self.append(Node(OP, op, attrs=settings or None, inputs=inputs, module=module))
@@ -85,6 +85,7 @@ class Tape:
         return index
 
     def bind(self, tensor: torch.Tensor, node: int) -> None:
+        """Let a tensor stand for a node."""
         self._bindings[id(tensor)] = _Binding(weakref.ref(tensor), node, len(self.nodes))
         if (plain := unwrapped(tensor)) is not tensor:
             self._transformed[storage_of(plain)] = plain, node
@@ -99,13 +100,14 @@ class Tape:
         if (storage := storage_of(tensor)) is not None:
             self._writes[storage] = node
 
-    def note_reading(self, how: str, nodes: list[int]) -> None:
-        self.readings.append(Reading(self.modules[-1], how, nodes))
+    def note_value_read(self, how: str, nodes: list[int]) -> None:
+        self.value_reads.append(ValueRead(self.modules[-1], how, nodes))
 
     def nodes_of(self, tensors: Iterable[torch.Tensor]) -> list[int]:
         return [self.node_of(tensor) for tensor in tensors]
 
     def node_of(self, tensor: torch.Tensor) -> int:
+        """Return the node that a tensor stands for, adding one if it is new or was changed through a view."""
         if not self.knows(tensor):
             return self._adopt(tensor)
         _, node, since = self._bindings[id(tensor)]
@@ -114,7 +116,7 @@ class Tape:
         return node
 
     def _adopt(self, tensor: torch.Tensor) -> int:
-        """A tensor that no recorded call made. If compiled code made it, autograd may still know from what."""
+        """Add a node for a tensor that no recorded call made. If compiled code made it, autograd may know from what."""
         if (plain := unwrapped(tensor)) is not tensor:  # it enters a transform
             return self.add_op("vmap", [self.node_of(plain)], None, tensor)
         if left := self._transformed.get(storage_of(tensor)):
@@ -126,6 +128,7 @@ class Tape:
         return index
 
     def _known_sources(self, grad_fn: Any) -> list[int]:
+        """Return the nearest recorded nodes that autograd leads back to."""
         found = []
         for step in autograd_steps([grad_fn], stop=self._by_grad_fn):
             if step in self._by_grad_fn:
@@ -135,7 +138,7 @@ class Tape:
         return sorted(set(found))
 
     def note_reach(self, outputs: Sequence[torch.Tensor]) -> None:
-        """Learn what gradients would reach, without a backward pass."""
+        """Note which parameters gradients would reach, without a backward pass."""
         steps = autograd_steps([tensor.grad_fn for tensor in outputs], stop={})
         self.reached = {id(step.variable) for step in steps if hasattr(step, "variable")} | set(map(id, outputs))
         # Now, since a custom function's step can be asked only while its outputs live.
@@ -155,6 +158,7 @@ class Tape:
 
 
 def autograd_steps(starts: Iterable[Any], stop: Mapping[Any, Any]) -> list[Any]:
+    """Return the autograd nodes behind these, going no further than those in `stop`."""
     steps = list(dict.fromkeys(step for step in starts if step is not None))
     seen = set(steps)
     for step in steps:

@@ -16,7 +16,7 @@ Path = tuple[str | int, ...]
 
 
 def leaves(value: Any) -> Iterator[tuple[Path, Any]]:
-    """Each tensor with the keys that lead to it, and each cache, whose insides vary with its library's version."""
+    """Yield each tensor with the keys that lead to it. A cache is yielded whole, as its insides vary by version."""
     todo: list[tuple[Path, Any]] = [((), value)]
     opened: set[int] = set()
     while todo:
@@ -54,12 +54,12 @@ def one_or_many(value: Any) -> torch.Tensor | list[torch.Tensor]:
 
 
 def name_of(path: Path) -> str | None:
-    """A place in a tuple is no name: the order of the nodes tells it."""
+    """Return a path as a name, or None if it is only places in tuples."""
     return ".".join(map(str, path)) if any(isinstance(key, str) for key in path) else None
 
 
 def mapped(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    """The same containers with other tensors. One that stands in two places is still one."""
+    """Return the same containers with each tensor changed. A tensor that stands in two places stays one."""
     known: dict[int, torch.Tensor] = {}
 
     def once(tensor: torch.Tensor) -> torch.Tensor:
@@ -71,7 +71,7 @@ def mapped(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
 
 
 def replaced(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    """Like `mapped`, and also inside objects such as a dataclass or a tokenizer's batch, which are copied."""
+    """Return what `mapped` would, but also change tensors inside objects such as a dataclass, which are copied."""
     changed = {id(tensor): change(tensor) for tensor in {id(each): each for each in tensors(value)}.values()}
 
     def inside(leaf: Any) -> Any:
@@ -86,15 +86,23 @@ def input_tensors(inputs: tuple[tuple[Any, ...], dict[str, Any]]) -> Iterator[tu
     return ((path, leaf) for part in inputs for path, leaf in leaves(part) if isinstance(leaf, torch.Tensor))
 
 
+def named_inputs(inputs: tuple[tuple[Any, ...], dict[str, Any]]) -> dict[str, torch.Tensor]:
+    """Return each distinct input tensor by its name, or by "#" and its place if it has none."""
+    first: dict[int, tuple[Path, torch.Tensor]] = {}
+    for path, leaf in input_tensors(inputs):
+        first.setdefault(id(leaf), (path, leaf))
+    return {name_of(path) or f"#{place}": leaf for place, (path, leaf) in enumerate(first.values())}
+
+
 def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
-    """The plain tensor behind one that vmap or another transform has wrapped."""
+    """Return the plain tensor behind one that vmap or another transform has wrapped."""
     while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
     return tensor
 
 
 def storage_of(tensor: torch.Tensor) -> int | None:
-    """Equal for tensors that share memory, also on the meta device."""
+    """Return a number that is equal for tensors which share memory, also on the meta device."""
     try:
         return int(tensor.untyped_storage()._cdata)
     except (RuntimeError, NotImplementedError):  # sparse and nested tensors have none

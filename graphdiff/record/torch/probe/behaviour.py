@@ -6,17 +6,17 @@ import torch
 
 from graphdiff.graph.names import is_within
 from graphdiff.graph.probe import Flow, Reach
-from graphdiff.record.torch.probe.example import Example, Input
-from graphdiff.record.torch.probe.trial import Glimpse, Trial
-from graphdiff.record.torch.sketching import squashed
+from graphdiff.record.torch.backend import AxisSummary, Observation
+from graphdiff.record.torch.probe.inputs import DrawnInput, DrawnInputs
+from graphdiff.record.torch.sketching import compressed
 
 _STILL = 1e-9  # of a tensor's largest value; rounding stays far below it
 _MOST_AXES = 6
 
-Rerun = Callable[[dict[str, torch.Tensor]], Trial]
+Rerun = Callable[[dict[str, torch.Tensor]], Observation]
 
 
-def flows(example: Example, base: Trial, rerun: Rerun) -> Iterator[Flow]:
+def flows(example: DrawnInputs, base: Observation, rerun: Rerun) -> Iterator[Flow]:
     """An axis can be followed only where an output has one of the same length."""
     lengths = {size for output in base.outputs.values() for size in output.shape if size > 1}
     inputs = [each for each in example.inputs if each.can_vary and each.value.dim()]
@@ -30,7 +30,7 @@ def flows(example: Example, base: Trial, rerun: Rerun) -> Iterator[Flow]:
         yield from _along([each], axis, base, rerun)
 
 
-def single_axes(example: Example, base: Trial) -> tuple[tuple[str, int], ...]:
+def single_axes(example: DrawnInputs, base: Observation) -> tuple[tuple[str, int], ...]:
     """A first axis of one is a lone sample. A second one is a lone position, in ids or in rows of features."""
     inputs = [each for each in example.inputs if each.can_vary]
     found = [(each.name, 0) for each in inputs[:1] if each.value.dim() > (not each.choices) and len(each.value) == 1]
@@ -39,7 +39,7 @@ def single_axes(example: Example, base: Trial) -> tuple[tuple[str, int], ...]:
     return (*found, *((each.name, 1) for each in rows if each.value.size(1) == 1))
 
 
-def _along(inputs: list[Input], axis: int, base: Trial, rerun: Rerun) -> Iterator[Flow]:
+def _along(inputs: list[DrawnInput], axis: int, base: Observation, rerun: Rerun) -> Iterator[Flow]:
     length = inputs[0].value.size(axis)
     places = torch.arange(length)
     reaches = {name: Reach.OWN for name, output in base.outputs.items() if length in output.shape}
@@ -51,22 +51,22 @@ def _along(inputs: list[Input], axis: int, base: Trial, rerun: Rerun) -> Iterato
         open_reaches = (Reach.OWN,) if changed[0] and middle else (Reach.OWN, Reach.EARLIER)
         if not changed.any() or not any(reach in open_reaches for reach in reaches.values()):
             break
-        trial = rerun({each.name: _varied(each, axis, changed) for each in inputs})
+        observed = rerun({each.name: _varied(each, axis, changed) for each in inputs})
         first, final = int(changed.nonzero()[0]), int(changed.nonzero()[-1])
         for name in reaches:
-            moved = _moved_positions(base.outputs[name], trial.outputs.get(name), length)
+            moved = _moved_positions(base.outputs[name], observed.outputs.get(name), length)
             touched.update([name] * any(bool(each.any()) for each in moved))
             for reach, watched in ((Reach.EARLIER, places > final), (Reach.LATER, places < first)):
                 leaks = _leaks(moved, watched) and (reach is Reach.LATER or _leaks(moved, ~changed))
                 if leaks and reaches[name] not in (Reach.LATER, reach):
-                    reaches[name], starts[name] = reach, _first_leak(base, trial, watched)
+                    reaches[name], starts[name] = reach, _first_leak(base, observed, watched)
     for each in inputs:
         yield from (
             Flow(each.name, axis, name, reaches[name], starts.get(name, "")) for name in reaches if name in touched
         )
 
 
-def _varied(each: Input, axis: int, changed: torch.Tensor) -> torch.Tensor:
+def _varied(each: DrawnInput, axis: int, changed: torch.Tensor) -> torch.Tensor:
     return torch.where(changed.view(-1, *[1] * (each.value.dim() - axis - 1)), each.varied(), each.value)
 
 
@@ -74,7 +74,7 @@ def _moved_positions(before: torch.Tensor, after: torch.Tensor | None, length: i
     """For each axis of this length, which positions differ."""
     if after is None or before.shape != after.shape or not before.numel():
         return []
-    before, after = squashed(before), squashed(after)
+    before, after = compressed(before), compressed(after)
     moved = (before - after).abs() > _STILL * before.abs().max()
     return [
         moved.movedim(axis, 0).reshape(length, -1).any(1) for axis, size in enumerate(moved.shape) if size == length
@@ -86,21 +86,21 @@ def _leaks(moved: list[torch.Tensor], watched: torch.Tensor) -> bool:
     return bool(moved) and all(bool(each[watched].any()) for each in moved)
 
 
-def _first_leak(base: Trial, trial: Trial, watched: torch.Tensor) -> str:
-    def leaks(before: Glimpse, after: Glimpse) -> bool:
+def _first_leak(base: Observation, observed: Observation, watched: torch.Tensor) -> str:
+    def leaks(before: AxisSummary, after: AxisSummary) -> bool:
         lines = zip(before.lines, after.lines, strict=False)
         return _leaks([each for old, new in lines for each in _moved_positions(old, new, len(watched))], watched)
 
-    return _first_cause(base, trial, leaks)
+    return _first_cause(base, observed, leaks)
 
 
-def _first_cause(base: Trial, trial: Trial, is_wrong: Callable[[Glimpse, Glimpse], bool]) -> str:
+def _first_cause(base: Observation, observed: Observation, is_wrong: Callable[[AxisSummary, AxisSummary], bool]) -> str:
     """The first innermost module that takes something right and gives something wrong."""
-    pairs = ((a, b) for a, b in zip(base.seen, trial.seen, strict=False) if a.module == b.module)
+    pairs = ((a, b) for a, b in zip(base.seen, observed.seen, strict=False) if a.module == b.module)
     return next((a.module for a, b in pairs if is_wrong(a.given, b.given) and not is_wrong(a.taken, b.taken)), "")
 
 
-def first_difference(base: Trial, other: Trial) -> str | None:
+def first_difference(base: Observation, other: Observation) -> str | None:
     """The first module in which two runs on the same inputs differ, if their outputs do."""
 
     def differ(before: torch.Tensor, after: torch.Tensor | None) -> bool:
@@ -113,8 +113,8 @@ def first_difference(base: Trial, other: Trial) -> str | None:
     return _first_cause(base, other, lambda before, after: any(map(differ, before.lines, after.lines)))
 
 
-def first_not_finite(trial: Trial) -> str:
+def first_not_finite(observed: Observation) -> str:
     """A mask holds infinities too, but the module around it gives finite results."""
-    mended = [seen.module for seen in trial.seen if seen.given.is_finite]
-    faulty = (seen.module for seen in trial.seen if seen.taken.is_finite and not seen.given.is_finite)
+    mended = [seen.module for seen in observed.seen if seen.given.is_finite]
+    faulty = (seen.module for seen in observed.seen if seen.taken.is_finite and not seen.given.is_finite)
     return next((module for module in faulty if not any(is_within(module, m) and m != module for m in mended)), "")

@@ -10,12 +10,12 @@ import torch
 from graphdiff.graph import ops
 from graphdiff.graph.model import INPUT, PARAMETER, Node
 from graphdiff.record.torch import noise, values
-from graphdiff.record.torch.run import Inputs
 from graphdiff.record.torch.sketching import sketch
 from graphdiff.record.torch.tape import Tape
+from graphdiff.record.torch.tracing import Arguments
 
 
-class Style(Enum):
+class InputStyle(Enum):
     """How freely inputs are drawn. A later one is tried where the model cannot take an earlier one."""
 
     FREE = auto()
@@ -23,7 +23,7 @@ class Style(Enum):
     GIVEN_IDS = auto()
 
 
-class Input(NamedTuple):
+class DrawnInput(NamedTuple):
     name: str
     given: torch.Tensor
     value: torch.Tensor
@@ -39,35 +39,24 @@ class Input(NamedTuple):
         return torch.where(self.value < 0, self.value, ((self.value + steps) % self.choices).to(self.value.dtype))
 
 
-class Example:
-    def __init__(self, inputs: Inputs, tape: Tape, style: Style) -> None:
-        self._inputs, self._style, self._nodes = inputs, style, tape.nodes
+class DrawnInputs:
+    def __init__(self, inputs: Arguments, tape: Tape, style: InputStyle) -> None:
+        self._style, self._nodes = style, tape.nodes
         self._readers: dict[int, list[int]] = {}
         for index, node in enumerate(tape.nodes):
             for source in node.inputs:
                 self._readers.setdefault(source, []).append(index)
-        named = {id(leaf): (path, leaf) for path, leaf in reversed(list(values.input_tensors(inputs)))}
+        named = values.named_inputs(inputs)
         indices = [index for index, node in enumerate(tape.nodes) if node.role == INPUT]
-        order = dict.fromkeys(id(leaf) for _, leaf in values.input_tensors(inputs))
-        self._is_alone, self._facts, self._seen = len(order) == 1, list[str](), Counter[str]()
-        self.inputs = [
-            self._input(values.name_of(named[key][0]) or f"#{place}", named[key][1], index)
-            for place, (key, index) in enumerate(zip(order, indices, strict=True))
-        ]
+        self._is_alone, self._facts, self._seen = len(named) == 1, list[str](), Counter[str]()
+        self.inputs = [self._input(*item, index) for item, index in zip(named.items(), indices, strict=True)]
+        self.values = {each.name: each.value for each in self.inputs}
 
     def facts(self) -> list[str]:
-        """Two snapshots were run on the same inputs exactly if these are equal."""
+        """Return texts that are equal for two snapshots exactly if they were run on the same inputs."""
         return sorted(self._facts)
 
-    def arguments(self, changed: dict[str, torch.Tensor] | None = None) -> Inputs:
-        """Copies, since the model may change them in place."""
-        fresh = {id(each.given): (changed or {}).get(each.name, each.value).clone() for each in self.inputs}
-        arguments: Inputs = values.replaced(
-            self._inputs, lambda given: fresh[id(given)].requires_grad_(given.requires_grad).clone()
-        )
-        return arguments
-
-    def _input(self, name: str, given: torch.Tensor, index: int) -> Input:
+    def _input(self, name: str, given: torch.Tensor, index: int) -> DrawnInput:
         form = f"{tuple(given.shape)} {given.is_floating_point()}"
         self._seen[form] += 1
         seed, uses = f"{form} {self._seen[form]}", list(self._uses(index))
@@ -79,7 +68,7 @@ class Example:
         value = value.double() if value.is_floating_point() else value
         marks = [round(mark, 4) for mark in sketch(value).marks]
         self._facts.append(f"{seed} {marks} {name if self._seen[form] > 1 else ''}")
-        return Input(name, given, value, choices, can_vary=choices > 1 or (drawn is not None and not choices))
+        return DrawnInput(name, given, value, choices, can_vary=choices > 1 or (drawn is not None and not choices))
 
     def _uses(self, index: int) -> Iterator[tuple[Node, int]]:
         """The ops that read an input's values, with the operand that these are."""
@@ -108,7 +97,7 @@ class Example:
 
     def _ids(self, seed: str, given: torch.Tensor, choices: int, uses: list[tuple[Node, int]]) -> torch.Tensor | None:
         if (
-            self._style is Style.GIVEN_IDS
+            self._style is InputStyle.GIVEN_IDS
             or given.dtype == torch.bool
             or (not self._is_alone and _are_positions(given))
         ):
@@ -137,7 +126,7 @@ class Example:
             return None
         if not given.is_meta and not self._is_alone and _is_mask(given, uses):
             return None
-        is_positive = self._style is not Style.FREE and not given.is_meta and bool((given >= 0).all())
+        is_positive = self._style is not InputStyle.FREE and not given.is_meta and bool((given >= 0).all())
         return noise.fractions(seed, given.shape) if is_positive else noise.normal(seed, given.shape)
 
 

@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from graphdiff.record.torch import calls, noise
-from graphdiff.record.torch.probe.chance import RANDOM_CALLS, Chance
-from graphdiff.record.torch.probe.weights import Drawing
+from graphdiff.record.torch.rng import RANDOM_CALLS, DeterministicRng
+from graphdiff.record.weights import WeightDraw
 
 _WIDER = {
     **dict.fromkeys((torch.float32, torch.float16, torch.bfloat16), torch.float64),
@@ -23,24 +23,24 @@ _ONLY_ASKING = frozenset(("shape", "size", "dim", "ndim", "numel", "dtype", "dev
 _CPU = torch.device("cpu")
 
 
-class Widening(TorchFunctionMode):
-    def __init__(self, drawings: Mapping[int, Drawing], held: set[int], chance: Chance) -> None:
+class Substitution(TorchFunctionMode):
+    def __init__(self, draws: Mapping[int, WeightDraw], held: set[int], rng: DeterministicRng) -> None:
         super().__init__()
-        self._drawings, self._held, self._chance = drawings, held, chance
+        self._draws, self._held, self._rng = draws, held, rng
         self._copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # the original is kept, so its id stays unique
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         kwargs, name = kwargs or {}, calls.name_of(func)
-        if args and (drawing := self._drawings.get(id(args[0]))):
+        if args and (draw := self._draws.get(id(args[0]))):
             if name.spelling in _ONLY_ASKING:
-                dtype = torch.complex128 if drawing.is_complex else torch.float64
-                return func(torch.empty((), dtype=dtype).expand(drawing.shape), *args[1:], **kwargs)
+                dtype = torch.complex128 if draw.is_complex else torch.float64
+                return func(torch.empty((), dtype=dtype).expand(draw.shape), *args[1:], **kwargs)
             if name.is_in_place or name.spelling == "set":
                 self._copies[id(args[0])] = args[0], self.wide(args[0])
         if func is F.embedding and len(args) > 1 and kwargs.get("max_norm") is None and self._is_plain_table(args[1]):
-            table = self._drawings[id(args[1])]
+            table = self._draws[id(args[1])]
             return noise.rows(table.seed, self.wide(args[0]), table.shape[1], table.spread)
         if func is torch.Tensor.cuda:
             return self.wide(args[0])
@@ -52,12 +52,12 @@ class Widening(TorchFunctionMode):
         if kwargs.get("device") is not None:
             kwargs["device"] = _CPU
         if name.spelling in RANDOM_CALLS:
-            return self._chance.call(func, args, kwargs)
+            return self._rng.call(func, args, kwargs)
         return _grouped_product(*args, **kwargs) if name.spelling == "grouped_mm" else func(*args, **kwargs)
 
     def _is_plain_table(self, tensor: torch.Tensor) -> bool:
-        drawing = self._drawings.get(id(tensor))
-        return bool(drawing and not drawing.centre and not drawing.is_complex) and id(tensor) not in self._copies
+        draw = self._draws.get(id(tensor))
+        return bool(draw and not draw.centre and not draw.is_complex) and id(tensor) not in self._copies
 
     def wide(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
@@ -71,8 +71,8 @@ class Widening(TorchFunctionMode):
     def _wide_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         if known := self._copies.get(id(tensor)):
             return known[1]
-        if drawing := self._drawings.get(id(tensor)):
-            return drawing.values()
+        if draw := self._draws.get(id(tensor)):
+            return noise.drawn(draw)
         if id(tensor) not in self._held and tensor.dtype not in _WIDER and tensor.is_cpu:
             return tensor
         copy = tensor.to(_CPU, _WIDER.get(tensor.dtype, tensor.dtype), copy=True)

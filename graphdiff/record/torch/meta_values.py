@@ -15,12 +15,12 @@ from graphdiff.record.torch.values import mapped, storage_of, tensors
 _LARGEST = 1 << 22  # elements
 
 
-class Twins:
+class MetaValues:
     def __init__(self) -> None:
         self._twins: dict[int, tuple[weakref.ref[torch.Tensor], torch.Tensor]] = {}
 
     def moved(self, tensor: torch.Tensor) -> torch.Tensor:
-        """The tensor on the meta device, with its values kept."""
+        """Return the tensor on the meta device, and keep its values."""
         moved = tensor.to("meta")
         if moved is not tensor:
             self._twins[id(moved)] = weakref.ref(moved), tensor.detach().cpu()
@@ -29,6 +29,7 @@ class Twins:
     def call(
         self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], written: list[torch.Tensor]
     ) -> Any:
+        """Make a torch call, and repeat it on the CPU if the values of all operands are known."""
         operands = tensors([args, dict(kwargs)])
         has_values = all(self.values_of(tensor) is not None for tensor in operands)
         try:
@@ -43,10 +44,10 @@ class Twins:
         made = [tensor for tensor in written or tensors(result) if tensor.is_meta]
         if made and has_values and all(tensor.numel() <= _LARGEST for tensor in made):
             with contextlib.suppress(RuntimeError, TypeError, IndexError):
-                twins = tensors(self._on_cpu(func, args, kwargs))
+                meta_values = tensors(self._on_cpu(func, args, kwargs))
                 self._twins.update(
                     (id(tensor), (weakref.ref(tensor), twin))
-                    for tensor, twin in zip(() if written else made, twins, strict=False)
+                    for tensor, twin in zip(() if written else made, meta_values, strict=False)
                     if not twin.is_meta
                 )
                 return result
@@ -54,6 +55,7 @@ class Twins:
         return result
 
     def values_of(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        """Return the tensor's values, or None if they depend on weights that have none."""
         if not tensor.is_meta:
             return tensor
         owner, twin = self._twins.get(id(tensor), (None, None))
@@ -68,6 +70,7 @@ class Twins:
             return func(*map(real, args), **{key: real(value) for key, value in kwargs.items()})
 
     def _forget(self, storages: set[int | None]) -> None:
+        """Drop the values of the tensors in these storages, which were overwritten with unknown ones."""
         for key, (owner, _) in list(self._twins.items()) if storages else ():
             if (tensor := owner()) is None or storage_of(tensor) in storages:
                 del self._twins[key]

@@ -27,7 +27,7 @@ RANDOM_CALLS = frozenset(
 )
 
 
-class Chance:
+class DeterministicRng:
     def __init__(self, salt: int) -> None:
         self._salt, self._draws = salt, Counter[int]()
 
@@ -36,6 +36,7 @@ class Chance:
         return bool(self._draws)
 
     def call(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Make a call that draws random numbers, and return its result with our numbers in place of torch's."""
         name = calls.name_of(func)
         given = {
             argument.name: argument.value
@@ -55,6 +56,7 @@ class Chance:
         return result.copy_(drawn) if name.is_in_place or given.get("inplace") else drawn.to(result.dtype)
 
     def _drawn(self, spelling: str, given: dict[str, Any], like: torch.Tensor) -> torch.Tensor | None:
+        """Return the values of a random call, or None if it draws nothing, as with dropout in eval mode."""
         if "dropout" in spelling:
             if not given.get("training", given.get("train")) or not given["p"]:
                 return None
@@ -70,7 +72,7 @@ class Chance:
         return noise.fractions(seed, like.shape).mul(high - low).add(low)
 
     def _seed(self, shape: Sequence[int]) -> str:
-        """Counted by size, so that another draw elsewhere does not shift this one."""
+        """Return the seed of the next draw. Draws are counted by size, so that a new one shifts few others."""
         count = math.prod(shape)
         self._draws[count] += 1
         return f"chance {self._salt} {count} {self._draws[count]}"
@@ -80,7 +82,7 @@ class Chance:
         return tensor * (noise.fractions(self._seed(shape), shape) >= rate) / (1 - rate or 1)
 
     def _attention(self, given: dict[str, Any]) -> torch.Tensor:
-        """Attending to the unit matrix gives the weights, which then drop out as they would if written out."""
+        """Return fused attention with our dropout. Attending to the unit matrix gives the weights to drop."""
         value = given["value"]
         unit = torch.eye(value.size(-2), dtype=value.dtype).expand(*value.shape[:-1], -1)
         weights = torch.nn.functional.scaled_dot_product_attention(**{**given, "value": unit, "dropout_p": 0.0})

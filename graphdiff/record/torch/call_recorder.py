@@ -11,8 +11,8 @@ from graphdiff.graph.ops import SIZED_BY_VALUES
 from graphdiff.graph.probe import digest
 from graphdiff.record.torch import calls
 from graphdiff.record.torch.masks import window_of
-from graphdiff.record.torch.meta import Twins
-from graphdiff.record.torch.preserve import Undo, without_autocast
+from graphdiff.record.torch.meta_values import MetaValues
+from graphdiff.record.torch.preserve import WriteGuard, without_autocast
 from graphdiff.record.torch.tape import Tape
 from graphdiff.record.torch.values import AUTOCAST_DEVICES, mapped, one_or_many, tensors, unwrapped
 
@@ -20,10 +20,12 @@ _TO_PYTHON = frozenset(("item", "tolist", "numpy", "array", "bool", "int", "floa
 _NO_OPS = frozenset(("requires_grad", "share_memory", "base"))
 
 
-class Recorder(TorchFunctionMode):
-    def __init__(self, tape: Tape, undo: Undo, is_training: bool, twins: Twins | None, autocasts: bool) -> None:
+class CallRecorder(TorchFunctionMode):
+    def __init__(
+        self, tape: Tape, guard: WriteGuard, is_training: bool, meta_values: MetaValues | None, autocasts: bool
+    ) -> None:
         super().__init__()
-        self.tape, self.undo, self.is_training, self.twins = tape, undo, is_training, twins
+        self.tape, self.guard, self.is_training, self.meta_values = tape, guard, is_training, meta_values
         self.autocasts, self.is_paused = autocasts, False
 
     @contextlib.contextmanager
@@ -40,9 +42,11 @@ class Recorder(TorchFunctionMode):
         kwargs, name = kwargs or {}, calls.name_of(func)
         written = _written(name, args, kwargs)
         for tensor in written + (tensors(args[1:2]) if kwargs.get("max_norm") is not None else []):
-            self.undo.before_write(tensor)
-        twins = self.twins
-        result = self._run(lambda: twins.call(func, args, kwargs, written) if twins else func(*args, **kwargs))
+            self.guard.before_write(tensor)
+        meta_values = self.meta_values
+        result = self._run(
+            lambda: meta_values.call(func, args, kwargs, written) if meta_values else func(*args, **kwargs)
+        )
         self.tape.sized_calls += name.op in SIZED_BY_VALUES or (name.op == "where" and len(args) + len(kwargs) == 1)
         if self.is_paused or name.spelling in _NO_OPS:
             return result
@@ -51,7 +55,7 @@ class Recorder(TorchFunctionMode):
         made = args[0] if name.op == "assign" else result
         if not (results := tensors(made)):
             if name.spelling in _TO_PYTHON:
-                self.tape.note_reading(name.spelling, self.tape.nodes_of(tensors(args)))
+                self.tape.note_value_read(name.spelling, self.tape.nodes_of(tensors(args)))
             return result
         call = calls.describe(func, args, kwargs, made, self.is_training)
         if call.op == "cast" and call.operands[0].dtype == made.dtype:  # only the device or the memory layout
@@ -60,7 +64,7 @@ class Recorder(TorchFunctionMode):
             return result
         inputs = self.tape.nodes_of(call.operands)
         if is_sized_by_values := _is_sized_by_values(call):
-            self.tape.note_reading("nonzero", inputs[call.op == "slice" :])
+            self.tape.note_value_read("nonzero", inputs[call.op == "slice" :])
         if not written and any(map(self.tape.knows, results)):  # dropout in eval mode gives back its very input
             made = result = mapped(result, self.own_copy)
         node = self.tape.add_op(call.op, inputs, call.settings, one_or_many(made))
@@ -78,10 +82,10 @@ class Recorder(TorchFunctionMode):
     def _values(self, tensor: torch.Tensor) -> torch.Tensor | None:
         if unwrapped(tensor) is not tensor:
             return None
-        return self.twins.values_of(tensor) if self.twins else None if tensor.is_meta else tensor
+        return self.meta_values.values_of(tensor) if self.meta_values else None if tensor.is_meta else tensor
 
     def _run(self, call: Callable[[], Any]) -> Any:
-        """What autocast casts depends on the device. A call that cannot do without it gets it after all."""
+        """Make a call without autocast, whose casts vary by device, unless it fails without."""
         if not self.autocasts and any(map(torch.is_autocast_enabled, AUTOCAST_DEVICES)):
             self.tape.met_autocast = True
             with contextlib.suppress(RuntimeError), without_autocast():
@@ -89,24 +93,28 @@ class Recorder(TorchFunctionMode):
         return call()
 
     def own_copy(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Another object for the same values, so that the first can go on standing for its own node."""
+        """Return another object for the same values, so that the first can go on standing for its own node."""
         if not self.tape.knows(tensor):
             return tensor
         if tensor.layout != torch.strided or tensor.is_nested:
             return tensor.clone()
         copy: torch.Tensor = (
-            self.twins.call(torch.Tensor.view_as, (tensor, tensor), {}, []) if self.twins else tensor.view_as(tensor)
+            self.meta_values.call(torch.Tensor.view_as, (tensor, tensor), {}, [])
+            if self.meta_values
+            else tensor.view_as(tensor)
         )
         return copy
 
 
-def _written(name: calls.Name, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+def _written(name: calls.OpName, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+    """Return the tensors that a call writes into."""
     if name.is_in_place or kwargs.get("inplace"):
         return tensors(args[:1]) or tensors(dict(kwargs))[:1]
     return tensors(kwargs["out"]) if "out" in kwargs else []
 
 
-def _is_sized_by_values(call: calls.Call) -> bool:
+def _is_sized_by_values(call: calls.OpCall) -> bool:
+    """Return True if the values of the operands decide the size of the result."""
     if call.op == "slice":
         return any(tensor.dtype == torch.bool for tensor in call.operands[1:])
     return call.op in SIZED_BY_VALUES or (call.op == "where" and len(call.operands) + len(call.settings) == 1)

@@ -8,21 +8,21 @@ import torch
 from graphdiff.graph.details import Details
 from graphdiff.graph.model import BUFFER, INPUT, PARAMETER, Node
 from graphdiff.record.torch import values
+from graphdiff.record.torch.call_recorder import CallRecorder
 from graphdiff.record.torch.custom_functions import watching_custom_functions
 from graphdiff.record.torch.eager import eagerly
 from graphdiff.record.torch.intercept import watch_modules, watching_modes
-from graphdiff.record.torch.inventory import Inventory, State
-from graphdiff.record.torch.meta import Twins
+from graphdiff.record.torch.inventory import Inventory, StateEntry
+from graphdiff.record.torch.meta_values import MetaValues
 from graphdiff.record.torch.outputs import add_outputs
-from graphdiff.record.torch.preserve import Undo, model_preserved, random_state_outside_torch, seeded
-from graphdiff.record.torch.recorder import Recorder
+from graphdiff.record.torch.preserve import WriteGuard, model_preserved, random_state_outside_torch, seeded
 from graphdiff.record.torch.tape import Tape
 
-Inputs = tuple[tuple[Any, ...], dict[str, Any]]
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-def record(inventory: Inventory, inputs: Inputs, mode: str, seed: int, autocasts: bool = False) -> Tape:
-    """No backward pass follows, so activations are not kept, unless `forward` itself takes a derivative."""
+def record(inventory: Inventory, inputs: Arguments, mode: str, seed: int, autocasts: bool = False) -> Tape:
+    """Run the model and return its tape. Activations are dropped, unless `forward` itself takes a derivative."""
     try:
         with torch.autograd.graph.saved_tensors_hooks(lambda _: None, _discarded):
             _run(tape := Tape(), inventory, inputs, mode, seed, autocasts)
@@ -36,14 +36,14 @@ def _discarded(_: None) -> torch.Tensor:
     raise RuntimeError("this activation was not kept")
 
 
-def _run(tape: Tape, inventory: Inventory, inputs: Inputs, mode: str, seed: int, autocasts: bool) -> None:
+def _run(tape: Tape, inventory: Inventory, inputs: Arguments, mode: str, seed: int, autocasts: bool) -> None:
     held = [state.tensor for state in inventory.state.values() if state.tensor is not None]
     can_learn = not any(tensor.is_inference() for tensor in held)
-    with eagerly(), torch.inference_mode(not can_learn), seeded(seed), model_preserved(inventory) as undo:
+    with eagerly(), torch.inference_mode(not can_learn), seeded(seed), model_preserved(inventory) as guard:
         args, kwargs = values.replaced(inputs, _fresh)
-        if twins := Twins() if any(tensor.is_meta for tensor in held) else None:
-            args, kwargs = values.replaced((args, kwargs), twins.moved)
-        recorder = Recorder(tape, undo, mode == "train", twins, autocasts)
+        if meta_values := MetaValues() if any(tensor.is_meta for tensor in held) else None:
+            args, kwargs = values.replaced((args, kwargs), meta_values.moved)
+        recorder = CallRecorder(tape, guard, mode == "train", meta_values, autocasts)
         # A module's own `train` may write to its weights, and an exported one has none.
         with recorder, recorder.paused(), contextlib.suppress(NotImplementedError):
             inventory.root.train(mode == "train")
@@ -61,18 +61,19 @@ def _run(tape: Tape, inventory: Inventory, inputs: Inputs, mode: str, seed: int,
             tape.is_running = False
         tape.drew_random_numbers = random_state_outside_torch() != before
         add_outputs(tape, result)
-        _note_changes(tape, inventory, undo)
+        _note_changes(tape, inventory, guard)
     if not can_learn:
         tape.reached.update(map(id, held))
         tape.unseen["gradients, since the model was built in inference mode"] = None
 
 
 def _fresh(tensor: torch.Tensor) -> torch.Tensor:
-    """A copy, since the model may change its input in place. The second clone is no leaf, so autograd allows that."""
+    """Return a copy that the model may change in place. Autograd allows that only if the copy is no leaf."""
     return tensor.detach().clone().requires_grad_(tensor.requires_grad).clone()
 
 
 def _add_leaves(tape: Tape, inventory: Inventory, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Put a node for each input, parameter and buffer on the tape."""
     for path, leaf in values.input_tensors((args, kwargs)):
         if not tape.knows(leaf):
             attrs = {"dtype": values.dtype_of(leaf)}
@@ -83,7 +84,7 @@ def _add_leaves(tape: Tape, inventory: Inventory, args: tuple[Any, ...], kwargs:
             tape.bind(state.tensor, tape.state_nodes[key])
 
 
-def _state_node(state: State) -> Node:
+def _state_node(state: StateEntry) -> Node:
     if (tensor := state.tensor) is None:
         return Node(state.role, name=state.names[0])
     facts = {
@@ -96,11 +97,11 @@ def _state_node(state: State) -> Node:
     return Node(state.role, None, state.names[0], values.shape_of(tensor), attrs, details=keyed)
 
 
-def _note_changes(tape: Tape, inventory: Inventory, undo: Undo) -> None:
-    """Which tensors the run wrote or replaced, and which it added to the checkpoint."""
+def _note_changes(tape: Tape, inventory: Inventory, guard: WriteGuard) -> None:
+    """Note which tensors the run wrote or replaced, and which it added to the checkpoint."""
     now = {id(tensor) for tensor in (*inventory.root.parameters(), *inventory.root.buffers())}
     held = {id(state.tensor) for state in inventory.state.values()}
-    tape.written = undo.written() | (held - now)
+    tape.written = guard.written() | (held - now)
     names = {name for state in inventory.state.values() for name in state.names}
     for name, (_, value) in inventory.checkpoint().items() if now - held else ():
         if name not in names and isinstance(value, torch.Tensor):

@@ -1,0 +1,22 @@
+"""What a framework has to offer so that its models can be run and compared."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+from graphdiff.graph.probe import Trace
+from graphdiff.record.weights import Weights
+
+Inputs = Mapping[str, Any]  # the backend's tensors, by the name of the input; one that is left out keeps its value
+
+
+class Conditions(NamedTuple):
+    """All that decides a run besides its weights and inputs."""
+
+    mode: str = "eval"
+    dtype: str = "float64"  # every float is computed in this
+    salt: int = 0  # runs with the same salt get the same random numbers
+
+
+class Backend(Protocol):
+    def run(self, weights: Weights, inputs: Inputs, conditions: Conditions) -> Trace:
+        """Run the model once, and return a summary of its outputs and of each module's inputs and outputs."""

@@ -1,0 +1,52 @@
+"""Say how each weight is drawn. Real weights hide edits behind zero-initialised branches, and change in training."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from graphdiff.graph.model import show_shape
+from graphdiff.graph.names import last
+
+# Only a vector's name can tell a scale from a shift in the same way on both sides of a rewrite.
+_SCALE = re.compile(r"weight|gamma|scale|gain|^g$|_g$|original0")
+_SHIFT = re.compile(r"mean|bias|beta|shift|avg|mu")
+_SPREAD_OF_A_VECTOR = 0.3
+
+
+class WeightDraw(NamedTuple):
+    """Values that are uniform within `spread` of `centre`. The same seed gives the same values everywhere."""
+
+    seed: str
+    shape: tuple[int, ...]
+    centre: float
+    spread: float
+    is_complex: bool
+
+    @property
+    def form(self) -> str:
+        """The shape and the kind of values. Two weights of one form can get the same values."""
+        return show_shape(self.shape) + ("+" if self.centre else "") + ("j" if self.is_complex else "")
+
+
+Weights = Mapping[str, WeightDraw]  # by name, in the order of first use
+
+
+def draw_for(name: str, shape: tuple[int, ...], is_parameter: bool, is_complex: bool, all_positive: bool) -> WeightDraw:
+    """Return a draw that is seeded by the name. `all_positive` is for vectors of which the model takes a root."""
+    own_name = last(name).lower()
+    if sum(size > 1 for size in shape) > 1 or (len(shape) > 1 and own_name == "weight"):
+        return WeightDraw(name, shape, 0, math.sqrt(3 / (math.prod(shape[1:]) or 1)), is_complex)
+    is_scale = bool(_SCALE.search(own_name)) if is_parameter else not _SHIFT.search(own_name)
+    return WeightDraw(name, shape, float(is_scale or all_positive or not shape), _SPREAD_OF_A_VECTOR, is_complex)
+
+
+def seeded_by_order(weights: Weights) -> Weights:
+    """Return the draws seeded by their order among the weights of one form, which a rename leaves as it is."""
+    counts: Counter[str] = Counter()
+    reseeded = {}
+    for name, draw in weights.items():
+        counts[draw.form] += 1
+        reseeded[name] = draw._replace(seed=f"{draw.form} {counts[draw.form]}")
+    return reseeded
