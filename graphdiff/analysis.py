@@ -13,6 +13,7 @@ from graphdiff.edits.edit import Group
 from graphdiff.edits.facts.parts import Blocks
 from graphdiff.edits.source_lines import source_lines
 from graphdiff.errors import GraphdiffError
+from graphdiff.formats import read_alike
 from graphdiff.graph.costs import Cost, Costs, costs_of
 from graphdiff.graph.lines import SourceLine
 from graphdiff.graph.model import Graph
@@ -81,7 +82,7 @@ def analyse(
 ) -> Analysis:
     """Compare two graphs. One side is None for a file that was added or deleted. `notes` are the caller's caveats."""
     if old and new:
-        comparison, heading = compare(old, new, strict), heading or f"{old.source} → {new.source}"
+        comparison, heading = compare(*read_alike(old, new), strict), heading or f"{old.source} → {new.source}"
     elif graph := new or old:
         comparison = compare_with_nothing(graph, is_new=graph is new)
     else:

@@ -77,7 +77,7 @@ def run(
 
 
 def _recipes(model: str | None) -> tuple[list[Recipe], dict[Path, str]]:
-    """Every recipe, and the configuration's new text if the model is not among them yet."""
+    """Return every recipe, and the configuration's new text if the model is not among them yet."""
     from graphdiff.git.projects import configs_from_here
     from graphdiff.setup.recipes import with_model
 

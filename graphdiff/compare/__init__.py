@@ -4,7 +4,7 @@ from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.changes import list_changes
 from graphdiff.compare.common_ground import ambiguous_spellings, common_ground
 from graphdiff.compare.comparison import ADDED, MODIFIED, REMOVED, RESULTS, Answer, Change, Comparison, Setting, Version
-from graphdiff.compare.exported import read_alike, tell_what_was_set_aside, without_folded_factors
+from graphdiff.compare.exported import match_nodes, tell_what_was_set_aside, without_folded_factors
 from graphdiff.compare.false_renames import part_strangers
 from graphdiff.compare.notes import add_notes, shares_little
 from graphdiff.compare.results import judge_results
@@ -21,11 +21,9 @@ from graphdiff.progress import announce
 
 def compare(old: Graph, new: Graph, strict: bool = False) -> Comparison:
     """Return the comparison of two graphs. With `strict`, layout ops and spellings count too."""
-    old, new, unread = read_alike(old, new)
     ground = common_ground(old, new, strict)
-    ground.notes += unread
     before, after = ground.old, ground.new
-    matching = match(before, after)
+    matching = match_nodes(before, after)
     unfolded = unfold_biases(before, after, matching.forward), unfold_biases(after, before, matching.backward)
     if unfolded == (before, after) and before.shows.conversions and not strict:
         unfolded = (
@@ -35,7 +33,7 @@ def compare(old: Graph, new: Graph, strict: bool = False) -> Comparison:
         ground.notes += [Note(Caveat.FACTORS_FOLDED)] if unfolded != (before, after) else []
     if unfolded != (before, after):
         before, after = unfolded
-        matching = match(before, after)
+        matching = match_nodes(before, after)
     announce("checking every node and edge")
     comparison = Comparison(
         Version(before, matching.forward, old.trainable_elements(), _own_probe(old)),

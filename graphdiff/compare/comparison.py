@@ -125,5 +125,5 @@ class Comparison:
         x, y = self.nodes_of(change)
         if x and y and change.kind != (MODIFIED if x.shape == y.shape else RESHAPED):
             return 0
-        before, after = (node.elements if node and node.trainable else 0 for node in (x, y))
+        before, after = (node.parameters if node and node.trainable else 0 for node in (x, y))
         return after - before

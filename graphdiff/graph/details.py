@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from graphdiff.graph.file_details import FileDetails
 from graphdiff.graph.masks import AttentionWindow
 from graphdiff.graph.probe import Sketch
 
@@ -28,6 +29,7 @@ class Details(Struct, frozen=True):
     rescaled: bool = False  # a weight into which an optimiser folded the next op's factor
     quantized: str = ""  # the type that an op's result is rounded to, until the ONNX reader makes it a setting
     window: AttentionWindow | None = field(default=None, name="sight")  # of an attention or a softmax, only to explain
+    of_file: FileDetails | None = field(default=None, name="file")  # what a file's reader adds
 
 
 NO_DETAILS = Details()

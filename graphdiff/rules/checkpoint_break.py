@@ -56,7 +56,7 @@ def _has_names(evidence: Evidence) -> bool:
 
 
 def _by_name(evidence: Evidence) -> _Keys:
-    """PyTorch goes by names alone, however the graphs were matched."""
+    """Return the keys that break, by their names alone, as PyTorch loads them however the graphs were matched."""
     old, new = (
         {
             key: version.nodes[index]
@@ -83,7 +83,7 @@ def _by_name(evidence: Evidence) -> _Keys:
 
 
 def _certainly_renamed(evidence: Evidence, keys: _Keys) -> set[str | None]:
-    """A name that merely vanished may be frozen, and is left to gradient-lost."""
+    """Return the old names that were surely renamed. One that only vanished may be frozen, and is left out."""
     renames = [(edit, evidence.old.nodes[change.old].name) for edit, change in evidence.of_kind(RENAMED)]
     if keys.mismatched or keys.missing:
         return {name for _, name in renames}
@@ -92,7 +92,7 @@ def _certainly_renamed(evidence: Evidence, keys: _Keys) -> set[str | None]:
 
 
 def _only_uncovered(evidence: Evidence) -> list[Change]:
-    """Parameters that are new to a torchviz dump, but that the old model must have had too."""
+    """Return the parameters that are new to a torchviz dump, but that the old model must have had too."""
     return [
         change
         for edit, changes in evidence.edits
@@ -111,7 +111,7 @@ def _may_be_unfreezing(fact: Fact) -> bool:
 
 
 def _is_unfreezing(evidence: Evidence, edit: Edit, changes: list[Change]) -> bool:
-    """A linear layer or a convolution that the old dump has cannot have run without its weight."""
+    """Return True if an edit only shows weights that a layer of the old dump cannot have run without."""
     new = evidence.new
     return edit.fact == Bias(True, Why.TRAINS) or any(
         new.nodes[user].op in LINEAR_MAPS and not new.is_alone(user) and isinstance(edit.fact, Trained)
@@ -122,7 +122,7 @@ def _is_unfreezing(evidence: Evidence, edit: Edit, changes: list[Change]) -> boo
 
 
 def _may_be_unfrozen(evidence: Evidence, keys: _Keys) -> bool:
-    """A layer between two old ones is new for certain. One at the front, or one that was there bare, may not be."""
+    """Return True if the new keys may belong to layers that were frozen. One between two old layers is new."""
     new, missing = evidence.new, set(map(id, keys.missing.values()))
     return evidence.comparison.parameters_only or any(
         any(map(_may_be_unfreezing, (edit.fact, *edit.remarks)))
@@ -134,7 +134,7 @@ def _may_be_unfrozen(evidence: Evidence, keys: _Keys) -> bool:
 
 
 def _resized_when_untied(evidence: Evidence) -> dict[str, tuple[Node, Node]]:
-    """The old checkpoint holds the shared weight under this layer's key too, though torchviz never showed that key."""
+    """Return the untied weights whose shape differs from the shared one that the old checkpoint holds for them."""
     weights = (
         (weight_of(evidence.old.graph, change.old), weight_of(evidence.new.graph, change.new))
         for edit, change in evidence.of_kind(REWIRED)
@@ -164,7 +164,7 @@ def _leading(x: Node, y: Node) -> tuple[int, ...]:
 
 
 def _is_fed(evidence: Evidence, change: Change) -> bool:
-    """Whether it may be an input that needs a gradient, which looks just like a parameter without a name."""
+    """Return True if a nameless parameter may be an input that needs a gradient, which looks the same."""
     nodes = evidence.new.nodes
     readers = (nodes[user].inputs for user in evidence.new.consumers[change.new])
     return len(nodes[change.new].shape or ()) > 1 and all(inputs[0] == change.new for inputs in readers)

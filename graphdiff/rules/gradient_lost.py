@@ -39,7 +39,7 @@ def _cut_off(evidence: Evidence) -> Breach | None:
 
 
 def _is_idle_for_good(evidence: Evidence, index: int) -> bool:
-    """A layer that LayerDrop or a router passed over, or that runs only in training, still learns."""
+    """Return True if a parameter is never used. One that a router passed over, or that only trains, still learns."""
     node, graphs = evidence.new.nodes[index], (evidence.old.graph, evidence.new.graph)
     if not node.trainable or not node.attr("unused") or node.details.trains or not evidence.new.graph.shows.details:
         return False

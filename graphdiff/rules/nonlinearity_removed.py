@@ -52,7 +52,7 @@ def _fed_linearly_by(version: Version, layer: int) -> list[int]:
 def _linear_maps(
     version: Version, start: int, step: Callable[[int], Sequence[int]], passes: Callable[[int], bool]
 ) -> list[int]:
-    """The nearest linear maps in one direction."""
+    """Return the nearest linear maps in one direction."""
     found, queue, seen = [], [start], {start}
     for index in queue:
         for other in step(index)[:_REACH]:

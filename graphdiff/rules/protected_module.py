@@ -38,7 +38,7 @@ def check(evidence: Evidence) -> Breach | None:
 
 
 def _is_own(evidence: Evidence, edit: Edit, change: Change) -> bool:
-    """An op whose result merely has another size was not itself edited, unless the edit began there."""
+    """Return True if the node itself was edited, and did not only get another size from an edit elsewhere."""
     if change.kind != RESHAPED or evidence.new.nodes[change.new].role not in (OP, OUTPUT):
         return True
     return isinstance(edit.fact, IdiomChanged | LayerResized | Reshaped) and evidence.changes[edit.changes[0]] == change

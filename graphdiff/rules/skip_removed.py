@@ -36,7 +36,7 @@ def check(evidence: Evidence) -> Breach | None:
 
 
 def _starts_of_joined_paths(evidence: Evidence, join: int) -> set[int]:
-    """The kept nodes that lead into a join through one layer at most. When a whole block goes, they are one node."""
+    """Return the kept nodes that lead into a join through one layer at most. For a removed block, that is one."""
     old = evidence.old
     if old.nodes[join].op != ADD:
         return set()
@@ -53,7 +53,7 @@ def _starts_of_joined_paths(evidence: Evidence, join: int) -> set[int]:
 
 
 def _is_only_join(evidence: Evidence, gone: list[int]) -> bool:
-    """Whether the addition is no mere step of a formula, like the `1 +` in a written-out activation."""
+    """Return True if the addition is no mere step of a formula, like the `1 +` in a written-out activation."""
     steps = [evidence.old.nodes[a].op for a in gone if evidence.old.nodes[a].role == OP]
     return all(op in LINEAR_MAPS | NORMS | {EMBEDDING} for op in steps[:-1])
 

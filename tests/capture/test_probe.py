@@ -288,6 +288,15 @@ def test_results_are_the_same_exactly_for_one_function(pair):
     assert verdict(old, new)[0] == ("same" if pair[0][0] == pair[1][0] else "different")
 
 
+def test_a_small_difference_shows_between_equal_graphs_with_constants():
+    def model(factor):
+        made = Three(lambda m, x: m.b(m.a(x) + m.table), b=Three(lambda m, x: m.a(x) * factor))
+        made.register_buffer("table", torch.arange(4.0), persistent=False)
+        return snap(made, opaque=["b"])
+
+    assert verdict(model(1.0), model(1.01)) == ("different", "b")
+
+
 def test_a_damaged_probe_is_refused(tmp_path):
     graphdiff.save(snap(plain), path := tmp_path / "model.dot")
     path.write_text(path.read_text().replace("sketches", "sketch"))

@@ -38,10 +38,8 @@ class DeterministicRng:
     def call(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Make a call that draws random numbers, and return its result with our numbers in place of torch's."""
         name = calls.name_of(func)
-        given = {
-            argument.name: argument.value
-            for argument in bind(func, name.spelling + "_" * name.is_in_place, args, kwargs)
-        }
+        spelling = f"{name.spelling}_" if name.is_in_place else name.spelling
+        given = {argument.name: argument.value for argument in bind(func, spelling, args, kwargs)}
         if name.op == "attention":
             return self._attention(given) if given.get("dropout_p") else func(*args, **kwargs)
         if name.op == "multi_head_attention":

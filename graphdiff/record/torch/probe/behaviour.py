@@ -17,7 +17,7 @@ Rerun = Callable[[dict[str, torch.Tensor]], Observation]
 
 
 def flows(example: DrawnInputs, base: Observation, rerun: Rerun) -> Iterator[Flow]:
-    """An axis can be followed only where an output has one of the same length."""
+    """Yield which positions each output depends on, along each input axis whose length an output has too."""
     lengths = {size for output in base.outputs.values() for size in output.shape if size > 1}
     inputs = [each for each in example.inputs if each.can_vary and each.value.dim()]
     samples = [each for each in inputs if len(each.value) == len(inputs[0].value)]
@@ -31,7 +31,7 @@ def flows(example: DrawnInputs, base: Observation, rerun: Rerun) -> Iterator[Flo
 
 
 def single_axes(example: DrawnInputs, base: Observation) -> tuple[tuple[str, int], ...]:
-    """A first axis of one is a lone sample. A second one is a lone position, in ids or in rows of features."""
+    """Return the inputs and axes that hold only one sample or position, and so cannot be probed."""
     inputs = [each for each in example.inputs if each.can_vary]
     found = [(each.name, 0) for each in inputs[:1] if each.value.dim() > (not each.choices) and len(each.value) == 1]
     has_axis = any(output.dim() > 2 and output.size(1) == 1 for output in base.outputs.values())
@@ -40,6 +40,7 @@ def single_axes(example: DrawnInputs, base: Observation) -> tuple[tuple[str, int
 
 
 def _along(inputs: list[DrawnInput], axis: int, base: Observation, rerun: Rerun) -> Iterator[Flow]:
+    """Change some positions along one axis of these inputs, and yield how far the change reaches in each output."""
     length = inputs[0].value.size(axis)
     places = torch.arange(length)
     reaches = {name: Reach.OWN for name, output in base.outputs.items() if length in output.shape}
@@ -55,7 +56,8 @@ def _along(inputs: list[DrawnInput], axis: int, base: Observation, rerun: Rerun)
         first, final = int(changed.nonzero()[0]), int(changed.nonzero()[-1])
         for name in reaches:
             moved = _moved_positions(base.outputs[name], observed.outputs.get(name), length)
-            touched.update([name] * any(bool(each.any()) for each in moved))
+            if any(bool(each.any()) for each in moved):
+                touched.add(name)
             for reach, watched in ((Reach.EARLIER, places > final), (Reach.LATER, places < first)):
                 leaks = _leaks(moved, watched) and (reach is Reach.LATER or _leaks(moved, ~changed))
                 if leaks and reaches[name] not in (Reach.LATER, reach):
@@ -71,7 +73,7 @@ def _varied(each: DrawnInput, axis: int, changed: torch.Tensor) -> torch.Tensor:
 
 
 def _moved_positions(before: torch.Tensor, after: torch.Tensor | None, length: int) -> list[torch.Tensor]:
-    """For each axis of this length, which positions differ."""
+    """Return which positions differ, for each axis of this length."""
     if after is None or before.shape != after.shape or not before.numel():
         return []
     before, after = compressed(before), compressed(after)
@@ -82,7 +84,7 @@ def _moved_positions(before: torch.Tensor, after: torch.Tensor | None, length: i
 
 
 def _leaks(moved: list[torch.Tensor], watched: torch.Tensor) -> bool:
-    """Of several axes with that length, any might be the one that is meant."""
+    """Return True if a watched position moved along every axis that might be the one that is meant."""
     return bool(moved) and all(bool(each[watched].any()) for each in moved)
 
 
@@ -95,13 +97,13 @@ def _first_leak(base: Observation, observed: Observation, watched: torch.Tensor)
 
 
 def _first_cause(base: Observation, observed: Observation, is_wrong: Callable[[AxisSummary, AxisSummary], bool]) -> str:
-    """The first innermost module that takes something right and gives something wrong."""
+    """Return the first innermost module that takes something right and gives something wrong."""
     pairs = ((a, b) for a, b in zip(base.seen, observed.seen, strict=False) if a.module == b.module)
     return next((a.module for a, b in pairs if is_wrong(a.given, b.given) and not is_wrong(a.taken, b.taken)), "")
 
 
 def first_difference(base: Observation, other: Observation) -> str | None:
-    """The first module in which two runs on the same inputs differ, if their outputs do."""
+    """Return the first module in which two runs on the same inputs differ, or None if their outputs agree."""
 
     def differ(before: torch.Tensor, after: torch.Tensor | None) -> bool:
         if after is None or before.shape != after.shape:
@@ -114,7 +116,7 @@ def first_difference(base: Observation, other: Observation) -> str | None:
 
 
 def first_not_finite(observed: Observation) -> str:
-    """A mask holds infinities too, but the module around it gives finite results."""
+    """Return the first module that makes NaN or infinity, apart from masks, whose owners give finite results."""
     mended = [seen.module for seen in observed.seen if seen.given.is_finite]
     faulty = (seen.module for seen in observed.seen if seen.taken.is_finite and not seen.given.is_finite)
     return next((module for module in faulty if not any(is_within(module, m) and m != module for m in mended)), "")
