@@ -1,7 +1,7 @@
 """Accepted violations, and the files that hold them. docs/formats.md describes those.
 
-Every line starts with the acceptance's id. Otherwise git would take a new file for the renamed copy
-of a spent one that was deleted with it, and two branches that each did so would conflict.
+Every line starts with the acceptance's id. Otherwise, when a commit adds one file and deletes a used-up one,
+git would see a rename, and two branches that each did so would conflict.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ FOLDER = ".graphdiff/accepted"
 VERSION = 2  # adds the reason; a file without one stays format 1, which earlier releases can read
 
 
-class Entry(NamedTuple):
+class AcceptedItem(NamedTuple):
     rule: str
     subject: str
     value: str
@@ -30,7 +30,7 @@ class Acceptance:
     id: str
     dump: str
     old: str  # with --old and --new, the old graph's fingerprint, which then stands for the base revision
-    entries: tuple[Entry, ...]
+    entries: tuple[AcceptedItem, ...]
     reason: str = ""
 
     @property
@@ -39,19 +39,19 @@ class Acceptance:
         return f"{FOLDER}/{slug or 'dump'}-{self.id}.toml"
 
 
-def entries_of(violation: Violation) -> list[Entry]:
-    return [Entry(violation.rule, storable(subject), storable(value)) for subject, value in violation.subjects.items()]
+def entries_of(violation: Violation) -> list[AcceptedItem]:
+    return [AcceptedItem(violation.rule, storable(key), storable(value)) for key, value in violation.subjects.items()]
 
 
 def storable(text: str) -> str:
-    """A file name need not be UTF-8, but TOML must."""
+    """Return the text with its undecodable bytes escaped: a file name need not be UTF-8, but TOML must."""
     return text.encode(errors="backslashreplace").decode()
 
 
-def new_acceptance(dump: str, old: str, revision: str, entries: Iterable[Entry], reason: str = "") -> Acceptance:
-    """The revision goes into the id, so that accepting the same thing again later makes a new acceptance.
+def new_acceptance(dump: str, old: str, revision: str, entries: Iterable[AcceptedItem], reason: str = "") -> Acceptance:
+    """Return an acceptance whose id depends on all that it holds, and on the base revision.
 
-    So does the reason, or two branches that accept the same thing in other words would conflict.
+    So accepting the same thing later makes a new one, and two branches with different reasons do not conflict.
     """
     facts, reason = (storable(dump), old, tuple(entries)), storable(reason.strip())
     identity = json.dumps([revision, *facts, *([reason] if reason else [])])
@@ -60,18 +60,15 @@ def new_acceptance(dump: str, old: str, revision: str, entries: Iterable[Entry],
 
 def render(acceptance: Acceptance) -> str:
     about = {"dump": acceptance.dump, "old": acceptance.old, "reason": acceptance.reason}
-    lines = [f"{key} = {_quoted(value)}" for key, value in about.items() if value]
-    lines += [f"{rule}.{_quoted(subject)} = {_quoted(value)}" for rule, subject, value in acceptance.entries]
+    lines = [f"{key} = {_toml_string(value)}" for key, value in about.items() if value]
+    lines += [f"{rule}.{_toml_string(subject)} = {_toml_string(value)}" for rule, subject, value in acceptance.entries]
     return f"format = {VERSION if acceptance.reason else 1}\n" + "".join(f"{acceptance.id}.{line}\n" for line in lines)
 
 
-def _quoted(text: str) -> str:
+def _toml_string(text: str) -> str:
+    """Quote as the stored format does. Unlike tomlkit, it escapes every unprintable character, and in one way."""
     escaped = re.sub(r'["\\]', r"\\\g<0>", text)
     return '"' + "".join(c if c.isprintable() else f"\\U{ord(c):08X}" for c in escaped) + '"'
-
-
-def is_for_two_files(data: bytes) -> bool:
-    return bool(re.search(rb"^\w+\.old = ", data, re.M))
 
 
 def parse(data: bytes, source: str) -> list[Acceptance]:
@@ -87,10 +84,8 @@ def parse(data: bytes, source: str) -> list[Acceptance]:
         if not isinstance(body, dict):
             raise damaged
         dump, old, reason = body.pop("dump", None), body.pop("old", ""), body.pop("reason", "")
-        if not isinstance(dump, str) or not isinstance(reason, str):
+        if not (isinstance(dump, str) and isinstance(reason, str) and all(isinstance(v, dict) for v in body.values())):
             raise damaged
-        if not all(isinstance(subjects, dict) for subjects in body.values()):
-            raise damaged
-        entries = (Entry(rule, key, str(value)) for rule, subjects in body.items() for key, value in subjects.items())
+        entries = (AcceptedItem(rule, key, str(value)) for rule in body for key, value in body[rule].items())
         acceptances.append(Acceptance(name, dump, str(old), tuple(entries), reason))
     return acceptances

@@ -1,4 +1,4 @@
-"""Which acceptances count, and writing new ones. docs/rules.md says how long one lives."""
+"""Read the acceptances that apply to a change, and write new ones. docs/rules.md says how long one applies."""
 
 import contextlib
 import os
@@ -9,28 +9,26 @@ from dataclasses import replace
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import read_bytes, write_atomically
 from graphdiff.gate import acceptance_file
-from graphdiff.gate.acceptance_file import FOLDER, Acceptance, Entry, entries_of
+from graphdiff.gate.acceptance_file import FOLDER, Acceptance, AcceptedItem, entries_of
 from graphdiff.git.trees import Tree
 from graphdiff.rules.violation import WARNING, Violation, reaches
 from graphdiff.verdict import Checked
 
 
 def new_since(base: Tree, head: Tree, left_over: Collection[str] = ()) -> list[Acceptance]:
-    """Only what the base lacks counts: an acceptance excuses the change that it came with, and no later one."""
-    spent: set[tuple[str, Entry]] = set()
-    fresh = [path for path in _files(head) if head.blobs[path] != base.blobs.get(path) and path not in left_over]
-    found = [acceptance for path in fresh for acceptance in _read(head, path)]
-    found += _pruned(base, head) if found else []
-    for path in _files(base) if found else ():
+    """Return the acceptances that the base lacks. An acceptance excuses only the change that it came with."""
+    spent: set[tuple[str, AcceptedItem]] = set()
+    fresh = [path for path in _files_in(head) if head.blobs[path] != base.blobs.get(path) and path not in left_over]
+    found = [acceptance for path in fresh for acceptance in _parse(head, path)]
+    found += _deleted_by_accept(base, head) if found else []
+    for path in _files_in(base) if found else ():
         with contextlib.suppress(GraphdiffError):
-            spent.update((old.id, entry) for old in _read(base, path) for entry in old.entries)
-    return [
-        replace(new, entries=tuple(entry for entry in new.entries if (new.id, entry) not in spent)) for new in found
-    ]
+            spent.update((old.id, entry) for old in _parse(base, path) for entry in old.entries)
+    return [replace(new, entries=tuple(item for item in new.entries if (new.id, item) not in spent)) for new in found]
 
 
-def _pruned(base: Tree, head: Tree) -> Iterator[Acceptance]:
-    """Histories hold commits in which `accept` deleted merged acceptances as it wrote a new one. Those still count."""
+def _deleted_by_accept(base: Tree, head: Tree) -> Iterator[Acceptance]:
+    """Yield the acceptances since the base that a later `accept` deleted as it wrote its own. They still count."""
     span = [*head.commits, *(f"^{commit}" for commit in base.commits)]
     options = ["--reverse", "--topo-order", "--full-history", "--no-renames", "--raw", "--no-abbrev", "--format=%x00"]
     log = head.repository.line("log", *options, *span, "--", FOLDER) if head.commits else None
@@ -45,7 +43,7 @@ def _pruned(base: Tree, head: Tree) -> Iterator[Acceptance]:
 
 
 def for_two_files(root: str, dump: str) -> dict[str, Acceptance]:
-    """By file, what was accepted for this dump with --old and --new."""
+    """Return, by file, what was accepted for this dump with --old and --new."""
     folder = os.path.join(root, FOLDER)
     names = sorted(name for name in os.listdir(folder) if name.endswith(".toml")) if os.path.isdir(folder) else []
     return {
@@ -57,14 +55,12 @@ def for_two_files(root: str, dump: str) -> dict[str, Acceptance]:
 
 
 def to_accept(dump: Checked) -> list[Violation]:
-    """Warnings too, since CI may have a lower threshold than the hook."""
-    return [
-        violation for violation in dump.violations if reaches(violation.severity, WARNING) or violation in dump.failures
-    ]
+    """Return the violations that `accept` records: the failures, and all warnings, since CI may be stricter."""
+    return [found for found in dump.violations if reaches(found.severity, WARNING) or found in dump.failures]
 
 
 def record(root: str, dump: Checked, revision: str, old: str, reason: str = "") -> str:
-    """Write one dump's acceptance, and give its path."""
+    """Write one dump's acceptance, and return its path."""
     entries = [entry for violation in to_accept(dump) for entry in entries_of(violation)]
     acceptance = acceptance_file.new_acceptance(dump.path, old, revision, entries, reason)
     write_atomically(os.path.join(root, acceptance.path), acceptance_file.render(acceptance))
@@ -72,7 +68,7 @@ def record(root: str, dump: Checked, revision: str, old: str, reason: str = "") 
 
 
 def remove(root: str, paths: list[str]) -> list[str]:
-    """Gives those that were there to remove."""
+    """Delete these files, and return those that existed."""
     removed = []
     for path in paths:
         with contextlib.suppress(OSError):
@@ -82,21 +78,22 @@ def remove(root: str, paths: list[str]) -> list[str]:
 
 
 def superseded(drafts: Iterable[str], head: Tree, dumps: list[Checked]) -> list[str]:
-    """The drafts that no longer excuse anything, since the dump has changed again."""
-    needed: defaultdict[str, set[Entry]] = defaultdict(set)
+    """Return the uncommitted acceptance files that excuse nothing any more, since their dump has changed again."""
+    needed: defaultdict[str, set[AcceptedItem]] = defaultdict(set)
     for dump in dumps:
         needed[acceptance_file.storable(dump.path)].update(entry for v in dump.accepted for entry in entries_of(v))
     return [
         path
         for path in drafts
         if path in head.blobs
-        and all(found.dump in needed and needed[found.dump].isdisjoint(found.entries) for found in _read(head, path))
+        and all(found.dump in needed and needed[found.dump].isdisjoint(found.entries) for found in _parse(head, path))
     ]
 
 
-def _files(tree: Tree) -> list[str]:
+def _files_in(tree: Tree) -> list[str]:
+    """Return the paths of the tree's acceptance files."""
     return [path for path in tree.blobs if path.startswith(f"{FOLDER}/") and path.endswith(".toml")]
 
 
-def _read(tree: Tree, path: str) -> list[Acceptance]:
+def _parse(tree: Tree, path: str) -> list[Acceptance]:
     return acceptance_file.parse(tree.read(path) or b"", path)

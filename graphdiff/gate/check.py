@@ -1,4 +1,4 @@
-"""Hold every changed dump to the rules, less what was accepted."""
+"""Judge every changed dump by the rules, and apply the acceptances."""
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -7,7 +7,7 @@ from graphdiff.analysis import analyse
 from graphdiff.gate import acceptances
 from graphdiff.gate.acceptance_file import entries_of
 from graphdiff.gate.dumps import Changed, Step, steps_between
-from graphdiff.gate.ownership import shared_out
+from graphdiff.gate.ownership import assign_acceptances
 from graphdiff.gate.weakening import weakened_by_moves, weakened_by_settings
 from graphdiff.gate.weighing import verdict_on, weigh
 from graphdiff.git.trees import Tree
@@ -28,37 +28,41 @@ def check_trees(
     from_code: Sequence[Changed] = (),
     with_dumps: bool = True,
 ) -> Verdict:
-    head.config("")  # a fault in it is told even when no dump changed
+    """Return the verdict on the dumps that differ between two trees, and on the models recorded `from_code`.
+
+    `left_over` are acceptance files to ignore, and `is_checked` picks the changes that need no second check.
+    """
+    head.config("")  # an invalid configuration is reported even when no dump changed
 
     def policy(path: str) -> Policy:
         return head.config_for(path).policy(path).failing_on(fail_on)
 
-    def checked(changed: Changed) -> Checked:
+    def check_changed(changed: Changed) -> Checked:
         return check_dump(changed, f"{changed.path}   {base.label} → {head.label}", policy(changed.path), head, base)
 
-    def judged(step: Step) -> Checked | None:
-        return checked(changed) if (changed := step.loaded()) else None
+    def check_file(step: Step) -> Checked | None:
+        return check_changed(changed) if (changed := step.loaded()) else None
 
     files = [path for path in paths if all(path != changed.path for changed in from_code)]
     steps = steps_between(base, head, files) if with_dumps and (files or not paths) else []
     steps = [step for step in steps if not is_checked(step)]
-    dumps = [dump for step in steps if not step.is_only_moved and (dump := judged(step))]
-    dumps += [dump for dump in map(checked, from_code) if dump.has_changes or not with_dumps]
+    dumps = [dump for step in steps if not step.is_only_moved and (dump := check_file(step))]
+    dumps += [dump for dump in map(check_changed, from_code) if dump.has_changes or not with_dumps]
     needs = {dump.path: {entry for found in dump.violations for entry in entries_of(found)} for dump in dumps}
-    shares = shared_out(
+    assigned = assign_acceptances(
         acceptances.new_since(base, head, left_over) if dumps else [], steps, needs, head, [c.path for c in from_code]
     )
     for dump in dumps:
-        weigh(dump, shares[dump.path], policy(dump.path).fail_on)
+        weigh(dump, assigned[dump.path], policy(dump.path).fail_on)
     verdict = verdict_on(dumps, command, [*weakened_by_settings(base, head), *weakened_by_moves(steps, base, head)])
-    verdict.moved = [partial(judged, step) for step in steps if step.is_only_moved]
+    verdict.moved = [partial(check_file, step) for step in steps if step.is_only_moved]
     return verdict
 
 
 def check_dump(
     changed: Changed, heading: str, policy: Policy, code: Code | None = None, old_code: Code | None = None
 ) -> Checked:
-    """Its violations are yet to be weighed against the acceptances."""
+    """Return a dump's analysis and all its violations. Acceptances are not applied yet."""
     old, new = changed.old, changed.new
     if not old and not new:
         return Checked(changed.path, "unreadable", error=changed.error)

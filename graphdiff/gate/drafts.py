@@ -1,4 +1,4 @@
-"""Acceptances that are not committed yet. git carries them from branch to branch, so the clone notes their origin."""
+"""Acceptances that are not committed yet. git carries them from branch to branch, so their origin is recorded."""
 
 import contextlib
 import json
@@ -10,32 +10,34 @@ from graphdiff.files import read_bytes, write_atomically
 from graphdiff.git.repository import Repository
 
 
-class Draft(NamedTuple):
+class _Origin(NamedTuple):
     branch: str | None
     dump: str
-    written: int  # the file's time: one that git has written since came with a change, and is no draft
+    written: int  # the file's mtime; if it differs, git wrote the file as part of a commit
 
 
 class Drafts:
+    """The uncommitted acceptance files, each with the branch and the dump for which it was written."""
+
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
         self._file = os.path.join(repository.root, repository.line("rev-parse", "--git-path", "graphdiff-drafts") or "")
-        self.by_path: dict[str, Draft] = {}
-        with contextlib.suppress(GraphdiffError, ValueError):  # without the note, a file counts as any other does
+        self.by_path: dict[str, _Origin] = {}
+        with contextlib.suppress(GraphdiffError, ValueError):  # without the record, every acceptance counts
             for path, facts in json.loads(read_bytes(self._file)).items():
-                if self._time(path) == Draft(*facts).written and not self._is_committed(path):
-                    self.by_path[path] = Draft(*facts)
+                if self._mtime(path) == _Origin(*facts).written and not self._is_committed(path):
+                    self.by_path[path] = _Origin(*facts)
 
     def note(self, dumps_by_path: dict[str, str]) -> None:
-        self.by_path |= {path: Draft(self._branch(), dump, self._time(path)) for path, dump in dumps_by_path.items()}
+        """Record that these acceptance files, each given with its dump, were just written on the current branch."""
+        for path, dump in dumps_by_path.items():
+            self.by_path[path] = _Origin(self._branch(), dump, self._mtime(path))
         write_atomically(self._file, json.dumps(self.by_path))
 
     def left_over(self) -> list[str]:
-        """Made on another branch, and the dump did not come along as it was."""
-        remade = {
-            path: draft for path, draft in self.by_path.items() if not 0 < self._time(draft.dump) <= draft.written
-        }
-        return [path for path, draft in remade.items() if draft.branch != self._branch()]
+        """Return the files that were written on another branch, for a dump that has since changed or gone."""
+        remade = [path for path, draft in self.by_path.items() if not 0 < self._mtime(draft.dump) <= draft.written]
+        return [path for path in remade if self.by_path[path].branch != self._branch()]
 
     def _branch(self) -> str | None:
         return self._repository.line("symbolic-ref", "-q", "HEAD")
@@ -43,6 +45,6 @@ class Drafts:
     def _is_committed(self, path: str) -> bool:
         return bool(self._repository.line("rev-parse", "-q", "--verify", f"HEAD:{path}"))
 
-    def _time(self, path: str) -> int:
+    def _mtime(self, path: str) -> int:
         file = os.path.join(self._repository.root, path)
         return os.stat(file).st_mtime_ns if os.path.exists(file) else 0

@@ -9,7 +9,7 @@ from graphdiff.errors import GraphdiffError, MissingPackageError, NewerFormatErr
 from graphdiff.formats import holds_model
 from graphdiff.formats.dot.stable_reader import VERSION_KEY
 from graphdiff.formats.onnx import has_onnx_name
-from graphdiff.gate.lineage import successors
+from graphdiff.gate.lineage import find_moves
 from graphdiff.gate.versions import Version
 from graphdiff.git.trees import Tree
 from graphdiff.graph.model import Graph
@@ -18,6 +18,8 @@ from graphdiff.rules.judge import refuse_if_blank
 
 @dataclass
 class Changed:
+    """A changed model with its graphs read, or with the error that prevented that."""
+
     path: str
     old_path: str
     old: Graph | None = None
@@ -28,7 +30,7 @@ class Changed:
 
 @dataclass
 class Step:
-    """A file that may be a dump, and what became of it. It has at least one of the two versions."""
+    """A changed file that may be a dump, not yet read. It has at least one of the two versions."""
 
     old: Version | None
     new: Version | None
@@ -40,18 +42,18 @@ class Step:
     def is_only_moved(self) -> bool:
         if not self.old or not self.new or self.path == self.old_path:
             return False
-        return self.old.content_if_any is not None and self.old.content_if_any == self.new.content_if_any
+        return self.old.content_or_none is not None and self.old.content_or_none == self.new.content_or_none
 
     def loaded(self) -> Changed | None:
-        """None if it is no dump after all."""
+        """Return the file with its graphs read, or None if it is unchanged or no dump after all."""
         try:
-            return _loaded(self)
+            return _read_graphs(self)
         except GraphdiffError as error:
             return Changed(self.path, self.old_path, error=error)
 
 
 def steps_between(base: Tree, head: Tree, paths: Sequence[str] = ()) -> list[Step]:
-    """`paths` narrows the result to files and folders, under a dump's old name or its new one."""
+    """Return the changed files that may be dumps, with moves paired. `paths` selects by the old or the new name."""
     for wanted in paths:  # a misspelt path would let everything through
         if not any(is_under(path, wanted) for tree in (head, base) for path in tree.blobs):
             raise GraphdiffError("no such file or folder under git's control", wanted)
@@ -68,21 +70,21 @@ def steps_between(base: Tree, head: Tree, paths: Sequence[str] = ()) -> list[Ste
     differing = base.differing(head)
     olds = {path: Version(base, path, base.prefix + path) for path in differing if path in base.blobs}
     news = {path: Version(head, path, path) for path in differing if path in head.blobs}
-    gone = [
+    removed = [
         old
         for path, old in olds.items()
         if path not in news and not is_excluded(path) and (is_named(path) or old.may_be_dump)
     ]
-    moves = {old: Version(head, target, target) for old in gone if (target := head.link_target(old.path))}
-    gone = [old for old in gone if old not in moves]
+    moves = {old: Version(head, target, target) for old in removed if (target := head.link_target(old.path))}
+    removed = [old for old in removed if old not in moves]
     if any(has_onnx_name(path) and is_named(path) for path in news.keys() - olds.keys()):
         # Only the new name of a renamed ONNX file may be listed.
         unlisted = (path for path in olds if path not in news and not is_named(path) and not is_excluded(path))
-        gone += [olds[path] for path in unlisted if has_onnx_name(path)]
-    if gone:
+        removed += [olds[path] for path in unlisted if has_onnx_name(path)]
+    if removed:
         linked = {new.path for new in moves.values()}
-        come = [new for path, new in news.items() if path not in linked and (path not in olds or is_excluded(path))]
-        moves |= successors(gone, [new for new in come if is_named(new.path) or new.may_be_dump])
+        added = [new for path, new in news.items() if path not in linked and (path not in olds or is_excluded(path))]
+        moves |= find_moves(removed, [new for new in added if is_named(new.path) or new.may_be_dump])
     steps = [
         Step(old, new, old.path, new.path, is_named(old.path) or is_named(new.path))
         for old, new in moves.items()
@@ -101,7 +103,7 @@ def is_under(path: str, wanted: str) -> bool:
     return wanted in (path, ".") or path.startswith(f"{wanted}/")
 
 
-def _loaded(step: Step) -> Changed | None:
+def _read_graphs(step: Step) -> Changed | None:
     before, after = (side and side.content for side in (step.old, step.new))
     if before == after and step.path == step.old_path:
         return None
@@ -111,12 +113,12 @@ def _loaded(step: Step) -> Changed | None:
     try:
         if step.old and (step.is_named or step.old.may_be_dump):
             changed.old = refuse_if_blank(step.old.graph)
-    except GraphdiffError as error:  # refusing would block the very commit that mends it
+    except GraphdiffError as error:  # an error here would block the commit that repairs the dump
         if isinstance(error, NewerFormatError | MissingPackageError):
             raise
         changed.notes = [Note(RunCaveat.OLD_UNUSABLE, (str(error),))]
     sides = [(graph, data) for graph, data in ((changed.old, before), (changed.new, after)) if graph and data]
-    if not any(step.is_named or _is_gated_unasked(graph, data) for graph, data in sides):
+    if not any(step.is_named or _is_checked_by_default(graph, data) for graph, data in sides):
         return None
     if changed.new:
         refuse_if_blank(changed.new)
@@ -125,6 +127,6 @@ def _loaded(step: Step) -> Changed | None:
     return changed
 
 
-def _is_gated_unasked(graph: Graph, data: bytes) -> bool:
-    """Drawings are mostly kept as illustrations, and torchview's begin just as torchviz's dumps do."""
+def _is_checked_by_default(graph: Graph, data: bytes) -> bool:
+    """Return True for a torchviz dump or a snapshot. Other tools' drawings are mostly kept as illustrations."""
     return (graph.shows.ops and not graph.shows.omissions) or VERSION_KEY.encode() in data

@@ -1,8 +1,8 @@
-"""Which dump an acceptance belongs to, when the dump has had other names."""
+"""Find the dump that an acceptance belongs to, even if the dump has been renamed since."""
 
 from collections.abc import Collection, Mapping, Sequence
 
-from graphdiff.gate.acceptance_file import Acceptance, Entry, storable
+from graphdiff.gate.acceptance_file import Acceptance, AcceptedItem, storable
 from graphdiff.gate.dumps import Step, steps_between
 from graphdiff.git import trees
 from graphdiff.git.trees import Tree
@@ -10,16 +10,16 @@ from graphdiff.git.trees import Tree
 _MOST_MOVES = 50
 
 
-def shared_out(
+def assign_acceptances(
     acceptances: Sequence[Acceptance],
     steps: Sequence[Step],
-    needs: Mapping[str, set[Entry]],
+    needs: Mapping[str, set[AcceptedItem]],
     head: Tree,
     models: Collection[str],
 ) -> dict[str, list[Acceptance]]:
-    """By each dump's present path. `needs` gives, by the same, what its violations would have to find accepted.
+    """Return the acceptances of each dump, by its present path.
 
-    `models` are the names of those that are recorded from code.
+    `needs` gives the entries that would excuse each dump's violations. `models` are those recorded from code.
     """
     owners = {storable(step.old_path): step.path for step in steps} | {storable(path): path for path in needs}
     shares: dict[str, list[Acceptance]] = {path: [] for path in needs}
@@ -29,14 +29,14 @@ def shared_out(
         if not owner and name not in head.blobs and name not in models:
             entries = {entry for acceptance in own for entry in acceptance.entries}
             if takers := [path for path in needs if needs[path] & entries and path in head.blobs]:
-                owner = _continued_as(name, head, max(takers, key=lambda path: len(needs[path] & entries)))
+                owner = _present_path(name, head, max(takers, key=lambda path: len(needs[path] & entries)))
         if owner in shares:
             shares[owner] += own
     return shares
 
 
-def _continued_as(path: str, head: Tree, likeliest: str) -> str | None:
-    """Follows the history. Where a squash or a shallow clone has lost it, the likeliest dump is taken."""
+def _present_path(path: str, head: Tree, likeliest: str) -> str | None:
+    """Return where a dump is now, or None if it was deleted. If the history is lost, return `likeliest`."""
     repository = head.repository
     for _ in range(_MOST_MOVES):
         if path in head.blobs:

@@ -22,10 +22,11 @@ class Version:
     tree: Tree
     path: str
     source: str  # how a message names it
-    _read_early: Graph | GraphdiffError | None = field(default=None, init=False)
+    _onnx_graph: Graph | GraphdiffError | None = field(default=None, init=False)
 
     @cached_property
     def may_be_dump(self) -> bool:
+        """True if the file's first bytes, or for an unfetched LFS file its name and size, allow it to be a dump."""
         start = self.tree.read(self.path, HEAD_BYTES) or b""
         if not start.startswith(LFS_POINTER):
             return holds_model(start)
@@ -43,33 +44,33 @@ class Version:
 
     @cached_property
     def content(self) -> bytes:
-        """An ONNX file is mostly weights, so it is read at once, and only its digest is kept to stand for it."""
+        """The file's bytes. An ONNX file is mostly weights, so it is parsed at once and only its digest is kept."""
         data = lfs.resolved(self.tree.repository, self.tree.read(self.path) or b"", self.tree.prefix + self.path)
         if not OnnxReader().accepts(data, self.path):
             return data
         try:
-            self._read_early = read_data(data, self.source)
+            self._onnx_graph = read_data(data, self.source)
         except GraphdiffError as error:
-            self._read_early = type(error)(error.cause, error.source)  # its traceback would keep the file alive
+            self._onnx_graph = type(error)(error.cause, error.source)  # its traceback would keep the file alive
         return hashlib.sha256(data).digest()
 
     @cached_property
     def graph(self) -> Graph:
         content = self.content
-        if isinstance(self._read_early, GraphdiffError):
-            raise self._read_early
-        return self._read_early or read_data(content, self.source)
+        if isinstance(self._onnx_graph, GraphdiffError):
+            raise self._onnx_graph
+        return self._onnx_graph or read_data(content, self.source)
 
     @cached_property
-    def content_if_any(self) -> bytes | None:
-        """A fault is told when the file is checked, and not while it is only being paired."""
+    def content_or_none(self) -> bytes | None:
+        """None for an unreadable file, which is reported when it is checked and not while moves are paired."""
         try:
             return self.content
         except GraphdiffError:
             return None
 
     @cached_property
-    def graph_if_any(self) -> Graph | None:
+    def graph_or_none(self) -> Graph | None:
         try:
             return self.graph
         except GraphdiffError:

@@ -1,4 +1,4 @@
-"""How a change to the configuration, or to a dump's place, lets more through."""
+"""Describe, a line each, the ways in which a new configuration or a dump's new place lets more changes pass."""
 
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -31,14 +31,15 @@ def weakened_by_moves(steps: Sequence[Step], base: Tree, head: Tree) -> Iterator
             yield f"{step.path} is now a link to a file that git does not hold"
         elif step.path != step.old_path and not before.excludes(step.old_path):
             lines = list(policy_weakenings(before.policy(step.old_path), now.policy(step.path)))
-            lines += [f"{step.path} is excluded"] * now.excludes(step.path)
+            if now.excludes(step.path):
+                lines.append(f"{step.path} is excluded")
             yield from (f"moving {step.old_path}: {line}" for line in lines)
 
 
 def _former_config(base: Tree, folder: str) -> Config:
     try:
         return base.config(folder)
-    except GraphdiffError:  # this change may be the one that mends it
+    except GraphdiffError:  # this change may be the one that repairs the configuration
         return Config()
 
 
@@ -53,15 +54,12 @@ def weakenings(old: Config, new: Config) -> list[str]:
     for name, recipe in old.snapshots.items():
         same_file = (other for other in new.snapshots.values() if recipe.output and other.output == recipe.output)
         if successor := next(same_file, new.snapshots.get(name)):
-            found += [
-                f"in {name}, {module} is now opaque"
-                for module in successor.how.opaque
-                if module not in recipe.how.opaque
-            ]
-            if recipe.how.probe and not successor.how.probe:
+            before, now = recipe.how, successor.how
+            found += [f"in {name}, {module} is now opaque" for module in now.opaque if module not in before.opaque]
+            if before.probe and not now.probe:
                 found.append(f"in {name}, the probe is now off")
-            elif recipe.how.probe and successor.how.probe_limit < recipe.how.probe_limit:
-                found.append(f"in {name}, probe-limit: {recipe.how.probe_limit:,} → {successor.how.probe_limit:,}")
+            elif before.probe and now.probe_limit < before.probe_limit:
+                found.append(f"in {name}, probe-limit: {before.probe_limit:,} → {now.probe_limit:,}")
         else:
             found.append(f"snapshot {name} is no longer {'refreshed' if recipe.output else 'recorded'}")
     return found
@@ -89,10 +87,10 @@ def _raised_limit(key: str, before: int | None, after: int | None) -> Iterator[s
 
 def _raised_growth(key: str, before: Growth | None, after: Growth | None) -> Iterator[str]:
     if before and (not after or after.is_percent != before.is_percent or after.amount > before.amount):
-        yield f"{key}: {_shown(before)} → {_shown(after)}"
+        yield f"{key}: {_growth_text(before)} → {_growth_text(after)}"
 
 
-def _shown(growth: Growth | None) -> str:
+def _growth_text(growth: Growth | None) -> str:
     if growth is None:
         return "none"
     return f"{growth.amount:g}%" if growth.is_percent else f"{growth.amount:,.0f}"

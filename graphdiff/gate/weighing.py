@@ -1,4 +1,4 @@
-"""Decide what fails."""
+"""Decide which violations fail the check."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ def weigh(dump: Checked, acceptances: Sequence[Acceptance], fail_on: str) -> Non
 
 
 def _reason_for(violation: Violation, acceptances: Sequence[Acceptance]) -> str:
-    """Several commits of a branch may each have accepted a part of one violation."""
+    """Return the authors' reasons. Several commits of a branch may each have accepted a part of one violation."""
     entries = set(entries_of(violation))
     reasons = (found.reason for found in acceptances if found.reason and not entries.isdisjoint(found.entries))
     return "; ".join(dict.fromkeys(reasons))

@@ -14,13 +14,13 @@ class Comment:
         self.marker = f"<!-- graphdiff:{quote(key, safe='').replace('-', '%2D')} -->"
 
     def publish(self, text: str, is_news: bool, head: str) -> str:
-        """Without news, an earlier comment is corrected but none is begun. Says what was done."""
-        body, own = f"{self.marker}\n{text}", self._own()
+        """Write or update the comment, and return what was done. Without news, only an existing one is updated."""
+        body, own = f"{self.marker}\n{text}", self._find_own()
         if not own and not is_news:
             return "nothing to comment on"
         if own and own["body"].replace("\r\n", "\n").strip() == body.strip():
             return "the comment is up to date"
-        if self._is_overtaken(head):
+        if self._has_newer_commit(head):
             return "the pull request has a newer commit, whose run will comment"
         if own:
             try:
@@ -31,11 +31,11 @@ class Comment:
                     raise
         if is_news:
             path = f"{self.base}/issues/{self.number}/comments"
-            self.github.call("POST", path, {"body": body}, has_landed=lambda: self._own() is not None)
+            self.github.call("POST", path, {"body": body}, has_landed=lambda: self._find_own() is not None)
         return "posted a comment" if is_news else "nothing to comment on"
 
-    def _own(self) -> dict[str, Any] | None:
-        """Anyone can write the marker, and a quoted reply holds it, so the author must be right too."""
+    def _find_own(self) -> dict[str, Any] | None:
+        """Return our latest comment. Its author is checked too, since anyone can write or quote the marker."""
         comments = self.github.pages(f"{self.base}/issues/{self.number}/comments?per_page=100")
         marked = [c for c in comments if (c.get("body") or "").partition("\n")[0].strip() == self.marker]
         if not marked:
@@ -43,11 +43,9 @@ class Comment:
         authors = [(comment.get("user") or {}).get("login", "") for comment in marked]
         has_other_app = any(author.endswith("[bot]") and author != _DEFAULT_AUTHOR for author in authors)
         me = self.github.login() or (has_other_app and self.github.app_login()) or _DEFAULT_AUTHOR
-        return next(
-            (comment for comment, author in zip(marked[::-1], authors[::-1], strict=True) if author == me), None
-        )
+        return dict(zip(authors, marked, strict=True)).get(me)
 
-    def _is_overtaken(self, head: str) -> bool:
+    def _has_newer_commit(self, head: str) -> bool:
         try:
             return bool(self.github.call("GET", f"{self.base}/pulls/{self.number}")["head"]["sha"] != head)
         except (GitHubError, KeyError, TypeError):

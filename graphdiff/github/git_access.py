@@ -9,14 +9,17 @@ from graphdiff.git.repository import Repository
 
 
 def open_checkout(token: str) -> Repository:
-    os.environ.update(_trust(Path.cwd()))
+    os.environ.update(_safe_directory_variables(Path.cwd()))
     repository = Repository.around()
-    repository.credentials = _credentials(token) if token else {}
+    repository.credentials = _credential_variables(token) if token else {}
     return repository
 
 
-def _trust(folder: Path) -> dict[str, str]:
-    """In a container the checkout is another user's. Older gits take `safe.directory` only from a global file."""
+def _safe_directory_variables(folder: Path) -> dict[str, str]:
+    """Return variables that let git read a checkout of another user's, as in a container.
+
+    Older gits take `safe.directory` only from a global file, so a temporary one is written.
+    """
     workspace = Path(os.environ.get("GITHUB_WORKSPACE") or folder).resolve()
     folders = [folder, *(parent for parent in folder.parents if parent.is_relative_to(workspace))]
     home = tempfile.mkdtemp(prefix="graphdiff-git-", dir=os.environ.get("RUNNER_TEMP"))
@@ -34,11 +37,12 @@ def _trust(folder: Path) -> dict[str, str]:
 
 
 def login(token: str) -> str:
+    """Return the token as HTTP basic authentication sends it."""
     return base64.b64encode(f"x-access-token:{token}".encode()).decode()
 
 
-def _credentials(token: str) -> dict[str, str]:
-    """In the environment, since any process can read arguments. Git and Git LFS send them to this server alone."""
+def _credential_variables(token: str) -> dict[str, str]:
+    """Return variables that make git send the token to its server alone. Arguments would show it to any process."""
     key = f"http.{os.environ.get('GITHUB_SERVER_URL') or 'https://github.com'}/.extraheader"
     count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)  # the job's own settings stay
     return {

@@ -1,4 +1,4 @@
-"""The files by which the step that runs the code tells the step that has the token. They are only ever parsed."""
+"""Pass recorded graphs from the step that runs the code to the step that has the token, which only parses them."""
 
 import hashlib
 import os
@@ -24,7 +24,7 @@ class _Receipt(msgspec.Struct):
 
 
 def write(folder: str, changed: Changed) -> None:
-    stem = _stem(folder, changed.path)
+    stem = _path_without_extension(folder, changed.path)
     for side, graph in (("old", changed.old), ("new", changed.new)):
         if graph:
             write_atomically(f"{stem}.{side}.dot", stable_writer.render(graph))
@@ -35,11 +35,11 @@ def write(folder: str, changed: Changed) -> None:
 
 
 def read(folder: str, name: str) -> Changed:
-    stem = _stem(folder, name)
+    stem = _path_without_extension(folder, name)
     try:
-        receipt = msgspec.json.decode(_plain_file(f"{stem}.json", name), type=_Receipt)
+        receipt = msgspec.json.decode(_read_regular(f"{stem}.json", name), type=_Receipt)
         old, new = (
-            read_data(_plain_file(f"{stem}.{side}.dot", name), name) if is_there else None
+            read_data(_read_regular(f"{stem}.{side}.dot", name), name) if is_there else None
             for side, is_there in (("old", receipt.has_old), ("new", receipt.has_new))
         )
     except msgspec.DecodeError:
@@ -52,12 +52,12 @@ def read(folder: str, name: str) -> Changed:
     return Changed(name, name, old, new, GraphdiffError(receipt.error) if receipt.error else None, notes)
 
 
-def _stem(folder: str, name: str) -> str:
+def _path_without_extension(folder: str, name: str) -> str:
     return os.path.join(folder, hashlib.sha256(os.fsencode(name)).hexdigest()[:16])
 
 
-def _plain_file(path: str, name: str) -> bytes:
-    """A link could lead to this process's own environment, which holds the token."""
+def _read_regular(path: str, name: str) -> bytes:
+    """Read a file, but refuse a link, which could lead to this process's environment and so to the token."""
     if os.path.islink(path) or not os.path.isfile(path):
         raise GraphdiffError("was not recorded", name)
     return read_bytes(path)

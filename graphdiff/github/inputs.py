@@ -15,6 +15,7 @@ def text(name: str) -> str:
 
 
 def choice(name: str, *choices: str) -> str:
+    """Return an input that must be empty or one of the choices."""
     if (value := text(name).lower()) and value not in choices:
         raise GraphdiffError(f"the input {name} cannot be {value!r}; choose from {', '.join(choices)}")
     return value
@@ -30,5 +31,5 @@ def event() -> Mapping[str, Any]:
 
 
 def is_privileged() -> bool:
-    """Two events run in the base repository, with its token and secrets, wherever the pull request comes from."""
+    """Return True for the events that run with the base repository's token and secrets, even for a fork."""
     return os.environ.get("GITHUB_EVENT_NAME") in ("pull_request_target", "workflow_run")

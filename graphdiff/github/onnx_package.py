@@ -29,5 +29,6 @@ def install_if_needed(base: Tree, head: Tree, paths: Sequence[str]) -> None:
 
 
 def is_needed(base: Tree, head: Tree, paths: Sequence[str]) -> bool:
+    """Return True if a changed file that the gate checks may be ONNX."""
     named = [path for path in base.differing(head) if path in paths or head.config_for(path).names(path)]
     return any(Version(tree, path, path).may_be_onnx for path in named for tree in (head, base) if path in tree.blobs)

@@ -19,9 +19,9 @@ def refuse_privileged_event() -> None:
 
 
 def refuse_kept_credentials(repository: Repository, token: str) -> None:
-    """Git follows the includes, which is where newer releases of actions/checkout keep the header."""
+    """Raise if git's configuration holds credentials, also in an included file, as actions/checkout writes."""
     settings = repository.records("config", "--list", "-z")
-    if any(_AUTHORIZATION.match(setting) or _holds(setting, token) for setting in settings):
+    if any(_AUTHORIZATION.match(setting) or _holds_token(setting, token) for setting in settings):
         raise GraphdiffError(
             "`record: true` runs the pull request's code, which could read the credentials in git's configuration; "
             "give actions/checkout `persist-credentials: false`"
@@ -29,9 +29,11 @@ def refuse_kept_credentials(repository: Repository, token: str) -> None:
 
 
 def variables_holding(token: str) -> list[str]:
-    """A job's own `env`, such as GH_TOKEN, reaches every step of the Action."""
-    return [name for name, value in os.environ.items() if _holds(value, token) and re.fullmatch(r"\w+", name, re.A)]
+    """Return the variables that hold the token. A job's own `env`, such as GH_TOKEN, reaches every step."""
+    return [
+        name for name, value in os.environ.items() if _holds_token(value, token) and re.fullmatch(r"\w+", name, re.A)
+    ]
 
 
-def _holds(text: str, token: str) -> bool:
+def _holds_token(text: str, token: str) -> bool:
     return bool(token) and (token in text or git_access.login(token) in text)

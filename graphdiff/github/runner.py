@@ -9,7 +9,7 @@ SUMMARY_BYTES = 1_000_000  # a step's summary is dropped whole past 1 MiB
 
 
 def log(text: str) -> None:
-    """The runner would obey a name that looks like a command, so commands are off while text is printed."""
+    """Print text with workflow commands turned off, since the runner would obey a name that looks like one."""
     token = secrets.token_hex(16)
     print(f"::stop-commands::{token}\n{text.rstrip()}\n::{token}::", flush=True)
 
@@ -18,27 +18,27 @@ def annotate(
     level: str, message: str, title: str = "graphdiff", file: str | None = None, line: int | None = None
 ) -> None:
     properties = {"file": file, "line": line and str(line), "title": title}
-    listed = ",".join(f"{key}={_property(value)}" for key, value in properties.items() if value)
-    print(f"::{level} {listed}::{_data(printable(message, 2_000))}", flush=True)
+    listed = ",".join(f"{key}={_escape_property(value)}" for key, value in properties.items() if value)
+    print(f"::{level} {listed}::{_escape_message(printable(message, 2_000))}", flush=True)
 
 
 def set_outputs(**values: str) -> None:
-    _append("GITHUB_OUTPUT", "".join(f"{name}={printable(value)}\n" for name, value in values.items()))
+    _append_to_file_in("GITHUB_OUTPUT", "".join(f"{name}={printable(value)}\n" for name, value in values.items()))
 
 
 def add_summary(markdown: str) -> None:
-    _append("GITHUB_STEP_SUMMARY", markdown)
+    _append_to_file_in("GITHUB_STEP_SUMMARY", markdown)
 
 
-def _append(variable: str, text: str) -> None:
+def _append_to_file_in(variable: str, text: str) -> None:
     if path := os.environ.get(variable):
         with open(path, "a", encoding="utf-8", errors="replace", newline="\n") as file:
             file.write(text)
 
 
-def _data(text: str) -> str:
+def _escape_message(text: str) -> str:
     return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
 
 
-def _property(text: str) -> str:
-    return printable(_data(text)).replace(":", "%3A").replace(",", "%2C")
+def _escape_property(text: str) -> str:
+    return printable(_escape_message(text)).replace(":", "%3A").replace(",", "%2C")
