@@ -1,137 +1,114 @@
-"""What the page needs to draw a model. Equal modules share one record, and equal pictures one layout."""
+"""The data from which the page draws models. Equal modules share one record, and equal pictures one layout."""
 
 import json
 from collections import Counter
 from typing import Any, NamedTuple
 
-from graphdiff.compare.comparison import ADDED, REMOVED, Version
-from graphdiff.graph.costs import Costs
-from graphdiff.graph.model import PARAMETER
+from graphdiff.compare.comparison import ADDED, REMOVED
+from graphdiff.compare.totals import OpTotals, op_totals
 from graphdiff.graph.operands import state_of
 from graphdiff.report.hierarchy import IN, OUT, Hierarchy, Part
 from graphdiff.report.inert import printable
-from graphdiff.report.layout import Plan
-from graphdiff.report.side_by_side import SideBySide, Totals
-from graphdiff.report.sketch import SAME
+from graphdiff.report.layout import LayoutRequest
+from graphdiff.report.merged_graph import SAME, MergedGraph
+from graphdiff.report.side_by_side import SideBySide
 from graphdiff.report.summary import Summary
 from graphdiff.wording.costs import quantity
 from graphdiff.wording.counts import amount, plural
 
 _LONGEST_LABEL, _LONGEST_NAME = 48, 200
 # In points. Graphviz sees no text, so a box's size is reckoned from its number of letters.
-_NEIGHBOUR = (240, 26)
+_NEIGHBOUR_SIZE = (240, 26)
 _TITLE_LETTER, _SMALL_LETTER, _LINE, _WIDTH_STEP = 8, 6.4, 14, 32
 _CONTAINER_LETTERS = 12  # the page puts a container's name before a number
 
 
-class _Form(NamedTuple):
-    number: int  # among the records
-    totals: tuple[Totals, Totals]
+class _Drawn(NamedTuple):
+    """What a module needs to know of a child that is already in the atlas."""
+
+    record: int  # its number in `Atlas.records`
+    totals: tuple[OpTotals, OpTotals]
     changed_ops: int
     size: tuple[int, int]
 
 
 class Atlas:
     def __init__(self) -> None:
-        self.plans: dict[Plan, int] = {}
-        self.forms: dict[str, int] = {}  # as JSON
+        self.layout_requests: dict[LayoutRequest, int] = {}
+        self.records: dict[str, int] = {}  # the JSON of each distinct op or module, and its number
 
-    def model(self, summary: Summary, name: str, most_findings: int) -> dict[str, Any]:
-        tree, results = Hierarchy(summary), summary.comparison.results
+    def add_model(self, summary: Summary, name: str, most_findings: int) -> dict[str, Any]:
+        """Add a model's records, and return its entry for the page's script."""
+        tree, results = Hierarchy(MergedGraph(summary)), summary.comparison.results
         places = [
-            [[part.place for part in tree.around(edit.changes or edit.effects).line()[1:]] for edit in finding.edits]
+            [[part.place for part in tree.part_of(edit).path_from_root()[1:]] for edit in finding.edits]
             for finding in summary.findings[:most_findings]
         ]
         return {
             "name": name,
-            "root": _Former(self, summary).form(tree.root).number,
+            "root": self._add_part(tree.root, tree.graph, SideBySide(tree.graph)).record,
             "places": places,
             "diverges": results.differs_in if results.diverges_at is None else results.diverges_at,
             "isFirst": results.diverges_at is not None,
             "agreeing": sorted(results.agreeing),
         }
 
-
-class _Former:
-    def __init__(self, atlas: Atlas, summary: Summary) -> None:
-        self._atlas, self._summary, self._sides = atlas, summary, SideBySide(summary)
-
-    def form(self, part: Part) -> _Form:
-        children = [self.form(child) for child in part.children]
-        totals = self._totals(part, children)
+    def _add_part(self, part: Part, graph: MergedGraph, sides: SideBySide) -> _Drawn:
+        children = [self._add_part(child, graph, sides) for child in part.children]
+        if part.box:
+            old, new = map(op_totals, (graph.old, graph.new), graph.units[part.units[0]], graph.summary.analysis.costs)
+        else:
+            old, new = (OpTotals(*map(sum, zip(*(c.totals[side] for c in children), strict=True))) for side in (0, 1))
         changed = int(part.status != SAME) if part.box else sum(child.changed_ops for child in children)
-        old, new = self._sides.kinds(part)
-        kind = printable(known.name if (known := new or old) else self._layers(part), _LONGEST_LABEL)
-        parameters = _from_to(*(amount(side.parameters) for side in totals))
-        flops = _from_to(*(quantity(side.flops, "FLOPs") for side in totals))
-        parameters = f"{parameters} parameters" * any(side.parameters for side in totals)
-        lines = part.box.lines if part.box else _module_lines(part, kind, parameters, changed)
+        classes = [found.name for found in sides.module_classes(part) if found]
+        kind = printable(classes[-1] if classes else _commonest_layers(part, graph), _LONGEST_LABEL)
+        parameters = f"{_from_to(amount(old.parameters), amount(new.parameters))} parameters"
+        parameters = parameters if old.parameters or new.parameters else ""
+        flops = _from_to(quantity(old.flops, "FLOPs"), quantity(new.flops, "FLOPs")) if old.flops or new.flops else ""
+        edited = f"{changed:,} changed inside" if changed and part.status not in (ADDED, REMOVED) else ""
+        lines = part.box.lines if part.box else [kind, parameters or plural(len(part.units), "op"), edited]
         record: dict[str, Any] = {
-            "title": printable(part.box.title if part.box else part.label, _LONGEST_LABEL),
+            "title": printable(part.box.title if part.box else part.group_label, _LONGEST_LABEL),
             "lines": [printable(line, _LONGEST_LABEL) for line in lines if line],
             "kind": kind,
-            "costs": " · ".join(filter(None, [parameters, flops * any(side.flops for side in totals)])),
+            "costs": " · ".join(filter(None, [parameters, flops])),
             "status": part.status,
             "changes": changed,
-            "findings": part.findings,
-            "facts": self._sides.rows(part, totals),
-            "sources": self._sides.sources(part),
+            "findings": graph.findings_of(part.units),
+            "facts": sides.rows(part, (old, new)),
+            "sources": sides.source_rows(part),
+            **({} if part.box else self._add_picture(part, children)),
         }
-        if not part.box:
-            record |= self._picture(part, children)
-        number = self._atlas.forms.setdefault(json.dumps(record, separators=(",", ":")), len(self._atlas.forms))
-        return _Form(number, totals, changed, _size(part, record["title"], record["lines"]))
+        number = self.records.setdefault(json.dumps(record, separators=(",", ":")), len(self.records))
+        return _Drawn(number, (old, new), changed, _box_size(part, record["title"], record["lines"]))
 
-    def _layers(self, part: Part) -> str:
-        """A group has no class, so it is known by its commonest layers."""
-        comparison = self._summary.comparison
-        pairs = (child.box.pairs[0] for child in part.children if child.box and part.span)
-        ends = ((comparison.new.graph, b) if b >= 0 else (comparison.old.graph, a) for a, b in pairs)
-        ops = Counter(graph.nodes[index].op for graph, index in ends if state_of(graph, index))
-        return ", ".join(f"{count} {op}" for op, count in ops.most_common(2))
-
-    def _picture(self, part: Part, children: list[_Form]) -> dict[str, Any]:
-        outside = [side for side in (IN, OUT) if any(side in edge for edge in part.edges)]
+    def _add_picture(self, module: Part, children: list[_Drawn]) -> dict[str, Any]:
+        """Request a layout for the inside of a module, and return the fields of its record that draw it."""
+        outside = [side for side in (IN, OUT) if any(side in edge for edge in module.edges)]
         places = {side: len(children) + place for place, side in enumerate(outside)}
-        edges = [(places.get(a, a), places.get(b, b), status) for (a, b), status in part.edges.items()]
-        sizes = (*(child.size for child in children), *[_NEIGHBOUR] * len(outside))
-        plan = Plan(sizes, tuple(edge[:2] for edge in edges))
-        names = (printable(child.name, _LONGEST_NAME) for child in part.children)
+        edges = [(places.get(a, a), places.get(b, b), status) for (a, b), status in module.edges.items()]
+        sizes = (*(child.size for child in children), *(_NEIGHBOUR_SIZE for _ in outside))
+        request = LayoutRequest(sizes, tuple(edge[:2] for edge in edges))
+        names = (printable(child.name, _LONGEST_NAME) for child in module.children)
         return {
-            "children": [(name, child.number) for name, child in zip(names, children, strict=True)],
-            "layout": self._atlas.plans.setdefault(plan, len(self._atlas.plans)),
+            "children": [(name, child.record) for name, child in zip(names, children, strict=True)],
+            "layout": self.layout_requests.setdefault(request, len(self.layout_requests)),
             "edges": edges,
             "outside": ["from" if side == IN else "to" for side in outside],
         }
 
-    def _totals(self, part: Part, children: list[_Form]) -> tuple[Totals, Totals]:
-        if part.box:
-            comparison = self._summary.comparison
-            old, new = map(
-                _op_totals, (comparison.old, comparison.new), part.box.pairs[0], self._summary.analysis.costs
-            )
-        else:
-            old, new = (Totals(*map(sum, zip(*(c.totals[side] for c in children), strict=True))) for side in (0, 1))
-        return old, new
+
+def _commonest_layers(part: Part, graph: MergedGraph) -> str:
+    """Return a text such as `2 conv, 2 batch_norm` for a group, which has no class to name it by."""
+    ends = (graph.newest(graph.units[child.units[0]]) for child in part.children if child.box and part.span)
+    ops = Counter(version.nodes[index].op for version, index in ends if state_of(version.graph, index))
+    return ", ".join(f"{count} {op}" for op, count in ops.most_common(2))
 
 
-def _op_totals(version: Version, index: int, costs: Costs | None) -> Totals:
-    """A shared weight counts for its first reader."""
-    if index < 0:
-        return Totals()
-    own = {index, *(s for s in version.nodes[index].inputs if version.consumers[s][0] == index)}
-    parameters = sum(version.nodes[s].elements for s in own if version.nodes[s].role == PARAMETER)
-    return Totals(parameters, costs.by_node[index].flops if costs and len(costs.by_node) == len(version.nodes) else 0)
-
-
-def _module_lines(part: Part, kind: str, parameters: str, changed: int) -> list[str]:
-    is_edited = changed and part.status not in (ADDED, REMOVED)
-    return [kind, parameters or plural(len(part.units), "op"), f"{changed:,} changed inside" if is_edited else ""]
-
-
-def _size(part: Part, title: str, lines: list[str]) -> tuple[int, int]:
+def _box_size(part: Part, title: str, lines: list[str]) -> tuple[int, int]:
     name = part.name or title
-    letters = max(len(title), min(len(name) + _CONTAINER_LETTERS * name[:1].isdigit(), _LONGEST_LABEL)) + 4
+    name_letters = len(name) + (_CONTAINER_LETTERS if name[:1].isdigit() else 0)
+    letters = max(len(title), min(name_letters, _LONGEST_LABEL)) + 4
     width = max([_TITLE_LETTER * letters, *(_SMALL_LETTER * len(line) for line in lines)])
     return int(width // _WIDTH_STEP + 2) * _WIDTH_STEP, _LINE * (2 + len(lines) + bool(part.box and part.name))
 

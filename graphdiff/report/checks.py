@@ -20,7 +20,7 @@ _MOST_LISTED = 20
 
 def render(verdict: Verdict, name: str, colour: bool = False, everything: bool = False) -> str:
     if name == "text":
-        return "\n".join(_text(verdict, colour, everything)) + "\n"
+        return "\n".join(_text_lines(verdict, colour, everything)) + "\n"
     if name == "json":
         return formats.to_json(to_dict(verdict))
     if name == "markdown":
@@ -34,7 +34,7 @@ def render(verdict: Verdict, name: str, colour: bool = False, everything: bool =
     return formats.render(Summary(verdict.dumps[0].analysis), name)
 
 
-def _text(verdict: Verdict, colour: bool, everything: bool) -> Iterator[str]:
+def _text_lines(verdict: Verdict, colour: bool, everything: bool) -> Iterator[str]:
     paint = text.painter(colour)
     for dump in verdict.dumps:
         if dump.analysis:
@@ -60,7 +60,8 @@ def _text(verdict: Verdict, colour: bool, everything: bool) -> Iterator[str]:
 
 
 def to_dict(verdict: Verdict) -> dict[str, Any]:
-    dumps = [*verdict.dumps, *(dump for read in verdict.moved if (dump := read()) and not dump.error)]
+    moved = (read() for read in verdict.moved)
+    dumps = [*verdict.dumps, *(dump for dump in moved if dump and not dump.error)]
     return {
         "schema": data.SCHEMA,
         "passed": verdict.passed,
@@ -93,13 +94,13 @@ def _violation_data(violation: Violation) -> dict[str, Any]:
 
 
 def to_markdown(verdict: Verdict, most_bytes: int = markdown.COMMENT_BYTES, footer: str = "") -> str:
-    """Failing dumps come first, so that what must be cut is what matters least."""
+    """Return the verdict as Markdown of at most `most_bytes`. Failing dumps come first, so they are cut last."""
     sign = "❌" if not verdict.passed else "⚠️" if verdict.count(WARNING) or verdict.unchecked else "✅"
     start = [
         f"## {sign} graphdiff · {verdict_headline(verdict)}",
         *_stale_sections(verdict, most_bytes // 3),
-        *_alert("WARNING", "Not all was checked:", verdict.unchecked),
-        *_alert("WARNING", "This change weakens the rules:", verdict.weakened),
+        *_github_alert("WARNING", "Not all was checked:", verdict.unchecked),
+        *_github_alert("WARNING", "This change weakens the rules:", verdict.weakened),
     ]
     end = [footer] if footer else []
     if verdict.has_failures:
@@ -110,26 +111,28 @@ def to_markdown(verdict: Verdict, most_bytes: int = markdown.COMMENT_BYTES, foot
     dumps.sort(key=lambda dump: (not dump.error and not dump.failures, not rule_rows(dump)))
     room, sections = most_bytes - len("\n\n".join(start + end).encode()) - 200, []
     for place, dump in enumerate(dumps):
-        section = _section(dump, room // min(len(dumps) - place, 20))
-        if (room := room - len(section.encode()) - 2) < 0:
-            sections.append(
-                f"_{plural(len(dumps) - place, 'more dump')} left out to fit. `graphdiff check` shows all._"
-            )
+        section = _dump_section(dump, room // min(len(dumps) - place, 20))
+        room -= len(section.encode()) + 2
+        if room < 0:
+            rest = plural(len(dumps) - place, "more dump")
+            sections.append(f"_{rest} left out to fit. `graphdiff check` shows all._")
             break
         sections.append(section)
     return "\n\n".join(start + sections + end) + "\n"
 
 
-def _alert(kind: str, title: str, items: list[str]) -> Iterator[str]:
+def _github_alert(kind: str, title: str, items: list[str]) -> Iterator[str]:
     if items:
         lines = [f"> - {code_span(line, 300)}" for line in items[:_MOST_LISTED]]
-        lines += [f"> - and {more:,} more"] if (more := len(items) - len(lines)) else []
+        lines += [f"> - and {len(items) - _MOST_LISTED:,} more"] if len(items) > _MOST_LISTED else []
         yield "\n".join([f"> [!{kind}]", f"> {title}", *lines])
 
 
 def _stale_sections(verdict: Verdict, most_bytes: int) -> Iterator[str]:
     causes = [f"{stale.path} {stale.cause}" for stale in verdict.stale]
-    yield from _alert("CAUTION", "The rules judge the stored snapshots, and these may not show the code:", causes)
+    yield from _github_alert(
+        "CAUTION", "The rules judge the stored snapshots, and these may not show the code:", causes
+    )
     if commands := list(dict.fromkeys(stale.command for stale in verdict.stale if stale.command)):
         yield f"Run this on a branch that is up to date, and commit what it writes:\n\n{code_block(commands, 'sh')}"
     summaries = list(map(Summary, verdict.analyses_of_stale[: most_bytes // _SMALLEST_SECTION]))
@@ -137,7 +140,7 @@ def _stale_sections(verdict: Verdict, most_bytes: int) -> Iterator[str]:
         yield markdown.render(summary, most_bytes // len(summaries), "###").rstrip("\n")
 
 
-def _section(dump: Checked, most_bytes: int) -> str:
+def _dump_section(dump: Checked, most_bytes: int) -> str:
     parts = [f"### {code_span(dump.path)}"]
     if rows := rule_rows(dump):
         lines = [

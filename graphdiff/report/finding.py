@@ -1,4 +1,4 @@
-"""A group of edits as the reports tell it."""
+"""A group of edits in the words of a report."""
 
 from dataclasses import dataclass
 

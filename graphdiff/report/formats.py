@@ -1,9 +1,10 @@
-"""The formats by name. Each is imported when it is asked for, since some need heavy libraries."""
+"""Render a report in the format of a given name. The formats that draw are imported only when they are asked for."""
 
 import json
 from typing import Any
 
 from graphdiff.errors import GraphdiffError
+from graphdiff.report import data, text
 from graphdiff.report.summary import Summary
 
 EXTENSIONS = {
@@ -20,28 +21,20 @@ EXTENSIONS = {
 }
 
 
-def to_json(data: dict[str, Any]) -> str:
-    """One item of each list a line: readable, and unlike `indent` it keeps json's fast encoder."""
-    fields = (
-        f"  {json.dumps(key)}: "
-        + (
-            "[\n    " + ",\n    ".join(map(json.dumps, value)) + "\n  ]"
-            if value and isinstance(value, list)
-            else json.dumps(value)
-        )
-        for key, value in data.items()
-    )
+def to_json(document: dict[str, Any]) -> str:
+    """Return JSON with one item of each list a line. Unlike `indent`, this keeps json's fast encoder."""
+    fields = []
+    for key, value in document.items():
+        is_listed = value and isinstance(value, list)
+        encoded = "[\n    " + ",\n    ".join(map(json.dumps, value)) + "\n  ]" if is_listed else json.dumps(value)
+        fields.append(f"  {json.dumps(key)}: {encoded}")
     return "{\n" + ",\n".join(fields) + "\n}\n"
 
 
 def render(summary: Summary, name: str, colour: bool = False, everything: bool = False, matches: bool = False) -> str:
     if name == "text":
-        from graphdiff.report import text
-
         return text.render(summary, colour, everything)
     if name == "json":
-        from graphdiff.report import data
-
         return to_json(data.to_dict(summary, matches))
     if name == "markdown":
         from graphdiff.report import markdown

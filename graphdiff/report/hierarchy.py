@@ -1,19 +1,19 @@
 """Both versions of a model as one tree of modules, in which every level is small enough to draw."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count, groupby
 
-from graphdiff.compare.comparison import ADDED, REMOVED, Version
+from graphdiff.compare.comparison import Version
+from graphdiff.edits.edit import Edit
 from graphdiff.graph.model import OP, STATE_ROLES
 from graphdiff.graph.names import common_module, is_within, last, parent
 from graphdiff.graph.operands import state_of
 from graphdiff.graph.ops import ACTIVATIONS
-from graphdiff.report.blocks import Step, blocks
-from graphdiff.report.sketch import CHANGED, SAME, Box, Sketcher
-from graphdiff.report.summary import Summary
+from graphdiff.report.blocks import RowItem, find_blocks
+from graphdiff.report.merged_graph import CHANGED, SAME, Box, MergedGraph, edge_statuses
 
 IN, OUT = -1, -2  # in an edge, what lies outside the module
 _FEW_CHILDREN, _MOST_CHILDREN = 24, 64
@@ -26,89 +26,97 @@ class Part:
     """An op with its weights, a module, or a group of siblings."""
 
     name: str = ""  # within its module; a group and a bare op have none
-    box: Box | None = None
-    units: list[int] = field(default_factory=list)  # the sketcher's, of all ops inside
+    box: Box | None = None  # only an op has one
+    units: list[int] = field(default_factory=list)  # the merged graph's, of all ops inside
     span: tuple[str, str] | None = None  # of a group: what its first and its last member are called
-    times: int = 1  # of a group of like members
+    times: int = 1  # how many equal members a group has
     children: list["Part"] = field(default_factory=list)
     edges: dict[tuple[int, int], str] = field(default_factory=dict)  # between the children, by their places
     path: str = ""
     owner: "Part | None" = None
-    place: int = 0
+    place: int = 0  # among its owner's children
 
     @cached_property
     def status(self) -> str:
         found = {self.box.status} if self.box else {child.status for child in self.children}
         return found.pop() if len(found) == 1 else CHANGED if found else SAME
 
-    @cached_property
-    def findings(self) -> tuple[int, ...]:
-        return tuple(self.box.findings if self.box else sorted({n for child in self.children for n in child.findings}))
-
     @property
-    def label(self) -> str:
-        """Of a group."""
-        return " … ".join(dict.fromkeys(self.span or ())) + f" ×{self.times:,}" * (self.times > 1)
+    def group_label(self) -> str:
+        return " … ".join(dict.fromkeys(self.span or ())) + (f" ×{self.times:,}" if self.times > 1 else "")
 
     @property
     def title(self) -> str:
-        return self.box.title if self.box else self.label or self.name or "model"
+        return self.box.title if self.box else self.group_label or self.name or "model"
 
-    def line(self) -> list["Part"]:
-        """From the root down to this part."""
-        return [*(self.owner.line() if self.owner else ()), self]
+    def path_from_root(self) -> list["Part"]:
+        return [*(self.owner.path_from_root() if self.owner else ()), self]
+
+    def neighbours(self, side: int) -> list["Part"]:
+        """Return the parts that this one reads from (IN) or that read from it (OUT)."""
+        found: list[Part] = []
+        if self.owner:
+            for other, own in (edge if side == IN else edge[::-1] for edge in self.owner.edges):
+                if own == self.place:
+                    found += self.owner.neighbours(side) if other < 0 else [self.owner.children[other]]
+        return found
 
 
 class Hierarchy:
-    def __init__(self, summary: Summary) -> None:
-        self._sketcher = sketcher = Sketcher(summary)
-        self._likeness: dict[Part, int] = {}
-        self._likenesses: dict[Hashable, int] = {}
-        self.leaves = [Part(box=sketcher.lone_box(unit), units=[unit]) for unit in range(len(sketcher.units))]
-        self.root = self._fold(self._by_module(), is_root=True)
-        self._link()
+    def __init__(self, graph: MergedGraph) -> None:
+        self.graph, self._edges = graph, edge_statuses(graph.old_edges, graph.new_edges)
+        self._structure_ids: dict[Part, int] = {}
+        self._id_by_structure: dict[Hashable, int] = {}
+        self.leaves = [Part(box=graph.box(unit), units=[unit]) for unit in range(len(graph.units))]
+        self.root = self._fold(self._module_tree(), is_root=True)
+        chains = [leaf.path_from_root() for leaf in self.leaves]
+        for (source, target), status in self._edges.items():
+            for module, edge in _crossings(chains[source], chains[target]):
+                module.edges[edge] = status if module.edges.get(edge, status) == status else SAME
 
-    def around(self, changes: Sequence[int]) -> Part:
-        """The smallest part that holds these changes."""
-        lines = [self.leaves[unit].line() for unit in {self._sketcher.home[number] for number in changes}]
-        return lines[0][sum(len(set(parts)) == 1 for parts in zip(*lines, strict=False)) - 1]
+    def part_of(self, edit: Edit) -> Part:
+        """Return the smallest part that holds the edit."""
+        units = {self.graph.unit_of_change[number] for number in edit.changes or edit.effects}
+        chains = [self.leaves[unit].path_from_root() for unit in units]
+        return chains[0][sum(len(set(parts)) == 1 for parts in zip(*chains, strict=False)) - 1]
 
     @cached_property
     def _readers(self) -> dict[int, list[int]]:
-        """Without the links that only pass by what came or went, which is then a block of its own."""
-        units, (before, after) = self._sketcher.units, map(set, self._sketcher.links)
+        """Each unit's readers. An edge that only bypasses added or removed ops is left out, so these form a block."""
         readers: dict[int, list[int]] = {}
-        for source, target in before | after:
-            if min(*units[source], *units[target]) < 0 or ((source, target) in before and (source, target) in after):
+        for (source, target), status in self._edges.items():
+            if status == SAME or min(*self.graph.units[source], *self.graph.units[target]) < 0:
                 readers.setdefault(source, []).append(target)
         return readers
 
-    def _by_module(self) -> Part:
-        sketcher = self._sketcher
-        modules, homes = {"": Part()}, (_homes(sketcher.old), _homes(sketcher.new))
-        known = list(map(set, homes))
-        for leaf, (a, b) in zip(self.leaves, sketcher.units, strict=True):
-            home = homes[1][b] if b >= 0 else homes[0][a]
-            if min(a, b) >= 0 and home not in known[0] and homes[0][a] in known[1] and not sketcher.new.nodes[b].module:
-                home = common_module([homes[0][a], home])  # it only follows a new block
-            leaf.path = ".".join(home.split(".")[:_DEEPEST])
-            _module(modules, leaf.path).children.append(leaf)
+    def _module_tree(self) -> Part:
+        """Return the root of a tree that has each op under its module."""
+        modules, old_paths, new_paths = {"": Part()}, _module_paths(self.graph.old), _module_paths(self.graph.new)
+        old_modules, new_modules = set(old_paths), set(new_paths)
+        for leaf, (old, new) in zip(self.leaves, self.graph.units, strict=True):
+            path = new_paths[new] if new >= 0 else old_paths[old]
+            is_guessed = min(old, new) >= 0 and not self.graph.new.nodes[new].module
+            if is_guessed and path not in old_modules and old_paths[old] in new_modules:
+                path = common_module([old_paths[old], path])  # the op did not move; a new block precedes it
+            leaf.path = ".".join(path.split(".")[:_DEEPEST])
+            _get_or_add_module(modules, leaf.path).children.append(leaf)
         return modules[""]
 
     def _fold(self, module: Part, is_root: bool = False) -> Part:
-        """A module of one op is that op."""
+        """Return the module with its children in groups. A module that holds only one op becomes that op."""
         children = [child if child.box else self._fold(child) for child in module.children]
         if len(children) == 1 and children[0].box and not children[0].name and not is_root:
             children[0].name = module.name
             return children[0]
-        runs = self._like_runs(children)
+        runs = self._runs_of_equal_modules(children)
         if len(runs) > _FEW_CHILDREN:
-            runs = self._like_runs(self._in_blocks(children, module))
-        return _adopt(module, [_group(run, module, times=len(run)) for run in runs])
+            runs = self._runs_of_equal_modules(self._group_into_blocks(children, module))
+        return _set_children(module, [_group(run, module, times=len(run)) for run in runs])
 
-    def _in_blocks(self, children: list[Part], module: Part) -> list[Part]:
+    def _group_into_blocks(self, children: list[Part], module: Part) -> list[Part]:
+        """Return the children with each block as one group, if there are at least two blocks."""
         places = {unit: place for place, child in enumerate(children) for unit in child.units}
-        found = blocks([self._step(child, places) for child in children])
+        found = find_blocks([self._row_item(child, places) for child in children])
         if sum(len(block) > 1 for block in found) < _FEWEST_BLOCKS:
             return children
         numbers = count(1)
@@ -118,49 +126,34 @@ class Hierarchy:
                 part.span = (f"block {next(numbers)}",) * 2
         return parts
 
-    def _step(self, part: Part, places: dict[int, int]) -> Step:
+    def _row_item(self, part: Part, places: dict[int, int]) -> RowItem:
+        """Return what `find_blocks` needs to know of a part. `places` gives each unit's position in the row."""
         readers = (places.get(reader, 0) for unit in part.units for reader in self._readers.get(unit, ()))
         if not part.box:
-            return Step(self._like(part), max(readers, default=0))
-        a, b = part.box.pairs[0]
-        graph, index = (self._sketcher.old.graph, a) if a >= 0 else (self._sketcher.new.graph, b)
+            return RowItem(self._structure_id(part), max(readers, default=0))
+        a, b = self.graph.units[part.units[0]]
+        graph, index = (self.graph.old.graph, a) if a >= 0 else (self.graph.new.graph, b)
         op = graph.nodes[index].op
         form = (op, *(tensor.shape for tensor in state_of(graph, index)))
-        return Step(form, max(readers, default=0), op in ACTIVATIONS, is_new=a < 0)
+        return RowItem(form, max(readers, default=0), op in ACTIVATIONS, is_new=a < 0)
 
-    def _like_runs(self, parts: list[Part]) -> list[list[Part]]:
-        return [list(run) for _, run in groupby(parts, lambda part: self._like(part) if part.children else part)]
+    def _runs_of_equal_modules(self, parts: list[Part]) -> list[list[Part]]:
+        return [
+            list(run) for _, run in groupby(parts, lambda part: self._structure_id(part) if part.children else part)
+        ]
 
-    def _like(self, part: Part) -> int:
-        if part not in self._likeness:
+    def _structure_id(self, part: Part) -> int:
+        """Return a number that is equal for parts with the same ops, names and changes."""
+        if part not in self._structure_ids:
             # The members of a block are siblings in their module, so no two blocks have the same names.
-            traits = tuple((child.name * (not part.span), self._like(child)) for child in part.children)
-            key = part.box and part.box.title, part.status, part.findings, traits
-            self._likeness[part] = self._likenesses.setdefault(key, len(self._likenesses))
-        return self._likeness[part]
-
-    def _link(self) -> None:
-        lines = [leaf.line() for leaf in self.leaves]
-        before, after = map(dict.fromkeys, self._sketcher.links)
-        for link in after | before:
-            status = REMOVED if link not in after else ADDED if link not in before else SAME
-            for module, edge in _crossings(lines[link[0]], lines[link[1]]):
-                module.edges[edge] = status if module.edges.get(edge, status) == status else SAME
-
-
-def neighbours(part: Part, side: int) -> list[Part]:
-    """What a module reads from (IN) or gives to (OUT)."""
-    if not part.owner:
-        return []
-    ends = (edge if side == IN else edge[::-1] for edge in part.owner.edges)
-    others = [other for other, own in ends if own == part.place]
-    return [
-        p for other in others for p in (neighbours(part.owner, side) if other < 0 else [part.owner.children[other]])
-    ]
+            traits = tuple(("" if part.span else child.name, self._structure_id(child)) for child in part.children)
+            key = part.box and part.box.title, part.status, tuple(self.graph.findings_of(part.units)), traits
+            self._structure_ids[part] = self._id_by_structure.setdefault(key, len(self._id_by_structure))
+        return self._structure_ids[part]
 
 
 def _crossings(source: list[Part], target: list[Part]) -> Iterator[tuple[Part, tuple[int, int]]]:
-    """The edge that a link between two ops makes in each module that it leaves, crosses or enters."""
+    """Yield the edge that an edge between two ops makes in each module that it leaves, crosses or enters."""
     depth = next((n for n, pair in enumerate(zip(source, target, strict=False)) if pair[0] is not pair[1]), 0)
     if depth:
         yield source[depth - 1], (source[depth].place, target[depth].place)
@@ -168,10 +161,10 @@ def _crossings(source: list[Part], target: list[Part]) -> Iterator[tuple[Part, t
         yield from ((part.owner, (IN, part.place)) for part in target[depth + 1 :] if part.owner)
 
 
-def _module(modules: dict[str, Part], path: str) -> Part:
+def _get_or_add_module(modules: dict[str, Part], path: str) -> Part:
     if path not in modules:
         modules[path] = Part(last(path), path=path)
-        _module(modules, parent(path)).children.append(modules[path])
+        _get_or_add_module(modules, parent(path)).children.append(modules[path])
     return modules[path]
 
 
@@ -179,16 +172,21 @@ def _group(members: list[Part], module: Part, times: int = 1) -> Part:
     if len(members) == 1:
         return members[0]
     named = [member for member in members if member.name or member.span] or members
-    return _adopt(Part(span=(_ends(named[0])[0], _ends(named[-1])[1]), times=times, path=module.path), members)
+    return _set_children(
+        Part(
+            span=(_first_and_last_name(named[0])[0], _first_and_last_name(named[-1])[1]), times=times, path=module.path
+        ),
+        members,
+    )
 
 
-def _ends(part: Part) -> tuple[str, str]:
+def _first_and_last_name(part: Part) -> tuple[str, str]:
     name = part.name or (part.box.bare_title if part.box else "")
     return part.span or (name, name)
 
 
-def _adopt(part: Part, children: list[Part]) -> Part:
-    """Too many children are cut into stretches."""
+def _set_children(part: Part, children: list[Part]) -> Part:
+    """Give the part its children and return it. Too many children are first put into groups of equal size."""
     while len(children) > _MOST_CHILDREN:
         size = min(_FEW_CHILDREN, math.ceil(math.sqrt(len(children))))
         children = [_group(children[start : start + size], part) for start in range(0, len(children), size)]
@@ -198,20 +196,20 @@ def _adopt(part: Part, children: list[Part]) -> Part:
     return part
 
 
-def _homes(version: Version) -> list[str]:
-    """Each node's module. Where ops name none, a layer's is its weight's, and other ops go with the layer before."""
-    nodes, homes = version.nodes, list[str]([""] * len(version.nodes))
-    after = list(homes)  # where the ops that read a node belong
+def _module_paths(version: Version) -> list[str]:
+    """Return each node's module. Where ops name none, it is their weight's, or else that of the layer before."""
+    nodes, paths = version.nodes, list[str]([""] * len(version.nodes))
+    after = list(paths)  # where the ops that read a node belong
     for index in version.graph.forward_order():
         node = nodes[index]
         if node.role in STATE_ROLES:
-            homes[index] = parent(node.name or "")
+            paths[index] = parent(node.name or "")
         elif node.role == OP and version.graph.shows.modules:
-            homes[index] = node.module or ""
-        elif weights := [homes[s] for s in node.inputs if nodes[s].role in STATE_ROLES and node.role == OP]:
-            homes[index], after[index] = weights[0], parent(weights[0])
+            paths[index] = node.module or ""
+        elif weights := [paths[s] for s in node.inputs if nodes[s].role in STATE_ROLES and node.role == OP]:
+            paths[index], after[index] = weights[0], parent(weights[0])
         elif node.role == OP and node.inputs:
             latest = after[max(node.inputs)]
             outer = (after[s] for s in node.inputs if after[s] and is_within(latest, after[s]))
-            homes[index] = after[index] = min(outer, key=len, default=latest)
-    return homes
+            paths[index] = after[index] = min(outer, key=len, default=latest)
+    return paths

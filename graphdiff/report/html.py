@@ -16,10 +16,9 @@ from graphdiff.compare.comparison import Comparison, Version
 from graphdiff.graph.model import Graph
 from graphdiff.report.atlas import Atlas
 from graphdiff.report.inert import printable
-from graphdiff.report.layout import laid_out
+from graphdiff.report.layout import NO_GRAPHVIZ, lay_out
 from graphdiff.report.model_text import model_totals
 from graphdiff.report.outcome import rule_rows, verdict_headline
-from graphdiff.report.picture import NO_LAYOUT
 from graphdiff.report.summary import Summary
 from graphdiff.verdict import Checked, Verdict
 from graphdiff.wording.costs import cost_change_text, model_costs_text
@@ -30,27 +29,27 @@ _SCRIPTS = ("parts.js", "view.js", "drawing.js", "panels.js", "steering.js")
 
 
 def render(summary: Summary) -> str:
-    return _page(summary.heading, [_panel(summary)])
+    return _render_page(summary.heading, [_model_values(summary)])
 
 
 def render_model(graph: Graph) -> str:
     whole = Version(graph, list(range(len(graph.nodes))), graph.trainable_elements())
     about = {"answer": model_totals(graph), "costs": model_costs_text(graph)}
-    return _page(graph.source, [_panel(Summary(Analysis(Comparison(whole, whole), graph.source))) | about])
+    return _render_page(
+        graph.source, [_model_values(Summary(Analysis(Comparison(whole, whole), graph.source))) | about]
+    )
 
 
 def render_verdict(verdict: Verdict) -> str:
     dumps = sorted(verdict.dumps, key=lambda dump: not dump.failures)
-    panels = [_panel(Summary(dump.analysis), dump) for dump in dumps if dump.analysis and dump.has_changes]
+    panels = [_model_values(Summary(dump.analysis), dump) for dump in dumps if dump.analysis and dump.has_changes]
     command = escape(printable(verdict.accept_command))  # never cut: half a command would accept something else
-    headline, stale = (
-        verdict_headline(verdict),
-        [Summary(s.analysis).findings if s.analysis else [] for s in verdict.stale],
-    )
-    return _page(headline, panels, verdict=verdict, command=command, headline=headline, stale_findings=stale)
+    headline = verdict_headline(verdict)
+    stale = [Summary(snapshot.analysis).findings if snapshot.analysis else [] for snapshot in verdict.stale]
+    return _render_page(headline, panels, verdict=verdict, command=command, headline=headline, stale_findings=stale)
 
 
-def _panel(summary: Summary, dump: Checked | None = None) -> dict[str, Any]:
+def _model_values(summary: Summary, dump: Checked | None = None) -> dict[str, Any]:
     shown = summary.findings[:_MOST_FINDINGS]
     findings = [
         {
@@ -58,7 +57,7 @@ def _panel(summary: Summary, dump: Checked | None = None) -> dict[str, Any]:
             "growth": signed_amount(finding.growth),
             "cost": cost_change_text(finding.cost),
             "source": str(finding.source or ""),
-            "rows": [summary.detail(number) for number in finding.changes[: min(100, _MOST_ROWS // len(shown))]],
+            "rows": [summary.change_row(number) for number in finding.changes[: min(100, _MOST_ROWS // len(shown))]],
         }
         for finding in shown
     ]
@@ -75,45 +74,43 @@ def _panel(summary: Summary, dump: Checked | None = None) -> dict[str, Any]:
     }
 
 
-def _page(title: str, panels: Sequence[dict[str, Any]], **values: Any) -> str:
+def _render_page(title: str, panels: Sequence[dict[str, Any]], **values: Any) -> str:
     atlas = Atlas()
     names = (printable(panel["dump"].path) if panel["dump"] else "model" for panel in panels)
-    models = [atlas.model(panel["summary"], name, _MOST_FINDINGS) for panel, name in zip(panels, names, strict=True)]
-    layouts = laid_out(list(atlas.plans))
+    models = [atlas.add_model(item["summary"], name, _MOST_FINDINGS) for item, name in zip(panels, names, strict=True)]
+    layouts = lay_out(list(atlas.layout_requests))
     rest = json.dumps({"models": models, "layouts": layouts}, separators=(",", ":"))
-    data = f'{{"forms":[{",".join(atlas.forms)}],{rest[1:]}'.replace("<", "\\u003c")  # so that no name ends the element
-    script = '"use strict";\n' + "".join(map(_asset, _SCRIPTS))
-    return (
-        _templates()
-        .get_template("page.html")
-        .render(
-            title=title,
-            models=panels,
-            atlas=Markup(data),
-            no_layout=NO_LAYOUT if layouts is None else "",
-            style=Markup(_asset("page.css")),
-            script=Markup(script),
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            **values,
-        )
+    data = f'{{"forms":[{",".join(atlas.records)}],{rest[1:]}'.replace(
+        "<", "\\u003c"
+    )  # so that no name ends the element
+    script = '"use strict";\n' + "".join(map(_read_asset, _SCRIPTS))
+    return _page_template().render(
+        title=title,
+        models=panels,
+        atlas=Markup(data),
+        no_layout=NO_GRAPHVIZ if layouts is None else "",
+        style=Markup(_read_asset("page.css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        **values,
     )
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def _page_template() -> jinja2.Template:
     return jinja2.Environment(
-        loader=jinja2.FunctionLoader(_asset),
+        loader=jinja2.FunctionLoader(_read_asset),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
-        finalize=_shown,
-    )
+        finalize=_printable_unless_markup,
+    ).get_template("page.html")
 
 
-def _asset(name: str) -> str:
+def _read_asset(name: str) -> str:
     return (resources.files("graphdiff.report") / "page" / name).read_text(encoding="utf-8")
 
 
-def _shown(value: Any) -> Any:
+def _printable_unless_markup(value: Any) -> Any:
     return printable(value, 400) if isinstance(value, str) and not isinstance(value, Markup) else value

@@ -1,4 +1,4 @@
-"""Names in a dump are untrusted. These keep them plain text wherever they are shown."""
+"""Escape names from a dump, which are untrusted, so that they stay plain text wherever they are shown."""
 
 import re
 
@@ -7,14 +7,14 @@ _UNPRINTABLE = re.compile(r"[\0-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2066-\u
 
 
 def printable(text: str, most: int | None = None) -> str:
-    """One line with no terminal escape in it."""
+    """Return the text as one line without terminal escapes, cut to `most` characters."""
     if most is not None and len(text) > most:
         text = text[: most - 1] + "…"
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def code_span(text: str, most: int = 200, in_table: bool = False) -> str:
-    """Markdown code, where GitHub makes no mention, link or tag of anything."""
+    """Return the text as inline Markdown code, in which GitHub makes no mention, link or tag of anything."""
     text = printable(text, most).strip() or "·"
     if in_table:  # a bar ends a cell even inside code, and a backslash before it would undo the escape
         text = re.sub(r"\\(?=\|)", "\u29f5", text).replace("|", "\\|")
@@ -28,5 +28,5 @@ def code_block(lines: list[str], language: str = "") -> str:
 
 
 def mermaid_text(text: str, most: int = 60) -> str:
-    """Mermaid reads `#35;` as a character, and nothing else can then be syntax or HTML."""
+    """Return the text with each character that could be Mermaid syntax or HTML written as a code, such as `#35;`."""
     return re.sub(r"[^\w .,()→×−…+~=/-]|_(?=_)|(?<!\w)_", lambda found: f"#{ord(found[0])};", printable(text, most))

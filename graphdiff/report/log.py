@@ -26,18 +26,18 @@ class Entry(NamedTuple):
 
 def render(entries: Sequence[Entry], name: str, colour: bool = False, everything: bool = False) -> str:
     if name == "json":
-        commits = [_facts(entry) | data.to_dict(Summary(entry.analysis)) for entry in entries if entry.analysis]
-        skipped = [_facts(entry) | {"error": entry.fault} for entry in entries if not entry.analysis]
+        commits = [_commit_data(entry) | data.to_dict(Summary(entry.analysis)) for entry in entries if entry.analysis]
+        skipped = [_commit_data(entry) | {"error": entry.fault} for entry in entries if not entry.analysis]
         return formats.to_json({"schema": data.SCHEMA, "commits": commits, "skipped": skipped})
-    parts = (_markdown(entry) if name == "markdown" else _text(entry, colour, everything) for entry in entries)
+    parts = (_entry_markdown(item) if name == "markdown" else _entry_text(item, colour, everything) for item in entries)
     return "\n".join(parts) or _NOTHING
 
 
-def _facts(entry: Entry) -> dict[str, object]:
+def _commit_data(entry: Entry) -> dict[str, object]:
     return {"commit": entry.commit.sha, "date": entry.commit.date, "subject": entry.commit.subject}
 
 
-def _text(entry: Entry, colour: bool, everything: bool) -> str:
+def _entry_text(entry: Entry, colour: bool, everything: bool) -> str:
     sha, date, subject = entry.commit
     title = text.painter(colour)(f"commit {sha[:10]}  {date}  {printable(subject, 200)}", "yellow")
     if entry.analysis:
@@ -45,7 +45,7 @@ def _text(entry: Entry, colour: bool, everything: bool) -> str:
     return f"{title}\nPassed over: {printable(entry.fault, 600)}\n"
 
 
-def _markdown(entry: Entry) -> str:
+def _entry_markdown(entry: Entry) -> str:
     sha, date, subject = entry.commit
     title = f"## {sha[:10]} · {date} · {code_span(subject, 200)}"
     if entry.analysis:

@@ -3,10 +3,11 @@
 from itertools import groupby
 
 from graphdiff.compare.comparison import ADDED, REMOVED
+from graphdiff.report.diagrams import COLLAPSED, COLOURS, Diagram, join_diagrams, module_diagrams, overview
 from graphdiff.report.finding import Finding
+from graphdiff.report.hierarchy import Hierarchy
 from graphdiff.report.inert import code_block, code_span, mermaid_text
-from graphdiff.report.module_sketch import joined, module_sketches
-from graphdiff.report.sketch import COLOURS, SAME, STRETCH, Box, Sketch, sketch
+from graphdiff.report.merged_graph import SAME, Box, MergedGraph
 from graphdiff.report.summary import Summary
 from graphdiff.report.text import detail_lines
 from graphdiff.wording.costs import cost_change_text
@@ -23,45 +24,38 @@ _ARROWS = {SAME: "-->", ADDED: '== "+" ==>', REMOVED: '-. "−" .->'}
 
 
 def render(summary: Summary, most_bytes: int = COMMENT_BYTES, heading: str = "###") -> str:
-    modules = module_sketches(summary) if summary.findings else []
-    for level in _LEVELS:
-        text = (
-            "\n\n".join(
-                [
-                    f"{heading} {summary.headline(code_span)}",
-                    code_span(summary.heading),
-                    *_body(summary, modules, *level),
-                ]
-            )
-            + "\n"
-        )
+    graph = MergedGraph(summary) if summary.findings else None
+    modules = module_diagrams(Hierarchy(graph)) if graph else []
+    start = [f"{heading} {summary.headline(code_span)}", code_span(summary.heading)]
+    for most_findings, most_details, most_boxes in _LEVELS:
+        diagram = join_diagrams(modules, most_boxes + _ROOM_FOR_A_MODULE, _MERMAID_EDGES) if most_boxes else None
+        if graph and diagram and not diagram.boxes:  # not even one module fits
+            diagram = overview(graph, most_boxes, _MERMAID_EDGES)
+        text = "\n\n".join([*start, *_body(summary, diagram, most_findings, most_details)]) + "\n"
         if len(text.encode()) <= most_bytes:
             break
     return text
 
 
-def _body(summary: Summary, modules: list[Sketch], most_findings: int, most_details: int, most_boxes: int) -> list[str]:
+def _body(summary: Summary, diagram: Diagram | None, most_findings: int, most_details: int) -> list[str]:
     findings, parts = summary.findings[:most_findings], []
     if findings:
-        parts.append(_table(findings))
+        parts.append(_findings_table(findings))
     if hidden := len(summary.findings) - len(findings):
         parts.append(f"_{plural(hidden, 'more edit')} left out to fit. `graphdiff diff --all` shows everything._")
-    if findings and most_boxes:
-        picture = _mermaid(summary, modules, most_boxes)
-        parts.append(_details("Picture of the changed places", picture, len(findings) <= 2))
+    if findings and diagram:
+        parts.append(_collapsible("Picture of the changed places", _mermaid(diagram), len(findings) <= 2))
     if findings and most_details:
-        lines = [
-            line[4:] for finding in findings for line in detail_lines(summary, finding, most_details, ", cut to fit")
-        ]
-        parts.append(_details(f"Nodes: {summary.counts()}", code_block(lines, "text")))
+        lines = [line[4:] for item in findings for line in detail_lines(summary, item, most_details, ", cut to fit")]
+        parts.append(_collapsible(f"Nodes: {summary.change_counts()}", code_block(lines, "text")))
     elif findings:
-        parts.append(f"_Nodes: {summary.counts()}. Their list and the picture were left out to fit._")
+        parts.append(f"_Nodes: {summary.change_counts()}. Their list and the picture were left out to fit._")
     if summary.notes and (most_findings or not summary.findings):
         parts.append("\n".join(f"- Note: {code_span(note, 300)}" for note in summary.notes))
     return parts
 
 
-def _table(findings: list[Finding]) -> str:
+def _findings_table(findings: list[Finding]) -> str:
     columns = {
         "": [_SIGNS[finding.sign] for finding in findings],
         "Where": [code_span(finding.where, in_table=True) for finding in findings],
@@ -78,30 +72,26 @@ def _table(findings: list[Finding]) -> str:
     return "\n".join([f"|{' | '.join(columns)} |", *rows])
 
 
-def _details(title: str, content: str, is_open: bool = False) -> str:
+def _collapsible(title: str, content: str, is_open: bool = False) -> str:
     return f"<details{' open' if is_open else ''}><summary>{title}</summary>\n\n{content}\n\n</details>"
 
 
-def _mermaid(summary: Summary, modules: list[Sketch], most_boxes: int) -> str:
-    drawn = joined(modules, most_boxes + _ROOM_FOR_A_MODULE, _MERMAID_EDGES)
-    drawn = drawn if drawn.boxes else sketch(summary, most_boxes, _MERMAID_EDGES)
-    frames = sum(1 for frame, _ in groupby(box.frame for box in drawn.boxes) if frame)
-    lines = ["flowchart LR" if frames else "flowchart TD"]
-    for number, (frame, boxes) in enumerate(groupby(drawn.boxes, lambda box: box.frame)):
-        inside = [f'  {box.id}("{_label(box)}"):::{box.status}' for box in boxes]
-        start = [f'  subgraph f{number} ["{mermaid_text(frame)}"]', "  direction TB"]
-        lines += [*start, *inside, "  end", f"  style f{number} fill:none,stroke:#8c959f"] if frame else inside
-    lines += [f"  f{number - 1} ~~~ f{number}" for number in range(1, frames)]  # unseen links keep them in order
-    lines += [f"  {source} {_ARROWS[status]} {target}" for (source, target), status in drawn.edges.items()]
-    used = {box.status for box in drawn.boxes}
+def _mermaid(diagram: Diagram) -> str:
+    lines = ["flowchart LR" if diagram.frames else "flowchart TD"]
+    frames = [(title, list(names)) for title, names in groupby(diagram.boxes, diagram.frames.get)]
+    for number, (title, names) in enumerate(frames):
+        inside = [f'  {name}("{_mermaid_label(diagram.boxes[name])}"):::{diagram.boxes[name].status}' for name in names]
+        start = [f'  subgraph f{number} ["{mermaid_text(title or "")}"]', "  direction TB"]
+        lines += [*start, *inside, "  end", f"  style f{number} fill:none,stroke:#8c959f"] if title else inside
+    lines += [f"  f{n - 1} ~~~ f{n}" for n in range(1, len(frames))]  # invisible links keep the frames in order
+    lines += [f"  {source} {_ARROWS[status]} {target}" for (source, target), status in diagram.edges.items()]
     for status, (fill, outline) in COLOURS.items():
-        if status in used:
-            rest = "color:#57606a,stroke-dasharray:4 3" if status == STRETCH else "color:#1f2328"
+        if any(box.status == status for box in diagram.boxes.values()):
+            rest = "color:#57606a,stroke-dasharray:4 3" if status == COLLAPSED else "color:#1f2328"
             lines.append(f"  classDef {status} fill:{fill},stroke:{outline},{rest}")
-    return code_block(lines, "mermaid") + (
-        "\n\n_Some changes are left out here, to keep it small._" if drawn.is_cut else ""
-    )
+    note = "\n\n_Some changes are left out here, to keep it small._" if diagram.is_cut else ""
+    return code_block(lines, "mermaid") + note
 
 
-def _label(box: Box) -> str:
+def _mermaid_label(box: Box) -> str:
     return "<br>".join(mermaid_text(line) for line in (box.title, *box.lines))

@@ -1,43 +1,59 @@
-"""One model for a terminal."""
+"""One model for a terminal: its totals, and its layers with repeats folded."""
 
-from graphdiff.graph.model import OP, PARAMETER, Graph
+from collections.abc import Iterator
+
+from graphdiff.edits.outline import OutlineItem, outline
+from graphdiff.graph.model import OP, PARAMETER, Graph, show_shape
+from graphdiff.graph.names import stem
 from graphdiff.report.inert import printable
-from graphdiff.report.outline import outline
+from graphdiff.report.repeats import find_repeats
 from graphdiff.report.text import LONGEST_TEXT, padded, painter
 from graphdiff.wording.costs import model_costs_text
 from graphdiff.wording.counts import amount, plural
+from graphdiff.wording.ops import steps_text
+from graphdiff.wording.places import fold_places, place_text
 
 
 def model_totals(graph: Graph) -> str:
-    ops, tensors = len(graph.having(OP)), graph.having(PARAMETER)
-    totals = plural(ops, "node") if not graph.shows.ops else plural(ops, "op")
+    """Return the line that counts a model's ops and parameters."""
+    totals = plural(len(graph.having(OP)), "op" if graph.shows.ops else "node")
     if graph.shows.ops and (not graph.shows.omissions or graph.trainable_elements()):
+        tensors = [graph.nodes[index] for index in graph.having(PARAMETER)]
+        frozen = [tensor.elements for tensor in tensors if not tensor.trainable]
         totals += f" · {amount(graph.trainable_elements())} trainable parameters"
-        frozen = [graph.nodes[index].elements for index in tensors if not graph.nodes[index].trainable]
-        totals += f" in {plural(len(tensors) - len(frozen), 'tensor')}" + (
-            f" · {amount(sum(frozen))} frozen" if frozen else ""
-        )
+        totals += f" in {plural(len(tensors) - len(frozen), 'tensor')}"
+        totals += f" · {amount(sum(frozen))} frozen" if frozen else ""
     return totals
 
 
 def render_model(graph: Graph, colour: bool = False) -> str:
-    paint, blocks = painter(colour), outline(graph)
-    lines = [
-        paint(printable(graph.source), "dim"),
-        paint(model_totals(graph), "bold"),
-        *filter(None, [printable(model_costs_text(graph))]),
-        "",
-    ]
-    rows = [row for block in blocks for row in block.rows]
-    places = iter(padded([printable(row.where, LONGEST_TEXT) for row in rows], 60))
-    whats = iter(padded([printable(row.what, LONGEST_TEXT) for row in rows], 60))
-    margin = max((len(f"{block.times:,}×") + 3 for block in blocks if block.times > 1), default=0)
-    for block in blocks:
-        for place, row in enumerate(block.rows):
-            bracket = (
-                "─" if len(block.rows) == 1 else "┌" if place == 0 else "└" if place == len(block.rows) - 1 else "│"
-            )
-            lead = f"{f'{block.times:,}×' if place == 0 else ''} {bracket} " if block.times > 1 else ""
-            size = paint(amount(row.elements), "cyan") if row.elements else ""
-            lines.append(f"{paint(lead.rjust(margin), 'dim')}{next(places)}  {next(whats)}  {size}".rstrip())
+    paint, rows = painter(colour), list(_folded_rows(list(outline(graph))))
+    lines = [paint(printable(graph.source), "dim"), paint(model_totals(graph), "bold")]
+    lines += [*filter(None, [printable(model_costs_text(graph))]), ""]
+    margin = max((len(bracket) for bracket, _ in rows), default=0)
+    places = padded([printable(fold_places(item.where for item in items), LONGEST_TEXT) for _, items in rows], 60)
+    contents = padded([printable(_describe(items[0]), LONGEST_TEXT) for _, items in rows], 60)
+    for (bracket, items), place, content in zip(rows, places, contents, strict=True):
+        elements = sum(item.elements for item in items)
+        size = paint(amount(elements), "cyan") if elements else ""
+        lines.append(f"{paint(bracket.rjust(margin), 'dim')}{place}  {content}  {size}".rstrip())
     return "\n".join(lines).rstrip() + "\n"
+
+
+def _folded_rows(items: list[OutlineItem]) -> Iterator[tuple[str, list[OutlineItem]]]:
+    """Yield each row's piece of the bracket around a repeat, such as `12× ┌`, and the items that the row stands for."""
+    for start, period, times in find_repeats((_describe(item), _unnumbered(place_text(item.where))) for item in items):
+        for row, line in enumerate("─" if period == 1 else f"┌{'│' * (period - 2)}└"):
+            count = f"{times:,}×" if row == 0 else ""
+            yield f"{count} {line} " if times > 1 else "", items[start + row : start + period * times : period]
+
+
+def _describe(item: OutlineItem) -> str:
+    if item.shape is not None:
+        return show_shape(item.shape)
+    return " + ".join(map(steps_text, item.steps)).replace("written-out ", "")
+
+
+def _unnumbered(place: str) -> str:
+    """Return a place's text without the numbers in which repeats differ, such as `2nd` or the `3` of `blocks.3`."""
+    return place.rpartition(" ")[2] if place[:1].isdigit() and " " in place else stem(place)

@@ -7,7 +7,7 @@ from graphdiff.wording.counts import plural
 
 
 def rule_rows(dump: Checked) -> list[tuple[str, str, str]]:
-    """Level, rule and message, for people. A reason stands once, beneath all that it excuses."""
+    """Return the level, rule and message of each violation. A reason gets one row, beneath all that it excuses."""
     if dump.error:
         return [(ERROR, "unreadable", str(dump.error))]
     rows = [(violation.severity, violation.rule, violation.message) for violation in dump.worth_telling]
@@ -29,13 +29,12 @@ def verdict_headline(verdict: Verdict) -> str:
         (sum(len(dump.accepted) for dump in verdict.dumps), "accepted violation"),
         (len(verdict.weakened), "weakened setting"),
     )
-    said = ", ".join(plural(count, noun) for count, noun in counts if count)
     changed = sum(dump.has_changes for dump in verdict.dumps)
-    otherwise = f"{plural(changed, 'model')} changed" if changed else "no model changed"
-    otherwise = "no stored model changed" if verdict.unchecked and not changed else otherwise
-    otherwise += f"; {plural(len(verdict.moved), 'dump')} moved" if verdict.moved else ""
+    text = ", ".join(plural(count, noun) for count, noun in counts if count)
+    if not text:
+        subject = plural(changed, "model") if changed else "no stored model" if verdict.unchecked else "no model"
+        text = f"{subject} changed" + (f"; {plural(len(verdict.moved), 'dump')} moved" if verdict.moved else "")
+    if changed:
+        text += {Answer.SAME: "; same results", Answer.DIFFERENT: "; results differ"}.get(verdict.results.answer, "")
     outcome = "Failed" if not verdict.passed else "Passed with warnings" if verdict.count(WARNING) else "Passed"
-    results = {Answer.SAME: "; same results", Answer.DIFFERENT: "; results differ"}.get(verdict.results.answer, "")
-    return f"{outcome}: {said or otherwise}{results * bool(changed)}" + "; not all was checked" * bool(
-        verdict.unchecked
-    )
+    return f"{outcome}: {text}" + ("; not all was checked" if verdict.unchecked else "")

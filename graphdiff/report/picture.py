@@ -1,50 +1,40 @@
-"""The sketch as DOT, built with pydot, and as SVG."""
+"""The overview of a change as DOT, built with pydot, and as SVG."""
 
 import html
-import shutil
-import subprocess
-from collections.abc import Sequence
 
 import pydot
 
 from graphdiff.compare.comparison import ADDED, REMOVED
 from graphdiff.errors import GraphdiffError
+from graphdiff.report.diagrams import COLLAPSED, COLOURS, overview
 from graphdiff.report.inert import printable
-from graphdiff.report.sketch import COLOURS, SAME, STRETCH, Box, Sketch, sketch
+from graphdiff.report.layout import NO_GRAPHVIZ, run_graphviz
+from graphdiff.report.merged_graph import SAME, Box, MergedGraph
 from graphdiff.report.summary import Summary
 
-NO_LAYOUT = (
-    "drawing the picture needs Graphviz: install its `dot` program (apt install graphviz, brew install graphviz), "
-    "or run `pip install pygraphviz`"
-)
 _FONT = '"Helvetica,Arial,sans-serif"'
 _MOST_BOXES, _MOST_EDGES = 60, 200
-_LAYOUT_SECONDS = 120
-
-
-def render_dot(summary: Summary) -> str:
-    return to_dot(sketch(summary, _MOST_BOXES, _MOST_EDGES), summary.headline())
 
 
 def render_svg(summary: Summary) -> str:
-    if (svg := lay_out_each([render_dot(summary)], "svg")) is None:
-        raise GraphdiffError(f"{NO_LAYOUT}. `--format dot` needs neither")
+    if (svg := run_graphviz([render_dot(summary)], "svg")) is None:
+        raise GraphdiffError(f"{NO_GRAPHVIZ}. `--format dot` needs neither")
     return svg
 
 
-def to_dot(drawn: Sketch, caption: str | None = None) -> str:
+def render_dot(summary: Summary) -> str:
+    diagram, caption = overview(MergedGraph(summary), _MOST_BOXES, _MOST_EDGES), _escape(summary.headline(), 100)
     graph = pydot.Dot("changes", graph_type="digraph", rankdir="TB", nodesep="0.35", ranksep="0.3", pad="0.2")
-    if caption:
-        graph.set_graph_defaults(label=f"<{_text(caption, 100)}<br/> >", labelloc="t", fontname=_FONT, fontsize="12")
+    graph.set_graph_defaults(label=f"<{caption}<br/> >", labelloc="t", fontname=_FONT, fontsize="12")
     graph.set_node_defaults(shape="box", fontname=_FONT, fontsize="12", margin='"0.16,0.06"', height="0.34")
     graph.set_edge_defaults(arrowsize="0.7", fontname=_FONT, fontsize="12")
-    for box in drawn.boxes:
+    for name, box in diagram.boxes.items():
         fill, outline = COLOURS[box.status]
-        style = '"rounded,filled,dashed"' if box.status == STRETCH else '"rounded,filled"'
-        width = "1" if box.status in (SAME, STRETCH) else "1.6"
-        look = {"id": box.id, "class": box.status, "style": style, "fillcolor": f'"{fill}"', "color": f'"{outline}"'}
-        graph.add_node(pydot.Node(box.id, None, label=_label(box), penwidth=width, **look))
-    for (source, target), status in drawn.edges.items():
+        style = '"rounded,filled,dashed"' if box.status == COLLAPSED else '"rounded,filled"'
+        width = "1" if box.status in (SAME, COLLAPSED) else "1.6"
+        look = {"id": name, "class": box.status, "style": style, "fillcolor": f'"{fill}"', "color": f'"{outline}"'}
+        graph.add_node(pydot.Node(name, None, label=_html_label(box), penwidth=width, **look))
+    for (source, target), status in diagram.edges.items():
         colour = f'"{COLOURS[status][1]}"'
         look = {"class": status, "color": colour}
         if status != SAME:
@@ -53,35 +43,14 @@ def to_dot(drawn: Sketch, caption: str | None = None) -> str:
     return graph.to_string()
 
 
-def lay_out_each(graphs: Sequence[str], form: str) -> str | None:
-    """The pictures one after another, or None if no layout program is installed."""
-    if program := shutil.which("dot"):
-        try:
-            done = subprocess.run(
-                [program, f"-T{form}"], input="".join(graphs).encode(), capture_output=True, timeout=_LAYOUT_SECONDS
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise GraphdiffError(f"could not lay the picture out: {error}", program) from None
-        if done.returncode:
-            raise GraphdiffError(
-                f"could not lay the picture out: {done.stderr.decode(errors='replace').strip()}", program
-            )
-        return done.stdout.decode()
-    try:
-        import pygraphviz
-    except ImportError:
-        return None
-    return "".join(bytes(pygraphviz.AGraph(string=dot).draw(format=form, prog="dot")).decode() for dot in graphs)
-
-
-def _label(box: Box) -> str:
-    title = _text(box.title, 60)
-    rows = [title if box.status in (SAME, STRETCH) else f"<b>{title}</b>"]
-    rows += [f'<font point-size="10" color="#57606a">{_text(line, 60)}</font>' for line in box.lines]
+def _html_label(box: Box) -> str:
+    title = _escape(box.title, 60)
+    rows = [title if box.status in (SAME, COLLAPSED) else f"<b>{title}</b>"]
+    rows += [f'<font point-size="10" color="#57606a">{_escape(line, 60)}</font>' for line in box.lines]
     cells = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
     return f'<<table border="0" cellspacing="0" cellpadding="1">{cells}</table>>'
 
 
-def _text(text: str, most: int) -> str:
-    """Graphviz expands backslash escapes even in HTML labels."""
+def _escape(text: str, most: int) -> str:
+    """Return text for an HTML label, where Graphviz would still expand backslash escapes."""
     return html.escape(printable(text, most).replace("\\", "\\\\")) or "·"

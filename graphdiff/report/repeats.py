@@ -8,14 +8,14 @@ from graphdiff.match.runs import shared_length
 _LONGEST_PERIOD = 64
 
 
-class Run(NamedTuple):
+class Repeat(NamedTuple):
     start: int
     period: int
     times: int
 
 
-def repeats(items: Iterable[Hashable]) -> Iterator[Run]:
-    """The whole sequence in runs, greedily taking the repeat that covers most. An item outside any is a run of one."""
+def find_repeats(items: Iterable[Hashable]) -> Iterator[Repeat]:
+    """Split the sequence into repeats, each as long as possible. An item outside any is a repeat of one."""
     codes: dict[Hashable, int] = {}
     tokens = [codes.setdefault(item, len(codes)) for item in items]
     start = 0
@@ -26,5 +26,5 @@ def repeats(items: Iterable[Hashable]) -> Iterator[Run]:
                 count = 1 + shared_length(tokens, tokens, start, start + size) // size
                 if count > 1 and count * size > period * times:
                     period, times = size, count
-        yield Run(start, period, times)
+        yield Repeat(start, period, times)
         start += period * times

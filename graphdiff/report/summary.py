@@ -1,20 +1,12 @@
-"""What every format says in the same words."""
+"""An analysis in the words that every format uses."""
 
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
 
 from graphdiff.analysis import Analysis
-from graphdiff.compare.comparison import (
-    KINDS,
-    MODIFIED,
-    RENAMED,
-    REPLACED,
-    RESHAPED,
-    REWIRED,
-    Change,
-)
-from graphdiff.graph.model import OP, SNAPSHOT, show_shape
+from graphdiff.compare.comparison import KINDS, MODIFIED, RENAMED, REPLACED, RESHAPED, REWIRED, Change
+from graphdiff.graph.model import SNAPSHOT, Node, show_shape
 from graphdiff.report.finding import Finding, finding_of
 from graphdiff.wording.costs import costs_text, uncounted_text
 from graphdiff.wording.counts import amount, listing, plural
@@ -23,15 +15,13 @@ from graphdiff.wording.results import results_text
 
 
 class Summary:
-    """An analysis in words."""
-
     def __init__(self, analysis: Analysis) -> None:
         self.analysis, self.comparison, self.heading = analysis, analysis.comparison, analysis.heading
 
     @cached_property
     def findings(self) -> list[Finding]:
-        told = zip(self.analysis.groups, self.analysis.cost_changes, self.analysis.source_lines, strict=True)
-        return [finding_of(self.comparison, *entry) for entry in told]
+        entries = zip(self.analysis.groups, self.analysis.cost_changes, self.analysis.source_lines, strict=True)
+        return [finding_of(self.comparison, *entry) for entry in entries]
 
     @property
     def notes(self) -> list[str]:
@@ -40,17 +30,18 @@ class Summary:
         return [*notes, uncounted_text(uncounted)] if uncounted else notes
 
     def headline(self, quote: Callable[[str], str] = str) -> str:
-        """`quote` keeps a module's name inert."""
+        """Return the report's first line. `quote` escapes a module's name for the format."""
         return " · ".join(filter(None, (self.answer(quote), self.costs_line())))
 
     def answer(self, quote: Callable[[str], str] = str) -> str:
-        return f"{results_text(self.comparison.results, quote)} · {self._totals()}"
+        """Return the headline without the costs."""
+        return f"{results_text(self.comparison.results, quote)} · {self._edits_and_parameters()}"
 
     def costs_line(self) -> str:
         old, new = self.analysis.costs
         return costs_text(old, new) if old and new else ""
 
-    def _totals(self) -> str:
+    def _edits_and_parameters(self) -> str:
         old, new = self.comparison.old, self.comparison.new
         if not self.comparison.changes:
             what = "snapshots" if old.graph.origin == new.graph.origin == SNAPSHOT else "dumps"
@@ -64,35 +55,28 @@ class Summary:
         before, after = amount(old.trainable), amount(new.trainable)
         if before == after and new.trainable < 10**18:
             before, after = f"{old.trainable:,}", f"{new.trainable:,}"
-        return f"{edits} · {before} → {after} trainable parameters{_percent(old.trainable, new.trainable)}"
+        return f"{edits} · {before} → {after} trainable parameters{_percent_change_text(old.trainable, new.trainable)}"
 
-    def counts(self) -> str:
+    def change_counts(self) -> str:
         counts = Counter(change.kind for change in self.comparison.changes)
         return ", ".join(f"{counts[kind]:,} {kind}" for kind in KINDS if counts[kind])
 
-    def detail(self, number: int) -> tuple[str, str, str]:
-        """One change as its kind, its node, and what became of it."""
+    def change_row(self, number: int) -> tuple[str, str, str]:
+        """Return a change's kind, its node's key, and what became of the node."""
         change = self.comparison.changes[number]
         (x, y), node = self.comparison.nodes_of(change), self.comparison.node_of(change)
         if not (x and y):
-            return change.kind, node.key, "" if node.shape is None else show_shape(node.shape)
+            return change.kind, node.key, shape_text(node)
         what = {
             RESHAPED: lambda: f"{show_shape(x.shape)} → {show_shape(y.shape)}",
             RENAMED: lambda: f"→ {y.name}",
             REPLACED: lambda: f"{x.op} → {y.op}",
             MODIFIED: lambda: ", ".join(f"{key} {old} → {new}" for key, old, new in change.settings),
-            REWIRED: lambda: self._rewiring(change),
+            REWIRED: lambda: self._rewiring_text(change),
         }
         return change.kind, (x if change.kind == RENAMED else y).key, what[change.kind]()
 
-    def telling_first(self, finding: Finding) -> list[int]:
-        """A finding's changes, with parameters and outputs before ops."""
-        changes, node_of = self.comparison.changes, self.comparison.node_of
-        return sorted(
-            finding.changes, key=lambda number: node_of(changes[number]).role == OP and changes[number].kind != MODIFIED
-        )
-
-    def _rewiring(self, change: Change) -> str:
+    def _rewiring_text(self, change: Change) -> str:
         old, new = self.comparison.old, self.comparison.new
         lost, gained = self.comparison.traded(change)
         if not lost and not gained:
@@ -104,7 +88,11 @@ class Summary:
         return f"read {before}; reads {after}" if before != after else "in another order or number"
 
 
-def _percent(old: int, new: int) -> str:
+def shape_text(node: Node) -> str:
+    return "" if node.shape is None else show_shape(node.shape)
+
+
+def _percent_change_text(old: int, new: int) -> str:
     if not old or max(old, new) >= 10**18:
         return ""
     share = abs(new - old) / old * 100

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from graphdiff.compare.comparison import MODIFIED
+from graphdiff.graph.model import OP
 from graphdiff.report.finding import Finding
 from graphdiff.report.inert import printable
 from graphdiff.report.summary import Summary
@@ -19,6 +21,7 @@ LONGEST_TEXT = 200
 
 
 def painter(colour: bool) -> Paint:
+    """Return a function that gives a text a style, or leaves it plain if colour is off."""
     return lambda text, style: f"\x1b[{_CODES[style]}m{text}\x1b[0m" if colour and text else text
 
 
@@ -26,12 +29,12 @@ def render(summary: Summary, colour: bool = False, everything: bool = False) -> 
     paint = painter(colour)
     lines = [paint(printable(summary.heading), "dim"), paint(printable(summary.headline()), "bold")]
     if summary.findings:
-        lines += ["", *_findings(summary, paint, everything), "", summary.counts()]
+        lines += ["", *_finding_lines(summary, paint, everything), "", summary.change_counts()]
     lines += [paint(f"note: {printable(note)}", "dim") for note in summary.notes]
     return "\n".join(lines) + "\n"
 
 
-def _findings(summary: Summary, paint: Paint, everything: bool) -> Iterator[str]:
+def _finding_lines(summary: Summary, paint: Paint, everything: bool) -> Iterator[str]:
     findings = summary.findings if everything else summary.findings[:_MOST_FINDINGS]
     most = None if everything else LONGEST_TEXT
     places = padded([printable(finding.where, most) for finding in findings])
@@ -54,10 +57,14 @@ def _findings(summary: Summary, paint: Paint, everything: bool) -> Iterator[str]
 
 
 def detail_lines(summary: Summary, finding: Finding, room: int | None, hint: str = " (--all shows them)") -> list[str]:
+    """Return a line for each of the finding's changes, or at most `room` lines if that is given."""
     numbers: Sequence[int] = finding.changes
     if room is not None and len(numbers) > room:
-        numbers = summary.telling_first(finding)[: room - 1]
-    rows = [summary.detail(number) for number in numbers]
+        changes, node_of = summary.comparison.changes, summary.comparison.node_of
+        # Parameters, outputs and settings say more than other changes to ops do.
+        numbers = sorted(numbers, key=lambda n: node_of(changes[n]).role == OP and changes[n].kind != MODIFIED)
+        numbers = numbers[: room - 1]
+    rows = [summary.change_row(number) for number in numbers]
     most = None if room is None else LONGEST_TEXT
     nodes = padded([printable(node, most) for _, node, _ in rows], 72)
     lines = [
@@ -70,5 +77,6 @@ def detail_lines(summary: Summary, finding: Finding, room: int | None, hint: str
 
 
 def padded(texts: list[str], widest: int = _WIDEST_COLUMN) -> list[str]:
+    """Pad the texts to the width of the longest one that is not wider than `widest`."""
     width = max((len(text) for text in texts if len(text) <= widest), default=0)
     return [text.ljust(width) for text in texts]

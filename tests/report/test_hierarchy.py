@@ -5,13 +5,14 @@ from samples import residual_stack
 
 from graphdiff.analysis import analyse
 from graphdiff.formats import read_data
-from graphdiff.report.blocks import Step, blocks
+from graphdiff.report.blocks import RowItem, find_blocks
 from graphdiff.report.hierarchy import Hierarchy
+from graphdiff.report.merged_graph import MergedGraph
 from graphdiff.report.summary import Summary
 
 
 def hierarchy(old, new):
-    return Hierarchy(Summary(analyse(*(read_data(text.encode(), "dump") for text in (old, new)))))
+    return Hierarchy(MergedGraph(Summary(analyse(*(read_data(text.encode(), "dump") for text in (old, new))))))
 
 
 def top(old, new):
@@ -35,13 +36,13 @@ def test_a_long_row_of_unlike_layers_is_cut_into_stretches():
     for width in range(2, 500):
         x = linear(None, x, width - 1, width)
     tree = hierarchy(text := written(x, named=False), text)
-    assert max(len(part.children) for leaf in tree.leaves for part in leaf.line()) < 30
+    assert max(len(part.children) for leaf in tree.leaves for part in leaf.path_from_root()) < 30
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 4), st.booleans()), min_size=1, max_size=80))
 def test_blocks_cover_the_row_in_order(row):
-    steps = [Step(form, place + span, is_activation) for place, (form, span, is_activation) in enumerate(row)]
-    found = blocks(steps)
+    steps = [RowItem(form, place + span, is_activation) for place, (form, span, is_activation) in enumerate(row)]
+    found = find_blocks(steps)
     assert all(found) and [place for block in found for place in block] == list(range(len(row)))
 
 
@@ -50,5 +51,5 @@ def test_each_op_is_in_the_tree_once_and_marks_all_above_it(seed, edits, named):
     tree = hierarchy(*(written(*random_model(seed, count), named=named) for count in (0, edits)))
     assert sorted(tree.root.units) == list(range(len(tree.leaves)))
     for leaf in tree.leaves:
-        assert leaf.line()[0] is tree.root
-        assert leaf.status == "same" or all(part.status != "same" for part in leaf.line())
+        assert leaf.path_from_root()[0] is tree.root
+        assert leaf.status == "same" or all(part.status != "same" for part in leaf.path_from_root())
