@@ -1,4 +1,4 @@
-"""The cheapest matching may pair two tensors that have nothing to do with each other. That is no rename."""
+"""Undo pairs of unrelated tensors that the cheapest matching made, since they are no rename."""
 
 from graphdiff.compare.comparison import Comparison, Version
 from graphdiff.graph.model import STATE_ROLES
@@ -6,11 +6,11 @@ from graphdiff.graph.names import stem
 from graphdiff.graph.operands import weight_of
 from graphdiff.graph.ops import PASS_THROUGH, family
 
-_FEW = 32
+_MOST_VISITED = 32
 
 
 def part_strangers(comparison: Comparison) -> bool:
-    """Whether any pair was undone."""
+    """Unpair the renamed tensors that are unrelated. Return True if there were any."""
     old, new = comparison.old, comparison.new
     renamed = [
         (a, b)
@@ -18,26 +18,28 @@ def part_strangers(comparison: Comparison) -> bool:
         if b >= 0 and old.nodes[a].role in STATE_ROLES and old.nodes[a].name and new.nodes[b].name
         if old.nodes[a].name != new.nodes[b].name
     ]
-    strangers = [pair for pair in renamed if comparison.shares_little or _has_another_job(comparison, *pair)]
+    strangers = [pair for pair in renamed if comparison.shares_little or _is_used_differently(comparison, *pair)]
     for a, b in strangers:
         old.partner[a] = new.partner[b] = -1
     return bool(strangers)
 
 
-def _has_another_job(comparison: Comparison, a: int, b: int) -> bool:
-    """Whether what follows its layer is something else. A matrix must have another shape as well."""
+def _is_used_differently(comparison: Comparison, a: int, b: int) -> bool:
+    """Return True if other kinds of op follow the tensor's layer. A matrix must have another shape as well."""
     old, new = comparison.old, comparison.new
     x, y = old.nodes[a], new.nodes[b]
     if not comparison.shows.modules or stem(x.name or "") == stem(y.name or ""):
         return False
     has_matrix = any(weight_of(new.graph, layer) for layer in new.consumers[b])
-    before, after = followers(old, a), followers(new, b)
+    before, after = following_families(old, a), following_families(new, b)
     return not (has_matrix and x.shape == y.shape) and bool(before and after) and before.isdisjoint(after)
 
 
-def followers(version: Version, tensor: int) -> set[str | None]:
-    """The families of the first ops behind a tensor's layer that do more than pass values on."""
-    todo = [user for layer in version.consumers[tensor][:_FEW] for user in version.consumers[layer]]
+def following_families(version: Version, tensor: int) -> set[str | None]:
+    """Return the families of the first ops after a tensor's layer that do more than pass values on."""
+    todo = [user for layer in version.consumers[tensor][:_MOST_VISITED] for user in version.consumers[layer]]
     for index in todo:
-        todo += version.consumers[index] if version.nodes[index].op in PASS_THROUGH and len(todo) < _FEW else []
+        todo += (
+            version.consumers[index] if version.nodes[index].op in PASS_THROUGH and len(todo) < _MOST_VISITED else []
+        )
     return {family(op) for index in todo if (op := version.nodes[index].op) not in PASS_THROUGH}

@@ -1,4 +1,4 @@
-"""Which expert ran, and on how many tokens, depends on the weights. So only their kinds of op are compared."""
+"""Compare routed experts only by their kinds of op, since the weights decide which expert runs on which tokens."""
 
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import MODIFIED, REWIRED, Change, Comparison
@@ -6,38 +6,32 @@ from graphdiff.graph.idioms.idiom import Idiom
 from graphdiff.graph.idioms.routed import routed
 from graphdiff.graph.model import Graph
 from graphdiff.graph.names import stem
-
-_FROM_ROUTING = frozenset(("index", "at", "split_size", "split_sizes", "split_size_or_sections", "start", "length"))
+from graphdiff.graph.ops import EQUALITY_TESTS, ROUTED_SETTINGS
 
 OpKinds = frozenset[tuple[object, ...]]
 
 
 def op_kinds(graph: Graph, idiom: Idiom) -> OpKinds:
-    """Each op with its settings and what it reads, however often it ran."""
+    """Return each kind of op in the experts, with its settings and what it reads, however often it ran."""
 
     def kind(index: int) -> tuple[object, ...]:
         node = graph.nodes[index]
-        settings = sorted(item for item in (node.attrs or {}).items() if item[0] not in _FROM_ROUTING)
-        is_comparing = node.op in ("eq", "ne")  # with the number of an expert
+        settings = sorted(item for item in (node.attrs or {}).items() if item[0] not in ROUTED_SETTINGS)
+        is_comparing = node.op in EQUALITY_TESTS  # its constant is the number of an expert
         return node.op, stem(node.module or ""), *(() if is_comparing else settings)
 
     def source(index: int) -> object:
-        return (
-            stem(graph.nodes[index].name or "") or graph.nodes[index].op
-            if index in idiom.members | idiom.around
-            else None
-        )
+        is_inside = index in idiom.members or index in idiom.around
+        return (stem(graph.nodes[index].name or "") or graph.nodes[index].op) if is_inside else None
 
     return frozenset((kind(index), *map(source, graph.nodes[index].inputs[1:])) for index in idiom.members)
 
 
 def drop_routing(comparison: Comparison) -> None:
+    """Remove the changes that only come from another routing, and add a note if there were any."""
     before, after = routed(comparison.old.graph), routed(comparison.new.graph)
-    alike = [
-        m
-        for m in before.keys() & after.keys()
-        if op_kinds(comparison.old.graph, before[m]) == op_kinds(comparison.new.graph, after[m])
-    ]
+    old, new = comparison.old.graph, comparison.new.graph
+    alike = [m for m in before.keys() & after.keys() if op_kinds(old, before[m]) == op_kinds(new, after[m])]
     if not alike:
         return
     old_ops, new_ops = ({index for module in alike for index in side[module].members} for side in (before, after))

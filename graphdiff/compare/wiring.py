@@ -19,7 +19,7 @@ class Wiring:
     def __init__(self, old: Version, new: Version) -> None:
         self.old, self.new = old, new
         self.ordered = old.graph.ordered and new.graph.ordered
-        self._budget = 1_000_000 + 4 * (len(old.nodes) + len(new.nodes))  # past it, "rewired" is still true
+        self._budget = 1_000_000 + 4 * (len(old.nodes) + len(new.nodes))  # once it is spent, nodes count as rewired
         self._moved_outputs = self._outputs_out_of_order()
 
     def is_rewired(self, a: int, b: int) -> bool:
@@ -30,7 +30,7 @@ class Wiring:
         had, has = Counter(before), Counter(source for source in after if not new.is_alone(source))
         del had[-1]
         lost, gained = set(had - has), {new.partner[source] for source in has - had}
-        if self._unreached(new, after, lost) or self._unreached(old, old.nodes[a].inputs, gained):
+        if self._is_any_unreached(new, after, lost) or self._is_any_unreached(old, old.nodes[a].inputs, gained):
             return True
         if b in self._moved_outputs:
             return True
@@ -39,6 +39,7 @@ class Wiring:
         return self._is_reordered(a, b, had & has)
 
     def _is_reordered(self, a: int, b: int, kept: Counter[int]) -> bool:
+        """Return True if the operands that the node kept are in another order."""
         old, new = self.old, self.new
         old_inputs, new_inputs = old.nodes[a].inputs, new.nodes[b].inputs
         before = [old.partner[source] for source in old_inputs]
@@ -52,18 +53,21 @@ class Wiring:
         slots = [(slot, new_inputs.index(source)) for slot, source in enumerate(before) if source in steady]
         for slot, source in enumerate(before):
             if source >= 0 and source not in has:
-                slots += [(slot, other) for other in self._only_route(new, new_inputs, source)]
+                slots += [(slot, other) for other in self._only_slot_reading(new, new_inputs, source)]
         for slot, source in enumerate(new_inputs):
             if not new.is_alone(source) and source not in had:
-                slots += [(other, slot) for other in self._only_route(old, old_inputs, new.partner[source])]
+                slots += [(other, slot) for other in self._only_slot_reading(old, old_inputs, new.partner[source])]
         return any(first[1] > second[1] for first, second in pairwise(sorted(slots)))
 
-    def _only_route(self, version: Version, operands: list[int], source: int) -> list[int]:
-        routes = [slot for slot, operand in enumerate(operands) if not self._unreached(version, [operand], {source})]
+    def _only_slot_reading(self, version: Version, operands: list[int], source: int) -> list[int]:
+        """Return a list with the slot of the operand that `source` reaches through unpaired nodes, if only one does."""
+        routes = [
+            slot for slot, operand in enumerate(operands) if not self._is_any_unreached(version, [operand], {source})
+        ]
         return routes if len(routes) == 1 else []
 
-    def _unreached(self, version: Version, operands: list[int], wanted: set[int]) -> bool:
-        """Whether some wanted node does not reach the operands through nodes that only this version has."""
+    def _is_any_unreached(self, version: Version, operands: list[int], wanted: set[int]) -> bool:
+        """Return True if some wanted node does not reach the operands through nodes that only this version has."""
         missing = set(wanted)
         todo = [operand for operand in operands if version.is_alone(operand)]
         seen = set(todo)

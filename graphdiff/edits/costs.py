@@ -8,13 +8,15 @@ from graphdiff.graph.costs import FREE, Cost, Costs, summed
 
 
 def cost_changes(comparison: Comparison, groups: Sequence[Group], old: Costs, new: Costs) -> list[Cost]:
-    """For each group, what was gained; negative if lost."""
+    """Return the cost that each group added. It is negative where the group saves."""
     owners: tuple[dict[int, int], dict[int, int]] = {}, {}
     numbered = [(comparison.changes[n], place) for place, group in enumerate(groups) for n in group.changes]
-    for change, place in sorted(numbered, key=lambda entry: entry[0].kind == RESHAPED):  # a new shape has the last word
+    for change, place in sorted(
+        numbered, key=lambda entry: entry[0].kind == RESHAPED
+    ):  # the edit that reshaped a node owns it
         owners[0][change.old], owners[1][change.new] = place, place
     resized = {change.new for change, _ in numbered if change.kind == RESHAPED}
-    _pass_on(comparison.new, owners[1], resized)
+    _extend_to_readers(comparison.new, owners[1], resized)
     shares: list[list[Cost]] = [[] for _ in groups]
     for a, b in comparison.aligned():
         before, after = old.by_node[a] if a >= 0 else FREE, new.by_node[b] if b >= 0 else FREE
@@ -23,8 +25,8 @@ def cost_changes(comparison: Comparison, groups: Sequence[Group], old: Costs, ne
     return list(map(summed, shares))
 
 
-def _pass_on(version: Version, owners: dict[int, int], resized: set[int]) -> None:
-    """An unchanged op costs more when an operand is larger, or when an earlier cast gave it another dtype."""
+def _extend_to_readers(version: Version, owners: dict[int, int], resized: set[int]) -> None:
+    """Give unchanged ops the owner of their operands, since a larger operand or another dtype changes their cost."""
     changed = set(owners)
     for index in version.graph.forward_order():
         if index not in owners and (sources := [s for s in version.nodes[index].inputs if s in owners]):

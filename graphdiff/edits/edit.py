@@ -1,15 +1,17 @@
-"""One edit at one place, and the group of its like."""
+"""An edit at one place, and a group of equal edits."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from msgspec import Struct
 
 from graphdiff.edits.facts.base import Fact
-from graphdiff.edits.facts.remarks import BaseFrozen, CutOff, NextLayerResized, SameResults
+from graphdiff.edits.facts.remarks import BaseFrozen, GradientCut, NextLayerResized, SameResults
 from graphdiff.edits.facts.values import Heads
 from graphdiff.edits.place import Place
+
+_SIDE_EFFECTS = BaseFrozen | GradientCut | Heads | NextLayerResized | SameResults
 
 
 class Edit(Struct, frozen=True, eq=False):
@@ -27,18 +29,16 @@ class Edit(Struct, frozen=True, eq=False):
     def keeps_results(self) -> bool:
         return any(isinstance(remark, SameResults) and not remark.is_in_doubt for remark in self.remarks)
 
-    def gist(self) -> tuple[Fact, tuple[Fact, ...]]:
-        """The fact and the remarks, less what may differ from place to place."""
-        is_twofold = not all(
-            isinstance(r, BaseFrozen | CutOff | Heads | NextLayerResized | SameResults) for r in self.remarks
-        )
-        fact = self.fact if is_twofold else self.fact.gist()
+    def group_key(self) -> tuple[Fact, tuple[Fact, ...]]:
+        """Return the fact and the remarks, without the details that may differ from place to place."""
+        has_second_edit = not all(isinstance(remark, _SIDE_EFFECTS) for remark in self.remarks)
+        fact = self.fact if has_second_edit else self.fact.group_key()
         remarks = (r for r in self.remarks if fact == self.fact or not isinstance(r, Heads))
-        return fact, tuple(r.gist() if isinstance(r, CutOff) else r for r in remarks)
+        return fact, tuple(r.group_key() if isinstance(r, GradientCut) else r for r in remarks)
 
 
 @dataclass(eq=False)
-class Draft:
+class EditDraft:
     """An edit whose effects are still being gathered."""
 
     fact: Fact
@@ -48,12 +48,15 @@ class Draft:
     remarks: list[Fact] = field(default_factory=list)
 
     def remark(self, fact: Fact) -> None:
-        """One remark of each type is enough."""
+        """Add a remark, unless the draft has one of that type."""
         if not any(type(made) is type(fact) for made in self.remarks):
             self.remarks.append(fact)
 
     def frozen(self) -> Edit:
         return Edit(self.fact, tuple(self.where), tuple(self.changes), tuple(self.effects), tuple(self.remarks))
+
+
+Draft = EditDraft
 
 
 @dataclass(frozen=True)
@@ -72,14 +75,16 @@ class Group:
 
 
 def grouped(edits: Iterable[Edit]) -> list[Group]:
-    """In forward order."""
+    """Return the edits in groups with equal keys, in forward order."""
     groups: dict[Hashable, list[Edit]] = {}
     for edit in sorted(edits, key=lambda edit: min(edit.all_changes)):
-        fact, remarks = edit.gist()
-        groups.setdefault((fact, *(r for r in remarks if not isinstance(r, CutOff))), []).append(edit)
+        fact, remarks = edit.group_key()
+        groups.setdefault((fact, *(r for r in remarks if not isinstance(r, GradientCut))), []).append(edit)
     return [Group(tuple(same)) for same in groups.values()]
 
 
-def merged(fact: Fact, drafts: list[Draft], where: list[Place] | None = None) -> Draft:
-    changes, effects = [n for draft in drafts for n in draft.changes], [n for draft in drafts for n in draft.effects]
-    return Draft(fact, where or [place for draft in drafts for place in draft.where], changes, effects)
+def merged(fact: Fact, edits: Sequence[Edit], where: Sequence[Place] = ()) -> Edit:
+    """Return one edit with the changes and effects of all the given ones. By default it is at all their places."""
+    changes = tuple(number for edit in edits for number in edit.changes)
+    effects = tuple(number for edit in edits for number in edit.effects)
+    return Edit(fact, tuple(where or (place for edit in edits for place in edit.where)), changes, effects)

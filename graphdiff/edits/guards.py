@@ -1,4 +1,4 @@
-"""What a probe may not reach: ops and settings that act only on rare values, in other dtypes, or in training."""
+"""Guards: ops and settings that act only on rare values, in other dtypes or in training, so a probe may miss them."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -11,45 +11,22 @@ from graphdiff.graph.idioms import idioms_by_node
 from graphdiff.graph.idioms.idiom import Kind, Walker
 from graphdiff.graph.model import Node
 
-_SETTINGS = frozenset(
-    [
-        "eps",
-        "momentum",
-        "p",
-        "dropout",
-        "dropout_p",
-        "training",
-        "train",
-        "min",
-        "max",
-        "min_val",
-        "max_val",
-        "threshold",
-        "ignore_index",
-        "padding_idx",
-        "max_norm",
-        "scale_grad_by_freq",
-        "sparse",
-        "nan",
-        "posinf",
-        "neginf",
-    ]
-)
 _TINY = 1e-4
 
 
 class Guards:
-    """Those of one version."""
+    """Finds the guards of one version."""
 
     def __init__(self, version: Version) -> None:
         self.graph, self.nodes = version.graph, version.nodes
 
     @cached_property
     def _carries_data(self) -> list[bool]:
-        """Masks and positions take few values, and the probe meets them all."""
+        """For each node, False if it is a mask or a position. Those take few values, and the probe meets them all."""
         return Walker(self.graph).carries_data
 
     def at(self, index: int) -> Guard | None:
+        """Return the guard that this node is, or None if it is none."""
         node = self.nodes[index]
         if not node.op or not self._carries_data[index]:
             return None
@@ -57,11 +34,8 @@ class Guards:
             i.kind in (Kind.NORM, Kind.ACTIVATION) and not i.is_fused for i in idioms_by_node(self.graph).get(index, ())
         ):
             return None  # a step of a formula, whose settings are compared
-        settings = tuple(
-            (key, value)
-            for key, value in sorted((node.attrs or {}).items())
-            if key in _SETTINGS | {"constant", "dtype"}
-        )
+        listed = ops.GUARD_SETTINGS | {"constant", "dtype"}
+        settings = tuple(item for item in sorted((node.attrs or {}).items()) if item[0] in listed)
         if ops.is_dropout(node.op):
             return Guard(node.op, settings) if node.attr("p") != "0" else None
         is_guard = node.op in ops.GUARDS or (node.op == ops.CAST and _is_float(node))
@@ -72,11 +46,11 @@ class Guards:
 
 
 def is_guard_setting(setting: Setting) -> bool:
-    return setting.key in _SETTINGS or (setting.key == "constant" and any(map(_is_tiny, setting[1:])))
+    return setting.key in ops.GUARD_SETTINGS or (setting.key == "constant" and any(map(_is_tiny, setting[1:])))
 
 
 def traded_guards(changes: Iterable[Change], old: Guards, new: Guards) -> tuple[tuple[Guard, ...], tuple[Guard, ...]]:
-    """The guards that went and those that came. One that only moved is neither."""
+    """Return the guards that were removed and those that were added. A guard that only moved is in neither."""
     changes = list(changes)
     gone = Counter(old.at(change.old) for change in changes if change.kind in (REMOVED, REPLACED, MODIFIED))
     come = Counter(new.at(change.new) for change in changes if change.kind in (ADDED, REPLACED, MODIFIED))

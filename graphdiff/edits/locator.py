@@ -50,20 +50,18 @@ class Locator:
         return self._landmarks[index] == index
 
     def layers_around(self, index: int) -> list[int]:
-        """The layer before a node and the one after it, as far as there are any."""
+        """Return the layer before a node and the layer after it, where they exist."""
         return [layer for layer in (self._landmarks[index], self._next_layers[index]) if 0 <= layer < len(self.nodes)]
 
     @cached_property
-    def _counts(self) -> dict[int, int]:
+    def _layer_numbers(self) -> dict[int, int]:
         """Each layer's number among those of its kind, from 1. A layer that runs again keeps its number."""
         known: dict[str | None, dict[tuple[int, ...], int]] = {}
         counts = {}
         for index in self.layers:
             node = self.nodes[index]
-            state, seen = (
-                tuple(s for s in node.inputs if self.nodes[s].role in STATE_ROLES),
-                known.setdefault(node.op, {}),
-            )
+            state = tuple(s for s in node.inputs if self.nodes[s].role in STATE_ROLES)
+            seen = known.setdefault(node.op, {})
             counts[index] = seen.setdefault(state or (index,), len(seen) + 1)
         return counts
 
@@ -77,7 +75,7 @@ class Locator:
         }
 
     def module(self, index: int) -> str | None:
-        """The module path of a layer or a parameter, if the graph tells it."""
+        """Return the module path of an op or a parameter, or None if the graph does not show it."""
         node = self.nodes[index]
         if node.role in STATE_ROLES:
             return node.name and (parent(node.name) or node.name)
@@ -87,6 +85,7 @@ class Locator:
         return names[-1] if names else None  # the last, since a tied weight has its other owner's name
 
     def of(self, index: int) -> Place:
+        """Return the place of a node."""
         node = self.nodes[index]
         if not self.graph.shows.ops:
             return op_at(self.graph, index)
@@ -97,15 +96,16 @@ class Locator:
         if node.role in STATE_ROLES:
             return self.of(self._first_users[index]) if index in self._first_users else Fixed.UNUSED
         if self.is_layer(index):
-            return NthLayer(self._counts[index], node.op or "")
+            return NthLayer(self._layer_numbers[index], node.op or "")
         return self.after(index)
 
     def after(self, index: int) -> Place:
-        """The place just behind a node."""
+        """Return the place just after a node."""
         landmark = self._landmarks[index] if self.graph.shows.ops else index
         return After(self.of(landmark)) if landmark >= 0 else Fixed.START
 
     def mention(self, index: int) -> Mention:
+        """Return how a sentence refers to a node: by its place, and by its op too if the place is ambiguous."""
         node, place = self.nodes[index], self.of(index)
         is_inside = node.role == OP and place == Module(node.module or "") and not state_of(self.graph, index)
         is_vague = is_inside or isinstance(place, After) or place is Fixed.START

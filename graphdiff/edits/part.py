@@ -10,7 +10,7 @@ from graphdiff.graph.operands import state_of
 from graphdiff.graph.ops import ADD
 
 
-class Part:
+class RegionPart:
     def __init__(self, context: Context, is_new: bool) -> None:
         self.context, self.is_new = context, is_new
         self.version, self.other = (context.new, context.old) if is_new else (context.old, context.new)
@@ -33,20 +33,20 @@ class Part:
         return [index for index in self.ops if state_of(self.graph, index)]
 
     def entries(self) -> list[int]:
-        """The kept ops and inputs that this part reads."""
+        """Return the kept ops and inputs that this part reads."""
         sources = (source for index in self.ops + self.ends for source in self.nodes[index].inputs)
         return sorted({s for s in sources if not self.version.is_alone(s) and self.nodes[s].role not in STATE_ROLES})
 
     def holders(self) -> list[int]:
-        """The kept ops that read this part's parameters."""
-        return self._kept_readers(self.state)
+        """Return the kept ops that read this part's parameters or buffers."""
+        return self.kept_readers(self.state)
 
     def branches_from(self, entry: int) -> bool:
-        """Whether an op before the last reads this node."""
+        """Return True if an op other than the last one reads this node."""
         return any(entry in self.nodes[index].inputs for index in self.ops[:-1])
 
     def is_residual(self) -> bool:
-        """Whether it is added to the very node that it starts from."""
+        """Return True if the part's result is added to the node that the part starts from."""
         entries, final = self.entries(), self.nodes[self.ops[-1]]
         return final.op == ADD and len(entries) == 1 and entries[0] in final.inputs and self.branches_from(entries[0])
 
@@ -54,6 +54,7 @@ class Part:
         return tuple(dict.fromkeys(last(self.nodes[index].name or self.nodes[index].role) for index in tensors))
 
     def where(self) -> list[Place]:
+        """Return the part's places: its modules if it has names, and otherwise the nearest landmark."""
         if named := self.modules.covering(self.state):
             return modules(named)
         if not self.ops:
@@ -61,19 +62,16 @@ class Part:
         if module := common_module([self.nodes[index].module or "" for index in self.ops]):
             return [Module(module)]
         entries = self.entries()
-        return [self.places.after(entries[-1]) if entries else self._before()]
+        return [self.places.after(entries[-1]) if entries else self._place_before_readers()]
 
-    def _before(self) -> Place:
-        """The place of a part that nothing kept feeds: what it led to."""
-        users = self._kept_readers(self.ops)
+    def _place_before_readers(self) -> Place:
+        """Return the place of a part that no kept node feeds, which is told by the op that reads it."""
+        users = self.kept_readers(self.ops)
         if not users or self.ops[0] <= (self.places.layers or [0])[0]:
             return Fixed.START
-        return (
-            self.places.of(self.ops[-1])
-            if self.graph.shows.only_gradient_paths
-            else Before(self.places.mention(users[0]))
-        )
+        if self.graph.shows.only_gradient_paths:
+            return self.places.of(self.ops[-1])
+        return Before(self.places.mention(users[0]))
 
-    def _kept_readers(self, indices: list[int]) -> list[int]:
-        version = self.version
-        return sorted({user for index in indices for user in version.consumers[index] if not version.is_alone(user)})
+    def kept_readers(self, indices: list[int]) -> list[int]:
+        return sorted({u for index in indices for u in self.version.consumers[index] if not self.version.is_alone(u)})

@@ -21,7 +21,7 @@ class End(Struct, frozen=True):
 
 
 class NthLayer(Struct, frozen=True):
-    """Where there are no names: the 3rd conv."""
+    """A layer of a graph without names, such as the 3rd conv."""
 
     number: int
     op: str
@@ -58,7 +58,7 @@ class Mention(Struct, frozen=True):
 
 
 def module_at(place: Place) -> str | None:
-    """The module that a place is in, begins in, or follows."""
+    """Return the module that a place is in, begins in, or follows."""
     if isinstance(place, After | Span):
         return module_at(place.landmark if isinstance(place, After) else place.first)
     return place.path if isinstance(place, Module) else None

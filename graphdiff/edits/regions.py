@@ -1,7 +1,4 @@
-"""Cluster the changes of structure by where they touch.
-
-A region is a patch of added, removed, replaced and rewired nodes that hang together.
-"""
+"""Cluster the changes of structure into regions: added, removed, replaced and rewired nodes that touch each other."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -9,7 +6,7 @@ from itertools import pairwise
 
 from graphdiff.compare.comparison import ADDED, REMOVED, REPLACED, REWIRED, Change, Version
 from graphdiff.edits.context import Context
-from graphdiff.edits.part import Part
+from graphdiff.edits.part import RegionPart
 from graphdiff.edits.union_find import UnionFind
 from graphdiff.graph.model import OUTPUT, STATE_ROLES
 from graphdiff.graph.names import parent, prefixes
@@ -23,8 +20,8 @@ _MOST_OPERANDS_OF_A_LAYER = 64
 @dataclass
 class Region:
     context: Context
-    removed: Part
-    added: Part
+    removed: RegionPart
+    added: RegionPart
     replaced: list[Change] = field(default_factory=list)
     rewired: list[Change] = field(default_factory=list)
     changes: list[int] = field(default_factory=list)
@@ -47,7 +44,7 @@ def find_regions(context: Context) -> list[Region]:
             continue
         root = linker.groups.find(change.new if change.new >= 0 else ~change.old)
         if root not in regions:
-            regions[root] = Region(context, Part(context, is_new=False), Part(context, is_new=True))
+            regions[root] = Region(context, RegionPart(context, is_new=False), RegionPart(context, is_new=True))
         region = regions[root]
         region.changes.append(number)
         if change.kind == ADDED:
@@ -63,14 +60,14 @@ def find_regions(context: Context) -> list[Region]:
 
 
 class _Linker:
-    """Joins nodes. A node goes by its index in the new graph, or by ~index if only the old one has it."""
+    """Joins the nodes of each region. A node's id is its new index, or ~index if only the old graph has it."""
 
     def __init__(self, context: Context) -> None:
         self.context, self.old, self.new, self.groups = context, context.old, context.new, UnionFind()
         self.replaced = {change.new for change in context.changes if change.kind == REPLACED}
         self.rewired = {change.new for change in context.changes if change.kind == REWIRED}
 
-    def name(self, version: Version, index: int) -> int:
+    def node_id(self, version: Version, index: int) -> int:
         if version is self.new:
             return index
         return ~index if version.is_alone(index) else version.partner[index]
@@ -80,38 +77,41 @@ class _Linker:
         for _, change in self.context.open_changes():
             if change.kind in (ADDED, REMOVED):
                 version, index = (self.new, change.new) if change.kind == ADDED else (self.old, change.old)
-                self._link_lone(version, index, meeting)
+                self._link_unpaired(version, index, meeting)
             elif change.kind == REWIRED:
                 self._link_rewired(change)
-        for sides in meeting.values():  # what took the place of something belongs with it
+        for sides in meeting.values():  # an added node belongs with the removed one whose reader it took over
             if len(sides) == 2:
                 self.groups.join(sides[True][0], sides[True] + sides[False])
         self._link_unused()
         if self.old.graph.shows.only_gradient_paths:
-            self._link_vanished(self.old)
-            self._link_vanished(self.new)
+            self._link_frozen_layers(self.old)
+            self._link_frozen_layers(self.new)
 
-    def _link_lone(self, version: Version, index: int, meeting: dict[int, dict[bool, list[int]]]) -> None:
-        own, node = self.name(version, index), version.nodes[index]
+    def _link_unpaired(self, version: Version, index: int, meeting: dict[int, dict[bool, list[int]]]) -> None:
+        """Join an unpaired node to its changed neighbours, and list it in `meeting` under its unchanged readers."""
+        own, node = self.node_id(version, index), version.nodes[index]
         for source in node.inputs:
-            if version.is_alone(source) or self.name(version, source) in self.replaced:  # as when gelu is written out
-                self.groups.join(own, [self.name(version, source)])
+            if (
+                version.is_alone(source) or self.node_id(version, source) in self.replaced
+            ):  # as when gelu is written out
+                self.groups.join(own, [self.node_id(version, source)])
         for user in version.consumers[index]:
             if version.is_alone(user):
                 continue
-            name, operands = self.name(version, user), version.nodes[user].inputs
+            name, operands = self.node_id(version, user), version.nodes[user].inputs
             is_changed = name in self.rewired or name in self.replaced
-            if node.role in STATE_ROLES or is_changed or self._stands_for_state(version, index, user):
+            if node.role in STATE_ROLES or is_changed or self._replaces_state(version, index, user):
                 self.groups.join(own, [name])
-            elif len(operands) <= _FEW_OPERANDS or self._is_only_data(version, index, user):
+            elif len(operands) <= _FEW_OPERANDS or self._is_only_data_operand(version, index, user):
                 meeting.setdefault(name, {}).setdefault(version is self.new, []).append(own)
 
-    def _is_only_data(self, version: Version, index: int, user: int) -> bool:
+    def _is_only_data_operand(self, version: Version, index: int, user: int) -> bool:
         is_layer = len(version.nodes[user].inputs) <= _MOST_OPERANDS_OF_A_LAYER
         return is_layer and set(data_of(version.graph, user)) == {index}
 
-    def _stands_for_state(self, version: Version, index: int, user: int) -> bool:
-        """Whether a kept op reads this node where, in the other version, it reads a parameter or buffer."""
+    def _replaces_state(self, version: Version, index: int, user: int) -> bool:
+        """Return True if a kept op reads this node where, in the other version, it reads a parameter or buffer."""
         other, operands = self.context.other(version), version.nodes[user].inputs
         others = other.nodes[version.partner[user]].inputs
         if len(operands) != len(others) or len(operands) > _MOST_OPERANDS_OF_A_LAYER:
@@ -120,8 +120,8 @@ class _Linker:
         return other.is_alone(twin) and other.nodes[twin].role in STATE_ROLES
 
     def _link_rewired(self, change: Change) -> None:
-        """Rewired nodes that trade a source, or feed each other, are one move."""
-        before = {self.name(self.old, source) for source in self.old.nodes[change.old].inputs}
+        """Join rewired nodes that exchange a source or feed each other, since they are one move."""
+        before = {self.node_id(self.old, source) for source in self.old.nodes[change.old].inputs}
         after = set(self.new.nodes[change.new].inputs)
         traded = before ^ after
         self.groups.join(change.new, [("source", source) for source in traded])
@@ -130,7 +130,7 @@ class _Linker:
             self.groups.join(change.new, ["outputs"])
 
     def _link_unused(self) -> None:
-        """A parameter or buffer that no op reads goes with the others of its module, or of its new or deleted block."""
+        """Join a parameter or buffer that no op reads to the others of its module, or of its added or removed block."""
         for version in (self.old, self.new):
             state = [(i, node.name) for i, node in enumerate(version.nodes) if node.role in STATE_ROLES and node.name]
             if not (lone := [(index, name) for index, name in state if version.is_alone(index)]):
@@ -140,15 +140,15 @@ class _Linker:
             for index, name in lone:
                 links: list[Hashable] = [("module", version is self.new, parent(name) or name)]
                 if not version.consumers[index]:
-                    links += [self.name(version, used[p]) for p in prefixes(name)[::-1] if p in used][:1]
-                self.groups.join(self.name(version, index), links)
+                    links += [self.node_id(version, used[p]) for p in prefixes(name)[::-1] if p in used][:1]
+                self.groups.join(self.node_id(version, index), links)
 
-    def _link_vanished(self, version: Version) -> None:
-        """Freezing a module takes the parameters from one layer after another, and any ops that lead only to them."""
+    def _link_frozen_layers(self, version: Version) -> None:
+        """Join consecutive layers that lost all their parameters, as those of a frozen module do in a backward pass."""
         nodes, other = version.nodes, self.context.other(version)
         if not any(node.role in STATE_ROLES and version.is_alone(index) for index, node in enumerate(nodes)):
             return
-        unfed = [False] * len(nodes)  # lone, and fed by nothing that is kept
+        unfed = [False] * len(nodes)  # unpaired, and fed by no kept node
         for index, node in enumerate(nodes):
             unfed[index] = version.is_alone(index) and all(map(unfed.__getitem__, node.inputs))
 
@@ -164,9 +164,9 @@ class _Linker:
                 self._link_adapter(other, version.partner[layer])
         for (first, one), (second, two) in pairwise(layers):
             if one and two:
-                self.groups.join(self.name(version, first), [self.name(version, second)])
+                self.groups.join(self.node_id(version, first), [self.node_id(version, second)])
 
     def _link_adapter(self, version: Version, layer: int) -> None:
-        """An adapter is added to the result of the layer that was frozen for it."""
+        """Join a frozen layer to the adapter that is added to its result."""
         adders = [user for user in version.consumers[layer] if version.is_alone(user) and version.nodes[user].op == ADD]
-        self.groups.join(self.name(version, layer), [self.name(version, adder) for adder in adders])
+        self.groups.join(self.node_id(version, layer), [self.node_id(version, adder) for adder in adders])

@@ -26,18 +26,18 @@ class _Chooser:
         self._kept_modules = {version: _kept_modules(version) for version in (comparison.old, comparison.new)}
 
     def line(self, group: Group) -> SourceLine | None:
-        """A statement that the old version did not have is the one that the author wrote."""
+        """Return the group's line. A statement that the old version lacked is preferred, since the author wrote it."""
         old, new, edit = self._comparison.old, self._comparison.new, group.edits[0]
         changes = [self._comparison.changes[number] for number in (edit.changes or edit.effects)[:_MOST_CHANGES]]
         kept = sorted((change for change in changes if change.new >= 0), key=lambda change: change.kind == REWIRED)
         gone = [change.old for change in changes if change.kind == REMOVED]
-        own = [anchor for change in kept for anchor in self._of_change(change)]
-        left = [anchor for index in gone for anchor in self._left_by(old.nodes[index])]
-        near = [anchor for index in gone[-1:] + gone[:1] for anchor in self._near(index)]
+        own = [anchor for change in kept for anchor in self._anchors_of_change(change)]
+        left = [anchor for index in gone for anchor in self._builder_after_removal(old.nodes[index])]
+        near = [anchor for index in gone[-1:] + gone[:1] for anchor in self._anchors_near(index)]
         former = [anchor for index in gone if (anchor := old.nodes[index].anchor)]
         beside = [anchor for anchor in near if any(_share_function(anchor, other) for other in former)]
         written = [anchor for anchor in (*own, *left, *beside[:2]) if anchor.statement not in self._old_statements]
-        around = [anchor for change in kept[:1] for anchor in _around(new, new.nodes[change.new])]
+        around = [anchor for change in kept[:1] for anchor in _builder_of_node(new, new.nodes[change.new])]
         for anchor in dict.fromkeys((*written, *own, *left, *former, *beside)):
             if found := self._lines.of(anchor):
                 return found
@@ -46,10 +46,10 @@ class _Chooser:
             return found
         return next(filter(None, map(self._lines.of, dict.fromkeys((*around, *near)))), None)
 
-    def _of_change(self, change: Change) -> Iterator[Anchor]:
+    def _anchors_of_change(self, change: Change) -> Iterator[Anchor]:
         new = self._comparison.new
         node = new.nodes[change.new]
-        if change.kind == ADDED and (block := self._lone_block(new, node)):
+        if change.kind == ADDED and (block := self._unpaired_block(new, node)):
             found = [_builder(new, block), node.anchor]
         elif node.role in STATE_ROLES:
             found = [node.anchor, _builder(new, parent(node.name or ""))]
@@ -63,10 +63,10 @@ class _Chooser:
             found = [_builder(new, node.module or ""), node.anchor]
         return filter(None, found)
 
-    def _left_by(self, node: Node) -> Iterator[Anchor]:
-        """What builds the module that lost a tensor, or the container that lost an item."""
+    def _builder_after_removal(self, node: Node) -> Iterator[Anchor]:
+        """Yield the line that builds the module which lost a tensor, or the container which lost an item."""
         old, new = self._comparison.old, self._comparison.new
-        if block := self._lone_block(old, node):
+        if block := self._unpaired_block(old, node):
             path = parent(block)
         elif node.role in STATE_ROLES and not node.anchor:
             path = _module_of(node)
@@ -75,13 +75,13 @@ class _Chooser:
         if anchor := new.graph.module_anchors.built.get(path):
             yield anchor
 
-    def _lone_block(self, version: Version, node: Node) -> str | None:
-        """The outermost item of a container around the node that the other version has nothing of."""
+    def _unpaired_block(self, version: Version, node: Node) -> str | None:
+        """Return the outermost container item around the node that the other version has nothing of."""
         lone = (path for path in prefixes(_module_of(node)) if path not in self._kept_modules[version])
         return next((path for path in lone if last(path).isdigit()), None)
 
-    def _near(self, index: int) -> Iterator[Anchor]:
-        """The lines of the kept nodes around a removed one, the nearest first."""
+    def _anchors_near(self, index: int) -> Iterator[Anchor]:
+        """Yield the lines of the kept nodes around a removed one, the nearest first."""
         old, new = self._comparison.old, self._comparison.new
         todo, seen = deque([index]), {index}
         while todo and len(seen) < _MOST_NEIGHBOURS:
@@ -89,14 +89,14 @@ class _Chooser:
             if (partner := old.partner[here]) >= 0 and (node := new.nodes[partner]).role == OP:
                 called = new.graph.module_anchors.called
                 yield from filter(None, [node.anchor, *map(called.get, reversed(prefixes(node.module or "")))])
-                yield from _around(new, node)
+                yield from _builder_of_node(new, node)
             fresh = [other for other in (*old.nodes[here].inputs, *old.consumers[here]) if other not in seen]
             seen.update(fresh[:8])
             todo += fresh[:8]
 
 
 def _is_in_library_module(version: Version, node: Node) -> bool:
-    """Then the op's line is only the one that calls the module, and its settings come from the one that builds it."""
+    """Return True if the op's line only calls its module, so that its settings are on the line that builds it."""
     return node.anchor is None or node.anchor == version.graph.module_anchors.called.get(node.module or "")
 
 
@@ -110,12 +110,12 @@ def _kept_modules(version: Version) -> set[str]:
 
 
 def _builder(version: Version, path: str) -> Anchor | None:
-    """Of the module, or else of the nearest one around it."""
+    """Return the line that builds the module, or else the nearest module around it."""
     built = version.graph.module_anchors.built
     return next(filter(None, map(built.get, [*reversed(prefixes(path)), ""])), None)
 
 
-def _around(version: Version, node: Node) -> list[Anchor]:
+def _builder_of_node(version: Version, node: Node) -> list[Anchor]:
     return [anchor] if (anchor := _builder(version, node.module or "")) else []
 
 

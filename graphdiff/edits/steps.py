@@ -1,4 +1,4 @@
-"""What is worth telling of an op, of a layer, and of a run of ops."""
+"""Describe an op, a layer or a run of ops by what a title needs of it."""
 
 from __future__ import annotations
 
@@ -17,18 +17,18 @@ from graphdiff.graph.operands import state_of, weight_of
 
 _MOST_LISTED = 5
 _LONGEST_LABEL = 60
-_NAMING = {"type", "function", "gated", "causal", "rotary"}
-_SIZING = {"heads", "kv_heads", "back", "ahead", "experts", "top_k", "rank", "patch", "width"}
-_UNTOLD = {"padding", "eps", "momentum", "weight_transposed", "keepdim", "padding_idx"}  # of an op that came or went
+_NAME_SETTINGS = {"type", "function", "gated", "causal", "rotary"}
+_SIZE_SETTINGS = {"heads", "kv_heads", "back", "ahead", "experts", "top_k", "rank", "patch", "width"}
+_UNLISTED_SETTINGS = {"padding", "eps", "momentum", "weight_transposed", "keepdim", "padding_idx"}
 
 
 class Op(Struct, frozen=True):
-    name: str  # of a node that is no op, its role
+    name: str  # the role, if the node is no op
     may_be_dropout: bool = False  # a backward pass shows dropout and scaling alike
 
 
-class Look(Struct, frozen=True):
-    """An idiom, wherever it stands."""
+class IdiomSummary(Struct, frozen=True):
+    """An idiom's kind and chosen settings, without its place in the graph."""
 
     kind: Kind
     is_fused: bool
@@ -43,11 +43,11 @@ class Layer(Struct, frozen=True):
     shape: Shape | None = ()  # of the kernel if there are widths, and else of the tensor
     operand: str | None = None  # the role of a tensor that is only an operand, as in `x + bias`
     settings: tuple[tuple[str, str], ...] = ()
-    idiom: Look | None = None  # if the op stands for a whole one
+    idiom: IdiomSummary | None = None  # if the op stands for a whole one
 
 
 class Steps(Struct, frozen=True):
-    """A few ops in order, with each idiom as one. Of many, only the most telling, each once."""
+    """A few ops in order, with each idiom as one step. A long run is partial: it keeps only its most notable ops."""
 
     layers: tuple[Layer, ...] = ()
     is_partial: bool = False
@@ -57,17 +57,18 @@ class Steps(Struct, frozen=True):
 
     def without_sizes(self) -> Steps:
         return Steps(
-            tuple(Layer(layer.op, idiom=layer.idiom and _unsized(layer.idiom)) for layer in self.layers),
+            tuple(Layer(layer.op, idiom=layer.idiom and _idiom_without_sizes(layer.idiom)) for layer in self.layers),
             self.is_partial,
         )
 
 
-def look_of(idiom: Idiom, keys: Container[str]) -> Look:
-    return Look(idiom.kind, idiom.is_fused, tuple(item for item in idiom.settings.items() if item[0] in keys))
+def summary_of(idiom: Idiom, keys: Container[str]) -> IdiomSummary:
+    """Return a summary of the idiom that holds only these settings."""
+    return IdiomSummary(idiom.kind, idiom.is_fused, tuple(item for item in idiom.settings.items() if item[0] in keys))
 
 
-def _unsized(look: Look) -> Look:
-    return Look(look.kind, look.is_fused, tuple(item for item in look.settings if item[0] in _NAMING))
+def _idiom_without_sizes(look: IdiomSummary) -> IdiomSummary:
+    return IdiomSummary(look.kind, look.is_fused, tuple(item for item in look.settings if item[0] in _NAME_SETTINGS))
 
 
 def op_at(graph: Graph, index: int) -> Op:
@@ -81,13 +82,14 @@ def op_at(graph: Graph, index: int) -> Op:
 
 
 def layer_at(graph: Graph, index: int) -> Layer:
+    """Return the op with its widths and kernel, or with the shape of the tensor that it reads."""
     node, weight, op = graph.nodes[index], weight_of(graph, index), op_at(graph, index)
     shape = weight.shape if weight and weight.shape else ()
     if node.op == ops.LINEAR and len(shape) == 2:
         return Layer(op, (shape[0], shape[1]) if node.attr("weight_transposed") == "False" else (shape[1], shape[0]))
     if node.op in ops.CONVOLUTIONS and len(shape) > 2:
         groups = int(text) if (text := node.attr("groups") or "1").isdecimal() else 1
-        transposed = node.op == ops.CONV_TRANSPOSE or node.attr("transposed") == "True"
+        transposed = ops.is_transposed_convolution(node)
         return Layer(op, (shape[0], shape[1] * groups) if transposed else (shape[1] * groups, shape[0]), shape[2:])
     if node.op in ops.NO_LAYERS and (state := state_of(graph, index)):
         return Layer(Op(op.name), shape=state[0].shape, operand=state[0].role)
@@ -95,28 +97,31 @@ def layer_at(graph: Graph, index: int) -> Layer:
 
 
 def steps_of(graph: Graph, indices: Sequence[int], sized: bool = True) -> Steps:
+    """Return these ops as steps. Without `sized`, the steps hold no widths or settings."""
     nodes = graph.nodes
     units = units_of(graph, indices)
     if graph.shows.modules:  # picking a call's results is no step of the author's
         units = [(index, idiom) for index, idiom in units if idiom or nodes[index].op != ops.ITEM] or units
-    steps = Steps(tuple(_unit_layer(graph, index, idiom) for index, idiom in units))
+    steps = Steps(tuple(_step_at(graph, index, idiom) for index, idiom in units))
     if len(units) <= _MOST_LISTED:
         return steps if sized else steps.without_sizes()
     weighted = tuple(layer for layer in steps.layers if layer.widths or layer.idiom)
     if sized and 0 < len(weighted) <= 3 and all(layer.widths for layer in weighted):
         return Steps(weighted, is_partial=True)
-    ranks = [
-        0 if idiom else 1 if state_of(graph, i) else 3 if nodes[i].op in ops.PASS_THROUGH else 2 for i, idiom in units
-    ]
     plain = steps.without_sizes().layers
-    telling = list(
-        dict.fromkeys(layer for _, layer in sorted(zip(ranks, plain, strict=True), key=lambda pair: pair[0]))
-    )[:4]
-    return Steps(tuple(layer for layer in dict.fromkeys(plain) if layer in telling), is_partial=True)
+    ranked = sorted(zip(units, plain, strict=True), key=lambda pair: _rank(graph, *pair[0]))
+    notable = list(dict.fromkeys(layer for _, layer in ranked))[:4]
+    return Steps(tuple(layer for layer in dict.fromkeys(plain) if layer in notable), is_partial=True)
+
+
+def _rank(graph: Graph, index: int, idiom: Idiom | None) -> tuple[bool, ...]:
+    """Return a sort key that puts idioms first, then layers, then other ops, and layout ops last."""
+    is_plain_op = not idiom and not state_of(graph, index)
+    return not idiom, is_plain_op, is_plain_op and graph.nodes[index].op in ops.PASS_THROUGH
 
 
 def units_of(graph: Graph, indices: Sequence[int]) -> list[tuple[int, Idiom | None]]:
-    """These ops, with each idiom that lies wholly among them as one, at its first op."""
+    """Return these ops, each with the idiom that starts at it. The other ops of such an idiom are left out."""
     left, by_node = set(indices), idioms_by_node(graph)
     idioms = {(i.kind, i.anchor): i for index in indices for i in by_node.get(index, ()) if _is_worth_a_name(i)}
     starts = {}
@@ -133,22 +138,23 @@ def _is_worth_a_name(idiom: Idiom) -> bool:
     return idiom.kind is not Kind.MLP or bool(idiom.settings["gated"])
 
 
-def _unit_layer(graph: Graph, index: int, idiom: Idiom | None) -> Layer:
+def _step_at(graph: Graph, index: int, idiom: Idiom | None) -> Layer:
+    """Return one step: the idiom, or else the op with up to three of its settings."""
     if idiom:
-        return Layer(Op(idiom.kind), idiom=look_of(idiom, _NAMING | _SIZING))
+        return Layer(Op(idiom.kind), idiom=summary_of(idiom, _NAME_SETTINGS | _SIZE_SETTINGS))
     layer, node = layer_at(graph, index), graph.nodes[index]
     if not graph.shows.all_settings or node.op in ops.REARRANGING - {ops.CAST, ops.SLICE}:
         return layer
-    settings = [(key, value) for key, value in (node.attrs or {}).items() if not _goes_without_saying(key, value)]
+    settings = [(key, value) for key, value in (node.attrs or {}).items() if not _is_unlisted(key, value)]
     return replace(layer, settings=tuple(sorted(settings, key=lambda item: item[1] in ("True", "False"))[:3]))
 
 
-def _goes_without_saying(key: str, value: str) -> bool:
-    return key in _UNTOLD or (key in ("stride", "dilation") and value == "1")
+def _is_unlisted(key: str, value: str) -> bool:
+    return key in _UNLISTED_SETTINGS or (key in ("stride", "dilation") and value == "1")
 
 
 def traded_ops(comparison: Comparison, changes: Iterable[Change]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The kinds of op that went and that came, the telling ones first. One that only moved is neither."""
+    """Return the kinds of op that were removed and added, with layout ops last. An op that only moved is in neither."""
     pairs = [comparison.nodes_of(change) for change in changes if change.kind in (ADDED, REMOVED, REPLACED)]
     old, new = (
         Counter(node.op for pair in pairs if (node := pair[side]) and node.op and node.op != ops.ITEM)

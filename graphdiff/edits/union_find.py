@@ -1,11 +1,9 @@
-"""Sets that merge."""
+"""Disjoint sets. networkx has them too, but importing it takes about 0.2 s, which would double a small diff's time."""
 
 from collections.abc import Hashable, Iterable
 
 
 class UnionFind:
-    """networkx has one, but importing it would double the time of a small diff."""
-
     def __init__(self) -> None:
         self._parents: dict[Hashable, Hashable] = {}
 

@@ -54,6 +54,7 @@ def match(old: Graph, new: Graph) -> Matching:
 
 
 def _cheapest(problem: Problem) -> Pairing:
+    """Return the cheapest pairing that aligning in either order, or pairing by node keys, finds."""
     orders = [in_file_order, by_structure] if problem.ordered else [by_structure, in_file_order]
     attempts: list[tuple[int, Pairing]] = []
     for order in orders:
@@ -83,7 +84,7 @@ def _cheapest(problem: Problem) -> Pairing:
 
 
 def _by_keys(problem: Problem, sequences: tuple[list[int], list[int]]) -> Pairing:
-    """Keys come from module and layer names, which hold where blocks changed places and no row can."""
+    """Return the pairing by node keys. Keys come from names, so they hold where blocks changed places."""
     pairing, by_key = Pairing(problem, sequences), {problem.new.nodes[b].key: b for b in sequences[1]}
     for a in sequences[0]:
         b = by_key.pop(problem.old.nodes[a].key, -1)
@@ -95,6 +96,7 @@ def _by_keys(problem: Problem, sequences: tuple[list[int], list[int]]) -> Pairin
 
 
 def _comes_after(old: Graph, new: Graph) -> bool:
+    """Return True if `old` sorts after `new`, in an order that only serves to pick one direction."""
     if len(old.nodes) != len(new.nodes):
         return len(old.nodes) > len(new.nodes)
     for a, b in zip(old.nodes, new.nodes, strict=True):

@@ -32,7 +32,7 @@ def prefer_natural(pairing: Pairing) -> None:
 
 
 def _pair_ends(pairing: Pairing) -> None:
-    """A model that still has an input or an output did not lose one and gain another."""
+    """Pair left-over inputs and outputs, since a model that still has one did not lose it and gain another."""
     for role in (INPUT, OUTPUT):
         before = [a for a in pairing.old.graph.having(role) if pairing.forward[a] < 0]
         after = [b for b in pairing.new.graph.having(role) if pairing.backward[b] < 0]
@@ -51,21 +51,20 @@ class _View:
         )
 
     def review(self, own: int, other: int) -> None:
+        """Give `own` a more natural partner than `other`, or none, if the pair is an accident."""
         here, there = self.here, self.there
-        kind = _kind(here, own)
-        if kind == _kind(there, other):
+        kind = _op_with_leaf_shapes(here, own)
+        if kind == _op_with_leaf_shapes(there, other):
             self._prefer_same_call(own, other)
             return
         # A layer that only lost parameters is still itself, and so is one whose weight kept its name.
-        names = {here.nodes[leaf].name for leaf in here.leaves(own)} & {
-            there.nodes[leaf].name for leaf in there.leaves(other)
-        }
-        if here.labels[own] == there.labels[other] and (
-            names - {None} or _matrix(there, other) in ((), _matrix(here, own))
-        ):
+        names = {here.nodes[leaf].name for leaf in here.leaves(own)} - {None}
+        keeps_name = any(there.nodes[leaf].name in names for leaf in there.leaves(other))
+        keeps_matrix = _matrix(there, other) in ((), _matrix(here, own))
+        if here.labels[own] == there.labels[other] and (keeps_name or keeps_matrix):
             return
         beside = self._free_neighbours(other)
-        same = next((index for index in beside if _kind(there, index) == kind), None)
+        same = next((index for index in beside if _op_with_leaf_shapes(there, index) == kind), None)
         if same is None and here.labels[own] != there.labels[other]:
             same = self._free_twin(own, beside)
         if same is not None:
@@ -77,7 +76,7 @@ class _View:
             self._relink(own, self._free_twin(own, siblings, or_relative=True))
 
     def pair_prepared_weights(self) -> None:
-        """A weight that its layer now reads through a slice or a mask is still that weight."""
+        """Pair a weight with its twin that the layer now reads through one more op, such as a slice or a mask."""
         here, there = self.here, self.there
         for leaf in [index for index, partner in enumerate(self.partners) if partner < 0 and here.is_leaf[index]]:
             layers = [self.partners[user] for user in here.consumers[leaf][:1] if self.partners[user] >= 0]
@@ -89,7 +88,7 @@ class _View:
                     break
 
     def _prefer_same_call(self, own: int, other: int) -> None:
-        """Of two like ops in a row, a snapshot tells by module and settings which one was there before."""
+        """Move the pair to a neighbouring op with the same module and settings, if there is one."""
         node, nodes = self.here.nodes[own], self.there.nodes
         if node.module and node.attrs != nodes[other].attrs:
             for index in self._free_neighbours(other):
@@ -113,6 +112,7 @@ class _View:
         return self.there.consumers[sources[0]][:HUB] if sources else []
 
     def _free_twin(self, own: int, options: list[int], or_relative: bool = False) -> int | None:
+        """Return an unpaired option with the same op as `own`, or with `or_relative` one of its family."""
         node, nodes = self.here.nodes[own], self.there.nodes
         free = [y for y in options if self.back[y] < 0 and nodes[y].role == node.role]
         twins = [y for y in free if nodes[y].op == node.op]
@@ -137,14 +137,12 @@ class _View:
         if len(users) != 1 or self.back[users[0]] >= 0:
             return False
         whole, down, up = _matrix(self.here, own), _matrix(there, other), _matrix(there, users[0])
-        return (
-            bool(whole and down and up)
-            and down[0] == up[1] < max(whole)
-            and whole != down
-            and {down[1], up[0]} == set(whole)
-        )
+        if not (whole and down and up) or whole == down:
+            return False
+        return down[0] == up[1] < max(whole) and {down[1], up[0]} == set(whole)
 
     def _relink(self, own: int, other: int | None) -> None:
+        """Pair `own` and its leaves with `other` and its leaves, or only unpair them if `other` is None."""
         pairing = self.pairing
         if other is not None and pairing.problem.node_cost(*self._pair(own, other)) >= FORBIDDEN:
             return
@@ -160,9 +158,8 @@ class _View:
             a, b = self._pair(own, other)
             pairing.link(a, b)
             before = [leaf for leaf in pairing.old.leaves(a) if pairing.forward[leaf] < 0]
-            for x, y in operand_pairs(
-                pairing, before, [leaf for leaf in pairing.new.leaves(b) if pairing.backward[leaf] < 0]
-            ):
+            after = [leaf for leaf in pairing.new.leaves(b) if pairing.backward[leaf] < 0]
+            for x, y in operand_pairs(pairing, before, after):
                 if pairing.forward[x] < 0 and pairing.backward[y] < 0:
                     pairing.link(x, y)
 
@@ -170,7 +167,7 @@ class _View:
         return (other, own) if self.flipped else (own, other)
 
 
-def _kind(side: Side, index: int) -> tuple[object, ...]:
+def _op_with_leaf_shapes(side: Side, index: int) -> tuple[object, ...]:
     return side.labels[index], *(side.nodes[leaf].shape for leaf in side.leaves(index))
 
 

@@ -55,7 +55,7 @@ class _Row:
         self.exact = [code(pair, len(codes)) for pair in zip(self.kinds, self.names, strict=True)]
 
     def tokens(self, level: int, span: range) -> list[int]:
-        """Level 0 tells ops apart by everything, 1 ignores names, 2 shapes too, and 3 knows only the wiring."""
+        """Return the ops as tokens. Level 0 tells all apart, 1 ignores names, 2 shapes too, and 3 all but wiring."""
         if level < 2:
             return (self.exact, self.kinds)[level][span.start : span.stop]
         if level == 2:
@@ -234,16 +234,17 @@ class _Aligner:
         return self._kind_costs[key]
 
     def _leaves_cost(self, before: list[int], after: list[int]) -> int:
-        """Leaves pair up by form, then by rank at the price of a reshape; the rest are lost."""
+        """Return the cost of two lists of leaves, which pair up by form, then by rank at the price of a reshape."""
         old, new = self.old, self.new
         unpaired: dict[int, list[int]] = {}
         for leaf in after:
             unpaired.setdefault(new.side.forms[leaf], []).append(leaf)
-        left = [
-            leaf
-            for leaf in before
-            if not (unpaired.get(old.side.forms[leaf]) and [unpaired[old.side.forms[leaf]].pop()])
-        ]
+        left = []
+        for leaf in before:
+            if twins := unpaired.get(old.side.forms[leaf]):
+                twins.pop()
+            else:
+                left.append(leaf)
         by_rank: dict[int, list[int]] = {}
         for leaf in (leaf for leaves in unpaired.values() for leaf in leaves):
             by_rank.setdefault(len(new.side.nodes[leaf].shape or ()), []).append(leaf)
@@ -255,7 +256,7 @@ class _Aligner:
 
 
 def _long_runs(old: list[int], new: list[int]) -> list[Run]:
-    """Shared runs, less a margin at each end that faces an edit."""
+    """Return the shared runs, without a margin at each end that faces an edit."""
     runs = fewest_edits(old, new) or around_unique(old, new)
     if not runs:
         head = shared_length(old, new, 0, 0)

@@ -109,21 +109,21 @@ class Problem:
             return self.form_cost(a, b) + _leaf_cost(x, y)
         if (v := old.weight[a]) >= 0 and (w := new.weight[b]) >= 0 and old.forms[v] != new.forms[w]:
             one_use = len(old.consumers[v]) == len(new.consumers[w])  # tying and untying trade weights freely
-            if one_use and _are_strangers(old.nodes[v], new.nodes[w]) and not self._go_by_one_name(a, b):
+            if one_use and _are_unrelated(old.nodes[v], new.nodes[w]) and not self._share_module_or_leaf(a, b):
                 return FORBIDDEN
         renamed = x.name != y.name and bool(x.name and y.name)
         cost = self.form_cost(a, b) + RENAMED * renamed
         if x.module == y.module:
             return cost
-        is_other_block = self._keeps_numbers and stem(x.module or "") == stem(y.module or "")
+        is_other_block = self._has_same_leaf_names and stem(x.module or "") == stem(y.module or "")
         return cost + (OTHER_BLOCK if is_other_block else HINT)
 
     @cached_property
-    def _keeps_numbers(self) -> bool:
+    def _has_same_leaf_names(self) -> bool:
         return bool(self.old.by_name) and self.old.by_name.keys() == self.new.by_name.keys()
 
-    def _go_by_one_name(self, a: int, b: int) -> bool:
-        """A layer whose weight is now computed still has its module, or its bias."""
+    def _share_module_or_leaf(self, a: int, b: int) -> bool:
+        """Return True if two layers have one module or one named leaf, as a layer whose weight is now computed does."""
         old, new = self.old, self.new
         if module := old.nodes[a].module:
             return module == new.nodes[b].module
@@ -131,7 +131,7 @@ class Problem:
         return any(twin >= 0 and new.edges(twin, b) for twin in twins)
 
     def form_cost(self, a: int, b: int) -> int:
-        """The cost of a pair, names apart."""
+        """Return the cost of a pair, without that of its names."""
         old, new = self.old, self.new
         key = old.forms[a], new.forms[b]
         cost = self._form_costs.get(key)
@@ -145,6 +145,7 @@ class Problem:
         return cost
 
     def order_counts(self, a: int, b: int) -> bool:
+        """Return True if the order of operands matters for this pair."""
         return self.ordered and not is_commutative(self.old.nodes[a]) and not is_commutative(self.new.nodes[b])
 
     @cached_property
@@ -156,7 +157,7 @@ class Problem:
 
 
 def _same_inputs(old: Graph, new: Graph) -> dict[int, int]:
-    """Callers tell inputs apart by keyword or by position, however alike the graph treats them."""
+    """Return the pairs of inputs with the same keyword or position, since callers tell them apart by that."""
     before, after = (graph.having(INPUT) if graph.shows.inputs else [] for graph in (old, new))
     if len(before) < 2:
         return {}
@@ -182,13 +183,13 @@ def _leaf_cost(x: Node, y: Node) -> int:
     if x.name and x.name == y.name:
         return 0
     if x.shape != y.shape and None not in (x.shape, y.shape):
-        if len(x.shape or ()) != len(y.shape or ()) or _are_strangers(x, y):  # a weight does not turn into a bias
+        if len(x.shape or ()) != len(y.shape or ()) or _are_unrelated(x, y):  # a weight does not turn into a bias
             return FORBIDDEN
     return RENAMED + HINT * (last(x.name) != last(y.name)) if x.name and y.name else 0
 
 
-def _are_strangers(x: Node, y: Node) -> bool:
-    """Whether two tensors have other widths, and names that differ by more than numbers and one module."""
+def _are_unrelated(x: Node, y: Node) -> bool:
+    """Return True if two tensors have other widths, and names that differ by more than numbers and one module."""
     if not x.name or not y.name or (x.shape or ())[:2] == (y.shape or ())[:2]:
         return False
     before, after = stem(x.name).split("."), stem(y.name).split(".")

@@ -25,7 +25,7 @@ def pair_leaves(pairing: Pairing) -> None:
 
 
 def pair_moved_layers(pairing: Pairing) -> bool:
-    """Pair left-over leaves that have one name, and the ops that use them. Whether there were any."""
+    """Pair left-over leaves of the same name, and the ops that use them. Return True if there were any."""
     old, new, forward, backward = pairing.old, pairing.new, pairing.forward, pairing.backward
     lonely = [
         (a, b)
@@ -54,6 +54,7 @@ def pair_moved_layers(pairing: Pairing) -> bool:
 
 
 def operand_pairs(pairing: Pairing, before: list[int], after: list[int]) -> list[tuple[int, int]]:
+    """Return the cheapest pairs among two ops' leaves."""
     cost = pairing.problem.node_cost
     in_place = list(zip(before, after, strict=False))
     if len(before) == len(after) and not any(cost(a, b) for a, b in in_place):
@@ -73,7 +74,7 @@ def operand_pairs(pairing: Pairing, before: list[int], after: list[int]) -> list
 
 
 def _pair_unused(pairing: Pairing) -> None:
-    """Leaves that no op reads have only their names and shapes to go by."""
+    """Pair the leaves that no op reads, by their names and shapes."""
     old, new = pairing.old, pairing.new
     before = [a for a, is_leaf in enumerate(old.is_leaf) if is_leaf and not old.consumers[a]]
     after = [b for b, is_leaf in enumerate(new.is_leaf) if is_leaf and not new.consumers[b]]
@@ -82,15 +83,10 @@ def _pair_unused(pairing: Pairing) -> None:
     renames = _module_renames(pairing)
     for a in before:
         module, _, local = (old.nodes[a].name or "").rpartition(".")
-        b = new.by_name.get(
-            f"{renames[module]}.{local}".lstrip(".") if module in renames else old.nodes[a].name or "", -1
-        )
-        if (
-            b >= 0
-            and pairing.forward[a] < 0
-            and pairing.backward[b] < 0
-            and pairing.problem.node_cost(a, b) < FORBIDDEN
-        ):
+        name = f"{renames[module]}.{local}".lstrip(".") if module in renames else old.nodes[a].name or ""
+        b = new.by_name.get(name, -1)
+        is_free = b >= 0 and pairing.forward[a] < 0 and pairing.backward[b] < 0
+        if is_free and pairing.problem.node_cost(a, b) < FORBIDDEN:
             pairing.link(a, b)
     waiting: dict[tuple[int, str], list[int]] = {}
     for b in reversed(after):

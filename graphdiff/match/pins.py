@@ -17,7 +17,7 @@ from graphdiff.match.cost import Pairing, Problem
 
 
 def unique_labels(problem: Problem) -> list[tuple[int, int]]:
-    """In a graph that has nothing but labels, one that each side has just once is as good as a name."""
+    """For graphs with only labels, return the pairs of nodes whose label each side has exactly once."""
     if problem.old.graph.shows.ops or problem.new.graph.shows.ops:
         return []
     old, new = (
@@ -28,7 +28,7 @@ def unique_labels(problem: Problem) -> list[tuple[int, int]]:
 
 
 def pairs_to_pin(pairing: Pairing) -> list[tuple[int, int]]:
-    """Leaves that must be paired by name, each with the op that uses it."""
+    """Return the leaves that must be paired by name, each with the op that uses it."""
     old, new, pairs = pairing.old, pairing.new, []
     doubted = _doubted_renames(pairing)
     for name, a in old.by_name.items():
@@ -49,6 +49,7 @@ def pairs_to_pin(pairing: Pairing) -> list[tuple[int, int]]:
 
 
 def _doubted_renames(pairing: Pairing) -> set[str]:
+    """Return the names in renames that no renumbering explains."""
     old, new = pairing.old, pairing.new
     renames = {
         name: other
@@ -65,14 +66,14 @@ def _doubted_renames(pairing: Pairing) -> set[str]:
 
 
 def _is_same_place(name: str, other: str) -> bool:
-    """Whether one name is the other, renumbered and perhaps wrapped in more modules."""
+    """Return True if one name is the other, renumbered and perhaps wrapped in more modules."""
     shorter, longer = sorted((stem(name).split("."), stem(other).split(".")), key=len)
     parts = iter(longer)
     return all(part in parts for part in shorter)
 
 
 def _in_closed_chains(renames: dict[str, str], before: Container[str], after: Container[str]) -> set[str]:
-    """When each norm moves to its neighbour's place, no name comes or goes, and more than a list index differs."""
+    """Return the names in chains of renames where no name is new or gone, as when each norm moves to its neighbour."""
     found = set()
     for first in renames.keys() - renames.values():
         chain = [first]
@@ -85,7 +86,7 @@ def _in_closed_chains(renames: dict[str, str], before: Container[str], after: Co
 
 
 def _in_cycles(renames: dict[str, str]) -> set[str]:
-    """Renames are one-to-one, so whatever no chain's first name leads to lies on a cycle."""
+    """Return the names on cycles of renames. Renames are one-to-one, so those are the names that no chain leads to."""
     left = set(renames)
     for name in left - set(renames.values()):
         while name in left:

@@ -54,9 +54,10 @@ class _Search:
         feeding = (source for a in unsettled for source in old.inputs[a][:HUB])
         for a in dict.fromkeys([*unsettled, *feeding, *beside_added]):
             if a >= 0 and (b := pairing.forward[a]) >= 0:
-                yield from self._mending(a, b)
+                yield from self._mending_pairs(a, b)
 
-    def _mending(self, a: int, b: int) -> list[tuple[int, int]]:
+    def _mending_pairs(self, a: int, b: int) -> list[tuple[int, int]]:
+        """Return the pairs of neighbours that could mend a broken edge of this pair."""
         pairing, old, new = self.pairing, self.old, self.new
         (old_in, new_in), (old_out, new_out) = self._loose_ends(a, b)
         found = [
@@ -109,6 +110,7 @@ class _Search:
         return ends
 
     def attempt(self, a: int, b: int) -> bool:
+        """Try the chain of moves that starts with pairing these two. Return True if a part of it was kept."""
         tried_at, touched = self.failed.get((a, b), (-1, []))
         if tried_at >= 0 and all(self.changed_at.get(x, 0) <= tried_at for x in touched):
             return False
@@ -120,7 +122,7 @@ class _Search:
         return False
 
     def _chain(self, a: int, b: int) -> tuple[list[_Step], int, int]:
-        """Make the moves that follow from one pair. Gives them, how many are best kept, and what those save."""
+        """Make the moves that follow from one pair. Return them, how many are best kept, and what those save."""
         pairing = self.pairing
         steps: list[_Step] = []
         moved_old: set[int] = set()
@@ -131,9 +133,9 @@ class _Search:
             x, y = (queue or evicted).popleft()
             if x in moved_old or y in moved_new or pairing.forward[x] == y:
                 continue
-            if not queue and steps and not self._wanted(x, y):
+            if not queue and steps and not self._keeps_an_edge(x, y):
                 continue
-            if pairing.problem.node_cost(x, y) >= FORBIDDEN or (steps and self._holds_hub(x, y)):
+            if pairing.problem.node_cost(x, y) >= FORBIDDEN or (steps and self._moves_a_hub(x, y)):
                 continue
             moved_old.add(x)
             moved_new.add(y)
@@ -146,21 +148,21 @@ class _Search:
             if min(steps[-1][2:]) >= 0:  # the two who lost their partners may suit each other
                 evicted.append((steps[-1][3], steps[-1][2]))
             if self.old.degree(x) <= HUB:
-                queue += self._following(x, y, moved_old, moved_new)
+                queue += self._next_pairs(x, y, moved_old, moved_new)
         return steps, best_count, best
 
-    def _wanted(self, x: int, y: int) -> bool:
-        """Whether a pair keeps an edge: nodes that merely share a label are not the same node."""
+    def _keeps_an_edge(self, x: int, y: int) -> bool:
         return self.pairing.saving(x, y) > 2 * UNIT
 
-    def _holds_hub(self, x: int, y: int) -> bool:
-        """A paired hub is held by many edges, so one chain is no reason to move it."""
+    def _moves_a_hub(self, x: int, y: int) -> bool:
+        """Return True if the pair would move a paired hub, whose many edges outweigh one chain."""
         pairing = self.pairing
         return (pairing.forward[x] >= 0 and self.old.degree(x) > HUB) or (
             pairing.backward[y] >= 0 and self.new.degree(y) > HUB
         )
 
-    def _following(self, a: int, b: int, moved_old: set[int], moved_new: set[int]) -> list[tuple[int, int]]:
+    def _next_pairs(self, a: int, b: int, moved_old: set[int], moved_new: set[int]) -> list[tuple[int, int]]:
+        """Return the neighbours to pair next, once these two are paired."""
         pairs, cost = [], self.pairing.problem.node_cost
         for before, after in self._loose_ends(a, b):
             options = sorted(
@@ -199,7 +201,7 @@ class _Search:
                     self.pairing.link(x, y)
 
     def _keep(self, steps: list[_Step], saving: int) -> bool:
-        """Keep moves that were made only if they pay for any operands that they put out of order."""
+        """Keep the moves if they save more than any operands that they put out of order cost. Return True if so."""
         moved = {x for step in steps for x in (step[0], step[3]) if x >= 0}
         affected = moved.union(*(self.old.consumers[x] for x in moved))
         self.work += sum(len(self.old.inputs[x]) for x in affected)

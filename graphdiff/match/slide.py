@@ -19,12 +19,15 @@ _WORK = 200_000
 
 
 class _Roughness(NamedTuple):
-    modules: int  # that the gap is made of
+    """How unnatural the place of a gap is. Smaller is better."""
+
+    modules: int  # how many modules the gap is made of
     has_several_entries: bool
     starts_inside_layer: bool
 
 
 def _allowance(before: _Roughness, after: _Roughness) -> int:
+    """Return the cost in edges that a slide from one place to the other may take."""
     if after.modules < before.modules:
         return _WHOLE_MODULE
     return _WHOLE_BRANCH if after.has_several_entries < before.has_several_entries else 0
@@ -48,13 +51,14 @@ class _Slider:
         self._sizes: Counter[str] | None = None
 
     def gaps(self) -> list[range]:
+        """Return the runs of unpaired ops that hold a layer, as positions in the row."""
         lonely = [place for place, index in enumerate(self.row) if self.partners[index] < 0]
         runs = (list(run) for _, run in groupby(enumerate(lonely), key=lambda pair: pair[1] - pair[0]))
         gaps = (range(run[0][1], run[-1][1] + 1) for run in runs)
         return [gap for gap in gaps if len(gap) > 1 and any(self.side.leaves(self.row[place]) for place in gap)]
 
     def settle(self, gap: range) -> int:
-        """Move one gap to its best place. Gives the work done."""
+        """Move one gap to its best place, and return the work done."""
         if any(self.partners[self.row[place]] >= 0 for place in gap):
             return 0
         start = self._roughness(gap)
@@ -82,7 +86,7 @@ class _Slider:
         return work
 
     def _step(self, free: int, taken: int) -> list[tuple[int, int]]:
-        """The moves that hand one op's partner, and its leaves' partners, across the gap."""
+        """Return the moves that hand one op's partner, and its leaves' partners, across the gap."""
         if not 0 <= taken < len(self.row):
             return []
         side, source, target = self.side, self.row[taken], self.row[free]
@@ -100,7 +104,7 @@ class _Slider:
         return (partner, index) if self.is_new else (index, partner)
 
     def _move(self, source: int, target: int) -> tuple[int, int]:
-        """Give one node's partner to another. What that loses in edges, and in names."""
+        """Give one node's partner to another node. Return what that loses in edges, and in names."""
         pairing, cost = self.pairing, self.pairing.problem.node_cost
         before, after = self._pair(source, self.partners[source]), self._pair(target, self.partners[source])
         loss = pairing.saving(*before)

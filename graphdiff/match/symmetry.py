@@ -58,7 +58,7 @@ class _Partition:
         self.waiting = dict.fromkeys(range(len(self.cells)))
 
     def settle(self) -> bool:
-        """Split down to pairs. False as soon as a cell holds more of one graph than of the other."""
+        """Split the cells down to pairs. Return False as soon as a cell holds more of one graph than of the other."""
         if not self._refine():
             return False
         spare: dict[int, list[int]] = {}  # for each cell, new nodes that were once in it

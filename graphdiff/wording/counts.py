@@ -13,7 +13,7 @@ def ordinal(number: int) -> str:
 
 
 def amount(count: int) -> str:
-    """A parameter count, as in 11.69M."""
+    """Return a parameter count in short form, as in 11.69M."""
     for size, suffix in ((10**12, "T"), (10**9, "B"), (10**6, "M")):
         if size * 0.9995 <= count < 10**18:
             return f"{count / size:.2f}{suffix}"
@@ -27,11 +27,13 @@ def signed_amount(count: int) -> str:
 
 
 def listing(items: Iterable[str], most: int = 3) -> str:
+    """Return the distinct items as `a, b, c and 2 more`."""
     unique = list(dict.fromkeys(items))
     if len(unique) <= most:
         return ", ".join(unique)
     return f"{', '.join(unique[:most])} and {len(unique) - most:,} more"
 
 
-def by(sizes: Sequence[int]) -> str:
+def sizes_text(sizes: Sequence[int]) -> str:
+    """Return sizes as `3×3`."""
     return "×".join(map(str, sizes))

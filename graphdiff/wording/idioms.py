@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from graphdiff.edits.facts.idioms import IdiomChanged
-from graphdiff.edits.steps import Look
+from graphdiff.edits.steps import IdiomSummary
 from graphdiff.graph.idioms.idiom import Kind, Value
 from graphdiff.wording.counts import listing, plural
 
@@ -46,96 +46,99 @@ _LABELS = {
 }
 
 
-def idiom_text(look: Look) -> str:
-    """With the settings that the look holds: `causal grouped-query attention with RoPE`."""
-    settings = dict(look.settings)
-    if look.kind is Kind.ATTENTION:
-        return _attention(settings)
-    if look.kind in (Kind.NORM, Kind.ACTIVATION):
+def idiom_text(summary: IdiomSummary) -> str:
+    """Return an idiom's name with its settings, as in `causal grouped-query attention with RoPE`."""
+    settings = dict(summary.settings)
+    if summary.kind is Kind.ATTENTION:
+        return _attention_text(settings)
+    if summary.kind in (Kind.NORM, Kind.ACTIVATION):
         name = str(settings.get("type") or settings.get("function"))
-        if look.is_fused and not name.startswith("gelu"):
+        if summary.is_fused and not name.startswith("gelu"):
             return name
-        return f"{'' if look.is_fused else 'written-out '}{_NORMS.get(name) or _FUNCTIONS.get(name, name)}"
-    if look.kind is Kind.MLP:
+        return f"{'' if summary.is_fused else 'written-out '}{_NORMS.get(name) or _FUNCTIONS.get(name, name)}"
+    if summary.kind is Kind.MLP:
         gate = _GATED.get(str(settings.get("function")), settings.get("function"))
-        return (f"gated MLP ({gate})" if settings.get("gated") else "MLP") + _given(
-            " of width {}", settings.get("width")
+        name = f"gated MLP ({gate})" if settings.get("gated") else "MLP"
+        return name + _format_if_set(" of width {}", settings.get("width"))
+    if summary.kind is Kind.EXPERTS:
+        return (
+            _format_if_set("{} ", settings.get("experts"))
+            + _NAMES[summary.kind]
+            + _format_if_set(" (top {})", settings.get("top_k"))
         )
-    if look.kind is Kind.EXPERTS:
-        return _given("{} ", settings.get("experts")) + _NAMES[look.kind] + _given(" (top {})", settings.get("top_k"))
-    sizes = _given(" of rank {}", settings.get("rank")) + _given(" {}", settings.get("patch"))
-    return _NAMES[look.kind] + sizes + _given(" of width {}", settings.get("width"))
+    sizes = _format_if_set(" of rank {}", settings.get("rank")) + _format_if_set(" {}", settings.get("patch"))
+    return _NAMES[summary.kind] + sizes + _format_if_set(" of width {}", settings.get("width"))
 
 
-def _given(template: str, value: Value) -> str:
+def _format_if_set(template: str, value: Value) -> str:
     return template.format(value) if value else ""
 
 
-def _attention(settings: Settings) -> str:
+def _attention_text(settings: Settings) -> str:
     heads, shared = settings.get("heads"), settings.get("kv_heads")
-    kinds = f"{'causal ' * bool(settings.get('causal'))}{_sharing(settings)}"
-    name = f"{kinds}attention{' with RoPE' * bool(settings.get('rotary'))}"
+    kinds = ("causal " if settings.get("causal") else "") + _head_sharing_prefix(settings)
+    name = f"{kinds}attention{' with RoPE' if settings.get('rotary') else ''}"
     sizes = [
         plural(heads, "head") if type(heads) is int else "",
-        _given("{} key/value", shared if shared != heads else None),
+        _format_if_set("{} key/value", shared if shared != heads else None),
+        _format_if_set("window {}", _window_size(settings)),
     ]
-    sizes.append(_given("window {}", _window(settings)))
     return f"{name} ({', '.join(filter(None, sizes))})" if any(sizes) else name
 
 
-def _sharing(settings: Settings) -> str:
+def _head_sharing_prefix(settings: Settings) -> str:
     heads, shared = settings.get("heads"), settings.get("kv_heads")
     return "" if heads == shared else "multi-query " if shared == 1 else "grouped-query "
 
 
-def _window(settings: Settings) -> int | None:
+def _window_size(settings: Settings) -> int | None:
+    """Return the size of a causal sliding window, or None if the attention has none."""
     back = settings.get("back")
     return back + 1 if settings.get("ahead") == 0 and type(back) is int else None
 
 
 def change_text(fact: IdiomChanged) -> str:
+    """Return what changed in an idiom, as in `attention now fused, and no longer causal`."""
     old, new, kind = dict(fact.old.settings), dict(fact.new.settings), fact.new.kind
     keys = [key for key in fact.differing if key not in ("type", "function")]
     said = list(
-        _attention_changes(old, new, keys) if kind is Kind.ATTENTION else (_setting(key, old, new) for key in keys)
+        _attention_change_texts(old, new, keys)
+        if kind is Kind.ATTENTION
+        else (_setting_change_text(key, old, new) for key in keys)
     )
     if fact.differing_module and not any(fact.traded_ops):
         said.append(f"{fact.differing_module} gives other results")
+    details = ", ".join(said)
+    if kind is Kind.MLP and new["gated"]:
+        return f"MLP now gated ({_GATED.get(str(new['function']), new['function'])})"
     if kind is Kind.MLP:
-        return (
-            f"MLP now gated ({_GATED.get(str(new['function']), new['function'])})"
-            if new["gated"]
-            else f"MLP no longer gated; its activation is {new['function']}"
-        )
+        return f"MLP no longer gated; its activation is {new['function']}"
     if kind in (Kind.NORM, Kind.ACTIVATION):
-        names = dict.fromkeys(
-            "fused " * (look.is_fused and old.get("function", "") == new.get("function")) + idiom_text(look)
-            for look in (fact.old, fact.new)
-        )
-        return " → ".join(names) + (f": {', '.join(said)}" if said else "")
+        fused = "fused " if old.get("function", "") == new.get("function") else ""
+        names = dict.fromkeys((fused if side.is_fused else "") + idiom_text(side) for side in (fact.old, fact.new))
+        return " → ".join(names) + _format_if_set(": {}", details)
     if any(fact.traded_ops):
         return f"routed experts rewritten{trade_text(*fact.traded_ops)}"
     if fact.old.is_fused != fact.new.is_fused:
-        return ", and ".join(
-            filter(None, [f"{_NAMES[kind]} now {'fused' if fact.new.is_fused else 'written out'}", ", ".join(said)])
-        )
+        spelling = "fused" if fact.new.is_fused else "written out"
+        return f"{_NAMES[kind]} now {spelling}" + _format_if_set(", and {}", details)
     if kind is Kind.ATTENTION and "kv_heads" in keys and "heads" not in keys:
-        return f"{_sharing(new) or 'multi-head '}attention: {', '.join(said)}"
-    return (
-        f"{_NAMES[kind]}{' ' if said[0].startswith(('now', 'no longer', 'heads', 'rank')) else ': '}{', '.join(said)}"
-    )
+        return f"{_head_sharing_prefix(new) or 'multi-head '}attention: {details}"
+    separator = " " if details.startswith(("now", "no longer", "heads", "rank")) else ": "
+    return _NAMES[kind] + separator + details
 
 
 def trade_text(gone: tuple[str, ...], come: tuple[str, ...]) -> str:
-    sides = [f"{word} {_some(names)}" for word, names in (("now with", come), ("without", gone)) if any(names)]
+    """Return `: now with a; without b`, or an empty string if no op was added or removed."""
+    sides = [f"{word} {_first_names(names)}" for word, names in (("now with", come), ("without", gone)) if any(names)]
     return f": {'; '.join(sides)}" if sides else ""
 
 
-def _some(names: tuple[str, ...]) -> str:
-    return listing(names[:4], 4) + " and others" * (len(names) > 4)
+def _first_names(names: tuple[str, ...]) -> str:
+    return listing(names[:4], 4) + (" and others" if len(names) > 4 else "")
 
 
-def _setting(key: str, old: Settings, new: Settings) -> str:
+def _setting_change_text(key: str, old: Settings, new: Settings) -> str:
     if key in _SWITCHES:
         return _SWITCHES[key][bool(new[key])]
     if key == "pairs":
@@ -146,24 +149,28 @@ def _setting(key: str, old: Settings, new: Settings) -> str:
     return f"{_LABELS.get(key, key)} {before} → {after}"
 
 
-def _attention_changes(old: Settings, new: Settings, keys: list[str]) -> Iterator[str]:
+def _attention_change_texts(old: Settings, new: Settings, keys: list[str]) -> Iterator[str]:
     masks = {"causal", "back", "ahead", "irregular"}
     if "causal" in keys:
         yield "now causal" if new["causal"] else "no longer causal"
     is_plain = not any(side.get("back") is not None or side.get("ahead") not in (None, 0) for side in (old, new))
     if masks & set(keys) and ("causal" not in keys or not is_plain):
         if old["ahead"] == new["ahead"] == 0 and "back" in keys:
-            yield f"sliding window {_window(old) or 'none'} → {_window(new) or 'none'}"
+            yield f"sliding window {_window_size(old) or 'none'} → {_window_size(new) or 'none'}"
         else:
-            yield "another mask" if "irregular" in keys else f"its mask shows {_sight(new)}, not {_sight(old)}"
+            yield (
+                "another mask"
+                if "irregular" in keys
+                else f"its mask shows {_visible_positions_text(new)}, not {_visible_positions_text(old)}"
+            )
     for key in keys:
         follows_heads = key == "kv_heads" and all(side["heads"] == side["kv_heads"] for side in (old, new))
         follows_heads |= key == "head_width" and "heads" in keys
         if key not in masks and not follows_heads:
-            yield _setting(key, old, new)
+            yield _setting_change_text(key, old, new)
 
 
-def _sight(settings: Settings) -> str:
+def _visible_positions_text(settings: Settings) -> str:
     back, ahead = settings["back"], settings["ahead"]
     if back is None:
         names: dict[Value, str] = {None: "all positions", 0: "the past", -1: "the past without the position itself"}

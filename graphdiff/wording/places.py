@@ -38,20 +38,21 @@ def place_text(place: Place) -> str:
 def mention_text(mention: Mention) -> str:
     place, text = mention.place, place_text(mention.place)
     if mention.op:
-        return f"the {op_text(mention.op)} {'in ' * isinstance(place, Module)}{text}"
+        return f"the {op_text(mention.op)} {'in ' if isinstance(place, Module) else ''}{text}"
     return f"the {text}" if isinstance(place, NthLayer) or (isinstance(place, End) and place.is_input) else text
 
 
 def fold_places(places: Iterable[Place]) -> str:
-    """Many places as one short pattern.
+    """Return many places as one short pattern.
 
     >>> fold_places(Module(f"encoder.layer.{number}.attn") for number in range(3))
     'encoder.layer.{0..2}.attn'
     """
-    return _BARE_NUMBER.sub(r"\1module ", _folded(list(dict.fromkeys(map(place_text, places)))))
+    return _BARE_NUMBER.sub(r"\1module ", _fold_texts(list(dict.fromkeys(map(place_text, places)))))
 
 
-def _folded(unique: list[str]) -> str:
+def _fold_texts(unique: list[str]) -> str:
+    """Return the shortest form that fits: a set of numbers, path patterns, a common module, or a list."""
     if len(unique) == 1:
         return unique[0]
     counted = [found for place in unique if (found := _COUNTED.fullmatch(place))]
@@ -64,13 +65,15 @@ def _folded(unique: list[str]) -> str:
         patterns = _patterns(paths if lead else unique)
         if len(short := lead + ", ".join(patterns)) <= _LONGEST or len(patterns) == 1:
             return short
-        if depth := len(shared.split(".")) if (shared := common_module(map(stem, paths))) else 0:
+        if shared := common_module(map(stem, paths)):
+            depth = len(shared.split("."))
             return _patterns([".".join(path.split(".")[:depth]) for path in paths])[0] + ".*"
-    return both if len(both := listing(unique)) <= _LONGEST else f"{unique[0]} and {plural(len(unique) - 1, 'other')}"
+    listed = listing(unique)
+    return listed if len(listed) <= _LONGEST else f"{unique[0]} and {plural(len(unique) - 1, 'other')}"
 
 
 def _patterns(paths: Sequence[str]) -> list[str]:
-    """Paths that differ only in their numbers become one pattern; `*` stands for numbers that form no grid."""
+    """Return one pattern for paths that differ only in their numbers. `*` stands for numbers that form no grid."""
     by_stem: dict[str, list[list[str]]] = {}
     for path in dict.fromkeys(paths):
         by_stem.setdefault(re.sub(r"\d+", "\0", path), []).append(numbers(path))
@@ -84,11 +87,12 @@ def _patterns(paths: Sequence[str]) -> list[str]:
             fits = grid == len({tuple(row[:count]) for row in rows}) and len(text) <= _LONGEST // 2
             filled = filled.replace("\0", text if fits or len(column) == 1 else "*", 1)
         exact = [pattern.replace("{", "{{").replace("}", "}}").replace("\0", "{}").format(*row) for row in rows[:3]]
-        patterns += exact if grid != len(rows) == 2 else [filled]
+        patterns += exact if len(rows) == 2 and grid != 2 else [filled]
     return patterns
 
 
 def _number_set(texts: Sequence[str]) -> str:
+    """Return numbers as `{0..2,5}`."""
     if len(texts) == 1:
         return texts[0]
     runs: list[list[int]] = []

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 import torchvision
 import transformers
 from decoder import by_hand, decoder, fused
-from helpers import dump, notes, run, titles
+from helpers import dump, kinds, notes, run, titles
 from torch import nn
 from toys import Three, rules, snap
 
@@ -98,6 +98,17 @@ def test_the_key_map_holds_only_what_loads():
         for name, width in (("fc", 3), ("head", 5))
     )
     assert graphdiff.diff(old, new).key_map() == {}
+
+
+@pytest.mark.parametrize(("use", "expected"), [(torch.mul, {"old.0": "new.0"}), (torch.div, {})])
+def test_the_key_map_leaves_out_a_tensor_that_is_used_in_another_way(use, expected):
+    def model(name, use):
+        tensors = {name: nn.ParameterList([torch.ones(4)])}
+        return snap(Three(lambda m, x: m.b(use(m.a(x), getattr(m, name)[0])), **tensors), probe=False)
+
+    old, new = model("old", torch.mul), model("new", use)
+    assert kinds(old, new)["renamed"] == 1
+    assert graphdiff.diff(old, new).key_map() == expected
 
 
 @pytest.mark.parametrize(

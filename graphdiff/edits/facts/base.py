@@ -11,7 +11,7 @@ from graphdiff.edits.steps import Op
 
 
 class Fact(Struct, frozen=True):
-    """A struct and not a dataclass: defining sixty of those would take a quarter of a small diff's time."""
+    """The base of all facts. It is a struct, since defining sixty dataclasses would take a quarter of a small diff."""
 
     KIND: ClassVar[str]
 
@@ -20,17 +20,20 @@ class Fact(Struct, frozen=True):
         """The finding's `kind` in JSON."""
         return self.KIND
 
-    def gist(self) -> Fact:
-        """What the same edit shares with its like in other places: the fact less its local details."""
+    def group_key(self) -> Fact:
+        """Return the fact without its local details. Edits with equal keys are reported as one finding."""
         return self
 
+    def gist(self) -> Fact:
+        return self.group_key()
+
     def total(self, facts: Sequence[Fact]) -> Fact | None:
-        """For a fact that counts things, one that counts them over all the facts with its gist."""
+        """Return a fact that sums the counts of a group's facts, or None if this type of fact counts nothing."""
         return None
 
 
 class Presence(Fact, frozen=True):
-    """Something came or went."""
+    """Something was added or removed."""
 
     added: bool
 
@@ -51,8 +54,8 @@ class OtherModel(Fact, frozen=True):
     KIND = "other-model"
 
 
-class Unread(Fact, frozen=True):
-    """Changes that no recogniser could read, told just as they are."""
+class PlainChanges(Fact, frozen=True):
+    """Changes that no recogniser could read, listed as they are."""
 
     KIND = "changed"
     changes: tuple[tuple[str, Op], ...]  # the kind of change, and the op

@@ -1,21 +1,21 @@
-"""An idiom is spelled or set otherwise, or the author's own setting changed."""
+"""Facts about idioms that are spelled or set differently, and about modules' attributes."""
 
 from __future__ import annotations
 
 from graphdiff.compare.comparison import Setting
 from graphdiff.edits.facts.base import Fact
-from graphdiff.edits.steps import Layer, Look
+from graphdiff.edits.steps import IdiomSummary, Layer
 from graphdiff.graph.idioms.idiom import Kind
 from graphdiff.graph.idioms.norm import Placement
 
 
 class IdiomChanged(Fact, frozen=True):
-    """Each side holds the settings that differ, and those that its name needs."""
+    """An idiom changed. Each side holds the settings that differ, and those that its name needs."""
 
-    old: Look
-    new: Look
-    differing_module: str = ""  # it gives other results, although no setting differs
-    traded_ops: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # of experts: the ops that went and came
+    old: IdiomSummary
+    new: IdiomSummary
+    differing_module: str = ""  # a module that gives other results, although no setting differs
+    traded_ops: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # the kinds of op that experts lost and gained
 
     @property
     def differing(self) -> list[str]:
@@ -44,17 +44,17 @@ class Fused(Fact, frozen=True):
     whole: str
     layer: Layer | None
 
-    def gist(self) -> Fact:
+    def group_key(self) -> Fact:
         return Fused(self.is_fused, self.parts, self.whole, None)
 
 
-class Named(Fact, frozen=True):
-    """A module's own settings, with what they did to its graph where that is more than one number."""
+class ModuleSettings(Fact, frozen=True):
+    """A module's attributes changed. `effects` says what that did to the graph, if it did more than change a number."""
 
     KIND = "setting"
     owner: str  # the class
     settings: tuple[Setting, ...]
     effects: tuple[Fact, ...] = ()
 
-    def gist(self) -> Fact:
-        return Named(self.owner, self.settings, self.effects if len(self.effects) == 1 else ())
+    def group_key(self) -> Fact:
+        return ModuleSettings(self.owner, self.settings, self.effects if len(self.effects) == 1 else ())

@@ -1,4 +1,4 @@
-"""A part of the model came, went, or took the place of another."""
+"""Facts about a part of the model that was added, removed or replaced."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Tensors(Presence, frozen=True):
     count: int = 0  # 0 for an input or an output
     is_unused: bool = False
     layer: Op | None = None
-    settings: tuple[Setting, ...] = ()  # those of the layer that brought them: an author sets `num_layers`
+    settings: tuple[Setting, ...] = ()  # the layer's settings that brought them, such as `num_layers`
 
     @property
     def noun(self) -> str:
@@ -42,7 +42,7 @@ class Bias(Presence, frozen=True):
 
 
 class Trained(Presence, frozen=True):
-    """A backward pass shows only what gets a gradient, so it cannot tell why layers are in just one version."""
+    """Layers are in only one backward pass, which cannot show whether they were removed, frozen or detached."""
 
     count: int
     layer: Layer | None  # if there is only one
@@ -63,7 +63,7 @@ class Branch(Presence, frozen=True):
     KIND = "branch"
     steps: Steps
     join: Op
-    is_parallel: bool = False  # to a kept layer just like it
+    is_parallel: bool = False  # it runs beside an equal kept layer
 
 
 class Skip(Presence, frozen=True):
@@ -72,7 +72,7 @@ class Skip(Presence, frozen=True):
     steps: Steps = Steps()
     is_across_scales: bool = False  # from the way down to the way up, as in a U-Net
 
-    def gist(self) -> Fact:
+    def group_key(self) -> Fact:
         return Skip(self.added, is_across_scales=self.is_across_scales)
 
 
@@ -82,29 +82,31 @@ class Head(Presence, frozen=True):
 
 
 class SharedPass(Presence, frozen=True):
+    """The model makes more or fewer passes through layers that it already had."""
+
     KIND = "step"
     times: int
     steps: Steps
 
 
 class Blocks(Presence, frozen=True):
-    is_block: bool  # and not a lone layer
+    is_block: bool  # False for single layers
     form: tuple[str, ...]  # the ops of one of them, sorted
     count: int = 0
     like: str | None = None  # a kept module of the same form
     steps: Steps | None = None
-    is_like_neighbour: bool = False  # which has no name
+    is_like_neighbour: bool = False  # it equals the block beside it, in a graph without names
     is_place_a_tie: bool = False
 
     @property
     def noun(self) -> str:
         return "block" if self.is_block else "layer"
 
-    def gist(self) -> Blocks:
+    def group_key(self) -> Blocks:
         return Blocks(self.added, self.is_block, self.form)
 
     def total(self, facts: Sequence[Fact]) -> Fact:
-        return replace(self.gist(), count=sum(fact.count for fact in facts if isinstance(fact, Blocks)))
+        return replace(self.group_key(), count=sum(fact.count for fact in facts if isinstance(fact, Blocks)))
 
 
 class Layers(Presence, frozen=True):
@@ -112,7 +114,7 @@ class Layers(Presence, frozen=True):
     steps: Steps
     is_residual: bool = False
 
-    def gist(self) -> Fact:
+    def group_key(self) -> Fact:
         return replace(self, steps=self.steps.without_sizes())
 
 
@@ -121,12 +123,12 @@ class NamedModule(Presence, frozen=True):
     owner: str  # its class
     steps: Steps
 
-    def gist(self) -> Fact:
+    def group_key(self) -> Fact:
         return replace(self, steps=self.steps.without_sizes())
 
 
-class Call(Presence, frozen=True):
-    """Ops came or went, while their parameters or buffers are in both versions."""
+class LayerCall(Presence, frozen=True):
+    """Ops were added or removed, while their parameters or buffers are in both versions."""
 
     KIND = "call"
     steps: Steps | None = None
@@ -135,8 +137,8 @@ class Call(Presence, frozen=True):
     buffers: tuple[str, ...] = ()
 
 
-class Detour(Presence, frozen=True):
-    """Ops came or went between a kept tensor and its layer, as in `1 + weight`."""
+class OpsOnTensor(Presence, frozen=True):
+    """Ops were added or removed between a kept tensor and its layer, as in `1 + weight`."""
 
     KIND = "op"
     names: tuple[str, ...]
@@ -146,11 +148,11 @@ class Detour(Presence, frozen=True):
 class Ops(Presence, frozen=True):
     KIND = "op"
     steps: Steps
-    end: str | None = None  # the role of the input or output that came or went with them
-    constant: str | None = None  # that a lone addition or multiplication takes
+    end: str | None = None  # the role of the input or output that was added or removed with them
+    constant: str | None = None  # the operand of a single addition or multiplication
     has_unseen_operand: bool = False
 
-    def gist(self) -> Fact:
+    def group_key(self) -> Fact:
         return replace(self, constant=None, steps=self.steps.without_sizes())
 
 
@@ -163,7 +165,7 @@ class Swapped(Fact, frozen=True):
     def kind(self) -> str:
         return f"{self.family}-swapped" if self.family else "replaced"
 
-    def gist(self) -> Fact:
+    def group_key(self) -> Fact:
         return Swapped(self.old.without_sizes(), self.new.without_sizes(), self.family)
 
 
@@ -174,12 +176,12 @@ class Registration(Fact, frozen=True):
     is_registered: bool
     names: tuple[str, ...] = ()
 
-    def gist(self) -> Fact:
+    def group_key(self) -> Fact:
         return Registration(self.is_registered)
 
 
-class Computed(Fact, frozen=True):
-    """One version stores a tensor that the other works out."""
+class ComputedTensor(Fact, frozen=True):
+    """One version stores a tensor that the other computes."""
 
     KIND = "replaced"
     is_computed: bool
@@ -213,7 +215,7 @@ class ModuleRewritten(Fact, frozen=True):
 
 
 class Rejoined(Fact, frozen=True):
-    """Two paths meet in another way."""
+    """Another op joins two paths, such as an add in place of a cat."""
 
     KIND = "replaced"
     old: Op

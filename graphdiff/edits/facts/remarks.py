@@ -1,4 +1,4 @@
-"""What an edit brought with it that is worth a word. Any other fact can be a remark too."""
+"""Side effects of an edit that its title mentions. Any other fact can be a remark too."""
 
 from msgspec import Struct
 
@@ -13,17 +13,19 @@ class NextLayerResized(Fact, frozen=True):
     KIND = "resized"
 
 
-class CutOff(Fact, frozen=True):
+class GradientCut(Fact, frozen=True):
     """Parameters get no gradient. A module that runs twice is detached twice, but they are counted once."""
 
     KIND = "gradient"
     count: int | None = None
 
-    def gist(self) -> Fact:
-        return CutOff()
+    def group_key(self) -> Fact:
+        return GradientCut()
 
 
 class Guard(Struct, frozen=True):
+    """An op that a probe may not reach, with its settings."""
+
     op: str
     settings: tuple[tuple[str, str], ...]
 

@@ -43,7 +43,7 @@ class DropoutRate(Fact, frozen=True):
     new: str
 
 
-class Picks(Fact, frozen=True):
+class PickedResults(Fact, frozen=True):
     """Other results of a call are used, as in `q, v, k = x.chunk(3)`."""
 
     KIND = "setting"
@@ -58,7 +58,7 @@ class Constants(Fact, frozen=True):
 
 
 class Flag(StrEnum):
-    """The settings of a tensor. An earlier one brings about the later ones."""
+    """The flags of a tensor. A change of an earlier flag causes changes of the later ones."""
 
     FROZEN = "frozen"
     UNUSED = "unused"
@@ -88,7 +88,7 @@ class Groups(Fact, frozen=True):
     is_depthwise: bool | None = None  # None if it is in neither version
     resized: tuple[Layer, Layer] | None = None
 
-    def gist(self) -> Fact:
+    def group_key(self) -> Fact:
         return Groups(self.counts) if self.is_depthwise is None else Groups(None, self.is_depthwise)
 
 
@@ -126,7 +126,7 @@ class Widths(Fact, frozen=True):
     layers: int  # 0 where there is one size
     scaled: Scaled | None
 
-    def gist(self) -> Fact:
+    def group_key(self) -> Fact:
         return self.scaled or self
 
 

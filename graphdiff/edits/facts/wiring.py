@@ -23,8 +23,8 @@ class Tying(Fact, frozen=True):
     def kind(self) -> str:
         return "tied" if self.is_tied else "untied"
 
-    def gist(self) -> Fact:
-        """Layers that share alike are one edit: all those of a block, or the same two in each block."""
+    def group_key(self) -> Fact:
+        """Return a key that is equal for all layers of a block, and for the same two layers in each block."""
         return Tying(self.is_tied, self.sibling, pattern=self.pattern) if self.sibling else self
 
 
@@ -37,9 +37,9 @@ class Move(Struct, frozen=True):
 class Reordered(Fact, frozen=True):
     KIND = "reordered"
     moves: tuple[Move, ...]
-    common: Move | None = None  # what fits each of them, in any block
+    common: Move | None = None  # a description that fits each of the moves, in any block
 
-    def gist(self) -> Fact:
+    def group_key(self) -> Fact:
         return Reordered((), self.common) if self.common else self
 
     def total(self, facts: Sequence[Fact]) -> Fact | None:
@@ -74,12 +74,12 @@ class SkipRewired(Fact, frozen=True):
     def kind(self) -> str:
         return "skip-moved" if bool(self.lost) == bool(self.gained) else "skip-removed" if self.lost else "skip-added"
 
-    def gist(self) -> Fact:
+    def group_key(self) -> Fact:
         return SkipRewired() if self.lost and self.gained else Skip(added=not self.lost)
 
 
 class ReadsAnother(Fact, frozen=True):
-    """Names only the nearer of the two sources, since the first of many like blocks has something else before it."""
+    """An op reads another source. Only the nearer source is named, since the farther one differs between blocks."""
 
     KIND = "rewired"
     op: Op
@@ -95,7 +95,7 @@ class Rewired(Fact, frozen=True):
     gained: tuple[Mention, ...]
     in_any_block: ReadsAnother | None = None
 
-    def gist(self) -> Fact:
+    def group_key(self) -> Fact:
         return self.in_any_block or self
 
 

@@ -2,7 +2,7 @@
 
 from graphdiff.compare.comparison import Version
 from graphdiff.edits.context import Context
-from graphdiff.edits.edit import Draft
+from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts.parts import Swapped
 from graphdiff.edits.idiom_edits.claims import claim
 from graphdiff.edits.place import Module
@@ -12,21 +12,21 @@ from graphdiff.graph.idioms.idiom import Kind
 from graphdiff.graph.names import is_within
 
 
-def recognise(context: Context) -> list[Draft]:
+def recognise(context: Context) -> list[EditDraft]:
     sides = context.old, context.new
     before, after = (
         {str(i.settings["module"]) for i in idioms_of(side.graph) if i.kind is Kind.EXPERTS} for side in sides
     )
     drafts = []
     for module in sorted(filter(None, before ^ after)):
-        inside = [_inside(side, module) for side in sides]
+        inside = [_nodes_inside(side, module) for side in sides]
         old, new = (
             steps_of(side.graph, [i for i in own if side.nodes[i].op]) for side, own in zip(sides, inside, strict=True)
         )
         if old and new and (changes := claim(context, inside[0], inside[1])):
-            drafts.append(Draft(Swapped(old, new), [Module(module)], changes))
+            drafts.append(EditDraft(Swapped(old, new), [Module(module)], changes))
     return drafts
 
 
-def _inside(version: Version, module: str) -> list[int]:
+def _nodes_inside(version: Version, module: str) -> list[int]:
     return [index for index, node in enumerate(version.nodes) if is_within(node.module or node.name or "", module)]

@@ -2,7 +2,7 @@
 
 from graphdiff.compare.comparison import ADDED, MODIFIED, REMOVED, RESHAPED
 from graphdiff.edits.context import Context
-from graphdiff.edits.edit import Draft
+from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.kept_nodes.details import detail_edits
 from graphdiff.edits.kept_nodes.flags import flag_edits
 from graphdiff.edits.kept_nodes.renames import rename_edits
@@ -12,14 +12,14 @@ from graphdiff.graph.model import STATE_ROLES
 from graphdiff.graph.sizes import resizes
 
 
-def kept_node_edits(context: Context, structural: list[Draft]) -> list[Draft]:
-    """What follows from an edit of structure becomes an effect of that."""
+def kept_node_edits(context: Context, structural: list[EditDraft]) -> list[EditDraft]:
+    """Return the edits to kept nodes. A change that follows from a structural edit joins that edit's effects."""
     changes = context.changes
     owner = {changes[n].new: edit for edit in structural for n in edit.changes + edit.effects if changes[n].new >= 0}
     if context.new.graph.shows.all_state:
-        _own_readers(context, structural, owner)
+        _assign_readers(context, structural, owner)
     renames, flags = rename_edits(context, structural), flag_edits(context, structural)
-    settings, echoes = setting_edits(context, owner)
+    settings, size_settings = setting_edits(context, owner)
     shapes = shape_edits(context, structural, owner)
     by_resize = {
         resize: edit
@@ -27,7 +27,7 @@ def kept_node_edits(context: Context, structural: list[Draft]) -> list[Draft]:
         for number in edit.changes + edit.effects
         for resize in resizes(*(node.shape for node in context.comparison.nodes_of(changes[number]) if node))
     }
-    for number in echoes:
+    for number in size_settings:
         near = [changes[number].new, *context.new.nodes[changes[number].new].inputs]
         causes = [*map(owner.get, near), *map(by_resize.get, setting_resizes(changes[number])), *shapes[:1]]
         next(filter(None, [*causes, *settings, *structural])).effects.append(number)
@@ -35,11 +35,11 @@ def kept_node_edits(context: Context, structural: list[Draft]) -> list[Draft]:
     return drafts + detail_edits(context, structural + drafts)
 
 
-def _own_readers(context: Context, edits: list[Draft], owner: dict[int, Draft]) -> None:
-    """What read a removed node may have another shape for that, and what lost or gained a tensor other settings."""
+def _assign_readers(context: Context, edits: list[EditDraft], owner: dict[int, EditDraft]) -> None:
+    """Make each edit the owner of the ops that read a tensor which it added or removed, or an op which it removed."""
     old, new = context.old, context.new
     for edit in edits:
-        for change in map(context.changes.__getitem__, edit.changes):
+        for change in context.changes_at(edit.changes):
             if change.kind not in (ADDED, REMOVED):
                 continue
             is_state = context.comparison.node_of(change).role in STATE_ROLES

@@ -5,7 +5,7 @@ cat → conv 64→32      becomes      add → conv 32→32      and is one edit
 
 from graphdiff.compare.comparison import ADDED, REMOVED, REPLACED, Version
 from graphdiff.edits.context import Context
-from graphdiff.edits.edit import Draft
+from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts.remarks import NextLayerResized
 from graphdiff.graph.operands import data_of, weight_of
 from graphdiff.graph.ops import SLICE, family, is_resizing
@@ -14,26 +14,29 @@ _REACH = 6  # ops between the edit and the layer
 
 
 class ForcedShapes:
-    def __init__(self, context: Context, structural: list[Draft]) -> None:
+    def __init__(self, context: Context, structural: list[EditDraft]) -> None:
         self.old, self.new = context.old, context.new
-        self.edits: dict[tuple[bool, int], Draft] = {}  # by whether a node is in the new graph, and its index
+        self.edits: dict[tuple[bool, int], EditDraft] = {}  # by whether a node is in the new graph, and its index
         for edit in structural:
-            for change in map(context.changes.__getitem__, edit.changes):
+            for change in context.changes_at(edit.changes):
                 if change.kind in (ADDED, REMOVED, REPLACED):
                     self.edits[True, change.new] = self.edits[False, change.old] = edit
 
-    def of_replacement(self, tensors: list[int]) -> Draft | None:
-        """A GRU in the place of an LSTM keeps the names of its weights, but not their shapes."""
+    def of_replacement(self, tensors: list[int]) -> EditDraft | None:
+        """Return the edit that replaced these tensors' layer, as a GRU keeps an LSTM's names but not its shapes."""
         layers = {user for b in tensors for user in self.new.consumers[b][:2]}
         if len(layers) != 1 or self.new.is_alone(layer := layers.pop()):
             return None
         is_relative = family(self.new.nodes[layer].op) == family(self.old.nodes[self.new.partner[layer]].op)
         return None if is_relative else self.edits.get((True, layer))
 
-    def of_input_widths(self, weights: list[int]) -> list[Draft]:
-        """For each of these weights the edit that feeds its layer, or nothing if one of them has none."""
+    def of_input_widths(self, weights: list[int]) -> list[EditDraft]:
+        """Return, for each weight, the edit that feeds its layer. The list is empty if any of them has none."""
         layers = [user for b in weights for user in self.new.consumers[b][:1] if not self.new.is_alone(user)]
-        found = {b: self._feeding(self.new, b) or self._feeding(self.old, self.new.partner[b]) for b in set(layers)}
+        found = {
+            b: self._resizing_edit_before(self.new, b) or self._resizing_edit_before(self.old, self.new.partner[b])
+            for b in set(layers)
+        }
         edits = [edit for b in layers if (edit := found[b])]
         if len(edits) < len(weights):
             return []
@@ -41,7 +44,8 @@ class ForcedShapes:
             edit.remark(NextLayerResized())
         return edits
 
-    def _feeding(self, version: Version, index: int) -> Draft | None:
+    def _resizing_edit_before(self, version: Version, index: int) -> EditDraft | None:
+        """Return the edit of the nearest op before this layer that decides its input width, or None."""
         nodes = version.nodes
         for _ in range(_REACH):
             sources = data_of(version.graph, index)

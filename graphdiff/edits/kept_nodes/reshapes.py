@@ -20,7 +20,7 @@ def ratio_of(resize: Resize) -> Fraction:
 
 
 class Reshapes:
-    """Nodes go by their index in the new graph."""
+    """The reshaped nodes, each known by its index in the new graph."""
 
     def __init__(self, context: Context) -> None:
         self.context, self.new = context, context.new
@@ -32,11 +32,13 @@ class Reshapes:
         return self.context.old.nodes[self.new.partner[b]].shape or (), self.new.nodes[b].shape or ()
 
     def having(self, *roles: str) -> list[int]:
+        """Return the reshaped nodes with these roles that no idiom has claimed."""
         return [b for b, n in self.numbers.items() if self.new.nodes[b].role in roles and n not in self.context.claimed]
 
     def state_groups(self) -> list[list[int]]:
+        """Return the reshaped parameters and buffers, in groups that one edit explains."""
         groups, state = UnionFind(), self.having(*STATE_ROLES)
-        heads = self._head_sizes(state)
+        heads = self._output_head_sizes(state)
         for b in state:
             before, after = self.shapes(b)
             links: list[Hashable] = list(self.resizes[b])
@@ -54,8 +56,8 @@ class Reshapes:
             found.setdefault(groups.find(b), []).append(b)
         return list(found.values())
 
-    def _head_sizes(self, state: list[int]) -> set[Resize]:
-        """Sizes that changed in an output and in one layer only."""
+    def _output_head_sizes(self, state: list[int]) -> set[Resize]:
+        """Return the sizes that changed in an output and in one layer only."""
         layers: dict[Resize, set[int]] = {resize: set() for b in self.having(OUTPUT) for resize in self.resizes[b]}
         for b in state:
             for resize in self.resizes[b]:
@@ -64,12 +66,13 @@ class Reshapes:
         return {resize for resize, found in layers.items() if len(found) == 1}
 
     def is_kernel(self, b: int) -> bool:
+        """Return True if this is a convolution's weight, and only its kernel size changed."""
         before, after = self.shapes(b)
         is_conv = any(self.new.nodes[user].op in ops.CONVOLUTIONS for user in self.new.consumers[b][:1])
         return is_conv and len(before) == len(after) > 2 and before[:2] == after[:2]
 
     def regrouping(self, b: int) -> tuple[str, str] | None:
-        """The old and new groups of this tensor's convolution, unless they merely follow its width."""
+        """Return the old and new groups of this tensor's convolution, or None if they only follow its width."""
         for layer in self.new.consumers[b][:1]:
             for number in self.context.by_new_node.get(layer, ()):
                 for key, old, new in self.context.changes[number].settings:
@@ -83,9 +86,9 @@ class Reshapes:
 
     def has_only_other_fan_in(self, b: int) -> bool:
         before, after = self.shapes(b)
-        return len(before) == len(after) > 1 and before[2:] == after[2:] and not self.makes_width(b)
+        return len(before) == len(after) > 1 and before[2:] == after[2:] and not self.has_other_fan_out(b)
 
-    def makes_width(self, b: int) -> bool:
+    def has_other_fan_out(self, b: int) -> bool:
         before, after = self.shapes(b)
         flipped = any(self.new.nodes[u].attr("weight_transposed") == "False" for u in self.new.consumers[b][:1])
         return len(before) > 1 and len(after) > 1 and before[flipped] != after[flipped]

@@ -5,7 +5,7 @@ import re
 
 from graphdiff.compare.comparison import MODIFIED, RESHAPED, Change
 from graphdiff.edits.context import Context
-from graphdiff.edits.edit import Draft
+from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts import values
 from graphdiff.edits.facts.base import Fact
 from graphdiff.edits.steps import op_at
@@ -19,24 +19,24 @@ _NEVER_SIZES = frozenset(("dim", "dims", "stride", "dilation", "index", "num_hea
 _FOLLOW_WEIGHTS = frozenset(("padding", "kernel_size", "groups", "weight_transposed"))
 
 
-def setting_edits(context: Context, owner: dict[int, Draft]) -> tuple[list[Draft], list[int]]:
-    """The edits, and the changes that only echo a change of shape and must wait for its edit."""
-    edits, echoes, sizes = [], [], _Sizes(context)
+def setting_edits(context: Context, owner: dict[int, EditDraft]) -> tuple[list[EditDraft], list[int]]:
+    """Return the edits of settings, and the changes that only follow from a size and so belong to that size's edit."""
+    edits, size_settings, sizes = [], [], _Sizes(context)
     for number, change in context.open_changes():
         if change.kind != MODIFIED or change.is_detail or context.new.nodes[change.new].role in (*STATE_ROLES, INPUT):
             continue
         if change.new in owner:
             owner[change.new].effects.append(number)
         elif sizes.explain(change):
-            echoes.append(number)
+            size_settings.append(number)
         else:
-            edits.append(Draft(_fact(context, change), [context.new_places.of(change.new)], [number]))
+            edits.append(EditDraft(_setting_fact(context, change), [context.new_places.of(change.new)], [number]))
             owner[change.new] = edits[-1]
-    return _with_constants_joined(context, _with_swaps_joined(context, edits, owner), owner), echoes
+    return _with_constants_joined(context, _with_swaps_joined(context, edits, owner), owner), size_settings
 
 
 def setting_resizes(change: Change) -> list[Resize]:
-    """The whole numbers that changed in a node's settings, in pairs."""
+    """Return the old and new value of each whole number that changed in a node's settings."""
     pairs = []
     for _, old, new in change.settings:
         if _NUMBER.split(old) != _NUMBER.split(new) or "." in old or "e-" in old:
@@ -46,7 +46,7 @@ def setting_resizes(change: Change) -> list[Resize]:
 
 
 class _Sizes:
-    """Tells a setting that the author changed from one that the code works out from a size."""
+    """Tells a setting that the author changed from one that the code computes from a size."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -60,6 +60,7 @@ class _Sizes:
         self.of_inputs = {resize for role, found in roles if role == INPUT for resize in found}
 
     def explain(self, change: Change) -> bool:
+        """Return True if changed sizes explain this change of settings."""
         nodes, keys = self.context.new.nodes, {setting.key for setting in change.settings}
         sources = nodes[change.new].inputs
         if keys <= _FOLLOW_WEIGHTS and any(nodes[s].role in STATE_ROLES and s in self.by_node for s in sources):
@@ -79,7 +80,7 @@ class _Sizes:
 
 
 def _is_root_of_size(change: Change, sizes: set[Resize]) -> bool:
-    """Attention is scaled by the root of a head's width."""
+    """Return True if the setting is a changed size's square root or its inverse, as attention's scale is."""
     try:
         squares = [float(text) ** 2 for text in change.settings[0][1:]]
     except (ValueError, OverflowError):
@@ -92,11 +93,11 @@ def _is_root_of_size(change: Change, sizes: set[Resize]) -> bool:
     )
 
 
-def _fact(context: Context, change: Change) -> Fact:
+def _setting_fact(context: Context, change: Change) -> Fact:
     graph, (key, old, new) = context.new.graph, change.settings[0]
     node, is_only = graph.nodes[change.new], len(change.settings) == 1
     if node.op == ops.ITEM and node.inputs:
-        return values.Picks(op_at(graph, node.inputs[0]), ((old, new),))
+        return values.PickedResults(op_at(graph, node.inputs[0]), ((old, new),))
     if is_only and key == "num_heads":
         return values.Heads(old, new)
     if is_only and (key.startswith("dropout") or (key == "p" and ops.is_dropout(node.op))):
@@ -104,9 +105,9 @@ def _fact(context: Context, change: Change) -> Fact:
     return values.SettingsChanged(op_at(graph, change.new), change.settings)
 
 
-def _with_swaps_joined(context: Context, edits: list[Draft], owner: dict[int, Draft]) -> list[Draft]:
-    """`q, v, k = x.chunk(3)` changes two picks, and is one edit."""
-    first_pick: dict[int, Draft] = {}
+def _with_swaps_joined(context: Context, edits: list[EditDraft], owner: dict[int, EditDraft]) -> list[EditDraft]:
+    """Return the edits with all picks from one call merged: `q, v, k = x.chunk(3)` changes two, and is one edit."""
+    first_pick: dict[int, EditDraft] = {}
     kept = []
     for edit in edits:
         change = context.changes[edit.changes[0]]
@@ -118,19 +119,19 @@ def _with_swaps_joined(context: Context, edits: list[Draft], owner: dict[int, Dr
         first.changes += edit.changes
         owner[change.new] = first
         picks = tuple(context.changes[number].settings[0][1:] for number in first.changes)
-        first.fact = values.Picks(op_at(context.new.graph, node.inputs[0]), picks)
+        first.fact = values.PickedResults(op_at(context.new.graph, node.inputs[0]), picks)
     return kept
 
 
-def _with_constants_joined(context: Context, edits: list[Draft], owner: dict[int, Draft]) -> list[Draft]:
-    """Many constants that change in one module were worked out from one number of the author's."""
-    by_module: dict[str, list[Draft]] = {}
+def _with_constants_joined(context: Context, edits: list[EditDraft], owner: dict[int, EditDraft]) -> list[EditDraft]:
+    """Return the edits with many changed constants of one module merged, since one number most likely caused them."""
+    by_module: dict[str, list[EditDraft]] = {}
     for edit in edits:
         change = context.changes[edit.changes[0]]
         module = context.new.nodes[change.new].module
         if module and {setting.key for setting in change.settings} <= {"constant", "fill_value"}:
             by_module.setdefault(module, []).append(edit)
-    joined: set[Draft] = set()
+    joined: set[EditDraft] = set()
     for first, *others in by_module.values():
         if len({edit.fact for edit in (first, *others)}) >= _MANY_CONSTANTS:
             first.changes += [number for edit in others for number in edit.changes]

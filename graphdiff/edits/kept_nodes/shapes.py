@@ -1,7 +1,7 @@
 """Tie each reshaped node to the edit that changed its size."""
 
 from graphdiff.edits.context import Context
-from graphdiff.edits.edit import Draft
+from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts import values
 from graphdiff.edits.facts.idioms import IdiomChanged
 from graphdiff.edits.kept_nodes import size_facts
@@ -14,33 +14,32 @@ from graphdiff.graph.sizes import Resize, keep_step
 _MOST_SIZES = 32
 
 
-def shape_edits(context: Context, structural: list[Draft], owner: dict[int, Draft]) -> list[Draft]:
-    """`owner` gives, by new node, the edit that already explains it. Nodes reshaped by that edit join it."""
+def shape_edits(context: Context, structural: list[EditDraft], owner: dict[int, EditDraft]) -> list[EditDraft]:
+    """Return the edits of shapes. A node that `owner` already maps to an edit joins that edit's effects."""
     return _Causes(context, owner, structural).edits(ForcedShapes(context, structural))
 
 
 class _Causes:
-    def __init__(self, context: Context, owner: dict[int, Draft], structural: list[Draft]) -> None:
+    def __init__(self, context: Context, owner: dict[int, EditDraft], structural: list[EditDraft]) -> None:
         self.context, self.owner, self.new = context, owner, context.new
         self.reshapes = Reshapes(context)
         self.numbers, self.resizes = self.reshapes.numbers, self.reshapes.resizes
-        self.by_resize: dict[Resize, Draft] = {}
+        self.by_resize: dict[Resize, EditDraft] = {}
         self.other_heads = [
             edit for edit in structural if isinstance(edit.fact, IdiomChanged) and "head_width" in edit.fact.differing
         ]
 
-    def edits(self, forced: ForcedShapes) -> list[Draft]:
-        edits = (
-            [self._claim(size_facts.of_data(self.reshapes, inputs, "input"), inputs)]
-            if (inputs := self.reshapes.having(INPUT))
-            else []
-        )
+    def edits(self, forced: ForcedShapes) -> list[EditDraft]:
+        edits = []
+        if inputs := self.reshapes.having(INPUT):
+            edits.append(self._claim(size_facts.of_data(self.reshapes, inputs, "input"), inputs))
         derived = []
         for members in self.reshapes.state_groups():
-            if self._joins_its_cause(members, forced):
+            if self._join_structural_edit(members, forced):
                 continue
             edits.append(self._claim(size_facts.of_tensors(self.reshapes, members), members))
-            derived += [edits[-1]] * all(self.new.nodes[b].attr("persistent") == "False" for b in members)
+            if all(self.new.nodes[b].attr("persistent") == "False" for b in members):
+                derived.append(edits[-1])
         loose_outputs = []
         for b in self.reshapes.having(OP, OUTPUT):
             heads, edit = size_facts.heads_at(self.reshapes, b), self._cause(b)
@@ -57,7 +56,8 @@ class _Causes:
             edits.append(self._claim(size_facts.of_data(self.reshapes, loose_outputs, "output"), loose_outputs))
         return self._without_derived(edits, derived)
 
-    def _joins_its_cause(self, members: list[int], forced: ForcedShapes) -> bool:
+    def _join_structural_edit(self, members: list[int], forced: ForcedShapes) -> bool:
+        """Add these tensors to the structural edit that forced their shapes. Return True if there is one."""
         if replacement := forced.of_replacement(members):
             self._claim(replacement, members)
             return True
@@ -69,8 +69,8 @@ class _Causes:
             self._claim(cause, [b])
         return bool(causes)
 
-    def _without_derived(self, edits: list[Draft], derived: list[Draft]) -> list[Draft]:
-        """A buffer that is never saved, such as rotary frequencies, follows from the sizes that the author set."""
+    def _without_derived(self, edits: list[EditDraft], derived: list[EditDraft]) -> list[EditDraft]:
+        """Return the edits, with those of unsaved buffers such as rotary frequencies merged into the width's edit."""
         own = [edit for edit in edits if edit not in derived]
         cause = next((edit for edit in own if isinstance(edit.fact, values.Widths)), next(iter(self.other_heads), None))
         if not cause or not derived:
@@ -80,7 +80,8 @@ class _Causes:
             self.owner[self.context.changes[number].new] = cause
         return own
 
-    def _claim(self, edit: Draft, members: list[int], spreads: bool = True) -> Draft:
+    def _claim(self, edit: EditDraft, members: list[int], spreads: bool = True) -> EditDraft:
+        """Add these nodes to the edit and return it. With `spreads`, it also explains these sizes in other nodes."""
         (edit.effects if edit.changes else edit.changes).extend(self.numbers[b] for b in members)
         for b in members:
             self.owner[b] = edit
@@ -90,8 +91,8 @@ class _Causes:
                 self.owner.setdefault(user, edit)
         return edit
 
-    def _cause(self, b: int) -> Draft | None:
-        """An op's shape follows from its inputs and its settings, so it joins the edit that changed those."""
+    def _cause(self, b: int) -> EditDraft | None:
+        """Return the edit that changed this op's inputs or settings, and so its shape, or None."""
         if b in self.owner:
             return self.owner[b]
         nodes = self.new.nodes
@@ -101,7 +102,7 @@ class _Causes:
                 return self.owner[sources[0]]
             sources = nodes[sources[0]].inputs
         for source in sources:
-            if source in self.owner and (source in self.numbers or self._has_new_part(source)):
+            if source in self.owner and (source in self.numbers or self._is_or_reads_added_node(source)):
                 return self.owner[source]
         causes = [self.by_resize.get(resize) for resize in self.resizes[b]]
         if not sources:  # a new tensor, whose size the code works out
@@ -110,5 +111,5 @@ class _Causes:
             causes += [edit for (x, y), edit in sizes for a, c in self.resizes[b] if keep_step(a, c, x, y)]
         return next(filter(None, causes), None)
 
-    def _has_new_part(self, b: int) -> bool:
+    def _is_or_reads_added_node(self, b: int) -> bool:
         return self.new.is_alone(b) or any(map(self.new.is_alone, self.new.nodes[b].inputs))

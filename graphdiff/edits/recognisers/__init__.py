@@ -1,4 +1,4 @@
-"""Read each changed region as an edit. A recogniser gives None for a region that is not its kind.
+"""Read each changed region as an edit. A recogniser returns None for a region that is not its kind.
 
 The first to answer wins, so the particular ones stand before the general ones.
 """
@@ -6,9 +6,9 @@ The first to answer wins, so the particular ones stand before the general ones.
 from collections.abc import Callable
 
 from graphdiff.edits.context import Context
-from graphdiff.edits.edit import Draft
+from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.fallback import attempt, plain_draft
-from graphdiff.edits.part import Part
+from graphdiff.edits.part import RegionPart
 from graphdiff.edits.recognisers import (
     adapter,
     bias,
@@ -32,8 +32,8 @@ from graphdiff.edits.recognisers import (
 from graphdiff.edits.regions import Region, find_regions
 
 
-def _one_part(region: Region) -> Draft | None:
-    """Ops came or went on one side. Tensors of the other side are a remark."""
+def _recognise_one_side(region: Region) -> EditDraft | None:
+    """Read a region whose ops are all on one side. Tensors of the other side become a remark."""
     gone, come = region.removed, region.added
     main, other = (come, gone) if come.ops or not gone else (gone, come)
     draft = _read_part(main) if main else None
@@ -42,19 +42,19 @@ def _one_part(region: Region) -> Draft | None:
     return draft
 
 
-OF_REGIONS: list[Callable[[Region], Draft | None]] = [
+OF_REGIONS: list[Callable[[Region], EditDraft | None]] = [
     adapter.recognise,
     tying.recognise,
     trained.recognise_frozen_linear,
     swap.recognise,
     stored_tensors.recognise,
-    _one_part,
+    _recognise_one_side,
     swapped_inputs.recognise,
     rewiring.recognise,
 ]
 
-# For what only one version has.
-OF_PARTS: list[Callable[[Part], Draft | None]] = [
+# These get the nodes that only one version has.
+OF_PARTS: list[Callable[[RegionPart], EditDraft | None]] = [
     bias.recognise,
     skip.recognise,
     trained.recognise,
@@ -69,7 +69,8 @@ OF_PARTS: list[Callable[[Part], Draft | None]] = [
 ]
 
 
-def structural_edits(context: Context) -> list[Draft]:
+def structural_edits(context: Context) -> list[EditDraft]:
+    """Return one edit for each region, from the first recogniser that can read it."""
     drafts = []
     for region in find_regions(context):
         if moved := attempt(reordering.split_off, region):
@@ -81,5 +82,5 @@ def structural_edits(context: Context) -> list[Draft]:
     return drafts
 
 
-def _read_part(part: Part) -> Draft | None:
+def _read_part(part: RegionPart) -> EditDraft | None:
     return next(filter(None, (attempt(recognise, part) for recognise in OF_PARTS)), None)

@@ -1,9 +1,9 @@
 """Two layers through a narrow middle, beside or behind a kept layer: LoRA, or an adapter."""
 
-from graphdiff.edits.edit import Draft
+from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts.parts import Adapter
 from graphdiff.edits.facts.remarks import BaseFrozen
-from graphdiff.edits.part import Part
+from graphdiff.edits.part import RegionPart
 from graphdiff.edits.place import Place, modules
 from graphdiff.edits.regions import Region
 from graphdiff.graph.names import parent
@@ -11,13 +11,14 @@ from graphdiff.graph.operands import weight_of
 from graphdiff.graph.ops import ACTIVATIONS, ADD, LINEAR_MAPS, NORMS
 
 
-def recognise(region: Region) -> Draft | None:
-    if draft := _adapter(region.added):
-        draft.remarks += [BaseFrozen()] * bool(region.removed.state)
-    return draft or _adapter(region.removed)
+def recognise(region: Region) -> EditDraft | None:
+    draft = _adapter_edit(region.added)
+    if draft and region.removed.state:
+        draft.remark(BaseFrozen())
+    return draft or _adapter_edit(region.removed)
 
 
-def _adapter(part: Part) -> Draft | None:
+def _adapter_edit(part: RegionPart) -> EditDraft | None:
     layers = {index: weight for index in part.ops if (weight := weight_of(part.graph, index))}
     weights = list({id(weight): weight.shape or () for weight in layers.values()}.values())
     if len(weights) % 2 or not weights or any(part.nodes[index].op not in LINEAR_MAPS for index in layers):
@@ -31,11 +32,12 @@ def _adapter(part: Part) -> Draft | None:
         return None
     is_lora = not ops & ACTIVATIONS
     if not is_lora and len(part.entries()) < 2 and part.modules.repeats(part.ops)[1]:
-        return None  # one more residual block among its like
-    return Draft(Adapter(part.is_new, is_lora, ranks.pop()), _adapted_layers(part, is_lora) or part.where())
+        return None  # it is one more residual block in a run of equal ones
+    return EditDraft(Adapter(part.is_new, is_lora, ranks.pop()), _adapted_layers(part, is_lora) or part.where())
 
 
-def _adapted_layers(part: Part, is_lora: bool) -> list[Place]:
+def _adapted_layers(part: RegionPart, is_lora: bool) -> list[Place]:
+    """Return the places of the layers that the adapter is attached to."""
     names = [name for index in part.state if (name := part.nodes[index].name)]
     homes = [parent(name.partition("lora")[0].rstrip(".") + ".") if "lora" in name else "" for name in names]
     named = [home for home in homes if home] or part.modules.covering(part.state)

@@ -1,8 +1,8 @@
 """A kept layer gained or lost its bias."""
 
-from graphdiff.edits.edit import Draft
+from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts.parts import Bias, Why
-from graphdiff.edits.part import Part
+from graphdiff.edits.part import RegionPart
 from graphdiff.graph.names import last
 from graphdiff.graph.operands import state_of, weight_of
 
@@ -10,16 +10,16 @@ from graphdiff.graph.operands import state_of, weight_of
 _WHY = {"none": Why.EXISTS, "constant": Why.TRAINS}
 
 
-def recognise(part: Part) -> Draft | None:
+def recognise(part: RegionPart) -> EditDraft | None:
     holders = part.holders()
     if part.ops or len(part.state) != 1 or not holders or not _is_bias(part, holders[0]):
         return None
     twin = part.other.nodes[part.version.partner[holders[0]]]
     why = Why.EXISTS if part.graph.shows.all_state else _WHY.get(twin.attr("bias") or "", Why.EITHER)
-    return Draft(Bias(part.is_new, why), [part.places.of(holders[0])])
+    return EditDraft(Bias(part.is_new, why), [part.places.of(holders[0])])
 
 
-def _is_bias(part: Part, holder: int) -> bool:
+def _is_bias(part: RegionPart, holder: int) -> bool:
     node = part.nodes[part.state[0]]
     if node.name:
         return "bias" in last(node.name) and len(state_of(part.graph, holder)) > 1

@@ -1,7 +1,7 @@
 """Kept nodes read other inputs: operands or outputs in another order, a moved skip, another source."""
 
 from graphdiff.edits.context import Context
-from graphdiff.edits.edit import Draft
+from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts.wiring import Operands, OtherInputs, OutputsReordered, ReadsAnother, Rewired, SkipRewired
 from graphdiff.edits.place import After, Fixed, Module, NthLayer, Place
 from graphdiff.edits.regions import Region
@@ -11,7 +11,7 @@ from graphdiff.graph.names import stem
 from graphdiff.graph.ops import ADD, JOINS
 
 
-def recognise(region: Region) -> Draft | None:
+def recognise(region: Region) -> EditDraft | None:
     if not (changes := region.rewired):
         return None
     context, change, nodes = region.context, changes[0], [each.new for each in changes]
@@ -19,21 +19,24 @@ def recognise(region: Region) -> Draft | None:
     lost, gained = context.comparison.traded(change)
     op, place = op_at(graph, change.new), places.of(change.new)
     if all(graph.nodes[b].role == OUTPUT for b in nodes) and (len(changes) > 1 or not (lost or gained)):
-        return Draft(OutputsReordered(), [Fixed.OUTPUTS])
+        return EditDraft(OutputsReordered(), [Fixed.OUTPUTS])
     if not lost and not gained:
         counts = len(context.old.nodes[change.old].inputs), len(graph.nodes[change.new].inputs)
-        return Draft(Operands(op, *counts), [place])
+        return EditDraft(Operands(op, *counts), [place])
     if len(changes) > 1 and not all(graph.nodes[b].op == ADD for b in nodes):
         ops = tuple(dict.fromkeys(op_at(graph, b) for b in nodes))
-        return context.moves.draft(nodes) or Draft(OtherInputs(ops), list(map(places.of, nodes)))
+        return context.moves.draft(nodes) or EditDraft(OtherInputs(ops), list(map(places.of, nodes)))
     was, now = tuple(map(context.old_places.mention, lost)), tuple(map(places.mention, gained))
     if op.name in JOINS and graph.shows.ops:
-        return Draft(SkipRewired(op, was, now), [place])
+        return EditDraft(SkipRewired(op, was, now), [place])
     is_trade = len(lost) == len(gained) == 1 and graph.shows.ops
-    return Draft(Rewired(op, was, now, _trade(context, op, place, lost[0], gained[0]) if is_trade else None), [place])
+    return EditDraft(
+        Rewired(op, was, now, _other_source(context, op, place, lost[0], gained[0]) if is_trade else None), [place]
+    )
 
 
-def _trade(context: Context, op: Op, place: Place, lost: int, gained: int) -> ReadsAnother:
+def _other_source(context: Context, op: Op, place: Place, lost: int, gained: int) -> ReadsAnother:
+    """Return a description of the exchanged source that fits every repeated block."""
     is_earlier = gained < context.old.partner[lost]
     nearer = op_at(context.old.graph, lost) if is_earlier else op_at(context.new.graph, gained)
     return ReadsAnother(op, is_earlier, nearer, _without_numbers(place))

@@ -1,19 +1,19 @@
-"""A join of two paths, of which one is kept and the other came or went with the join."""
+"""A join of two paths was added or removed together with one of those paths."""
 
-from graphdiff.edits.edit import Draft
+from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts.parts import Branch, Skip
-from graphdiff.edits.part import Part
+from graphdiff.edits.part import RegionPart
 from graphdiff.edits.place import Module, Place, Span
 from graphdiff.edits.steps import Op, layer_at, op_at, steps_of
-from graphdiff.graph.model import STATE_ROLES, Graph, Node
+from graphdiff.graph.model import STATE_ROLES, Graph
 from graphdiff.graph.names import common_module
 from graphdiff.graph.operands import data_of, weight_of
-from graphdiff.graph.ops import CONV_TRANSPOSE, JOINS, REARRANGING
+from graphdiff.graph.ops import JOINS, REARRANGING, is_upsampling
 
 _LONGEST_SKIP = 2_000  # nodes that are searched to name what a skip goes around
 
 
-def recognise(part: Part) -> Draft | None:
+def recognise(part: RegionPart) -> EditDraft | None:
     graph = part.graph
     joins = [index for index in part.ops if part.nodes[index].op in JOINS and len(data_of(graph, index)) > 1]
     entries, layers = part.entries(), [index for index in part.ops if weight_of(graph, index)]
@@ -26,18 +26,18 @@ def recognise(part: Part) -> Draft | None:
     if len(entries) == 1 and all(part.nodes[index].op in REARRANGING for index in part.ops[:-1]):
         return None
     if len(entries) == 1 or len(layers) > 1:
-        return Draft(Branch(part.is_new, side, join), part.where())
+        return EditDraft(Branch(part.is_new, side, join), part.where())
     spanned = _between(graph, entries[0], entries[-1])
     beside = [layer_at(graph, index) for index in spanned if weight_of(graph, index)] if layers else []
     if layers and beside == [layer_at(graph, layers[0])]:
-        return Draft(Branch(part.is_new, side, join, is_parallel=True), part.where())
-    place, around = _span(part, [index for index in spanned if part.places.is_layer(index)], entries[-1])
-    is_across_scales = any(_is_upsampling(part.nodes[index]) for index in spanned)
-    return Draft(Skip(part.is_new, around, side, is_across_scales), [place])
+        return EditDraft(Branch(part.is_new, side, join, is_parallel=True), part.where())
+    place, around = _skipped_place(part, [index for index in spanned if part.places.is_layer(index)], entries[-1])
+    is_across_scales = any(is_upsampling(part.nodes[index]) for index in spanned)
+    return EditDraft(Skip(part.is_new, around, side, is_across_scales), [place])
 
 
-def _span(part: Part, inside: list[int], end: int) -> tuple[Place, Op | tuple[str, ...]]:
-    """Where the layers inside a skip are, and what it goes around if that place does not say it."""
+def _skipped_place(part: RegionPart, inside: list[int], end: int) -> tuple[Place, Op | tuple[str, ...]]:
+    """Return the place of the layers inside a skip, and what it goes around if that place does not say it."""
     if not inside:
         return part.places.after(end), op_at(part.graph, end)
     modules = [part.places.module(index) or "" for index in inside]
@@ -52,13 +52,8 @@ def _span(part: Part, inside: list[int], end: int) -> tuple[Place, Op | tuple[st
     return first if first == final else Span(first, final), ()
 
 
-def _is_upsampling(node: Node) -> bool:
-    is_transposed = node.op == CONV_TRANSPOSE or node.attr("transposed") == "True"
-    return is_transposed or (node.op or "").startswith(("interpolate", "upsample", "pixel_shuffle"))
-
-
 def _between(graph: Graph, start: int, end: int) -> list[int]:
-    """The nodes on the paths from one node to another, the first apart."""
+    """Return the nodes on the paths from `start` to `end`, without `start`."""
     reached, below = {start}, range(start + 1, min(end, start + _LONGEST_SKIP) + 1)
     for index in below:
         if not reached.isdisjoint(graph.nodes[index].inputs):

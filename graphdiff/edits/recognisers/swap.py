@@ -1,6 +1,6 @@
 """Some ops took the place of others."""
 
-from graphdiff.edits.edit import Draft
+from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts.parts import ModuleRewritten, Rejoined, Swapped
 from graphdiff.edits.place import Module
 from graphdiff.edits.regions import Region
@@ -9,30 +9,25 @@ from graphdiff.graph.names import common_module
 from graphdiff.graph.ops import BLENDS, CAT, Family, spec
 
 
-def recognise(region: Region) -> Draft | None:
+def recognise(region: Region) -> EditDraft | None:
     gone, come = region.removed, region.added
     before, after = region.old_ops, region.new_ops
     if not before or not after:
         return None
     old, new = steps_of(gone.graph, before), steps_of(come.graph, after)
     if len(before) == len(after) == 1:
+        where = [come.places.of(after[0])]
         ends = gone.nodes[before[0]], come.nodes[after[0]]
         if all(node.op in BLENDS and len(node.inputs) == 2 for node in ends) and any(node.op == CAT for node in ends):
-            return Draft(
-                Rejoined(op_at(gone.graph, before[0]), op_at(come.graph, after[0])), [come.places.of(after[0])]
-            )
-        family = spec(come.nodes[after[0]].op).family
-        is_alike = (
-            family in (Family.ACTIVATION, Family.NORMALIZATION) and family == spec(gone.nodes[before[0]].op).family
-        )
-        return Draft(Swapped(old, new, family if is_alike else None), [come.places.of(after[0])])
+            return EditDraft(Rejoined(op_at(gone.graph, before[0]), op_at(come.graph, after[0])), where)
+        was, now = (spec(node.op).family for node in ends)
+        is_alike = was == now and now in (Family.ACTIVATION, Family.NORMALIZATION)
+        return EditDraft(Swapped(old, new, now if is_alike else None), where)
     modules = [module for index in after if (module := come.places.module(index))]
     modules = modules or [module for index in before if (module := gone.places.module(index))]
     place = Module(common_module(modules) or modules[0]) if modules else come.places.of(after[0])
     if (old.is_partial or new.is_partial) and not any(layer.idiom or layer.widths for layer in old.layers + new.layers):
         kind = come.graph.glossary.modules.get(common_module(modules))
-        changes = map(region.context.changes.__getitem__, region.changes)
-        return Draft(
-            ModuleRewritten(kind.name if kind else None, *traded_ops(region.context.comparison, changes)), [place]
-        )
-    return Draft(Swapped(old, new), [place])
+        traded = traded_ops(region.context.comparison, region.context.changes_at(region.changes))
+        return EditDraft(ModuleRewritten(kind.name if kind else None, *traded), [place])
+    return EditDraft(Swapped(old, new), [place])

@@ -1,13 +1,13 @@
-"""Inputs of the model went to each other's places."""
+"""Inputs of the model were exchanged for each other."""
 
-from graphdiff.edits.edit import Draft
+from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts.wiring import InputsSwapped
 from graphdiff.edits.place import Fixed
 from graphdiff.edits.regions import Region
 from graphdiff.graph.model import INPUT
 
 
-def recognise(region: Region) -> Draft | None:
+def recognise(region: Region) -> EditDraft | None:
     if not region.rewired or region.removed or region.added or region.replaced:
         return None
     context = region.context
@@ -17,6 +17,5 @@ def recognise(region: Region) -> Draft | None:
     if len(gained) < 2 or lost != gained or any(context.new.nodes[b].role != INPUT for b in gained):
         return None
     inputs = context.new.graph.having(INPUT)
-    return Draft(
-        InputsSwapped(tuple(context.new.nodes[b].name or inputs.index(b) + 1 for b in sorted(gained))), [Fixed.MODEL]
-    )
+    names = tuple(context.new.nodes[b].name or inputs.index(b) + 1 for b in sorted(gained))
+    return EditDraft(InputsSwapped(names), [Fixed.MODEL])

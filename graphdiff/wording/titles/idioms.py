@@ -26,30 +26,26 @@ def _norm_moved(fact: idioms.NormMoved) -> str:
 
 @sentence.register
 def _fused(fact: idioms.Fused) -> str:
-    apart, whole = (
-        f"{', '.join(fact.parts[:-1])} and {fact.parts[-1]}",
-        fact.whole + (f" ({layer_text(fact.layer)})" if fact.layer else ""),
-    )
+    apart = f"{', '.join(fact.parts[:-1])} and {fact.parts[-1]}"
+    whole = fact.whole + (f" ({layer_text(fact.layer)})" if fact.layer else "")
     return f"{apart} fused into {whole}" if fact.is_fused else f"fused {whole} split into {apart}"
 
 
 @sentence.register
-def _named(fact: idioms.Named) -> str:
-    return f"{fact.owner}: {settings_text(fact.settings)}" + (
-        f" ({listing(map(sentence, fact.effects), 2)})" if fact.effects else ""
-    )
+def _module_settings(fact: idioms.ModuleSettings) -> str:
+    effects = f" ({listing(map(sentence, fact.effects), 2)})" if fact.effects else ""
+    return f"{fact.owner}: {settings_text(fact.settings)}{effects}"
 
 
 @sentence.register
 def _module_rewritten(fact: parts.ModuleRewritten) -> str:
-    return (
-        f"{fact.owner or 'these ops'} rewritten{trade_text(fact.gone, fact.come) or ': the same ops, wired otherwise'}"
-    )
+    traded = trade_text(fact.gone, fact.come) or ": the same ops, wired otherwise"
+    return f"{fact.owner or 'these ops'} rewritten{traded}"
 
 
 @sentence.register
 def _rewritten(fact: parts.Rewritten) -> str:
-    """Idioms first, since the rest is mostly what they brought along."""
+    """Name the idioms first, since the other ops mostly changed because of them."""
     named = [sentence(part) for part in fact.parts if isinstance(part, idioms.IdiomChanged)]
     rest = f"{fact.owner or 'other ops'} rewritten{trade_text(fact.gone, fact.come)}"
     if len(named) == len(fact.parts):

@@ -1,16 +1,16 @@
-"""Sentences for parts that came, went or were replaced."""
+"""Sentences for parts that were added, removed or replaced."""
 
 from graphdiff.edits.facts import base, parts, remarks
 from graphdiff.edits.steps import Op
 from graphdiff.graph.ops import ADD
 from graphdiff.wording.counts import listing, plural
 from graphdiff.wording.ops import layer_text, op_text, settings_text, steps_text
-from graphdiff.wording.titles.sentence import sentence, verb
+from graphdiff.wording.titles.sentence import added_or_removed, sentence
 
 
 @sentence.register
 def _whole_model(fact: base.WholeModel) -> str:
-    return f"the whole model was {verb(fact)}"
+    return f"the whole model was {added_or_removed(fact)}"
 
 
 @sentence.register
@@ -19,7 +19,7 @@ def _other_model(fact: base.OtherModel) -> str:
 
 
 @sentence.register
-def _unread(fact: base.Unread) -> str:
+def _plain_changes(fact: base.PlainChanges) -> str:
     return listing(f"{op_text(op)} {kind}" for kind, op in fact.changes)
 
 
@@ -31,7 +31,7 @@ def _tensors(fact: parts.Tensors) -> str:
         what = plural(fact.count, fact.role) if fact.count else fact.role
     else:
         what = f"{fact.role} {fact.names[0]}" if fact.count == 1 else listing(fact.names)
-    return f"{'unused ' * fact.is_unused}{what} {verb(fact)}"
+    return f"{'unused ' if fact.is_unused else ''}{what} {added_or_removed(fact)}"
 
 
 @sentence.register
@@ -52,64 +52,70 @@ def _trained(fact: parts.Trained) -> str:
 
 @sentence.register
 def _adapter(fact: parts.Adapter) -> str:
-    return f"{'LoRA of rank' if fact.is_lora else 'adapter of width'} {fact.width} {verb(fact)}"
+    return f"{'LoRA of rank' if fact.is_lora else 'adapter of width'} {fact.width} {added_or_removed(fact)}"
 
 
 @sentence.register
 def _branch(fact: parts.Branch) -> str:
     steps, join = steps_text(fact.steps), op_text(fact.join)
     if fact.is_parallel:
-        return f"parallel {steps} {verb(fact)}, joined by {join}"
-    return f"branch {verb(fact)}: {steps}, and the {join} that {'joins' if fact.added else 'joined'} it"
+        return f"parallel {steps} {added_or_removed(fact)}, joined by {join}"
+    return f"branch {added_or_removed(fact)}: {steps}, and the {join} that {'joins' if fact.added else 'joined'} it"
 
 
 @sentence.register
 def _skip(fact: parts.Skip) -> str:
     around = op_text(fact.around) if isinstance(fact.around, Op) else " … ".join(fact.around)
     own = f", with its {steps_text(fact.steps)}" if fact.steps else ""
-    return f"{'U-Net ' * fact.is_across_scales}skip connection {verb(fact)}{around and f' around {around}'}{own}"
+    name = "U-Net skip connection" if fact.is_across_scales else "skip connection"
+    return f"{name} {added_or_removed(fact)}{around and f' around {around}'}{own}"
 
 
 @sentence.register
 def _head(fact: parts.Head) -> str:
-    return f"output head {verb(fact)}: {steps_text(fact.steps)}"
+    return f"output head {added_or_removed(fact)}: {steps_text(fact.steps)}"
 
 
 @sentence.register
 def _shared_pass(fact: parts.SharedPass) -> str:
     what = plural(fact.times, "pass") if fact.times > 1 else "another pass" if fact.added else "one pass"
-    return f"{what} through shared layers {verb(fact)}: {steps_text(fact.steps)}"
+    return f"{what} through shared layers {added_or_removed(fact)}: {steps_text(fact.steps)}"
 
 
 @sentence.register
 def _blocks(fact: parts.Blocks) -> str:
     likeness = f", same form as {fact.like}" if fact.like else f": {steps_text(fact.steps)}" if fact.steps else ""
-    likeness += ", like its neighbour (the exact place is a tie)" * fact.is_like_neighbour
-    return f"{fact.noun if fact.count == 1 else plural(fact.count, fact.noun)} {verb(fact)}{likeness}"
+    if fact.is_like_neighbour:
+        likeness += ", like its neighbour (the exact place is a tie)"
+    return f"{fact.noun if fact.count == 1 else plural(fact.count, fact.noun)} {added_or_removed(fact)}{likeness}"
 
 
 @sentence.register
 def _layers(fact: parts.Layers) -> str:
     steps = steps_text(fact.steps)
-    return f"residual branch {verb(fact)}: {steps}" if fact.is_residual else f"{steps} {verb(fact)}"
+    return (
+        f"residual branch {added_or_removed(fact)}: {steps}"
+        if fact.is_residual
+        else f"{steps} {added_or_removed(fact)}"
+    )
 
 
 @sentence.register
 def _named_module(fact: parts.NamedModule) -> str:
-    return f"{fact.owner} {verb(fact)}: {steps_text(fact.steps)}"
+    return f"{fact.owner} {added_or_removed(fact)}: {steps_text(fact.steps)}"
 
 
 @sentence.register
-def _call(fact: parts.Call) -> str:
+def _layer_call(fact: parts.LayerCall) -> str:
     what = steps_text(fact.steps) if fact.steps else "residual branch" if fact.is_residual else "block"
     if fact.buffers:
-        return f"{what} {verb(fact)}; buffer {listing(fact.buffers)} is {'used' if fact.added else 'unused'} now"
+        return f"{what} {added_or_removed(fact)}; buffer {listing(fact.buffers)} is {'used' if fact.added else 'unused'} now"
     rest = "reaches the output now" if fact.added else "no longer reaches the output, but is still in the model"
-    return f"{'the path through ' * fact.is_path}{what} {rest}"
+    return f"{'the path through ' if fact.is_path else ''}{what} {rest}"
 
 
 @sentence.register
-def _detour(fact: parts.Detour) -> str:
+def _ops_on_tensor(fact: parts.OpsOnTensor) -> str:
     return f"{listing(fact.names)} {'now goes' if fact.added else 'no longer goes'} through {steps_text(fact.steps)}"
 
 
@@ -118,7 +124,7 @@ def _ops(fact: parts.Ops) -> str:
     what = "addition of a constant or the input" if fact.has_unseen_operand else steps_text(fact.steps)
     if fact.constant:
         what = f"{'addition of' if fact.steps.layers[0].op.name == ADD else 'scaling by'} {fact.constant}"
-    return f"{f'{fact.end} ({what})' if fact.end else what} {verb(fact)}"
+    return f"{f'{fact.end} ({what})' if fact.end else what} {added_or_removed(fact)}"
 
 
 @sentence.register
@@ -133,7 +139,7 @@ def _registration(fact: parts.Registration) -> str:
 
 
 @sentence.register
-def _computed(fact: parts.Computed) -> str:
+def _computed(fact: parts.ComputedTensor) -> str:
     when = "now" if fact.is_computed else "stored now, not"
     return f"{listing(fact.names)} is {when} computed by {steps_text(fact.steps)}"
 
@@ -154,9 +160,9 @@ def _next_layer_resized(fact: remarks.NextLayerResized) -> str:
 
 
 @sentence.register
-def _cut_off(fact: remarks.CutOff) -> str:
+def _gradient_cut(fact: remarks.GradientCut) -> str:
     what = "parameters" if fact.count is None else plural(fact.count, "parameter")
-    return f"{what} get{'s' * (fact.count == 1)} no gradient"
+    return f"{what} {'gets' if fact.count == 1 else 'get'} no gradient"
 
 
 @sentence.register
@@ -169,11 +175,13 @@ def _same_results(fact: remarks.SameResults) -> str:
     if fact.is_in_doubt:
         return "same results, but the probe may not reach it"
     traded = [
-        f"{_guard(guard)} {how}" for how, guards in (("removed", fact.lost), ("added", fact.gained)) for guard in guards
+        f"{_guard_text(guard)} {how}"
+        for how, guards in (("removed", fact.lost), ("added", fact.gained))
+        for guard in guards
     ]
     return "same results" + (f", but the probe may not reach: {listing(traded, 6)}" if traded else "")
 
 
-def _guard(guard: remarks.Guard) -> str:
+def _guard_text(guard: remarks.Guard) -> str:
     settings = ", ".join(value if key in ("constant", "dtype") else f"{key} {value}" for key, value in guard.settings)
     return f"{guard.op} ({settings})" if settings else guard.op

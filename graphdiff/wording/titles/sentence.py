@@ -7,9 +7,9 @@ from graphdiff.edits.facts.base import Fact, Presence
 
 @singledispatch
 def sentence(fact: Fact) -> str:
-    """A fact with no sentence of its own is told by its kind."""
+    """Return the words for a fact. A fact with no sentence of its own is told by its kind."""
     return fact.kind.replace("-", " ")
 
 
-def verb(fact: Presence) -> str:
+def added_or_removed(fact: Presence) -> str:
     return "added" if fact.added else "removed"

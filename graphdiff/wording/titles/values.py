@@ -6,7 +6,7 @@ from graphdiff.edits.facts import values
 from graphdiff.edits.facts.values import Flag, Renaming
 from graphdiff.edits.steps import Op
 from graphdiff.graph.model import show_shape
-from graphdiff.wording.counts import by, listing, plural
+from graphdiff.wording.counts import listing, plural, sizes_text
 from graphdiff.wording.ops import layer_sizes, layer_text, op_text
 from graphdiff.wording.titles.sentence import sentence
 
@@ -16,7 +16,7 @@ _SETTINGS = {
     ("bias", "none"): "frozen bias dropped",
     ("bias", "constant"): "frozen bias added",
 }
-_FLAGS = {  # when it goes, and when it comes
+_FLAGS = {  # the words for a flag that is cleared, and for one that is set
     Flag.FROZEN: ("unfrozen", "frozen"),
     Flag.UNUSED: ("used now", "no longer used"),
     Flag.NO_GRADIENT: ("gets a gradient again", "gets no gradient any more"),
@@ -25,7 +25,7 @@ _FLAGS = {  # when it goes, and when it comes
 }
 
 
-def _arrows(pairs: Iterable[tuple[object, object]], most: int = 3) -> str:
+def _changes_text(pairs: Iterable[tuple[object, object]], most: int = 3) -> str:
     return listing((f"{old} → {new}" for old, new in pairs), most)
 
 
@@ -33,7 +33,7 @@ def _arrows(pairs: Iterable[tuple[object, object]], most: int = 3) -> str:
 def _renamed(fact: values.Renamed) -> str:
     before, after = fact.parts[0]
     wrappers = {Renaming.WRAPPED: f"wrapped in {after}", Renaming.UNWRAPPED: f"unwrapped from {before}"}
-    return wrappers.get(fact.how) or f"{fact.how}: {_arrows(fact.parts, 2)}"
+    return wrappers.get(fact.how) or f"{fact.how}: {_changes_text(fact.parts, 2)}"
 
 
 @sentence.register
@@ -53,7 +53,7 @@ def _dropout_rate(fact: values.DropoutRate) -> str:
 
 
 @sentence.register
-def _picks(fact: values.Picks) -> str:
+def _picks(fact: values.PickedResults) -> str:
     source, (old, new) = op_text(fact.source), fact.picks[0]
     if len(fact.picks) == 1:
         return f"takes result {new}, not {old}, of {source}"
@@ -64,7 +64,7 @@ def _picks(fact: values.Picks) -> str:
 
 @sentence.register
 def _constants(fact: values.Constants) -> str:
-    return f"constants of {fact.count:,} ops changed: {_arrows(fact.values)}"
+    return f"constants of {fact.count:,} ops changed: {_changes_text(fact.values)}"
 
 
 @sentence.register
@@ -74,7 +74,7 @@ def _flagged(fact: values.Flagged) -> str:
 
 @sentence.register
 def _kernel(fact: values.Kernel) -> str:
-    return f"kernel {by(fact.old)} → {by(fact.new)}"
+    return f"kernel {sizes_text(fact.old)} → {sizes_text(fact.new)}"
 
 
 @sentence.register
@@ -82,7 +82,7 @@ def _groups(fact: values.Groups) -> str:
     if not fact.counts:
         return f"conv: {'now' if fact.is_depthwise else 'no longer'} depthwise"
     resized = ": {} becomes {}".format(*map(layer_text, fact.resized)) if fact.resized else ""
-    return f"conv: groups {_arrows([fact.counts])}{resized}"
+    return f"conv: groups {_changes_text([fact.counts])}{resized}"
 
 
 @sentence.register
@@ -101,13 +101,15 @@ def _reshaped(fact: values.Reshaped) -> str:
 @sentence.register
 def _widths(fact: values.Widths) -> str:
     if len(fact.sizes) == 1:
-        return f"width {_arrows(fact.sizes)}"
-    return f"widths {_arrows(fact.sizes)}, in {plural(fact.layers, 'layer')}"
+        return f"width {_changes_text(fact.sizes)}"
+    return f"widths {_changes_text(fact.sizes)}, in {plural(fact.layers, 'layer')}"
 
 
 @sentence.register
 def _scaled(fact: values.Scaled) -> str:
-    return f"widths {f'×{float(fact.by):.3g}' if fact.is_ratio else f'{int(fact.by):+}'} ({_arrows(fact.example)}…)"
+    return (
+        f"widths {f'×{float(fact.by):.3g}' if fact.is_ratio else f'{int(fact.by):+}'} ({_changes_text(fact.example)}…)"
+    )
 
 
 @sentence.register
@@ -117,16 +119,15 @@ def _batch_size(fact: values.BatchSize) -> str:
 
 @sentence.register
 def _data_shapes(fact: values.DataShapes) -> str:
-    return f"{fact.role} shape {_arrows(((show_shape(old), show_shape(new)) for old, new in fact.shapes), 2)}"
+    return f"{fact.role} shape {_changes_text(((show_shape(old), show_shape(new)) for old, new in fact.shapes), 2)}"
 
 
 @sentence.register
 def _values(fact: values.Values) -> str:
     if isinstance(fact.subject, Op):
         return f"{op_text(fact.subject)}: other values in its list"
-    return f"{fact.subject or 'a constant'} has other values" + (
-        f": ({fact.old}) → ({fact.new})" * (fact.old != fact.new)
-    )
+    preview = f": ({fact.old}) → ({fact.new})" if fact.old != fact.new else ""
+    return f"{fact.subject or 'a constant'} has other values{preview}"
 
 
 @sentence.register

@@ -19,14 +19,13 @@ def _tying(fact: wiring.Tying) -> str:
 @sentence.register
 def _reordered(fact: wiring.Reordered) -> str:
     if fact.common and len(fact.moves) != 1:
-        return f"order changed: {_move(fact.common)}" + (f", in {len(fact.moves):,} places" if fact.moves else "")
-    return f"order changed: {listing(map(_move, fact.moves), 2)}"
+        return f"order changed: {_move_text(fact.common)}" + (f", in {len(fact.moves):,} places" if fact.moves else "")
+    return f"order changed: {listing(map(_move_text, fact.moves), 2)}"
 
 
-def _move(move: wiring.Move) -> str:
-    return (
-        f"{mention_text(move.mover)} now comes {'before' if move.is_earlier else 'after'} {mention_text(move.passed)}"
-    )
+def _move_text(move: wiring.Move) -> str:
+    side = "before" if move.is_earlier else "after"
+    return f"{mention_text(move.mover)} now comes {side} {mention_text(move.passed)}"
 
 
 @sentence.register
@@ -70,7 +69,7 @@ def _reads_another(fact: wiring.ReadsAnother) -> str:
 
 
 def _side_by_side(old: tuple[Mention, ...], new: tuple[Mention, ...]) -> tuple[str, str]:
-    """Two lists of nodes, without the start that long module paths share."""
+    """Return two lists of nodes as text, without the start that their long module paths share."""
     first, second = (listing(map(mention_text, side), 2) for side in (old, new))
     shared = common_module(parent(phrase.rpartition(" ")[2]) for phrase in (first, second))
     if "." not in shared:
