@@ -109,7 +109,8 @@ def _named_module(fact: parts.NamedModule) -> str:
 def _layer_call(fact: parts.LayerCall) -> str:
     what = steps_text(fact.steps) if fact.steps else "residual branch" if fact.is_residual else "block"
     if fact.buffers:
-        return f"{what} {added_or_removed(fact)}; buffer {listing(fact.buffers)} is {'used' if fact.added else 'unused'} now"
+        use = "used" if fact.added else "unused"
+        return f"{what} {added_or_removed(fact)}; buffer {listing(fact.buffers)} is {use} now"
     rest = "reaches the output now" if fact.added else "no longer reaches the output, but is still in the model"
     return f"{'the path through ' if fact.is_path else ''}{what} {rest}"
 
