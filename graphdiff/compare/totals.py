@@ -17,5 +17,5 @@ def op_totals(version: Version, index: int, costs: Costs | None) -> OpTotals:
     if index < 0:
         return OpTotals()
     own = {index, *(s for s in version.nodes[index].inputs if version.consumers[s][0] == index)}
-    parameters = sum(version.nodes[s].elements for s in own if version.nodes[s].role == PARAMETER)
+    parameters = sum(version.nodes[s].parameters for s in own if version.nodes[s].role == PARAMETER)
     return OpTotals(parameters, costs.by_node[index].flops if costs and len(costs.by_node) == len(version.nodes) else 0)

@@ -36,7 +36,7 @@ def outline(graph: Graph) -> Iterator[OutlineItem]:
             steps = tuple(steps_of(graph, _members(units)) for units in (layer[:1], layer[1:]) if units)
             module = common_module(filter(None, (locator.module(i) for i in own if nodes[i].role == PARAMETER)))
             where = Module(module) if idiom and module else locator.of(index)
-            yield OutlineItem(where, steps, sum(nodes[tensor].elements for tensor in tensors))
+            yield OutlineItem(where, steps, sum(nodes[tensor].parameters for tensor in tensors))
 
 
 def _members(units: list[_Unit]) -> list[int]:

@@ -19,7 +19,7 @@ def model_totals(graph: Graph) -> str:
     totals = plural(len(graph.having(OP)), "op" if graph.shows.ops else "node")
     if graph.shows.ops and (not graph.shows.omissions or graph.trainable_elements()):
         tensors = [graph.nodes[index] for index in graph.having(PARAMETER)]
-        frozen = [tensor.elements for tensor in tensors if not tensor.trainable]
+        frozen = [tensor.parameters for tensor in tensors if not tensor.trainable]
         totals += f" · {amount(graph.trainable_elements())} trainable parameters"
         totals += f" in {plural(len(tensors) - len(frozen), 'tensor')}"
         totals += f" · {amount(sum(frozen))} frozen" if frozen else ""

@@ -7,6 +7,7 @@ import pytest
 import yaml
 from helpers import need
 from pre_commit.clientlib import load_config
+from repo import Repo
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.setup.config_file import parse_config
@@ -103,3 +104,20 @@ def test_a_workflow_that_would_pass_a_stale_snapshot_gets_a_second(tmp_path):
     file, text = workflow(tmp_path, tmp_path, InstallSource(), True)
     assert yaml.safe_load(text)["jobs"][file.stem]["steps"][-1] == {"run": "graphdiff snapshot --check"}
     assert not file.exists()
+
+
+@pytest.mark.parametrize(
+    ("function", "snapshots"), [("small", ["model.dot"]), ("wide", ["model-wide.dot", "model.dot"])]
+)
+def test_init_takes_up_only_its_own_models_snapshot_after_a_kill(function, snapshots, tmp_path):
+    pytest.importorskip("torch")
+    repo, recipe = Repo(tmp_path / "repo"), "def {}(): return torch.nn.Linear(2, {}), torch.ones(1, 2)\n"
+    repo.env["PRE_COMMIT_HOME"] = str(tmp_path / "home")
+    repo.commit({"sub/model.py": "import torch\n" + recipe.format("small", 2) + recipe.format("wide", 9)})
+    assert repo.run("init", "model:small", folder="sub").returncode == 0
+    first = (repo.path / "sub/model.dot").read_bytes()
+    repo.git("clean", "-fd", "--exclude=model.dot")  # the snapshot is written before all the other files
+    assert repo.run("init", f"model:{function}", folder="sub").returncode == 0
+    assert sorted(path.name for path in repo.path.glob("sub/*.dot")) == snapshots
+    assert f'output = "{snapshots[0]}"' in (repo.path / "sub/graphdiff.toml").read_text()
+    assert (repo.path / "sub/model.dot").read_bytes() == first
