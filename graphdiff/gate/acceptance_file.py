@@ -20,6 +20,8 @@ VERSION = 2  # adds the reason; a file without one stays format 1, which earlier
 
 
 class AcceptedItem(NamedTuple):
+    """One subject of a violation, with the value that was accepted for it."""
+
     rule: str
     subject: str
     value: str

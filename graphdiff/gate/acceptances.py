@@ -19,11 +19,11 @@ def new_since(base: Tree, head: Tree, left_over: Collection[str] = ()) -> list[A
     """Return the acceptances that the base lacks. An acceptance excuses only the change that it came with."""
     spent: set[tuple[str, AcceptedItem]] = set()
     fresh = [path for path in _files_in(head) if head.blobs[path] != base.blobs.get(path) and path not in left_over]
-    found = [acceptance for path in fresh for acceptance in _parse(head, path)]
+    found = [acceptance for path in fresh for acceptance in _parse_file(head, path)]
     found += _deleted_by_accept(base, head) if found else []
     for path in _files_in(base) if found else ():
         with contextlib.suppress(GraphdiffError):
-            spent.update((old.id, entry) for old in _parse(base, path) for entry in old.entries)
+            spent.update((old.id, entry) for old in _parse_file(base, path) for entry in old.entries)
     return [replace(new, entries=tuple(item for item in new.entries if (new.id, item) not in spent)) for new in found]
 
 
@@ -86,7 +86,9 @@ def superseded(drafts: Iterable[str], head: Tree, dumps: list[Checked]) -> list[
         path
         for path in drafts
         if path in head.blobs
-        and all(found.dump in needed and needed[found.dump].isdisjoint(found.entries) for found in _parse(head, path))
+        and all(
+            found.dump in needed and needed[found.dump].isdisjoint(found.entries) for found in _parse_file(head, path)
+        )
     ]
 
 
@@ -95,5 +97,5 @@ def _files_in(tree: Tree) -> list[str]:
     return [path for path in tree.blobs if path.startswith(f"{FOLDER}/") and path.endswith(".toml")]
 
 
-def _parse(tree: Tree, path: str) -> list[Acceptance]:
+def _parse_file(tree: Tree, path: str) -> list[Acceptance]:
     return acceptance_file.parse(tree.read(path) or b"", path)

@@ -44,6 +44,7 @@ def _former_config(base: Tree, folder: str) -> Config:
 
 
 def weakenings(old: Config, new: Config) -> list[str]:
+    """Return a line for each way in which the new configuration is more lenient than the old."""
     general = list(policy_weakenings(old.general, new.general))
     found = list(general)
     for pattern in {**old.dumps, **new.dumps}:
@@ -72,20 +73,20 @@ def policy_weakenings(old: Policy, new: Policy) -> Iterator[str]:
             yield f"{rule}: {severity} → {levels[rule]}"
     if not reaches(old.fail_on, new.fail_on):
         yield f"fail-on: {old.fail_on} → {new.fail_on}"
-    yield from _raised_limit("max-parameters", old.max_parameters, new.max_parameters)
-    yield from _raised_growth("max-growth", old.max_growth, new.max_growth)
-    yield from _raised_limit("max-flops", old.max_flops, new.max_flops)
-    yield from _raised_growth("max-flops-growth", old.max_flops_growth, new.max_flops_growth)
+    yield from _describe_raised_limit("max-parameters", old.max_parameters, new.max_parameters)
+    yield from _describe_raised_growth("max-growth", old.max_growth, new.max_growth)
+    yield from _describe_raised_limit("max-flops", old.max_flops, new.max_flops)
+    yield from _describe_raised_growth("max-flops-growth", old.max_flops_growth, new.max_flops_growth)
     yield from (f"{name} is no longer protected" for name in old.protected_modules if name not in new.protected_modules)
     yield from (f"{name} is now ignored" for name in new.ignore_modules if name not in old.ignore_modules)
 
 
-def _raised_limit(key: str, before: int | None, after: int | None) -> Iterator[str]:
+def _describe_raised_limit(key: str, before: int | None, after: int | None) -> Iterator[str]:
     if before is not None and (after is None or after > before):
         yield f"{key}: {before:,} → {'none' if after is None else format(after, ',')}"
 
 
-def _raised_growth(key: str, before: Growth | None, after: Growth | None) -> Iterator[str]:
+def _describe_raised_growth(key: str, before: Growth | None, after: Growth | None) -> Iterator[str]:
     if before and (not after or after.is_percent != before.is_percent or after.amount > before.amount):
         yield f"{key}: {_growth_text(before)} → {_growth_text(after)}"
 

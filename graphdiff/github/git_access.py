@@ -9,6 +9,7 @@ from graphdiff.git.repository import Repository
 
 
 def open_checkout(token: str) -> Repository:
+    """Return the job's repository, which git then trusts and fetches for with the token."""
     os.environ.update(_safe_directory_variables(Path.cwd()))
     repository = Repository.around()
     repository.credentials = _credential_variables(token) if token else {}

@@ -35,6 +35,7 @@ def write(folder: str, changed: Changed) -> None:
 
 
 def read(folder: str, name: str) -> Changed:
+    """Return the recorded model. A missing or damaged file becomes its error."""
     stem = _path_without_extension(folder, name)
     try:
         receipt = msgspec.json.decode(_read_regular(f"{stem}.json", name), type=_Receipt)

@@ -11,6 +11,7 @@ from graphdiff.git.repository import Repository
 
 
 def text(name: str) -> str:
+    """Return the input of this name, which is empty if it was not given."""
     return os.environ.get(f"GRAPHDIFF_{name.upper().replace('-', '_')}", "").strip()
 
 

@@ -54,6 +54,7 @@ class Atlas:
         }
 
     def _add_part(self, part: Part, graph: MergedGraph, sides: SideBySide) -> _Drawn:
+        """Add the records of a part and of all that it holds."""
         children = [self._add_part(child, graph, sides) for child in part.children]
         if part.box:
             old, new = map(op_totals, (graph.old, graph.new), graph.units[part.units[0]], graph.summary.analysis.costs)
@@ -62,9 +63,11 @@ class Atlas:
         changed = int(part.status != SAME) if part.box else sum(child.changed_ops for child in children)
         classes = [found.name for found in sides.module_classes(part) if found]
         kind = printable(classes[-1] if classes else _commonest_layers(part, graph), _LONGEST_LABEL)
-        parameters = f"{_from_to(amount(old.parameters), amount(new.parameters))} parameters"
+        parameters = f"{_change_text(amount(old.parameters), amount(new.parameters))} parameters"
         parameters = parameters if old.parameters or new.parameters else ""
-        flops = _from_to(quantity(old.flops, "FLOPs"), quantity(new.flops, "FLOPs")) if old.flops or new.flops else ""
+        flops = (
+            _change_text(quantity(old.flops, "FLOPs"), quantity(new.flops, "FLOPs")) if old.flops or new.flops else ""
+        )
         edited = f"{changed:,} changed inside" if changed and part.status not in (ADDED, REMOVED) else ""
         lines = part.box.lines if part.box else [kind, parameters or plural(len(part.units), "op"), edited]
         record: dict[str, Any] = {
@@ -113,5 +116,5 @@ def _box_size(part: Part, title: str, lines: list[str]) -> tuple[int, int]:
     return int(width // _WIDTH_STEP + 2) * _WIDTH_STEP, _LINE * (2 + len(lines) + bool(part.box and part.name))
 
 
-def _from_to(old: str, new: str) -> str:
+def _change_text(old: str, new: str) -> str:
     return new if old == new else f"{old} → {new}"

@@ -98,6 +98,7 @@ def overview(graph: MergedGraph, most_boxes: int, most_edges: int) -> Diagram:
 
 
 def _draw_overview(graph: MergedGraph, most_findings: int, most_places: int, with_neighbours: bool) -> Diagram:
+    """Return an overview that shows the first findings, each in its first places."""
     shown, groups = _units_to_show(graph, most_findings, most_places)
     is_cut = not shown.issuperset(graph.changes_of)
     if with_neighbours:

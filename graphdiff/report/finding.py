@@ -32,7 +32,7 @@ class Finding:
 
 def finding_of(comparison: Comparison, group: Group, cost: Cost | None, source: SourceLine | None) -> Finding:
     fact = group.edits[0].fact
-    shared = fact.gist() if isinstance(fact, SkipRewired) else fact
+    shared = fact.group_key() if isinstance(fact, SkipRewired) else fact
     sign = "~" if not isinstance(shared, Presence) else "+" if shared.added else "-"
     sign = "=" if group.edits[0].keeps_results else sign
     growth = sum(comparison.growth(comparison.changes[number]) for number in group.changes)

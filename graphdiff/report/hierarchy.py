@@ -111,7 +111,7 @@ class Hierarchy:
         runs = self._runs_of_equal_modules(children)
         if len(runs) > _FEW_CHILDREN:
             runs = self._runs_of_equal_modules(self._group_into_blocks(children, module))
-        return _set_children(module, [_group(run, module, times=len(run)) for run in runs])
+        return _set_children(module, [_group_of(run, module, times=len(run)) for run in runs])
 
     def _group_into_blocks(self, children: list[Part], module: Part) -> list[Part]:
         """Return the children with each block as one group, if there are at least two blocks."""
@@ -120,7 +120,7 @@ class Hierarchy:
         if sum(len(block) > 1 for block in found) < _FEWEST_BLOCKS:
             return children
         numbers = count(1)
-        parts = [_group(children[block.start : block.stop], module) for block in found]
+        parts = [_group_of(children[block.start : block.stop], module) for block in found]
         for part, block in zip(parts, found, strict=True):
             if len(block) > 1 and not any(children[place].name for place in block):
                 part.span = (f"block {next(numbers)}",) * 2
@@ -168,7 +168,7 @@ def _get_or_add_module(modules: dict[str, Part], path: str) -> Part:
     return modules[path]
 
 
-def _group(members: list[Part], module: Part, times: int = 1) -> Part:
+def _group_of(members: list[Part], module: Part, times: int = 1) -> Part:
     if len(members) == 1:
         return members[0]
     named = [member for member in members if member.name or member.span] or members
@@ -189,7 +189,7 @@ def _set_children(part: Part, children: list[Part]) -> Part:
     """Give the part its children and return it. Too many children are first put into groups of equal size."""
     while len(children) > _MOST_CHILDREN:
         size = min(_FEW_CHILDREN, math.ceil(math.sqrt(len(children))))
-        children = [_group(children[start : start + size], part) for start in range(0, len(children), size)]
+        children = [_group_of(children[start : start + size], part) for start in range(0, len(children), size)]
     part.children, part.units = children, [unit for child in children for unit in child.units]
     for place, child in enumerate(children):
         child.owner, child.place = part, place

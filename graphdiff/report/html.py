@@ -80,14 +80,12 @@ def _render_page(title: str, panels: Sequence[dict[str, Any]], **values: Any) ->
     models = [atlas.add_model(item["summary"], name, _MOST_FINDINGS) for item, name in zip(panels, names, strict=True)]
     layouts = lay_out(list(atlas.layout_requests))
     rest = json.dumps({"models": models, "layouts": layouts}, separators=(",", ":"))
-    data = f'{{"forms":[{",".join(atlas.records)}],{rest[1:]}'.replace(
-        "<", "\\u003c"
-    )  # so that no name ends the element
+    data = f'{{"forms":[{",".join(atlas.records)}],{rest[1:]}'
     script = '"use strict";\n' + "".join(map(_read_asset, _SCRIPTS))
     return _page_template().render(
         title=title,
         models=panels,
-        atlas=Markup(data),
+        atlas=Markup(data.replace("<", "\\u003c")),  # so that no name can end the element
         no_layout=NO_GRAPHVIZ if layouts is None else "",
         style=Markup(_read_asset("page.css")),
         script=Markup(script),

@@ -24,6 +24,7 @@ _ARROWS = {SAME: "-->", ADDED: '== "+" ==>', REMOVED: '-. "−" .->'}
 
 
 def render(summary: Summary, most_bytes: int = COMMENT_BYTES, heading: str = "###") -> str:
+    """Return the most detailed report that fits into `most_bytes`."""
     graph = MergedGraph(summary) if summary.findings else None
     modules = module_diagrams(Hierarchy(graph)) if graph else []
     start = [f"{heading} {summary.headline(code_span)}", code_span(summary.heading)]
@@ -31,20 +32,20 @@ def render(summary: Summary, most_bytes: int = COMMENT_BYTES, heading: str = "##
         diagram = join_diagrams(modules, most_boxes + _ROOM_FOR_A_MODULE, _MERMAID_EDGES) if most_boxes else None
         if graph and diagram and not diagram.boxes:  # not even one module fits
             diagram = overview(graph, most_boxes, _MERMAID_EDGES)
-        text = "\n\n".join([*start, *_body(summary, diagram, most_findings, most_details)]) + "\n"
+        text = "\n\n".join([*start, *_body_paragraphs(summary, diagram, most_findings, most_details)]) + "\n"
         if len(text.encode()) <= most_bytes:
             break
     return text
 
 
-def _body(summary: Summary, diagram: Diagram | None, most_findings: int, most_details: int) -> list[str]:
+def _body_paragraphs(summary: Summary, diagram: Diagram | None, most_findings: int, most_details: int) -> list[str]:
     findings, parts = summary.findings[:most_findings], []
     if findings:
         parts.append(_findings_table(findings))
     if hidden := len(summary.findings) - len(findings):
         parts.append(f"_{plural(hidden, 'more edit')} left out to fit. `graphdiff diff --all` shows everything._")
     if findings and diagram:
-        parts.append(_collapsible("Picture of the changed places", _mermaid(diagram), len(findings) <= 2))
+        parts.append(_collapsible("Picture of the changed places", _mermaid_block(diagram), len(findings) <= 2))
     if findings and most_details:
         lines = [line[4:] for item in findings for line in detail_lines(summary, item, most_details, ", cut to fit")]
         parts.append(_collapsible(f"Nodes: {summary.change_counts()}", code_block(lines, "text")))
@@ -76,7 +77,7 @@ def _collapsible(title: str, content: str, is_open: bool = False) -> str:
     return f"<details{' open' if is_open else ''}><summary>{title}</summary>\n\n{content}\n\n</details>"
 
 
-def _mermaid(diagram: Diagram) -> str:
+def _mermaid_block(diagram: Diagram) -> str:
     lines = ["flowchart LR" if diagram.frames else "flowchart TD"]
     frames = [(title, list(names)) for title, names in groupby(diagram.boxes, diagram.frames.get)]
     for number, (title, names) in enumerate(frames):

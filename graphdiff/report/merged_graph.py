@@ -59,7 +59,7 @@ class MergedGraph:
             version: {pair[side]: unit for unit, pair in enumerate(self.units) if pair[side] >= 0}
             for side, version in enumerate((self.old, self.new))
         }
-        self.old_edges, self.new_edges = (_edges(version, unit_of[version]) for version in (self.old, self.new))
+        self.old_edges, self.new_edges = (_unit_edges(version, unit_of[version]) for version in (self.old, self.new))
         self.unit_of_change: list[int] = []
         self.changes_of: dict[int, list[int]] = {}  # by unit, the numbers of its changes
         for number, change in enumerate(changes):
@@ -114,5 +114,5 @@ def _is_absent_or_weight(version: Version, index: int) -> bool:
     return index < 0 or (version.nodes[index].role in STATE_ROLES and bool(version.consumers[index]))
 
 
-def _edges(version: Version, unit_of: dict[int, int]) -> list[tuple[int, int]]:
+def _unit_edges(version: Version, unit_of: dict[int, int]) -> list[tuple[int, int]]:
     return [(unit_of[s], unit) for index, unit in unit_of.items() for s in version.nodes[index].inputs if s in unit_of]

@@ -32,7 +32,7 @@ def render_model(graph: Graph, colour: bool = False) -> str:
     lines += [*filter(None, [printable(model_costs_text(graph))]), ""]
     margin = max((len(bracket) for bracket, _ in rows), default=0)
     places = padded([printable(fold_places(item.where for item in items), LONGEST_TEXT) for _, items in rows], 60)
-    contents = padded([printable(_describe(items[0]), LONGEST_TEXT) for _, items in rows], 60)
+    contents = padded([printable(_item_text(items[0]), LONGEST_TEXT) for _, items in rows], 60)
     for (bracket, items), place, content in zip(rows, places, contents, strict=True):
         elements = sum(item.elements for item in items)
         size = paint(amount(elements), "cyan") if elements else ""
@@ -42,13 +42,13 @@ def render_model(graph: Graph, colour: bool = False) -> str:
 
 def _folded_rows(items: list[OutlineItem]) -> Iterator[tuple[str, list[OutlineItem]]]:
     """Yield each row's piece of the bracket around a repeat, such as `12× ┌`, and the items that the row stands for."""
-    for start, period, times in find_repeats((_describe(item), _unnumbered(place_text(item.where))) for item in items):
+    for start, period, times in find_repeats((_item_text(item), _unnumbered(place_text(item.where))) for item in items):
         for row, line in enumerate("─" if period == 1 else f"┌{'│' * (period - 2)}└"):
             count = f"{times:,}×" if row == 0 else ""
             yield f"{count} {line} " if times > 1 else "", items[start + row : start + period * times : period]
 
 
-def _describe(item: OutlineItem) -> str:
+def _item_text(item: OutlineItem) -> str:
     if item.shape is not None:
         return show_shape(item.shape)
     return " + ".join(map(steps_text, item.steps)).replace("written-out ", "")
