@@ -1,15 +1,10 @@
 """What two exported models need before and after they are compared."""
 
-from graphdiff import formats
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import MODIFIED, Change, Comparison, Setting
 from graphdiff.graph import ops
 from graphdiff.graph.model import OUTPUT, STATE_ROLES, Graph, stand_ins
 from graphdiff.match import Matching, match
-
-
-def read_alike(old: Graph, new: Graph) -> tuple[Graph, Graph, list[Note]]:
-    return *formats.read_alike(old, new), []
 
 
 def match_nodes(old: Graph, new: Graph) -> Matching:
