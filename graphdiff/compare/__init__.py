@@ -15,7 +15,6 @@ from graphdiff.graph.fingerprint import outline_digest
 from graphdiff.graph.model import OP, Graph
 from graphdiff.graph.names import is_within
 from graphdiff.graph.probe import Probe
-from graphdiff.match import match
 from graphdiff.progress import announce
 
 
