@@ -11,7 +11,7 @@ from toys import Three, plain, snap
 import graphdiff
 from graphdiff import formats
 from graphdiff.edits import recognisers
-from graphdiff.edits.edit import Draft
+from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts.base import Fact
 from graphdiff.graph.model import Graph, Node
 from graphdiff.graph.visibility import Visibility
@@ -88,7 +88,7 @@ def test_a_recogniser_is_one_function(monkeypatch):
         KIND = "lost-join"
 
     def recognise(part):
-        return None if part.is_new else Draft(LostJoin(), part.where())
+        return None if part.is_new else EditDraft(LostJoin(), part.where())
 
     monkeypatch.setattr(recognisers, "OF_PARTS", [recognise, *recognisers.OF_PARTS])
     assert "after layer2.1.bn2: lost join" in titles(OLD, NEW)

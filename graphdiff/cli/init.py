@@ -28,7 +28,7 @@ def run(
     from graphdiff.cli import refresh
     from graphdiff.git.repository import Repository
     from graphdiff.setup import clone, onnx_files, pre_commit, workflow
-    from graphdiff.setup.installation import own_origin
+    from graphdiff.setup.installation import install_source
     from graphdiff.setup.recipes import config_file
     from graphdiff.setup.text import text_of
 
@@ -47,12 +47,13 @@ def run(
     texts[hooks] = pre_commit.with_hooks(text_of(hooks), bool(recipes))
     texts[launcher] = text_of(launcher) or pre_commit.LAUNCHER_TEXT
     texts[attributes] = clone.with_attributes(text_of(attributes), map(repository.relative, stored))
-    flow, texts[flow] = workflow.workflow(root, Path.cwd(), own_origin(root), bool(recipes), has_onnx)
+    flow, texts[flow] = workflow.workflow(root, Path.cwd(), install_source(root), bool(recipes), has_onnx)
     first = [recipe for path, recipe in stored.items() if not os.path.exists(path)]
     if first and refresh.refresh_all(first, check=False, hook=False, rewrite=False, colour=False):
         raise typer.Exit(terminal.TROUBLE)
 
-    changed = [shell.relative(path) for path, recipe in stored.items() if recipe in first]
+    tracked = set(repository.records("ls-files", "-z"))
+    changed = [shell.relative(path) for path in stored if repository.relative(path) not in tracked]
     for file, text in texts.items():
         name, old = shell.relative(str(file)), text_of(file)
         if text != old:

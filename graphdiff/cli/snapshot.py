@@ -79,9 +79,9 @@ def run(
 def _limit(text: str | None) -> int | None:
     if text is None:
         return None
-    from graphdiff.config.schema import count
+    from graphdiff.config.schema import parse_count
 
     try:
-        return count(text, "2000000000 or 2B")
+        return parse_count(text, "2000000000 or 2B")
     except ValueError as error:
         raise GraphdiffError(f"--probe-limit cannot be {text!r}; {error}") from None

@@ -40,7 +40,7 @@ def to_config(table: Any, folder: str) -> Config:
     return Config(folder, Policy().updated(policy), include, exclude, dumps, recipes)
 
 
-def count(value: Any, examples: str) -> int:
+def parse_count(value: Any, examples: str) -> int:
     """Return the number that a value such as "25M" stands for, or raise a `ValueError` that shows the examples."""
     return round(_parse_amount(value, examples).amount)
 
@@ -110,9 +110,9 @@ _RULE_KEYS = dict.fromkeys(_RULE_IDS, _parsed(_parse_choice, LEVELS[:-1]))
 _POLICY_KEYS: dict[str, _Converter] = {
     "rules": lambda key, table: _convert_table(key, table, _RULE_KEYS, "rule"),
     "fail-on": _parsed(_parse_choice, LEVELS[1:]),
-    "max-parameters": _parsed(count, '25_000_000 or "25M"'),
+    "max-parameters": _parsed(parse_count, '25_000_000 or "25M"'),
     "max-growth": _parsed(_parse_amount, '"10%", "2M" or 2_000_000'),
-    "max-flops": _parsed(count, '4_000_000_000 or "4G"'),
+    "max-flops": _parsed(parse_count, '4_000_000_000 or "4G"'),
     "max-flops-growth": _parsed(_parse_amount, '"10%", "500M" or 500_000_000'),
     "ignore-modules": _PATTERNS,
     "protected-modules": _PATTERNS,
@@ -126,5 +126,5 @@ _SNAPSHOT_KEYS: dict[str, _Converter] = {  # all but the first three are fields 
     "seed": _typed(Annotated[int, msgspec.Meta(ge=0, lt=2**32)], "a whole number from 0 to 4294967295"),
     "opaque": _PATTERNS,
     "probe": _FLAG,
-    "probe-limit": _parsed(count, '2_000_000_000 or "2B"'),
+    "probe-limit": _parsed(parse_count, '2_000_000_000 or "2B"'),
 }

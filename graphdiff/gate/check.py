@@ -6,10 +6,10 @@ from functools import partial
 from graphdiff.analysis import analyse
 from graphdiff.gate import acceptances
 from graphdiff.gate.acceptance_file import entries_of
-from graphdiff.gate.dumps import Changed, Step, steps_between
+from graphdiff.gate.dumps import FileChange, ModelChange, changed_files
 from graphdiff.gate.ownership import assign_acceptances
 from graphdiff.gate.weakening import weakened_by_moves, weakened_by_settings
-from graphdiff.gate.weighing import verdict_on, weigh
+from graphdiff.gate.weighing import apply_acceptances, verdict_on
 from graphdiff.git.trees import Tree
 from graphdiff.project import Code
 from graphdiff.rules.judge import judge
@@ -24,8 +24,8 @@ def check_trees(
     fail_on: str | None,
     command: str,
     left_over: Collection[str] = (),
-    is_checked: Callable[[Step], bool] = lambda step: False,
-    from_code: Sequence[Changed] = (),
+    is_checked: Callable[[FileChange], bool] = lambda file: False,
+    from_code: Sequence[ModelChange] = (),
     with_dumps: bool = True,
 ) -> Verdict:
     """Return the verdict on the dumps that differ between two trees, and on the models recorded `from_code`.
@@ -37,30 +37,30 @@ def check_trees(
     def policy(path: str) -> Policy:
         return head.config_for(path).policy(path).failing_on(fail_on)
 
-    def check_changed(changed: Changed) -> Checked:
+    def check_changed(changed: ModelChange) -> Checked:
         return check_dump(changed, f"{changed.path}   {base.label} → {head.label}", policy(changed.path), head, base)
 
-    def check_file(step: Step) -> Checked | None:
-        return check_changed(changed) if (changed := step.loaded()) else None
+    def check_file(file: FileChange) -> Checked | None:
+        return check_changed(changed) if (changed := file.loaded()) else None
 
     files = [path for path in paths if all(path != changed.path for changed in from_code)]
-    steps = steps_between(base, head, files) if with_dumps and (files or not paths) else []
-    steps = [step for step in steps if not is_checked(step)]
-    dumps = [dump for step in steps if not step.is_only_moved and (dump := check_file(step))]
+    changes = changed_files(base, head, files) if with_dumps and (files or not paths) else []
+    changes = [file for file in changes if not is_checked(file)]
+    dumps = [dump for file in changes if not file.is_only_moved and (dump := check_file(file))]
     dumps += [dump for dump in map(check_changed, from_code) if dump.has_changes or not with_dumps]
     needs = {dump.path: {entry for found in dump.violations for entry in entries_of(found)} for dump in dumps}
     assigned = assign_acceptances(
-        acceptances.new_since(base, head, left_over) if dumps else [], steps, needs, head, [c.path for c in from_code]
+        acceptances.new_since(base, head, left_over) if dumps else [], changes, needs, head, [c.path for c in from_code]
     )
     for dump in dumps:
-        weigh(dump, assigned[dump.path], policy(dump.path).fail_on)
-    verdict = verdict_on(dumps, command, [*weakened_by_settings(base, head), *weakened_by_moves(steps, base, head)])
-    verdict.moved = [partial(check_file, step) for step in steps if step.is_only_moved]
+        apply_acceptances(dump, assigned[dump.path], policy(dump.path).fail_on)
+    verdict = verdict_on(dumps, command, [*weakened_by_settings(base, head), *weakened_by_moves(changes, base, head)])
+    verdict.moved = [partial(check_file, file) for file in changes if file.is_only_moved]
     return verdict
 
 
 def check_dump(
-    changed: Changed, heading: str, policy: Policy, code: Code | None = None, old_code: Code | None = None
+    changed: ModelChange, heading: str, policy: Policy, code: Code | None = None, old_code: Code | None = None
 ) -> Checked:
     """Return a dump's analysis and all its violations. Acceptances are not applied yet."""
     old, new = changed.old, changed.new

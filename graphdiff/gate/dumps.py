@@ -10,14 +10,14 @@ from graphdiff.formats import holds_model
 from graphdiff.formats.dot.stable_reader import VERSION_KEY
 from graphdiff.formats.onnx import has_onnx_name
 from graphdiff.gate.lineage import find_moves
-from graphdiff.gate.versions import Version
+from graphdiff.gate.versions import FileVersion
 from graphdiff.git.trees import Tree
 from graphdiff.graph.model import Graph
 from graphdiff.rules.judge import refuse_if_blank
 
 
 @dataclass
-class Changed:
+class ModelChange:
     """A changed model with its graphs read, or with the error that prevented that."""
 
     path: str
@@ -29,11 +29,11 @@ class Changed:
 
 
 @dataclass
-class Step:
+class FileChange:
     """A changed file that may be a dump, not yet read. It has at least one of the two versions."""
 
-    old: Version | None
-    new: Version | None
+    old: FileVersion | None
+    new: FileVersion | None
     old_path: str
     path: str
     is_named: bool  # by the user or the configuration, and so a dump whatever it holds
@@ -44,15 +44,15 @@ class Step:
             return False
         return self.old.content_or_none is not None and self.old.content_or_none == self.new.content_or_none
 
-    def loaded(self) -> Changed | None:
+    def loaded(self) -> ModelChange | None:
         """Return the file with its graphs read, or None if it is unchanged or no dump after all."""
         try:
             return _read_graphs(self)
         except GraphdiffError as error:
-            return Changed(self.path, self.old_path, error=error)
+            return ModelChange(self.path, self.old_path, error=error)
 
 
-def steps_between(base: Tree, head: Tree, paths: Sequence[str] = ()) -> list[Step]:
+def changed_files(base: Tree, head: Tree, paths: Sequence[str] = ()) -> list[FileChange]:
     """Return the changed files that may be dumps, with moves paired. `paths` selects by the old or the new name."""
     for wanted in paths:  # a misspelt path would let everything through
         if not any(is_under(path, wanted) for tree in (head, base) for path in tree.blobs):
@@ -68,14 +68,14 @@ def steps_between(base: Tree, head: Tree, paths: Sequence[str] = ()) -> list[Ste
         return not is_excluded(path) and (not paths or any(is_under(path, wanted) for wanted in paths))
 
     differing = base.differing(head)
-    olds = {path: Version(base, path, base.prefix + path) for path in differing if path in base.blobs}
-    news = {path: Version(head, path, path) for path in differing if path in head.blobs}
+    olds = {path: FileVersion(base, path, base.prefix + path) for path in differing if path in base.blobs}
+    news = {path: FileVersion(head, path, path) for path in differing if path in head.blobs}
     removed = [
         old
         for path, old in olds.items()
         if path not in news and not is_excluded(path) and (is_named(path) or old.may_be_dump)
     ]
-    moves = {old: Version(head, target, target) for old in removed if (target := head.link_target(old.path))}
+    moves = {old: FileVersion(head, target, target) for old in removed if (target := head.link_target(old.path))}
     removed = [old for old in removed if old not in moves]
     if any(has_onnx_name(path) and is_named(path) for path in news.keys() - olds.keys()):
         # Only the new name of a renamed ONNX file may be listed.
@@ -85,8 +85,8 @@ def steps_between(base: Tree, head: Tree, paths: Sequence[str] = ()) -> list[Ste
         linked = {new.path for new in moves.values()}
         added = [new for path, new in news.items() if path not in linked and (path not in olds or is_excluded(path))]
         moves |= find_moves(removed, [new for new in added if is_named(new.path) or new.may_be_dump])
-    steps = [
-        Step(old, new, old.path, new.path, is_named(old.path) or is_named(new.path))
+    changes = [
+        FileChange(old, new, old.path, new.path, is_named(old.path) or is_named(new.path))
         for old, new in moves.items()
         if is_wanted(old.path) or is_wanted(new.path)
     ]
@@ -95,35 +95,35 @@ def steps_between(base: Tree, head: Tree, paths: Sequence[str] = ()) -> list[Ste
         if path not in taken and is_wanted(path):
             sides = olds.get(path), news.get(path)
             if is_named(path) or any(side and side.may_be_dump for side in sides):
-                steps.append(Step(*sides, path, path, is_named(path)))
-    return sorted(steps, key=lambda step: step.path)
+                changes.append(FileChange(*sides, path, path, is_named(path)))
+    return sorted(changes, key=lambda file: file.path)
 
 
 def is_under(path: str, wanted: str) -> bool:
     return wanted in (path, ".") or path.startswith(f"{wanted}/")
 
 
-def _read_graphs(step: Step) -> Changed | None:
-    before, after = (side and side.content for side in (step.old, step.new))
-    if before == after and step.path == step.old_path:
+def _read_graphs(file: FileChange) -> ModelChange | None:
+    before, after = (side and side.content for side in (file.old, file.new))
+    if before == after and file.path == file.old_path:
         return None
-    if not step.is_named and not any(holds_model(data) for data in (before, after) if data):
+    if not file.is_named and not any(holds_model(data) for data in (before, after) if data):
         return None
-    changed = Changed(step.path, step.old_path, new=step.new.graph if step.new else None)
+    changed = ModelChange(file.path, file.old_path, new=file.new.graph if file.new else None)
     try:
-        if step.old and (step.is_named or step.old.may_be_dump):
-            changed.old = refuse_if_blank(step.old.graph)
+        if file.old and (file.is_named or file.old.may_be_dump):
+            changed.old = refuse_if_blank(file.old.graph)
     except GraphdiffError as error:  # an error here would block the commit that repairs the dump
         if isinstance(error, NewerFormatError | MissingPackageError):
             raise
         changed.notes = [Note(RunCaveat.OLD_UNUSABLE, (str(error),))]
     sides = [(graph, data) for graph, data in ((changed.old, before), (changed.new, after)) if graph and data]
-    if not any(step.is_named or _is_checked_by_default(graph, data) for graph, data in sides):
+    if not any(file.is_named or _is_checked_by_default(graph, data) for graph, data in sides):
         return None
     if changed.new:
         refuse_if_blank(changed.new)
         if changed.old and changed.old.shows.ops and not changed.new.shows.ops:
-            raise GraphdiffError("is no longer a dump that torchviz or graphdiff wrote", step.path)
+            raise GraphdiffError("is no longer a dump that torchviz or graphdiff wrote", file.path)
     return changed
 
 

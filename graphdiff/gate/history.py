@@ -8,9 +8,9 @@ from graphdiff.analysis import analyse
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.run_caveats import RunCaveat
 from graphdiff.errors import GraphdiffError
-from graphdiff.gate.dumps import steps_between
+from graphdiff.gate.dumps import changed_files
 from graphdiff.gate.from_code import as_configured_in
-from graphdiff.gate.versions import Version
+from graphdiff.gate.versions import FileVersion
 from graphdiff.git import trees
 from graphdiff.git.repository import Repository
 from graphdiff.git.trees import Tree
@@ -66,12 +66,12 @@ def _dump_states(repository: Repository, path: str, start: str) -> Iterator[_Mod
         commit = commits.pop(0)
         tree = _tree(repository, commit.sha)
         try:
-            yield _ModelAtCommit(commit, tree, Version(tree, path, path).graph if path in tree.blobs else None)
+            yield _ModelAtCommit(commit, tree, FileVersion(tree, path, path).graph if path in tree.blobs else None)
         except GraphdiffError as error:
             yield _ModelAtCommit(commit, tree, fault=str(error))
         parent = repository.commit(f"{commit.sha}^")
         if parent and path in tree.blobs and path not in (before := _tree(repository, parent)).blobs:
-            moved = (step.old_path for step in steps_between(before, tree, [path]) if step.old and step.path == path)
+            moved = (file.old_path for file in changed_files(before, tree, [path]) if file.old and file.path == path)
             if old_path := next(moved, None):
                 path, commits = old_path, _commits(repository, [parent], path=old_path)
 

@@ -9,17 +9,17 @@ from functools import cache
 from itertools import product
 
 from graphdiff.compare import compare
-from graphdiff.gate.versions import Version
+from graphdiff.gate.versions import FileVersion
 from graphdiff.graph.fingerprint import fingerprint
 from graphdiff.graph.model import PARAMETER
 from graphdiff.match.runs import shared_length
 
 _MOST_TRIALS = 3  # full comparisons in vain for one dump; its likeliest successors come first
 
-Pair = tuple[Version, Version]
+Pair = tuple[FileVersion, FileVersion]
 
 
-def find_moves(removed: Sequence[Version], added: Sequence[Version]) -> dict[Version, Version]:
+def find_moves(removed: Sequence[FileVersion], added: Sequence[FileVersion]) -> dict[FileVersion, FileVersion]:
     """Return the added dump that each removed one became, for those that were moved."""
     pairing = _Pairing(removed, added)
     same_named = list(_same_named_pairs(removed, added))
@@ -38,34 +38,34 @@ def find_moves(removed: Sequence[Version], added: Sequence[Version]) -> dict[Ver
 
 
 class _Pairing:
-    def __init__(self, removed: Sequence[Version], added: Sequence[Version]) -> None:
+    def __init__(self, removed: Sequence[FileVersion], added: Sequence[FileVersion]) -> None:
         self.removed, self.added = dict.fromkeys(removed), dict.fromkeys(added)
-        self.found: dict[Version, Version] = {}
+        self.found: dict[FileVersion, FileVersion] = {}
         self._features = cache(_features)
 
-    def are_unpaired(self, old: Version, new: Version) -> bool:
+    def are_unpaired(self, old: FileVersion, new: FileVersion) -> bool:
         return old in self.removed and new in self.added
 
-    def join(self, old: Version, new: Version) -> None:
+    def join(self, old: FileVersion, new: FileVersion) -> None:
         if self.are_unpaired(old, new):
             self.found[old] = new
             del self.removed[old], self.added[new]
 
-    def join_equals(self, key: Callable[[Version], Hashable]) -> None:
+    def join_equals(self, key: Callable[[FileVersion], Hashable]) -> None:
         """Pair the dumps that have the same key, those with the most similar paths first."""
         if self.removed and self.added:
             for olds, news in _group_by(list(self.removed), list(self.added), key):
                 for pair in sorted(product(olds, news), key=_path_distance):
                     self.join(*pair)
 
-    def is_best_match(self, old: Version, new: Version) -> bool:
+    def is_best_match(self, old: FileVersion, new: FileVersion) -> bool:
         """Return True if two dumps of the same name resemble each other, unless both have a closer candidate."""
         distance = self._distance(old, new)
         old_has_closer = distance and any(self._distance(old, other) < distance for other in self.added)
         both_have_closer = old_has_closer and any(self._distance(other, new) < distance for other in self.removed)
         return not both_have_closer and _resemble(old, new)
 
-    def _distance(self, old: Version, new: Version) -> float:
+    def _distance(self, old: FileVersion, new: FileVersion) -> float:
         """Return the share of their features that only one of the two has."""
         before, after = self._features(old), self._features(new)
         return len(before ^ after) / len(before | after) if before and after else 1
@@ -73,7 +73,7 @@ class _Pairing:
     def join_similar(self) -> None:
         """Pair the remaining dumps that resemble each other, the closest first."""
         pairs = (pair for pair in product(self.removed, self.added) if all(map(self._features, pair)))
-        trials = Counter[Version]()
+        trials = Counter[FileVersion]()
         for old, new in sorted(pairs, key=lambda pair: (self._distance(*pair), _path_distance(pair))):
             if self.are_unpaired(old, new) and trials[old] < _MOST_TRIALS:
                 trials[old] += 1
@@ -81,7 +81,7 @@ class _Pairing:
                     self.join(old, new)
 
 
-def _same_named_pairs(removed: Sequence[Version], added: Sequence[Version]) -> Iterator[Pair]:
+def _same_named_pairs(removed: Sequence[FileVersion], added: Sequence[FileVersion]) -> Iterator[Pair]:
     """Yield the pairs whose paths end alike, as no other path does, the longest common endings first."""
     for depth in range(max((old.path.count("/") + 1 for old in removed), default=0), 0, -1):
         for olds, news in _group_by(removed, added, _path_ending_key(depth)):
@@ -89,15 +89,15 @@ def _same_named_pairs(removed: Sequence[Version], added: Sequence[Version]) -> I
                 yield olds[0], news[0]
 
 
-def _path_ending_key(depth: int) -> Callable[[Version], Hashable]:
+def _path_ending_key(depth: int) -> Callable[[FileVersion], Hashable]:
     return lambda version: tuple(version.path.split("/")[-depth:])
 
 
 def _group_by(
-    removed: Sequence[Version], added: Sequence[Version], key: Callable[[Version], Hashable]
-) -> list[tuple[list[Version], list[Version]]]:
+    removed: Sequence[FileVersion], added: Sequence[FileVersion], key: Callable[[FileVersion], Hashable]
+) -> list[tuple[list[FileVersion], list[FileVersion]]]:
     """Return the removed and the added dumps for each value of the key that is not empty."""
-    groups: defaultdict[Hashable, tuple[list[Version], list[Version]]] = defaultdict(lambda: ([], []))
+    groups: defaultdict[Hashable, tuple[list[FileVersion], list[FileVersion]]] = defaultdict(lambda: ([], []))
     for side, versions in enumerate((removed, added)):
         for version in versions:
             groups[key(version)][side].append(version)
@@ -110,7 +110,7 @@ def _path_distance(pair: Pair) -> tuple[int, int]:
     return -shared_length(old[::-1], new[::-1], 0, 0), -shared_length(old, new, 0, 0)
 
 
-def _features(version: Version) -> frozenset[Hashable]:
+def _features(version: FileVersion) -> frozenset[Hashable]:
     """Return a graph's names, ops and weight sizes. Each axis counts alone, so a widened layer keeps some."""
     nodes = version.graph.nodes if version.graph_or_none else []
     weights = [node for node in nodes if node.role == PARAMETER]
@@ -119,7 +119,7 @@ def _features(version: Version) -> frozenset[Hashable]:
     return frozenset((trait, copy) for trait, count in counts.items() for copy in range(count))
 
 
-def _resemble(old: Version, new: Version) -> bool:
+def _resemble(old: FileVersion, new: FileVersion) -> bool:
     """Return True if two dumps share most of their parameter names, or much of their graph."""
     if not old.graph_or_none or not new.graph_or_none or old.graph.shows.ops != new.graph.shows.ops:
         return False

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from graphdiff.gate.dumps import Step
+from graphdiff.gate.dumps import FileChange
 from graphdiff.gate.weighing import verdict_on
 from graphdiff.git.revisions import Merge
 from graphdiff.git.trees import Tree
 from graphdiff.verdict import Verdict
 
-Check = Callable[[Tree, Callable[[Step], bool]], Verdict]  # takes the old side, and a test for changes to skip
+Check = Callable[[Tree, Callable[[FileChange], bool]], Verdict]  # takes the old side, and a test for changes to skip
 
 
 def verdict_on_merge(ours: Tree, merge: Merge, check: Check) -> Verdict:
@@ -22,11 +22,11 @@ def verdict_on_merge(ours: Tree, merge: Merge, check: Check) -> Verdict:
     return replace(verdict_on(first.dumps + undone, first.accept_command, first.weakened), moved=first.moved)
 
 
-def _comes_from_other_side(fork: Tree, other: Tree, step: Step) -> bool:
+def _comes_from_other_side(fork: Tree, other: Tree, file: FileChange) -> bool:
     """Return True if only the other side changed the dump, where the change has already passed the gate."""
-    if step.old and fork.blobs.get(step.old_path) != step.old.tree.blobs[step.old_path]:
+    if file.old and fork.blobs.get(file.old_path) != file.old.tree.blobs[file.old_path]:
         return False
-    if not step.new:
-        return step.old_path not in other.blobs
-    path, head = step.path, step.new.tree
+    if not file.new:
+        return file.old_path not in other.blobs
+    path, head = file.path, file.new.tree
     return other.blobs.get(path) == head.blobs[path] or other.read(path) == head.read(path)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from graphdiff.gate.acceptance_file import Acceptance, AcceptedItem, storable
-from graphdiff.gate.dumps import Step, steps_between
+from graphdiff.gate.dumps import FileChange, changed_files
 from graphdiff.git import trees
 from graphdiff.git.trees import Tree
 
@@ -12,7 +12,7 @@ _MOST_MOVES = 50
 
 def assign_acceptances(
     acceptances: Sequence[Acceptance],
-    steps: Sequence[Step],
+    changes: Sequence[FileChange],
     needs: Mapping[str, set[AcceptedItem]],
     head: Tree,
     models: Collection[str],
@@ -21,7 +21,7 @@ def assign_acceptances(
 
     `needs` gives the entries that would excuse each dump's violations. `models` are those recorded from code.
     """
-    owners = {storable(step.old_path): step.path for step in steps} | {storable(path): path for path in needs}
+    owners = {storable(file.old_path): file.path for file in changes} | {storable(path): path for path in needs}
     shares: dict[str, list[Acceptance]] = {path: [] for path in needs}
     for name in dict.fromkeys(acceptance.dump for acceptance in acceptances):
         own = [acceptance for acceptance in acceptances if acceptance.dump == name]
@@ -48,8 +48,8 @@ def _present_path(path: str, head: Tree, likeliest: str) -> str | None:
             if not found:
                 return likeliest
             after, before = (trees.of_commit(repository, commit, "") for commit in found.split()[:2])
-        step = next((step for step in steps_between(before, after) if step.old_path == path), None)
-        if not step or not step.new:
+        file = next((file for file in changed_files(before, after) if file.old_path == path), None)
+        if not file or not file.new:
             return None
-        path = step.path
+        path = file.path
     return likeliest

@@ -12,10 +12,10 @@ from graphdiff.gate import acceptances
 from graphdiff.gate.check import check_dump, check_trees
 from graphdiff.gate.command import accept_command, program_name
 from graphdiff.gate.drafts import Drafts
-from graphdiff.gate.dumps import Changed, Step, is_under
+from graphdiff.gate.dumps import FileChange, ModelChange, is_under
 from graphdiff.gate.from_code import changed_models, unchecked_models
 from graphdiff.gate.merges import verdict_on_merge
-from graphdiff.gate.weighing import verdict_on, weigh
+from graphdiff.gate.weighing import apply_acceptances, verdict_on
 from graphdiff.git import revisions, sources
 from graphdiff.git.repository import Repository
 from graphdiff.git.trees import Tree
@@ -76,7 +76,7 @@ class Scope:
             paths = list(map(self.repository.relative, self.paths))
             left_over = [] if self.head else self._drafts.left_over()
 
-            def check(old: Tree, is_checked: Callable[[Step], bool] = lambda step: False) -> Verdict:
+            def check(old: Tree, is_checked: Callable[[FileChange], bool] = lambda file: False) -> Verdict:
                 command, from_code = self._accept_command(), self._from_code(old, head, paths)
                 verdict = check_trees(
                     old, head, paths, self.fail_on, command, left_over, is_checked, from_code, not self.model
@@ -86,7 +86,7 @@ class Scope:
 
             return verdict_on_merge(base, merge, check) if merge else check(base)
 
-    def _from_code(self, base: Tree, head: Tree, paths: list[str]) -> list[Changed]:
+    def _from_code(self, base: Tree, head: Tree, paths: list[str]) -> list[ModelChange]:
         """Record both sides of the models that have no stored snapshot."""
         if self.model:
             chosen = [models.named(self.model, self.inputs, head)]
@@ -111,13 +111,13 @@ class Scope:
         policy = nearest_config(os.path.dirname(file)).policy_on_disk(file).failing_on(self.fail_on)
         path = self.repository.relative(file)
         path = new if path.startswith("../") else path
-        changed, heading = Changed(path, path, before, after), f"{old} → {new}"
+        changed, heading = ModelChange(path, path, before, after), f"{old} → {new}"
         self._old_graph = fingerprint(before)
         recorded = acceptances.for_two_files(self.repository.root, path).values()
         own = [acceptance for acceptance in recorded if acceptance.old == self._old_graph]
         with sources.code_of(new, after) as code:
             checked = check_dump(changed, heading, policy, code)
-        weigh(checked, own, policy.fail_on)
+        apply_acceptances(checked, own, policy.fail_on)
         return verdict_on([checked], self._accept_command())
 
     def accept(self, dumps: list[Checked], reason: str = "") -> tuple[list[str], list[str]]:

@@ -18,7 +18,7 @@ _LARGEST_UNKNOWN_POINTER = 64 << 20  # bytes; a larger LFS file with no extensio
 
 
 @dataclass(eq=False)
-class Version:
+class FileVersion:
     tree: Tree
     path: str
     source: str  # how a message names it

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from graphdiff.config.loading import FILE_NAMES
 from graphdiff.config.model import Config
 from graphdiff.errors import GraphdiffError
-from graphdiff.gate.dumps import Step
+from graphdiff.gate.dumps import FileChange
 from graphdiff.git.trees import Tree
 from graphdiff.rules.judge import severities
 from graphdiff.rules.policy import Growth, Policy
@@ -24,16 +24,16 @@ def weakened_by_settings(base: Tree, head: Tree) -> Iterator[str]:
             yield from (f"in {folder}, {line}" if folder else line for line in weakenings(before, now))
 
 
-def weakened_by_moves(steps: Sequence[Step], base: Tree, head: Tree) -> Iterator[str]:
-    for step in steps:
-        before, now = _former_config(base, posixpath.dirname(step.old_path)), head.config_for(step.path)
-        if not step.new and step.path in head.links:
-            yield f"{step.path} is now a link to a file that git does not hold"
-        elif step.path != step.old_path and not before.excludes(step.old_path):
-            lines = list(policy_weakenings(before.policy(step.old_path), now.policy(step.path)))
-            if now.excludes(step.path):
-                lines.append(f"{step.path} is excluded")
-            yield from (f"moving {step.old_path}: {line}" for line in lines)
+def weakened_by_moves(changes: Sequence[FileChange], base: Tree, head: Tree) -> Iterator[str]:
+    for file in changes:
+        before, now = _former_config(base, posixpath.dirname(file.old_path)), head.config_for(file.path)
+        if not file.new and file.path in head.links:
+            yield f"{file.path} is now a link to a file that git does not hold"
+        elif file.path != file.old_path and not before.excludes(file.old_path):
+            lines = list(policy_weakenings(before.policy(file.old_path), now.policy(file.path)))
+            if now.excludes(file.path):
+                lines.append(f"{file.path} is excluded")
+            yield from (f"moving {file.old_path}: {line}" for line in lines)
 
 
 def _former_config(base: Tree, folder: str) -> Config:

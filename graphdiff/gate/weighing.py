@@ -7,7 +7,7 @@ from graphdiff.rules.violation import Violation, reaches
 from graphdiff.verdict import Checked, Verdict
 
 
-def weigh(dump: Checked, acceptances: Sequence[Acceptance], fail_on: str) -> None:
+def apply_acceptances(dump: Checked, acceptances: Sequence[Acceptance], fail_on: str) -> None:
     """Sort a dump's violations into the accepted ones and the rest, and pick those that fail."""
     entries = {entry for acceptance in acceptances for entry in acceptance.entries}
     violations, dump.violations = dump.violations, []

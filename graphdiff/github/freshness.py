@@ -2,14 +2,14 @@
 
 from graphdiff.analysis import analyse
 from graphdiff.errors import GraphdiffError, NewerFormatError
-from graphdiff.gate.dumps import Changed
-from graphdiff.gate.versions import Version
+from graphdiff.gate.dumps import ModelChange
+from graphdiff.gate.versions import FileVersion
 from graphdiff.git.trees import Tree
 from graphdiff.record.staleness import Staleness, staleness_of
 from graphdiff.verdict import Stale
 
 
-def staleness(head: Tree, recorded: Changed) -> Stale | None:
+def staleness(head: Tree, recorded: ModelChange) -> Stale | None:
     """Return why the snapshot is stale, or None. A model that cannot be recorded counts as stale."""
     path, graph = recorded.path, recorded.new
     if not graph:
@@ -18,7 +18,7 @@ def staleness(head: Tree, recorded: Changed) -> Stale | None:
     if file not in head.blobs:
         return Stale(path, "is not committed", command)
     try:
-        stored = Version(head, file, path).graph
+        stored = FileVersion(head, file, path).graph
     except NewerFormatError as error:
         return Stale(path, error.cause)
     except GraphdiffError as error:

@@ -11,7 +11,7 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.files import read_bytes, write_atomically
 from graphdiff.formats import read_data
 from graphdiff.formats.dot import stable_writer
-from graphdiff.gate.dumps import Changed
+from graphdiff.gate.dumps import ModelChange
 
 
 class _Receipt(msgspec.Struct):
@@ -23,7 +23,7 @@ class _Receipt(msgspec.Struct):
     notes: list[tuple[RunCaveat, tuple[str, ...]]] = []
 
 
-def write(folder: str, changed: Changed) -> None:
+def write(folder: str, changed: ModelChange) -> None:
     stem = _path_without_extension(folder, changed.path)
     for side, graph in (("old", changed.old), ("new", changed.new)):
         if graph:
@@ -34,7 +34,7 @@ def write(folder: str, changed: Changed) -> None:
     write_atomically(f"{stem}.json", msgspec.json.encode(receipt).decode())
 
 
-def read(folder: str, name: str) -> Changed:
+def read(folder: str, name: str) -> ModelChange:
     """Return the recorded model. A missing or damaged file becomes its error."""
     stem = _path_without_extension(folder, name)
     try:
@@ -44,13 +44,13 @@ def read(folder: str, name: str) -> Changed:
             for side, is_there in (("old", receipt.has_old), ("new", receipt.has_new))
         )
     except msgspec.DecodeError:
-        return Changed(name, name, error=GraphdiffError("its recording is damaged", name))
+        return ModelChange(name, name, error=GraphdiffError("its recording is damaged", name))
     except GraphdiffError as error:
-        return Changed(name, name, error=error)
+        return ModelChange(name, name, error=error)
     if not new and not receipt.error:
-        return Changed(name, name, error=GraphdiffError("was not recorded", name))
+        return ModelChange(name, name, error=GraphdiffError("was not recorded", name))
     notes = [Note(*note) for note in receipt.notes]
-    return Changed(name, name, old, new, GraphdiffError(receipt.error) if receipt.error else None, notes)
+    return ModelChange(name, name, old, new, GraphdiffError(receipt.error) if receipt.error else None, notes)
 
 
 def _path_without_extension(folder: str, name: str) -> str:

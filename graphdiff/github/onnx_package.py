@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats.onnx import REQUIREMENT
-from graphdiff.gate.versions import Version
+from graphdiff.gate.versions import FileVersion
 from graphdiff.git.trees import Tree
 from graphdiff.github import runner
 
@@ -31,4 +31,6 @@ def install_if_needed(base: Tree, head: Tree, paths: Sequence[str]) -> None:
 def is_needed(base: Tree, head: Tree, paths: Sequence[str]) -> bool:
     """Return True if a changed file that the gate checks may be ONNX."""
     named = [path for path in base.differing(head) if path in paths or head.config_for(path).names(path)]
-    return any(Version(tree, path, path).may_be_onnx for path in named for tree in (head, base) if path in tree.blobs)
+    return any(
+        FileVersion(tree, path, path).may_be_onnx for path in named for tree in (head, base) if path in tree.blobs
+    )

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 
 from graphdiff.errors import GraphdiffError
-from graphdiff.gate.dumps import Changed
+from graphdiff.gate.dumps import ModelChange
 from graphdiff.gate.from_code import changed_models
 from graphdiff.git import trees
 from graphdiff.git.trees import Tree
@@ -54,14 +54,14 @@ def record() -> int:
     return 0
 
 
-def _recorded(recorder: Recorder, model: Model, base: Tree, head: Tree) -> Changed:
+def _recorded(recorder: Recorder, model: Model, base: Tree, head: Tree) -> ModelChange:
     """Record both sides of a model that is not stored, or else only the new side."""
     if not model.recipe.output:
         return changed_models(recorder, base, head, [model], head)[0]
     (found,) = recorder.record([(model, head)], head)
     if isinstance(found, GraphdiffError):
-        return Changed(model.name, model.name, error=found)
-    return Changed(model.name, model.name, new=found.graph)
+        return ModelChange(model.name, model.name, error=found)
+    return ModelChange(model.name, model.name, new=found.graph)
 
 
 def _enter_job_environment() -> str:

@@ -20,7 +20,7 @@ def check(evidence: Evidence) -> Breach | None:
     doubt = ""
     for edit, changes in evidence.effective_edits:
         gone, come = traded_ops(changes)
-        if isinstance(gist := edit.fact.gist(), Skip) and not gist.added:
+        if isinstance(gist := edit.fact.group_key(), Skip) and not gist.added:
             places += edit.where
         elif not isinstance(edit.fact, Adapter | Trained | OtherModel | IdiomChanged) and not count_ops(
             evidence.new, come, BLENDS

@@ -16,17 +16,17 @@ class InstallSource(NamedTuple):
     action: str | None = None  # OWNER/REPOSITORY@COMMIT
 
 
-def own_origin(root: Path) -> InstallSource:
+def install_source(root: Path) -> InstallSource:
     """Return where the running graphdiff was installed from. `root` is the user's repository."""
     try:
         installed = metadata.distribution(_DISTRIBUTION)
     except metadata.PackageNotFoundError:
         return InstallSource()
     record = installed.read_text("direct_url.json")
-    return origin_from(record, root) if record else InstallSource()
+    return parse_direct_url(record, root) if record else InstallSource()
 
 
-def origin_from(direct_url: str, root: Path) -> InstallSource:
+def parse_direct_url(direct_url: str, root: Path) -> InstallSource:
     """Return the source that pip's direct_url.json describes, without any credentials in its URL."""
     record = json.loads(direct_url)
     url = urlsplit(record["url"])

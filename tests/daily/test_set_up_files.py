@@ -11,7 +11,7 @@ from repo import Repo
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.setup.config_file import parse_config
-from graphdiff.setup.installation import InstallSource, origin_from
+from graphdiff.setup.installation import InstallSource, parse_direct_url
 from graphdiff.setup.onnx_files import with_pattern
 from graphdiff.setup.pre_commit import with_hooks
 from graphdiff.setup.recipes import with_model
@@ -88,7 +88,7 @@ def test_a_broken_hook_file_is_refused(old):
     [("https://secret@github.com/team/graphdiff.git", "record: true"), ("file:///home/me/x", "snapshot --check")],
 )
 def test_the_workflow_is_valid_and_records(url, step, tmp_path):
-    origin = origin_from(json.dumps({"url": url, "vcs_info": {"vcs": "git", "commit_id": "a" * 40}}), tmp_path)
+    origin = parse_direct_url(json.dumps({"url": url, "vcs_info": {"vcs": "git", "commit_id": "a" * 40}}), tmp_path)
     file, text = workflow(tmp_path, tmp_path, origin, True)
     assert step in text and "secret" not in text and "/home/me" not in text
     file.parent.mkdir(parents=True)

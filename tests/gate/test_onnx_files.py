@@ -12,8 +12,8 @@ import pytest
 from onnx_samples import RELU, TANH, WIDER
 
 from graphdiff import GraphdiffError, limits
-from graphdiff.gate.dumps import steps_between
-from graphdiff.gate.versions import Version
+from graphdiff.gate.dumps import changed_files
+from graphdiff.gate.versions import FileVersion
 from graphdiff.git import trees
 from graphdiff.git.repository import Repository
 from graphdiff.git.sources import read_sources
@@ -66,13 +66,13 @@ def test_a_deletion_does_not_pass_for_want_of_the_package(repo, sides, monkeypat
     repo.commit({"net.onnx": RELU, **GATED})
     repo.stage({"net.onnx": None})
     monkeypatch.setitem(sys.modules, "onnx", None)
-    (step,) = steps_between(*sides())
+    (step,) = changed_files(*sides())
     assert "pip install onnx" in str(step.loaded().error)
 
 
 def test_the_gate_does_not_keep_the_file(repo, sides):
     repo.commit({"net.onnx": RELU})
-    version = Version(sides()[0], "net.onnx", "net.onnx")
+    version = FileVersion(sides()[0], "net.onnx", "net.onnx")
     assert version.graph.nodes and len(version.content) < 100
 
 

@@ -9,7 +9,7 @@ from toys import Three, plain
 
 import graphdiff
 from graphdiff.gate import acceptance_file
-from graphdiff.gate.weighing import weigh
+from graphdiff.gate.weighing import apply_acceptances
 from graphdiff.verdict import Checked
 
 
@@ -202,5 +202,5 @@ def test_a_graph_is_changed_exactly_when_it_differs_and_every_violation_can_be_a
     entries = [entry for violation in found for entry in acceptance_file.entries_of(violation)]
     stored = acceptance_file.render(acceptance_file.new_acceptance("model.dot", "", "", entries)).encode()
     for acceptances, failures in (([], found), (acceptance_file.parse(stored, "accepted.toml"), [])):
-        weigh(dump := Checked("model.dot", "modified", violations=found), acceptances, "info")
+        apply_acceptances(dump := Checked("model.dot", "modified", violations=found), acceptances, "info")
         assert dump.failures == failures

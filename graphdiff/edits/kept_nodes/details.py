@@ -2,7 +2,7 @@
 
 from graphdiff.compare.comparison import RESULTS, Change
 from graphdiff.edits.context import Context
-from graphdiff.edits.edit import Draft
+from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts import values
 from graphdiff.edits.facts.base import Fact
 from graphdiff.edits.place import Fixed, Module, Place
@@ -12,7 +12,7 @@ from graphdiff.graph.names import last, parent
 from graphdiff.graph.ops import CAST
 
 
-def detail_edits(context: Context, others: list[Draft]) -> list[Draft]:
+def detail_edits(context: Context, others: list[EditDraft]) -> list[EditDraft]:
     drafts = []
     for number, change in context.open_changes():
         if not change.is_detail:
@@ -21,11 +21,11 @@ def detail_edits(context: Context, others: list[Draft]) -> list[Draft]:
         if is_dtype and (cause := next((draft for draft in reversed(others) if _casts(context, draft)), None)):
             cause.effects.append(number)
         else:
-            drafts.append(Draft(*_told(context, change), [number]))
+            drafts.append(EditDraft(*_told(context, change), [number]))
     return drafts
 
 
-def _casts(context: Context, draft: Draft) -> bool:
+def _casts(context: Context, draft: EditDraft) -> bool:
     changes = (context.changes[number] for number in draft.changes)
     return any(context.comparison.node_of(c).op == CAST or any(s.key == "dtype" for s in c.settings) for c in changes)
 
