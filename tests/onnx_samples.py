@@ -1,11 +1,23 @@
 """Small ONNX models, for the tests of everything around their translation."""
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper, parser
 
 
 def weight(name, *shape, dtype="float32"):
     return numpy_helper.from_array(np.random.default_rng(0).normal(0, 9, shape).astype(dtype), name)
+
+
+def parsed(body, given="float[2,4] x", gives="float[2,4] y", opset=18, more="", **tensors):
+    """A model in onnx's text syntax. Each keyword is an initialiser; `__` in its name stands for a dot."""
+    domains = '"mine": 1, "com.microsoft": 1, "ai.onnx.ml": 1'
+    text = f'<ir_version: 10, opset_import: ["": {opset}, {domains}]> model ({given}) => ({gives}) {body} {more}'
+    model = parser.parse_model(text)
+    for name, values in tensors.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(values), name.replace("__", ".")))
+    for node in model.graph.node:
+        node.input[:] = [name.replace("__", ".") for name in node.input]
+    return model
 
 
 def network(activation="Relu", width=80):

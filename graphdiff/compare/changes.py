@@ -17,11 +17,14 @@ from graphdiff.compare.comparison import (
     Setting,
 )
 from graphdiff.compare.details import changed_details
+from graphdiff.compare.exported import settings_that_act
+from graphdiff.compare.stored_values import ValueComparison
 from graphdiff.compare.wiring import Wiring
 from graphdiff.graph import settings
 from graphdiff.graph.model import INPUT, OUTPUT, STATE_ROLES, Graph, Node, show_shape
 from graphdiff.graph.ops import default_of
 
+_Attrs = Mapping[str, str] | None
 _Items = tuple[tuple[str, str], ...]
 
 
@@ -32,6 +35,8 @@ def list_changes(comparison: Comparison, strict: bool, may_be_one_op: Callable[[
     ignores_names = comparison.shows.exporter_names and not strict
     has_details = comparison.shows.details
     has_same_outputs = has_details and len(old.graph.having(OUTPUT)) == len(new.graph.having(OUTPUT))
+    has_file_settings = comparison.shows.file_details and old.graph.ordered and new.graph.ordered
+    values = ValueComparison(comparison) if comparison.shows.own_weights else None
     notes: dict[Caveat, None] = {}
     for a, b in comparison.aligned():
         if a < 0 or b < 0:
@@ -42,16 +47,20 @@ def list_changes(comparison: Comparison, strict: bool, may_be_one_op: Callable[[
                 comparison.changes.append(Change(ADDED if a < 0 else REMOVED, a, b))
             continue
         x, y = old.nodes[a], new.nodes[b]
+        attrs = settings_that_act(x, y) if has_file_settings else (x.attrs, y.attrs)
         if x.op != y.op:
             if not strict and (note := may_be_one_op(x, y)):
                 notes[note] = None
             else:
                 comparison.changes.append(Change(REPLACED, a, b))
-        elif x.attrs != y.attrs or (strict and x.spelling != y.spelling):
+        elif attrs[0] != attrs[1] or (strict and x.spelling != y.spelling):
             is_optional = x.role == INPUT and comparison.shows.omissions  # its dtype is drawn only on request
-            if found := _changed_settings(x, y, strict, None if is_optional else defaults):
+            if found := _changed_settings(x, y, attrs, strict, None if is_optional else defaults):
                 comparison.changes.append(Change(MODIFIED, a, b, found))
-        if has_details and x.details != y.details and (found := changed_details(x, y, has_same_outputs)):
+        found = changed_details(x, y, has_same_outputs) if has_details and x.details != y.details else ()
+        if values and not found:
+            found = values.changed_values(b)
+        if found:
             comparison.changes.append(Change(MODIFIED, a, b, found, is_detail=True))
         if x.shape != y.shape and x.shape is not None and y.shape is not None and not _only_rows_differ(x, y):
             comparison.changes.append(Change(RESHAPED, a, b))
@@ -60,6 +69,7 @@ def list_changes(comparison: Comparison, strict: bool, may_be_one_op: Callable[[
         if wiring.is_rewired(a, b):
             comparison.changes.append(Change(REWIRED, a, b))
     comparison.notes += map(Note, notes)
+    comparison.notes += values.notes() if values else []
 
 
 def _only_rows_differ(x: Node, y: Node) -> bool:
@@ -78,13 +88,15 @@ def _may_hide_output(graph: Graph, output: Node, comparison: Comparison) -> bool
     return show_shape(output.shape) in saved
 
 
-def _changed_settings(x: Node, y: Node, strict: bool, defaults: Mapping[str, str] | None) -> tuple[Setting, ...]:
+def _changed_settings(
+    x: Node, y: Node, attrs: tuple[_Attrs, _Attrs], strict: bool, defaults: Mapping[str, str] | None
+) -> tuple[Setting, ...]:
     """Return the settings that differ. `defaults` is None where an unlisted setting may have any value."""
     if defaults is None:
-        before, after = settings.comparable(x.attrs, y.attrs)
+        before, after = settings.comparable(*attrs)
     else:
-        unlisted = {key: _default(x.op, key, defaults) for key in {**(x.attrs or {}), **(y.attrs or {})}}
-        before, after = {**unlisted, **(x.attrs or {})}, {**unlisted, **(y.attrs or {})}
+        unlisted = {key: _default(x.op, key, defaults) for own in attrs for key in own or ()}
+        before, after = ({**unlisted, **(own or {})} for own in attrs)
     if strict and x.spelling and y.spelling:
         before["spelling"], after["spelling"] = x.spelling, y.spelling
     return _differences(tuple(before.items()), tuple(after.items())) if before != after else ()

@@ -1,14 +1,47 @@
 """What two exported models need before and after they are compared."""
 
+from dataclasses import replace
+
 from graphdiff.compare.caveats import Caveat, Note
-from graphdiff.compare.comparison import MODIFIED, Change, Comparison, Setting
+from graphdiff.compare.comparison import MODIFIED, Change, Comparison, Setting, Version
 from graphdiff.graph import ops
-from graphdiff.graph.model import OUTPUT, STATE_ROLES, Graph, stand_ins
+from graphdiff.graph.model import BUFFER, OUTPUT, PARAMETER, STATE_ROLES, Graph, Node, stand_ins
+from graphdiff.graph.probe import gap
 from graphdiff.match import Matching, match
+
+_MODES = {"bilinear": "linear", "bicubic": "cubic"}  # opset 20 renamed them
+_ONLY_IN_MODE = {"nearest_mode": "nearest", "cubic_coeff_a": "cubic"}
+_HALF_PRECISION = 5e-3  # how far rounding moves a table
 
 
 def match_nodes(old: Graph, new: Graph) -> Matching:
+    """Pair the nodes. A file does not always say whether a tensor is a parameter, so that does not part a pair."""
+    if old.shows.own_weights and new.shows.own_weights and old.shows.details and new.shows.details:
+        old, new = _with_one_tensor_role(old), _with_one_tensor_role(new)
     return match(old, new)
+
+
+def _with_one_tensor_role(graph: Graph) -> Graph:
+    return replace(graph, nodes=[replace(n, role=PARAMETER) if n.role == BUFFER else n for n in graph.nodes])
+
+
+def settings_that_act(x: Node, y: Node) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the settings of two paired nodes and their file settings, in one spelling and without idle ones."""
+    before, after = ({**(node.attrs or {}), **node.file_settings} for node in (x, y))
+    modes = {_MODES.get(own["mode"], own["mode"]) for own in (before, after) if "mode" in own}
+    for own in (before, after) if x.op in (ops.INTERPOLATE, ops.GRID_SAMPLE) and modes else ():
+        if "mode" in own:
+            own["mode"] = _MODES.get(own["mode"], own["mode"])
+        for key, mode in _ONLY_IN_MODE.items():
+            if modes != {mode}:
+                own.pop(key, None)
+    if ops.CUT not in before or ops.CUT not in after:  # an exporter may have stored the part by itself
+        before.pop(ops.CUT, None)
+        after.pop(ops.CUT, None)
+    if any(before.get(key) != after.get(key) for key in {*before, *after} - {ops.SIZE_LIMITS}):
+        before.pop(ops.SIZE_LIMITS, None)  # they would repeat what the other settings say
+        after.pop(ops.SIZE_LIMITS, None)
+    return before, after
 
 
 def without_folded_factors(graph: Graph, other: Graph, partner: list[int]) -> Graph:
@@ -39,7 +72,22 @@ def tell_what_was_set_aside(comparison: Comparison, strict: bool) -> None:
     for setting in () if strict else differing:
         caveat = Caveat.OTHER_OPSET if setting.key == "opset" else Caveat.OTHER_PLUMBING
         comparison.notes.append(Note(caveat, (setting.old, setting.new)))
-    if old.graph.facts.has_hidden_tables or new.graph.facts.has_hidden_tables:
-        comparison.notes.insert(0, Note(Caveat.TABLES_OUTSIDE))
+    _count_constants_alike(old, new)
+    _count_constants_alike(new, old)
     if sizes := new.graph.facts.sample_sizes or old.graph.facts.sample_sizes:
         comparison.notes.append(Note(Caveat.SAMPLE_SIZES, (", ".join(sizes),)))
+
+
+def _count_constants_alike(side: Version, other: Version) -> None:
+    """Stop counting a tensor as parameters if the other file holds the same values as a constant."""
+    nodes = list(side.nodes)
+    for index, node in enumerate(side.nodes):
+        own, twin = node.stored, None if side.is_alone(index) else other.nodes[side.partner[index]].stored
+        if not (node.trainable and own and own.summary and twin and twin.summary and twin.is_constant):
+            continue
+        if node.parameters and gap(own.summary.sketch, twin.summary.sketch) < _HALF_PRECISION:
+            side.trainable -= node.parameters
+            nodes[index] = replace(node)
+            nodes[index].add_file_details(parameters=0)
+    if nodes != side.nodes:
+        side.graph = replace(side.graph, nodes=nodes)

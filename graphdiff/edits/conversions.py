@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 
 from graphdiff.compare.comparison import ADDED, MODIFIED, REMOVED, REWIRED, Change, Setting, Version
 from graphdiff.edits.context import Context
@@ -16,6 +16,7 @@ from graphdiff.graph.model import INPUT, PARAMETER, STATE_ROLES, Node
 from graphdiff.graph.names import parent
 
 _HALF_PRECISION = 5e-3  # how far rounding moves a number
+_OF_PRECISION = ("dtype", ops.QUANTIZED, ops.SCALES, ops.MASK_VALUES, ops.CAST_THROUGH, "accuracy_level")
 _Found = tuple[Fact, list[int]] | None
 
 
@@ -45,29 +46,16 @@ def _precision(context: Context) -> _Found:
     if not kinds:
         return None
     ((before, after), _), *_ = kinds.most_common()
-    numbers = _modified(context, lambda s: s.key in ("dtype", ops.QUANTIZED) or _is_rounded(s))
+    numbers = _modified(context, lambda s: s.key in _OF_PRECISION or _is_rounded(s))
     lone = {
         side: {i for i in range(len(side.nodes)) if side.is_alone(i) and _is_implied(context, side, i)}
         for side in (old, new)
     }
-    for a, b in _converted_tables(context):
-        lone[old].add(a)
-        lone[new].add(b)
     numbers += _with_rewirings(context, lone[old], lone[new])
     modules = {new.nodes[source]: node.module for node in new.nodes for source in node.inputs}
     layers = {parent(y.name or "") or modules.get(y) or y.key: x.attr("dtype") != y.attr("dtype") for x, y in matrices}
     has_activations = any(node.attr(ops.QUANTIZED) for node in new.nodes)
     return Precision(*_left_out_or_reached(layers), before, after, has_activations), numbers
-
-
-def _converted_tables(context: Context) -> Iterator[tuple[int, int]]:
-    """Yield the tables of constants that look like weights once they are rounded, and so were not paired."""
-    old, new = context.old, context.new
-    for reader, partner in enumerate(old.partner):
-        for a, b in zip(old.nodes[reader].inputs, new.nodes[partner].inputs if partner >= 0 else (), strict=False):
-            x, y = old.nodes[a], new.nodes[b]
-            if {x.role, y.role} == STATE_ROLES and x.shape == y.shape and x.attr("dtype") != y.attr("dtype"):
-                yield a, b
 
 
 def _unsigned_as_signed(node: Node) -> str:

@@ -7,6 +7,8 @@ from typing import Any, BinaryIO
 from graphdiff.errors import GraphdiffWarning
 from graphdiff.files import opened, read_any_format
 from graphdiff.formats import dot, onnx
+from graphdiff.formats.dot import plain
+from graphdiff.formats.dot.statements import Dot
 from graphdiff.formats.reader import HEAD_BYTES, Reader
 from graphdiff.graph.keys import assign_keys
 from graphdiff.graph.model import Graph
@@ -53,11 +55,19 @@ def unboxed(graph: Graph) -> Graph:
 
 def read_alike(old: Graph, new: Graph) -> tuple[Graph, Graph]:
     """Return both graphs, read again where one file shows more than the other and so would seem to differ."""
-    if old.parsed is None and new.parsed is None:
+    old, new = _labels_alone(old, new), _labels_alone(new, old)
+    if all(graph.parsed is None or isinstance(graph.parsed, Dot) for graph in (old, new)):
         return old, new
     from graphdiff.formats.onnx import rereading
 
     return rereading.read_alike(old, new)
+
+
+def _labels_alone(graph: Graph, other: Graph) -> Graph:
+    """Return a drawing as plain DOT if the other graph is that. The first release stored every drawing so."""
+    if isinstance(graph.parsed, Dot) and not other.shows.ops:
+        return _finished(plain.read(graph.parsed), graph.source)
+    return graph
 
 
 def warned_if_blank(graph: Graph, depth: int = 4) -> Graph:

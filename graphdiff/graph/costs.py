@@ -39,11 +39,11 @@ def costs_of(graph: Graph) -> Costs | None:
     by_node, uncounted = [], []
     for node, dtype in zip(graph.nodes, dtypes.dtypes_of(graph), strict=True):
         if node.role != OP:
-            by_node.append(Cost(parameter_bytes=node.elements * dtype.size) if node.role == PARAMETER else FREE)
+            by_node.append(Cost(parameter_bytes=dtype.bytes_of(node.parameters)) if node.role == PARAMETER else FREE)
             continue
         if (count := _multiply_adds(graph, node)) is None:
             uncounted.append(node.op or "")
-        by_node.append(Cost(2 * (count or 0), 0 if _is_view(graph, node) else node.elements * dtype.size))
+        by_node.append(Cost(2 * (count or 0), 0 if _is_view(graph, node) else dtype.bytes_of(node.elements)))
     return Costs(summed(by_node), by_node, tuple(dict.fromkeys(uncounted)), kv_cache_bytes(graph))
 
 
@@ -55,7 +55,7 @@ def kv_cache_bytes(graph: Graph) -> int:
     """Return the bytes that the keys and values of all causal attentions take for one token of one sample."""
     cached = kv_cache_values(idioms_of(graph))
     found = dtypes.dtypes_of(graph) if cached else []
-    return sum(found[index].size * values for index, values in cached)
+    return sum(found[index].bytes_of(values) for index, values in cached)
 
 
 def _is_absurd(node: Node) -> bool:
@@ -64,13 +64,15 @@ def _is_absurd(node: Node) -> bool:
 
 def _multiply_adds(graph: Graph, node: Node) -> int | None:
     """Return an op's multiply-adds, or None if they are not known."""
+    if node.details.of_file and node.details.of_file.is_in_branch:  # the `if` makes the total a lower bound
+        return 0
     if not (formula := ops.MULTIPLY_ADDS.get(node.op or "")):
         return 0 if ops.has_no_products(node.op or "") else None
     operands = [shape for source in node.inputs if (shape := graph.nodes[source].shape) is not None]
     if len(operands) < len(node.inputs):
         return None
     try:
-        count = formula(Shapes(operands, node.shape, node.attrs or {}))
+        count = formula(Shapes(operands, node.shape, {**(node.attrs or {}), **node.file_settings}))
     except (LookupError, ValueError):
         return None
     return count if count is None or count <= _LARGEST else None

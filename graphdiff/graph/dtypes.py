@@ -13,17 +13,20 @@ class Dtype(NamedTuple):
     """A number type. Of two operands' types, the greater is the result's."""
 
     rank: int  # truth values, whole numbers, floats, complex numbers
-    size: int  # in bytes
+    bits: int
+
+    def bytes_of(self, count: int) -> int:
+        return (count * self.bits + 7) // 8
 
 
-_TRUTH, _INDEX, _FLOAT = Dtype(0, 1), Dtype(1, 8), Dtype(2, 4)
+_TRUTH, _INDEX, _FLOAT = Dtype(0, 8), Dtype(1, 64), Dtype(2, 32)
 _NAME = re.compile(r"(?:(q?u?int|bits)|(b?float)|(complex))(\d{1,3})")
 
 
 @lru_cache(maxsize=256)
 def named(name: str | None) -> Dtype | None:
     if found := _NAME.match(name or ""):
-        return Dtype(1 if found[1] else 2 if found[2] else 3, max(int(found[4]) // 8, 1))
+        return Dtype(1 if found[1] else 2 if found[2] else 3, int(found[4]))
     return _TRUTH if name == "bool" else None
 
 

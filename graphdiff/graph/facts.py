@@ -14,5 +14,4 @@ class GraphFacts(Struct, frozen=True):
     opset: str = ""
     plumbing: str = ""  # the counts of the constants and shape arithmetic that were folded away
     sample_sizes: tuple[str, ...] = field(default=(), name="sample sizes")  # each as "batch = 2"
-    has_hidden_tables: bool = field(default=False, name="hidden tables")  # the other file has them as external data
     channel_axis: int | None = field(default=None, name="channel axis")  # of a drawing that shows no weights

@@ -7,5 +7,6 @@ from msgspec import Struct
 
 
 class FileDetails(Struct, frozen=True, omit_defaults=True):
-    settings: dict[str, str] = {}  # compared like a node's own settings; one that is absent is "none"
+    settings: dict[str, str] = {}  # compared with the node's own settings, which they override
     parameters: int | None = None  # how many a weight adds to the model's count, if that is not its size
+    is_in_branch: bool = False  # the op runs only if a condition holds

@@ -16,8 +16,10 @@ from msgspec import structs
 from graphdiff.graph.anchors import Anchor, ModuleAnchors, Uses, tabulated
 from graphdiff.graph.details import NO_DETAILS, Details
 from graphdiff.graph.facts import GraphFacts
+from graphdiff.graph.file_details import FileDetails
 from graphdiff.graph.glossary import Glossary
 from graphdiff.graph.probe import Probe
+from graphdiff.graph.stored_values import StoredValues
 from graphdiff.graph.visibility import Visibility
 
 Shape = tuple[int, ...]
@@ -43,6 +45,7 @@ class Node:
     key: str = ""
     details: Details = NO_DETAILS
     anchor: Anchor | None = None  # the call of an op, or the assignment of a tensor
+    stored: StoredValues | None = None
 
     def attr(self, key: str) -> str | None:
         return self.attrs.get(key) if self.attrs else None
@@ -50,11 +53,22 @@ class Node:
     def add_details(self, **details: Any) -> None:
         self.details = structs.replace(self.details, **details)
 
+    @property
+    def file_settings(self) -> Mapping[str, str]:
+        return self.details.of_file.settings if self.details.of_file else {}
+
+    def add_file_details(self, **details: Any) -> None:
+        self.add_details(of_file=structs.replace(self.details.of_file or FileDetails(), **details))
+
+    def add_file_settings(self, settings: Mapping[str, str]) -> None:
+        if settings:
+            self.add_file_details(settings={**self.file_settings, **settings})
+
     def reading(self, inputs: list[int]) -> Node:
         """Return a copy with other inputs. `dataclasses.replace` is five times slower."""
         return Node(
             self.role, self.op, self.name, self.shape, self.attrs, self.lines,
-            inputs, self.sizes, self.spelling, self.module, self.key, self.details, self.anchor,
+            inputs, self.sizes, self.spelling, self.module, self.key, self.details, self.anchor, self.stored,
         )  # fmt: skip
 
     @property
@@ -63,8 +77,9 @@ class Node:
 
     @property
     def parameters(self) -> int:
-        """The values that this tensor adds to the model's count."""
-        return self.elements
+        """The values that this tensor adds to the model's count: none if it is a constant, or is counted elsewhere."""
+        counted = self.details.of_file.parameters if self.details.of_file else None
+        return self.elements if counted is None else counted
 
     @property
     def trainable(self) -> bool:

@@ -28,7 +28,9 @@ def product(call: Shapes) -> int | None:
 
 
 def added_product(call: Shapes) -> int | None:
-    """Count a product whose first operand is only added."""
+    """Count a product to which the first operand is added. ONNX adds the last one, or none, and may transpose."""
+    if call.result and (len(call.operands) == 2 or call.settings.get("added operand") == "last"):
+        return math.prod(call.operands[0]) * call.result[-1]
     return _each_result(call, call.operands[1][-1])
 
 
@@ -66,8 +68,11 @@ def bilinear(call: Shapes) -> int | None:
 
 def attention(call: Shapes) -> int | None:
     """Count both products, masked pairs too, so that a fused attention costs as much as the written-out one."""
-    query, key, value = call.operands[:3]
-    return None if call.result is None else math.prod(call.result[:-1]) * key[-2] * (query[-1] + value[-1])
+    query, key = call.operands[:2]
+    has_cache = len(call.operands) > 4 or "past_key" in call.settings.get("operands", "")
+    if call.result is None or has_cache:
+        return None
+    return math.prod(call.result[:-1]) * key[-2] * (query[-1] + call.result[-1])
 
 
 def projected_attention(call: Shapes) -> int:
@@ -77,9 +82,13 @@ def projected_attention(call: Shapes) -> int:
     return projections + 2 * math.prod(query) * key[0]
 
 
-def recurrence(call: Shapes) -> int:
-    """Count each step's pass through every matrix. The states have three axes, and so are left out."""
-    return math.prod(call.operands[0][:-1]) * sum(math.prod(shape) for shape in call.operands[1:] if len(shape) == 2)
+def recurrence(call: Shapes) -> int | None:
+    """Count each step's pass through every matrix."""
+    if "hidden_size" in call.settings:  # ONNX stacks each of its two matrices by direction
+        matrices = call.operands[1:3]
+    else:  # PyTorch's states have three axes
+        matrices = [shape for shape in call.operands[1:] if len(shape) == 2]
+    return math.prod(call.operands[0][:-1]) * sum(map(math.prod, matrices)) if len(matrices) > 1 else None
 
 
 def recurrent_cell(call: Shapes) -> int:

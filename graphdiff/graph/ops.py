@@ -41,11 +41,14 @@ MATMUL, EINSUM, PERMUTE, MASKED_FILL, WHERE = "matmul", "einsum", "permute", "ma
 LAYER_NORM, RMS_NORM, BATCH_NORM, GROUP_NORM = "layer_norm", "rms_norm", "batch_norm", "group_norm"
 FUSED_ATTENTION, ATTENTION_LAYER = "attention", "multi_head_attention"
 AS_COMPLEX, AS_REAL = "view_as_complex", "view_as_real"
+INTERPOLATE, GRID_SAMPLE = "interpolate", "grid_sample"
 ITEM = "item"  # picks one of a call's several results
 CONSTANT = "constant"  # a tensor that is neither an input, registered with the model, nor made during the run
 
 # Settings of exported models that some step looks for.
 OPEN_SIZES, QUANTIZED = "dynamic sizes", "quantized"
+SCALES, MASK_VALUES, SIZE_LIMITS, ADDEND = "scales", "mask values", "size limits", "added operand"
+CAST_THROUGH, CUT = "cast through", "cut"
 FROM_ZERO = " from 0"  # ends the value of QUANTIZED if the range holds no negative number
 
 # These ops move no numbers, and their count varies with the PyTorch version and the memory layout.
@@ -153,7 +156,7 @@ ON_ATTENTION_WEIGHTS = _names("dropout mul masked_fill nan_to_num slice")
 MULTIPLY_ADDS: dict[str, multiply_adds.Formula] = {
     **dict.fromkeys(_names("linear matmul bmm mv dot vdot inner scaled_mm int_mm"), multiply_adds.product),
     **dict.fromkeys(_names("addmm baddbmm addmv"), multiply_adds.added_product),
-    **dict.fromkeys(_names("lstm gru rnn_tanh rnn_relu"), multiply_adds.recurrence),
+    **dict.fromkeys(_names("lstm gru rnn rnn_tanh rnn_relu"), multiply_adds.recurrence),
     **dict.fromkeys(_names("lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell"), multiply_adds.recurrent_cell),
     CONV: multiply_adds.convolution,
     CONV_TRANSPOSE: multiply_adds.transposed_convolution,
@@ -220,6 +223,9 @@ _DEFAULTS = {
     **dict.fromkeys(_names("tied attn_mask key_padding_mask approximate"), "none"),
     **dict.fromkeys(_names("training train"), "as the mode"),
     "gradient": "kept",
+    **dict.fromkeys((SIZE_LIMITS, MASK_VALUES, CAST_THROUGH), "none"),
+    SCALES: "one for the tensor",
+    "tensor arguments": "in order",
     "dim": "all",
     "padding_mode": "zeros",
     **dict.fromkeys(_names("dropout_p output_padding"), "0"),

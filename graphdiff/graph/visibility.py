@@ -18,6 +18,7 @@ class Visibility:
     all_settings: bool = False  # a setting that is not listed has its default
     modules: bool = False  # each op names the module that called it
     details: bool = False  # nodes have `Details`
+    file_details: bool = False  # nodes have `FileDetails`
     only_gradient_paths: bool = False  # an op or operand is there only if a gradient flows through it
     backend_ops: bool = False  # the spelling of ops and the number of layout ops vary with the version and the device
     exporter_names: bool = False  # weights have names that an exporter chose, so no checkpoint has to fit them

@@ -31,7 +31,20 @@ SENTENCES = {
     Caveat.OTHER_OPSET: "The opset is {1}, and was {0}, which is no change; see --strict.",
     Caveat.OTHER_PLUMBING: "Constants or shape arithmetic are spelled otherwise, which is no change; see --strict.",
     Caveat.SAMPLE_SIZES: "Shapes and costs are for {0}.",
-    Caveat.TABLES_OUTSIDE: "One model keeps tables of constants in external data, so their values were not compared.",
+    Caveat.WEIGHTS_DIFFER: "The weights of {all} have other values. They were taken for trained, which is no change.",
+    Caveat.VALUES_DIFFER: (
+        "The values of {all} differ. The files do not say whether they are trained or constant, so this was not "
+        "counted as a change."
+    ),
+    Caveat.SAMPLES_AGREE: (
+        "The large constants of {all} differ. A sample of their values agrees but for rounding, so this was not "
+        "counted as a change."
+    ),
+    Caveat.SCALES_DIFFER: (
+        "The quantisation scales at {all} differ. They may follow from other weights, so this was not counted as a "
+        "change."
+    ),
+    Caveat.VALUES_OUTSIDE: "The values of {all} are in external data and were not compared. They may be constants.",
     Caveat.FACTORS_FOLDED: "An optimiser folded factors into the layers before them, which is no change; see --strict.",
     Caveat.ONLY_DRAWN: "Only what is drawn was compared, and not hidden settings or the inside of a closed box.",
     Caveat.PLACE_IS_A_TIE: "A block was added to or removed from a run of like blocks. Its place in the run is a tie.",

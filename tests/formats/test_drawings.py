@@ -10,6 +10,8 @@ from torch.fx.passes.graph_drawer import FxGraphDrawer
 from torchview import draw_graph
 
 import graphdiff
+from graphdiff.formats import read_data
+from graphdiff.formats.dot import plain, stable_writer
 from graphdiff.formats.dot.extract import parse_document
 
 
@@ -102,3 +104,50 @@ def test_a_drawing_is_gated_only_if_it_is_named(repo):
     repo.commit({"picture.dot": torchview()})
     repo.write({"picture.dot": torchview(act="Tanh")})
     assert (repo.check(), list(repo.check("picture.dot")[1])) == ((0, {}), ["picture.dot"])
+
+
+def traced(forward):
+    drawer = FxGraphDrawer(torch.fx.symbolic_trace(forward), "model", skip_node_names_in_args=False)
+    return drawer.get_dot_graph().to_string()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_edit"),
+    [
+        (lambda c, h: torch.where(c, h, 0.0), lambda c, h: torch.where(c, 0.0, h), True),
+        (lambda h, t: h.clamp(min=t), lambda h, t: h.clamp(max=t), True),
+        (lambda h, t: h.clamp(t), lambda h, t: h.clamp(max=t), True),
+        (lambda h, t: h.clamp(t), lambda h, t: h.clamp(min=t), False),
+        (lambda h, t: torch.add(h, t), lambda h, t: torch.add(h, other=t), False),
+        (lambda h: h * 2, lambda h: 2 * h, False),
+    ],
+)
+def test_fx_shows_which_argument_a_tensor_is(old, new, is_edit):
+    assert len(titles(traced(old), traced(new))) == is_edit
+
+
+def test_the_number_of_a_keras_layer_that_is_an_activation_is_no_change():
+    os.environ["KERAS_BACKEND"] = "torch"
+    from keras import Input, Model, layers, utils
+
+    def drawn(activation):
+        x = Input((4,))
+        model = Model(x, layers.Dense(3, activation=activation())(x))
+        return utils.model_to_dot(model, show_layer_activations=True).to_string()
+
+    assert titles(drawn(layers.LeakyReLU), drawn(layers.LeakyReLU)) == []
+    assert len(titles(drawn(layers.LeakyReLU), drawn(layers.ELU))) == 1
+
+
+@pytest.mark.parametrize("draw", TOOLS)
+def test_a_drawing_that_was_stored_as_plain_dot_is_still_its_file(draw, tmp_path):
+    (file := tmp_path / "model.dot").write_text(text := draw())
+    (stored := tmp_path / "stored.dot").write_text(stable_writer.render(plain.read(parse_document(text, ""))))
+    assert titles(stored, file) == titles(file, stored) == []
+    file.write_text(draw(skip=False))
+    assert titles(stored, file) != []
+
+
+@pytest.mark.parametrize("draw", TOOLS)
+def test_only_a_drawing_with_the_shapes_of_its_weights_has_a_count_of_them(draw):
+    assert read_data(draw().encode(), "").shows_parameter_count() == (draw is fx)

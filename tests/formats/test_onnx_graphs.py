@@ -11,14 +11,10 @@ from decoder import Decoder, fused
 from helpers import titles
 from models import ResNet
 from onnx_exports import exported
+from onnx_samples import parsed
 
 import graphdiff
 from graphdiff.formats.onnx.views import View
-
-
-def parsed(body, given="float[2,4] x", gives="float[2,4] y", opset=18, more=""):
-    head = f'<ir_version: 9, opset_import: ["": {opset}, "mine": 1]>'
-    return onnx.parser.parse_model(f"{head} model ({given}) => ({gives}) {body} {more}")
 
 
 def rules(old, new):

@@ -20,7 +20,7 @@ from graphdiff.formats.onnx.loading import load
 
 
 def loaded(model):
-    return load(io.BytesIO(model.SerializeToString()), "model")
+    return load(io.BytesIO(model.SerializeToString()), "model").proto
 
 
 @pytest.mark.parametrize(

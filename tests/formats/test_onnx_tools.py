@@ -52,7 +52,7 @@ class Tabled(nn.Module):
         return self.fc(x * self.table + 0.3)
 
 
-def quantised(model, folder, example=None):
+def quantised(model, folder, example=None, **options):
     """Statically if there is an example."""
 
     class Examples(quantization.CalibrationDataReader):
@@ -65,7 +65,7 @@ def quantised(model, folder, example=None):
     if example is None:
         quantization.quantize_dynamic(plain, folder / "int8.onnx")
     else:
-        quantization.quantize_static(plain, folder / "int8.onnx", Examples())
+        quantization.quantize_static(plain, folder / "int8.onnx", Examples(), **options)
     return folder / "int8.onnx"
 
 
@@ -111,6 +111,15 @@ def test_a_conversion_that_also_rounds_constants_is_one_finding(build, example, 
     assert titles(old, convert_float_to_float16(copy.deepcopy(old))) == ["model: converted from float32 to float16"]
     assert titles(old, quantised(old, tmp_path)) == ["model: weights quantised to int8"]
     assert titles(old, quantised(old, tmp_path, example)) == ["model: weights and activations quantised to int8"]
+
+
+def test_ops_on_quantised_numbers_are_read_as_their_steps(tmp_path):
+    model = nn.Sequential(nn.Conv2d(4, 4, 3), nn.Sigmoid(), nn.Flatten(), nn.Linear(144, 8), nn.Softmax(1))
+    old = exported(model, IMAGE, opset_version=17)
+    new = quantised(old, tmp_path, IMAGE, quant_format=quantization.QuantFormat.QOperator)
+    assert {"QLinearConv", "QLinearSigmoid", "QGemm"} <= {node.op_type for node in onnx.load(new).graph.node}
+    assert titles(old, new) == ["model: weights and activations quantised to int8"]
+    assert "1,308 trainable parameters · 25.3 kFLOPs" in str(graphdiff.diff(old, new))
 
 
 def test_a_quantised_embedding_may_feed_a_layer_directly(tmp_path):

@@ -1,6 +1,7 @@
 """DOT: bytes to text, text to statements, and statements to a graph by the dialect that they are in."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import BinaryIO
 
 from graphdiff.files import read_stream
@@ -15,7 +16,8 @@ from graphdiff.graph.model import Graph
 def _read_drawing(dot: Dot) -> Graph | None:
     from graphdiff.formats.dot import fx, keras, net_drawer, torchview  # late: a torchviz dump never needs them
 
-    return next(filter(None, (tool.read(dot) for tool in (torchview, fx, keras, net_drawer))), None)
+    graph = next(filter(None, (tool.read(dot) for tool in (torchview, fx, keras, net_drawer))), None)
+    return graph and replace(graph, parsed=dot)
 
 
 # Each gives None for statements that are not in its dialect.

@@ -10,7 +10,7 @@ from graphdiff.graph.model import BUFFER, INPUT, OP, OUTPUT, PARAMETER, Graph, N
 from graphdiff.graph.ops import CONSTANT, CONVOLUTIONS
 from graphdiff.graph.visibility import Visibility
 
-SHOWS = Visibility(ops=True, inputs=True, all_settings=True, layer_boxes=True, omissions=True)
+SHOWS = Visibility(ops=True, inputs=True, all_settings=True, file_details=True, layer_boxes=True, omissions=True)
 
 _CALL = re.compile(r"\{name=%([^|]+)\|op_code=(\w+)(.*)\}", re.DOTALL)
 _TENSOR = re.compile(
@@ -62,6 +62,7 @@ class _Reader:
             if key not in _ABOUT_THE_RUN:
                 fields.setdefault(key, []).append(" ".join(label_lines(value)))
         target, args, kwargs = ("".join(fields.pop(key, ())) for key in ("target", "args", "kwargs"))
+        positional, keywords = (fx_arguments.split(text[1:-1]) for text in (args, kwargs))
         self.operands[name] = fx_arguments.NODE.findall(f"{args} {kwargs}")
         node, dtypes = Node(OP, lines=lines), fields.pop("dtype", [])
         if len(shapes := fields.get("shape", [])) == 1 and (sizes := re.fullmatch(SIZES, shapes[0])):
@@ -84,8 +85,8 @@ class _Reader:
         else:
             spelling = _function_name(target)
             node.op = with_unread(op_name(spelling), label_lines(head))
-            arguments = (fx_arguments.split(text[1:-1]) for text in (args, kwargs))
-            settings |= fx_arguments.of_call(spelling, node.op, *arguments)
+            settings |= fx_arguments.of_call(spelling, node.op, positional, keywords)
+            node.add_file_settings(fx_arguments.tensor_places(node.op, positional, keywords))
         node.attrs = settings or None
         self.boxes.add(node, name)
 

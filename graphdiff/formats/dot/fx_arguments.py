@@ -28,6 +28,16 @@ _POSITIONAL = {
     "getitem": ("at",),
     "getattr": ("name",),
 }
+# The names of the leading arguments, so that a tensor is in the same place by its keyword as by its position.
+_TENSOR_KEYWORDS = {
+    ops.CLAMP: ("input", "min", "max"),
+    ops.WHERE: ("condition", "input", "other"),
+    ops.MASKED_FILL: ("input", "mask", "value"),
+    ops.FUSED_ATTENTION: ("query", "key", "value", "attn_mask"),
+    ops.LAYER_NORM: ("input", "normalized_shape", "weight", "bias"),
+    **dict.fromkeys(ops.LINEAR_MAPS, ("input", "weight", "bias")),
+    **dict.fromkeys(ops.CONCATENATIONS, ("tensors",)),
+}
 _SPREAD = {"view": "shape", "reshape": "shape", "expand": "shape", "permute": "dims"}
 
 
@@ -54,6 +64,18 @@ def of_call(spelling: str, op: str, args: list[str], kwargs: list[str]) -> dict[
     if len(args) == 2 and plain == args[:1] and not ops.spec(op).commutative and NODE.match(args[1]):
         settings["reversed"] = "True"  # as in 1 - x
     return of_module(kwargs, settings)
+
+
+def tensor_places(op: str, args: list[str], kwargs: list[str]) -> dict[str, str]:
+    """Return the setting that says which arguments are tensors, unless they are the first ones in order."""
+    names = _TENSOR_KEYWORDS.get(op, ("input", "other"))
+    places = [str(place) for place, arg in enumerate(args) if NODE.search(arg)]
+    for key, _, value in (text.partition(": ") for text in kwargs):
+        if NODE.search(value):
+            places.append(str(names.index(key)) if key in names else key)
+    is_usual = places == list(map(str, range(len(places)))) or (len(args) == 2 and places == ["1"])  # as in 2 * x
+    shown = {str(place): name for place, name in enumerate(_TENSOR_KEYWORDS.get(op, ()))}
+    return {} if is_usual else {"tensor arguments": f"({', '.join(shown.get(place, place) for place in places)})"}
 
 
 def of_module(lines: list[str], known: dict[str, str] | None = None) -> dict[str, str]:

@@ -27,6 +27,7 @@ SHOWS = Visibility(ops=True, inputs=True, layer_boxes=True, omissions=True)
 
 _ADDRESS = re.compile(r"[0-9]{6,}")
 _MODEL_NUMBER = re.compile(r"^(sequential|functional|model)_\d+$")
+_COUNTER = re.compile(r"_\d+$")  # a layer that serves as an activation is drawn under its numbered name
 _TABLE = re.compile(r'\s*<table\b[^<>]*bgcolor="black"')
 _TITLE = re.compile(r"(?:(\S+) \((\w+)\))|(\w+)")
 _FIELD = re.compile(r"(Activation|Input shape|Output shape|Output dtype): (.*)")
@@ -144,7 +145,7 @@ def _node(layer: _Layer, is_fed: bool, module: str | None, lines: tuple[int, ...
         if is_fed:  # of a nested model
             return Node(OP, IDENTITY, lines=lines, module=module)
         return input_node(fields.get("Output shape", ""), fields.get("Output dtype"), layer.own_name, lines)
-    op, activation = _op(layer.kind), fields.get("Activation")
+    op, activation = _op(layer.kind), _COUNTER.sub("", fields.get("Activation", ""))
     settings = {"dtype": fields.get("Output dtype"), "frozen": fields.get("frozen")}
     if op == _ACTIVATION and activation:
         op = IDENTITY if activation == "linear" else _op(activation)

@@ -27,17 +27,17 @@ class OnnxReader:
     def read(self, file: BinaryIO, source: str) -> Graph:
         _check_before_parsing(file, source)
         from graphdiff.formats.onnx.loading import load
-        from graphdiff.formats.onnx.translate import ParsedModel, translate
+        from graphdiff.formats.onnx.translate import translate
 
-        return translate(ParsedModel(load(file, source)), source)
+        return translate(load(file, source), source)
 
 
 def read_model(model: ModelProto, source: str) -> Graph:
     """Return the graph of a model in memory, which is not modified."""
     from graphdiff.formats.onnx.loading import light_copy
-    from graphdiff.formats.onnx.translate import ParsedModel, translate
+    from graphdiff.formats.onnx.translate import translate
 
-    return translate(ParsedModel(light_copy(model, source)), source)
+    return translate(light_copy(model, source), source)
 
 
 def has_onnx_name(name: str) -> bool:

@@ -7,7 +7,8 @@ from graphdiff.formats.onnx import layers
 from graphdiff.formats.onnx.builder import NodeBuilder
 from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
 from graphdiff.formats.onnx.settings import op_name
-from graphdiff.formats.onnx.tensors import Tensor, text
+from graphdiff.formats.onnx.summaries import text
+from graphdiff.formats.onnx.tensors import Tensor
 from graphdiff.formats.onnx.views import View
 from graphdiff.graph import ops
 from graphdiff.graph.idioms import norm
@@ -32,7 +33,9 @@ def binary(builder: NodeBuilder, call: OnnxCall, left: Value, right: Value) -> V
             return left
         if name in _LIMITS:
             return clamped(builder, left, {_LIMITS[name]: text(right.number)}, call.result)
-        return builder.op(name, [left], call.result, {"exponent" if name == "pow" else "constant": text(right.number)})
+        key = "exponent" if name == ops.POW else "constant"
+        view = builder.op(name, [left], call.result, {key: text(right.number)})
+        return builder.with_exact_numbers(view, {key: right.number})
     if isinstance(right, Tensor):
         right = _without_leading_ones(right) if len(left.shape or ()) >= len(right.shape) else right
     if isinstance(left, View) and isinstance(right, View):

@@ -5,12 +5,13 @@ import numpy as np
 from graphdiff.formats.onnx.arithmetic import product, scaled
 from graphdiff.formats.onnx.builder import NodeBuilder
 from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
-from graphdiff.formats.onnx.tensors import Tensor, computed, text
+from graphdiff.formats.onnx.summaries import digest, fill_text, mask_values
+from graphdiff.formats.onnx.tensors import Tensor, computed
 from graphdiff.formats.onnx.views import View
 from graphdiff.graph import ops
 from graphdiff.graph.masks import MASKED_BELOW, attention_window
 
-_LOWEST = -3e38
+_LOWEST_HALF = -65504
 _MOST_PAIRS = 1 << 22
 
 
@@ -40,13 +41,9 @@ def written_out(builder: NodeBuilder, call: OnnxCall, attrs: dict[str, str]) -> 
 
 
 def where_of_numbers(builder: NodeBuilder, test: Value, then: float, otherwise: float, dtype: int) -> View:
-    attrs = {"input": _fill_text(then), "other": _fill_text(otherwise)}
-    return builder.op(ops.WHERE, [test], TensorType(test.shape, dtype), attrs)
-
-
-def _fill_text(number: float) -> str:
-    """Return a fill value as text. Exporters write the lowest float for minus infinity."""
-    return text(-np.inf if number < _LOWEST else float(number))
+    attrs = {"input": fill_text(then), "other": fill_text(otherwise)}
+    view = builder.op(ops.WHERE, [test], TensorType(test.shape, dtype), attrs)
+    return builder.with_exact_numbers(view, {"input": then, "other": otherwise})
 
 
 def added_mask(builder: NodeBuilder, scores: Value, mask: Value, result: TensorType) -> View | None:
@@ -61,7 +58,12 @@ def added_mask(builder: NodeBuilder, scores: Value, mask: Value, result: TensorT
             not mask.name and builder.producer(scores, ops.MATMUL, ops.MUL, ops.DIV) and scores.shape == result.shape
         )
         return scores if is_idle and isinstance(scores, View) else None
-    return masked_fill(builder, scores, computed(hidden), -np.inf, result)
+    view, levels = masked_fill(builder, scores, computed(hidden), -np.inf, result), mask_values(mask.values)
+    if ", " in levels:  # which position gets which number matters for a row that is hidden whole
+        levels += f" {digest(mask.values)}"
+    if levels not in (fill_text(-np.inf), fill_text(_LOWEST_HALF)):
+        builder.nodes[view.source].add_file_settings({"value": levels})
+    return view
 
 
 def masked_fill(builder: NodeBuilder, data: Value, mask: Value, number: float, result: TensorType) -> View:
@@ -70,12 +72,12 @@ def masked_fill(builder: NodeBuilder, data: Value, mask: Value, number: float, r
         while values.ndim > 2 and len(values) and (values == values[0]).all():  # whether it was expanded is no change
             values = values[0]
         mask = computed(values)
-    view = builder.op(ops.MASKED_FILL, [data, mask], result, {"value": _fill_text(number)})
+    view = builder.op(ops.MASKED_FILL, [data, mask], result, {"value": fill_text(number)})
     if isinstance(mask, Tensor) and mask.values is not None and mask.values.ndim == 2 and number < MASKED_BELOW:
         rows, columns = mask.values.shape
         offsets = np.arange(columns) - np.arange(rows)[:, None]
         builder.nodes[view.source].add_details(window=attention_window(~mask.values[None], offsets))
-    return view
+    return builder.with_exact_numbers(view, {"value": number})
 
 
 def softmax(builder: NodeBuilder, scores: Value, result: TensorType, attrs: dict[str, str]) -> View:

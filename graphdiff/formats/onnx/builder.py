@@ -4,7 +4,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from graphdiff.formats.onnx.call import TensorType, Value
-from graphdiff.formats.onnx.tensors import Tensor, text
+from graphdiff.formats.onnx.summaries import text
+from graphdiff.formats.onnx.tensors import Tensor
 from graphdiff.formats.onnx.views import View
 from graphdiff.graph.idioms.idiom import Walker
 from graphdiff.graph.model import OP, Graph, Node
@@ -13,6 +14,8 @@ from graphdiff.graph.ops import PERMUTE, RESHAPE, is_commutative
 from graphdiff.graph.visibility import FORWARD_PASS
 
 Operand = Value | int
+
+_LARGEST_WHOLE = 2**53  # a larger float is whole only because it has no digits left
 
 
 class NodeBuilder:
@@ -23,6 +26,7 @@ class NodeBuilder:
         self.spelling = ""
         self.unscaled: set[int] = set()  # products of whole numbers that still await their scale
         self.paddings: dict[int, list[int]] = {}  # by node: before each axis, and then after each
+        self.tensors: dict[int, Tensor] = {}  # by node
         self._known: dict[Hashable, int] = {}
 
     def append(self, node: Node) -> int:
@@ -45,10 +49,17 @@ class NodeBuilder:
             self._known[key] = self.append(node)
         return View(self._known[key], *result)
 
+    def with_exact_numbers(self, view: View, numbers: Mapping[str, float]) -> View:
+        """Return the view, after recording in full each whole number that its setting's six digits have rounded."""
+        for key, number in numbers.items():
+            if number % 1 == 0 and abs(number) < _LARGEST_WHOLE and float(text(float(number))) != number:
+                self.nodes[view.source].add_file_settings({key: str(int(number))})
+        return view
+
     def index(self, operand: Operand) -> int:
         """Return an operand's node, adding the tensor or the pending reshapes that it stands for."""
         if isinstance(operand, Tensor):  # a node for each use, since exporters merge tensors that happen to be equal
-            return self.append(operand.node(operand.name or None, is_weight=False))
+            return self._add_tensor(operand, operand.name or None, is_weight=False)
         if isinstance(operand, int):
             return operand
         index, start = operand.source, self.nodes[operand.source].shape
@@ -67,7 +78,11 @@ class NodeBuilder:
         module = (self.module if module is None else module) or parent(value.name)
         is_named_well = parent(value.name) == module or not module or parent(value.name).startswith(f"{module}.")
         name = value.name if is_named_well and value.name else f"{module}.{role}" if module else None
-        return self.append(value.node(name, is_weight=True))
+        return self._add_tensor(value, name, is_weight=True)
+
+    def _add_tensor(self, tensor: Tensor, name: str | None, is_weight: bool) -> int:
+        self.tensors[len(self.nodes)] = tensor
+        return self.append(tensor.node(name, is_weight))
 
     def producer(self, value: Value | None, *names: str) -> Node | None:
         """Return the op that gives this value, apart from reshapes, if it has one of these names."""

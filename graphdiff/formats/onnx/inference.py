@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,10 @@ import onnx
 
 from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
 from graphdiff.formats.onnx.interface import declared_shape
-from graphdiff.formats.onnx.tensors import Tensor, computed
+from graphdiff.formats.onnx.origins import MOST_FOLLOWED, cut_from
+from graphdiff.formats.onnx.reading import Reading
+from graphdiff.formats.onnx.tensors import Tensor, computed, dtype_name, may_hold_weights
+from graphdiff.graph import ops
 from graphdiff.graph.model import show_shape
 
 _MOST_FOLDED = 1 << 22  # values in one result
@@ -24,7 +28,7 @@ _FOLDED = _SAME_WEIGHT | frozenset(
     Tile ReduceProd ReduceSum ReduceMax ReduceMin Cos Sin Exp Log ScatterND CumSum Pad MatMul""".split()  # noqa: SIM905
 )
 _LONGEST_PRODUCT = 8
-_CUTS, _SMALL_WEIGHT = ("Gather", "Slice", "Concat"), 8192  # exporters store such a part of a small weight by itself
+_CUTS = ("Gather", "Slice")
 
 
 def type_of(given: Any) -> TensorType:
@@ -48,7 +52,7 @@ def result_types(node: Any, schema: Any, operands: Sequence[Value | None], impor
     return [type_of(onnx.ValueInfoProto(type=found[name])) if name in found else TensorType() for name in node.output]
 
 
-def folded(node: Any, call: OnnxCall) -> list[Value] | None:
+def folded(node: Any, call: OnnxCall, reading: Reading) -> list[Value] | None:
     """Return the results of an op on shapes, constants or weights, or None if the op has to stay in the graph."""
     if call.op in ("Shape", "Size") and (shape := call.first.shape) is not None:
         part = shape[call.attributes.get("start", 0) : call.attributes.get("end")]
@@ -59,42 +63,74 @@ def folded(node: Any, call: OnnxCall) -> list[Value] | None:
         return None
     is_small = all(math.prod(result.shape or ()) <= _MOST_FOLDED for result in call.results)
     is_cheap = call.op != "MatMul" or (call.first.shape or (0,))[-1] <= _LONGEST_PRODUCT
-    if all(tensor.is_fixed for tensor in tensors) and is_small and is_cheap and (results := _run(node, call)):
+    is_known = all(tensor.is_fixed for tensor in tensors)
+    if is_known and is_small and is_cheap and (results := _run(node, call, tensors)):
         return results
     weights = [tensor for tensor in tensors if not tensor.is_fixed]
-    if call.op in _CUTS and weights and all(w.is_float and math.prod(w.shape) <= _SMALL_WEIGHT for w in weights):
-        origin = ", ".join(weight.cut_from or show_shape(weight.shape) for weight in weights)
-        return [replace(weights[0], shape=call.result.shape or (), values=None, cut_from=origin)]
+    is_cut = call.op == "Concat" or (call.op in _CUTS and all(tensor.is_fixed for tensor in tensors[1:]))
+    are_weights = all(w.is_float or (reading.file_details and may_hold_weights(w.dtype)) for w in weights)
+    if is_cut and is_small and weights and are_weights and all(math.prod(w.shape) <= MOST_FOLLOWED for w in weights):
+        return _cut_weight(node, call, tensors, weights)
     if call.op in _SAME_WEIGHT and not tensors[0].is_fixed and all(tensor.is_fixed for tensor in tensors[1:]):
-        weight, (shape, dtype) = tensors[0], call.result
-        keeps_values = (
-            weight.values is not None and call.op != "Transpose" and math.prod(shape or ()) == weight.values.size
-        )
-        stored_as = weight.stored_as or (weight.dtype if dtype != weight.dtype else 0)
-        return [
-            replace(
-                weight,
-                shape=shape or (),
-                dtype=dtype,
-                values=weight.values.reshape(shape) if keeps_values else None,
-                stored_as=stored_as,
-            )
-        ]
+        return [_rearranged_weight(call, tensors[0])]
     return None
 
 
-def _run(node: Any, call: OnnxCall) -> list[Value] | None:
-    """Return the op's results from ONNX's reference implementation, or None if that fails."""
-    from onnx.reference import ReferenceEvaluator
+def _cut_weight(node: Any, call: OnnxCall, tensors: list[Tensor], weights: list[Tensor]) -> list[Value] | None:
+    """Return a part or a join of small weights as a weight of its own, as exporters store it."""
+    data = tensors if call.op == "Concat" else tensors[:1]
 
-    if call.op == "CastLike":
-        values = call.first.values if isinstance(call.first, Tensor) else None
-        return [computed(np.asarray(values).astype(onnx.helper.tensor_dtype_to_np_dtype(call.result.dtype)))]
-    feeds = {
-        name: value.values for name, value in zip(node.input, call.operands, strict=True) if isinstance(value, Tensor)
-    }
+    def pick(arrays: list[Any]) -> Any:
+        if call.op == "Concat":
+            return np.concatenate(arrays, call.attributes["axis"])
+        return _evaluate(node, call, [arrays[0], *(getattr(value, "values", None) for value in call.operands[1:])])[0]
+
     try:
-        with np.errstate(all="ignore"):
-            return list(map(computed, ReferenceEvaluator(node, opsets={"": call.opset}).run(None, feeds)))
+        origin = cut_from([(t.origin.as_constant() if t.is_constant else t.origin, t.shape) for t in data], pick)
+    except Exception:  # the reference implementation raises many types; the op then stays
+        return None
+    shapes = ", ".join(weight.cut_from or show_shape(weight.shape) for weight in weights)
+    is_constant = all(weight.is_constant for weight in weights)
+    cut = replace(weights[0], shape=call.result.shape or (), values=None, cut_from=shapes, origin=origin)
+    return [replace(cut, is_constant=is_constant, is_external=any(weight.is_external for weight in weights))]
+
+
+def _rearranged_weight(call: OnnxCall, weight: Tensor) -> Tensor:
+    """Return a weight after a transpose, a reshape, an expansion or a cast."""
+    shape, dtype = call.result.shape or (), call.result.dtype
+    if call.op == "Transpose":
+        return replace(weight.transposed(call.attributes.get("perm") or range(len(shape))[::-1]), values=None)
+    keeps_values = weight.values is not None and math.prod(shape) == weight.values.size
+    values, origin = weight.values.reshape(shape) if keeps_values else None, weight.origin.expanded(weight.shape, shape)
+    stored_as = weight.stored_as or (weight.dtype if dtype != weight.dtype else 0)
+    settings = dict(weight.settings)
+    if dtype != weight.dtype and weight.stored_as and dtype_name(weight.dtype) not in ("float32", "float64"):
+        settings[ops.CAST_THROUGH] = dtype_name(weight.dtype)
+    own = tuple(dropwhile(lambda size: size == 1, weight.shape))
+    if call.op == "Expand" and math.prod(shape) > MOST_FOLLOWED and own != shape[len(shape) - len(own) :]:
+        settings["expanded from"] = show_shape(own)  # its origin shows that only for a short result
+    return replace(
+        weight, shape=shape, dtype=dtype, values=values, stored_as=stored_as, origin=origin, settings=settings
+    )
+
+
+def _run(node: Any, call: OnnxCall, tensors: list[Tensor]) -> list[Value] | None:
+    """Return the results of an op on known values, or None if they cannot be worked out."""
+    is_constant = all(tensor.is_constant for tensor in tensors)
+    if call.op == "CastLike":
+        return [
+            computed(tensors[0].values.astype(onnx.helper.tensor_dtype_to_np_dtype(call.result.dtype)), is_constant)
+        ]
+    try:
+        results = _evaluate(node, call, [getattr(value, "values", None) for value in call.operands])
     except Exception:  # the op then stays, and is compared as it is
         return None
+    return [computed(values, is_constant) for values in results]
+
+
+def _evaluate(node: Any, call: OnnxCall, operands: list[Any]) -> Any:
+    from onnx.reference import ReferenceEvaluator
+
+    feeds = {name: values for name, values in zip(node.input, operands, strict=True) if name}
+    with np.errstate(all="ignore"):
+        return ReferenceEvaluator(node, opsets={"": call.opset}).run(None, feeds)

@@ -11,7 +11,7 @@ from graphdiff.graph.ops import OPEN_SIZES
 DeclaredShape = tuple[int | str, ...]  # an open size is its name, or "" if it has none
 
 # No model is likely to have these built in, so a size that is wrongly fixed shows.
-_BATCH, _LENGTH, _SIDE = 3, 13, 96
+_BATCH, LENGTH, _SIDE, _WIDTH = 3, 13, 96, 128
 _MADE_UP = re.compile(r"unk__\d+|.*_dim_\d+|")
 
 
@@ -36,7 +36,9 @@ def sample_shapes(inputs: Sequence[Any], wanted: Mapping[str, Shape]) -> dict[st
 def _sample_shape(name: str, declared: DeclaredShape, sizes: dict[str, int]) -> Shape:
     """Return one input's shape, and record in `sizes` the samples that it chose."""
     is_image = len(declared) > 3 and isinstance(declared[-1], str)
-    samples = (_BATCH if not axis else _SIDE if is_image else _LENGTH for axis in range(len(declared)))
+    samples = [_BATCH if not axis else _SIDE if is_image else LENGTH for axis in range(len(declared))]
+    if is_image and isinstance(declared[-2], str):  # with equal sides, swapping the two would not show
+        samples[-1] = _WIDTH
     return tuple(
         sizes.setdefault(size or f"{name} {axis}", sample) if isinstance(size, str) else size
         for axis, (size, sample) in enumerate(zip(declared, samples, strict=True))

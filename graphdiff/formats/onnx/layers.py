@@ -21,7 +21,7 @@ def linear(builder: NodeBuilder, call: OnnxCall, attrs: dict[str, str]) -> View 
     data, weight, bias = call.first, call.operand(1), call.operand(2) if call.op == "Gemm" else None
     if not isinstance(data, View) or not isinstance(weight, Tensor) or len(weight.shape) != 2 or attrs.get("transA"):
         return None
-    weight = weight if attrs.pop("transB", None) else replace(weight, shape=weight.shape[::-1])
+    weight = weight if attrs.pop("transB", None) else weight.transposed((1, 0))
     builder.module = builder.module or parent(weight.name)
     result = call.result
     if data.shape and result.shape:  # optimisers flatten the leading axes, so take them as they came

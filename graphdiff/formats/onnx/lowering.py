@@ -8,7 +8,8 @@ from graphdiff.formats.onnx import arithmetic, attention, layers
 from graphdiff.formats.onnx.builder import NodeBuilder, Operand
 from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
 from graphdiff.formats.onnx.settings import is_setting, name_of
-from graphdiff.formats.onnx.tensors import Tensor, dtype_name, text
+from graphdiff.formats.onnx.summaries import text
+from graphdiff.formats.onnx.tensors import Tensor, dtype_name
 from graphdiff.formats.onnx.views import View
 from graphdiff.graph import ops
 from graphdiff.graph.model import Shape
@@ -77,6 +78,8 @@ def lowered(builder: NodeBuilder, call: OnnxCall, attrs: dict[str, str], bodies:
     view = builder.op(name, operands + bodies, result, attrs, fresh=call.op.startswith(_RANDOM))
     if call.op == "Pad" and call.setting("pads") and not call.operand(3):
         builder.paddings[view.source] = list(call.setting("pads"))
+    if call.op == "Gemm" and call.operand(2):
+        builder.nodes[view.source].add_file_settings({ops.ADDEND: "last"})
     if not has_several:
         return [view]
     return [builder.op(ops.ITEM, [view], result, {"index": str(place)}) for place, result in enumerate(call.results)]
@@ -96,7 +99,7 @@ def _special_form(builder: NodeBuilder, call: OnnxCall, attrs: dict[str, str]) -
         return _gather(builder, call, second)
     if call.op == "Where" and second and (third := call.operand(2)):
         return _where(builder, data, second, third, result)
-    if call.op == "Slice" and not any(isinstance(value, View) for value in call.operands[1:]) and data.shape:
+    if call.op == "Slice" and all(map(_is_known, filter(None, call.operands[1:]))) and data.shape:
         starts = call.setting("starts")
         axes, steps = call.setting("axes") or range(len(starts)), call.setting("steps") or [1] * len(starts)
         cuts = zip(axes, starts, call.setting("ends"), steps, strict=True)
@@ -125,6 +128,10 @@ def _special_form(builder: NodeBuilder, call: OnnxCall, attrs: dict[str, str]) -
         attrs["scale_factor"] = text([after / before for before, after in zip(data.shape, result.shape, strict=True)])
         del attrs["size"]
     return attention.written_out(builder, call, attrs) if call.op == "Attention" else None
+
+
+def _is_known(value: Value) -> bool:
+    return isinstance(value, Tensor) and value.values is not None
 
 
 def _split_as_slices(builder: NodeBuilder, call: OnnxCall) -> Iterator[View]:

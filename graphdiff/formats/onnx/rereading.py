@@ -1,8 +1,13 @@
-"""Read two models alike: at the sizes that one has fixed, and without the values that one keeps in another file."""
+"""Read two models alike: at the sizes that one has fixed, and without what the other cannot show."""
 
-from graphdiff.formats.onnx.translate import ParsedModel, translate
+import re
+
+from graphdiff.formats.onnx.loading import ParsedModel
+from graphdiff.formats.onnx.reading import Reading
+from graphdiff.formats.onnx.translate import translate
 from graphdiff.graph.keys import assign_keys
 from graphdiff.graph.model import INPUT, Graph, Shape
+from graphdiff.graph.ops import OPEN_SIZES
 
 
 def read_alike(old: Graph, new: Graph) -> tuple[Graph, Graph]:
@@ -14,18 +19,21 @@ def read_alike(old: Graph, new: Graph) -> tuple[Graph, Graph]:
     for graph, other in ((old, new), (new, old)):
         if model := models.get(graph):
             follows = graph is most_open and model.open_sizes and _input_shapes(graph) != _input_shapes(other)
-            shapes = _input_shapes(other) if follows else {}
-            if shapes or hidden & model.forms(is_external=False):
-                again = assign_keys(translate(model, graph.source, shapes, hidden))
-                again.add_facts(has_hidden_tables=bool(hidden) and _table_count(again) < _table_count(graph))
-                graph = again
+            reading = Reading(
+                shapes=_input_shapes(other) if follows else {},
+                hidden=hidden if hidden & model.forms(is_external=False) else frozenset(),
+                finds_size_limits=not model.open_sizes or _open_axes(graph) == _open_axes(other),
+                file_details=other.shows.file_details or not other.shows.own_weights or other.shows.omissions,
+            )
+            if reading != Reading():
+                graph = assign_keys(translate(model, graph.source, reading))
         read.append(graph)
     return read[0], read[1]
 
 
-def _table_count(graph: Graph) -> int:
-    return sum(bool(node.details.values) for node in graph.nodes)
-
-
 def _input_shapes(graph: Graph) -> dict[str, Shape]:
     return {node.name: node.shape for node in graph.nodes if node.role == INPUT and node.name and node.shape}
+
+
+def _open_axes(graph: Graph) -> list[list[str]]:
+    return [re.findall(r"\(axis \d+\)", graph.nodes[index].attr(OPEN_SIZES) or "") for index in graph.having(INPUT)]

@@ -8,7 +8,9 @@ import onnx
 
 from graphdiff.formats import onnx_names
 from graphdiff.formats.onnx.call import OnnxCall
-from graphdiff.formats.onnx.tensors import Tensor, dtype_name, preview, text
+from graphdiff.formats.onnx.conventions import contrib_defaults
+from graphdiff.formats.onnx.summaries import preview, text
+from graphdiff.formats.onnx.tensors import Tensor, dtype_name
 
 # A linear layer and an embedding are found by their weights, so these are the ops' other uses.
 _OPS = {"Gemm": "addmm", "Gather": "index_select", "GatherElements": "gather", "ScatterElements": "scatter"}
@@ -93,6 +95,8 @@ def settings_of(call: OnnxCall, defaults: dict[str, str]) -> dict[str, str]:
         found.pop("count_include_pad", None)
     if call.op == "Pad" and found.get("value") == "0":
         del found["value"]
+    for name, value in contrib_defaults(call.op).items():
+        defaults[f"{call.op} {name}"] = text(value)
     return found
 
 
@@ -118,4 +122,4 @@ def _tensor_text(proto: Any) -> str:
     if proto.data_location == onnx.TensorProto.EXTERNAL:
         return f"a tensor {text(list(proto.dims))}"
     values = onnx.numpy_helper.to_array(proto)
-    return text(values) if values.size < 1_000 else f"{preview(values)} {zlib.crc32(values.tobytes()):08x}"
+    return text(values) if values.size < 1_000 else f"[{preview(values)}] {zlib.crc32(values.tobytes()):08x}"

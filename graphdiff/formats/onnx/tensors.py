@@ -1,22 +1,24 @@
-"""Tensors that do not depend on the model's inputs, and how to tell a setting from a weight."""
+"""Tensors that do not depend on the model's inputs, and whether each is a constant or may be trained."""
 
 import math
 import re
-import zlib
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import onnx
 
+from graphdiff.formats.onnx import summaries
+from graphdiff.formats.onnx.origins import Origin, StoredTensor
 from graphdiff.graph import ops
 from graphdiff.graph.masks import MASKED_BELOW
 from graphdiff.graph.model import BUFFER, PARAMETER, Node, Shape
-from graphdiff.graph.probe import Sketch
+from graphdiff.graph.stored_values import StoredValues, ValueSummary
 
 Form = tuple[Shape, int]  # a stored tensor's shape and ONNX's number for its type
 
-_MOST_SHOWN = 8
 _MADE_UP = re.compile(
     r"(val|const|scalar|tensor|lifted|arange|ones|zeros|full|to_copy).*|.*(_|\b)\d+|.*\d{3}.*|.*_cast", re.I
 )
@@ -24,6 +26,7 @@ _QUANTISERS = re.compile(r"(_Transposed)?(_quantized)?$")
 # What an optimiser calls a layer's weight once it has multiplied the next op's factor into it.
 _RESCALED = re.compile(r".*_weight_fused|(.*/)?[Mm]ul[_\d]*(output_0)?_weight")
 _DTYPES = {"float": "float32", "double": "float64"}
+_WEIGHT_INTEGERS = ("int8", "uint8", "int4", "uint4", "int2", "uint2")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +35,16 @@ class Tensor:
     dtype: int  # ONNX's number for the type
     values: Any = None  # None if they were not loaded
     name: str = ""  # only if a person gave it
-    is_computed: bool = False  # by the graph, and so certainly not learned
+    is_computed: bool = False  # a Constant node or an op gives it, and no initialiser
+    is_constant: bool = False  # the file shows that it is not trained, wherever it is used
+    is_table: bool = False  # a float initialiser with values that training does not give; see `is_table`
     stored_as: int = 0  # the type in the file, if a later op converts it
     cut_from: str = ""
     is_rescaled: bool = False
+    origin: Origin = field(default_factory=Origin)
+    is_external: bool = False
+    scales: frozenset[str] = frozenset()
+    settings: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def is_float(self) -> bool:
@@ -49,81 +58,97 @@ class Tensor:
 
     @property
     def is_fixed(self) -> bool:
-        """True if training cannot have given the values: it leaves no exact 0 or 1 among others, and no mask."""
+        """True if the values are known and are part of the code, unless a layer reads them as its weight."""
         if self.values is None or self.stored_as or (dtype_name(self.dtype) in ("int8", "uint8") and self.name):
             return False
-        if self.is_computed or not self.is_float or self.number is not None or not self.values.size:
-            return True
-        values = self.values.astype(np.float64)
-        return bool(values.min() < MASKED_BELOW or (np.isin(values, (0, 1)).any() and values.min() != values.max()))
+        return self.is_computed or self.is_table or not self.is_float or self.number is not None or not self.values.size
+
+    def transposed(self, axes: Sequence[int]) -> "Tensor":
+        values = None if self.values is None else self.values.reshape(self.shape).transpose(axes)
+        shape = tuple(self.shape[axis] for axis in axes)
+        return replace(self, shape=shape, values=values, origin=self.origin.transposed(self.shape, axes))
 
     def node(self, name: str | None, is_weight: bool) -> Node:
         """Return a new node for this tensor. `is_weight` says that a layer reads it as a weight."""
-        is_table = not is_weight and self.is_fixed and (not self.is_float or np.unique(self.values).size > 1)
+        is_fixed = not is_weight and self.is_fixed
+        is_buffer = is_fixed and (not self.is_float or np.unique(self.values).size > 1)
         attrs = {"dtype": dtype_name(self.stored_as or self.dtype)}
-        node = Node(BUFFER if is_table else PARAMETER, name=name, shape=self.shape, attrs=attrs)
-        if not is_weight and (self.is_fixed or self._is_typed_in()):
-            node.add_details(values=_sketch(self.values), preview=preview(self.values))
+        node = Node(BUFFER if is_buffer else PARAMETER, name=name, shape=self.shape, attrs=attrs)
         node.add_details(cut_from=self.cut_from, rescaled=self.is_rescaled)
+        node.add_file_settings({**self.settings, ops.CUT: self.origin.cut} if self.origin.cut else self.settings)
+        if self.values is not None and (self.is_constant or is_fixed or (not is_weight and self._is_typed_in())):
+            sketch, digest = summaries.sketch_of(self.values), summaries.digest(self.values)
+            node.add_details(values=sketch, digest=digest, preview=summaries.preview(self.values))
+            if self.is_float and not digest and (levels := summaries.mask_values(self.values)):
+                node.add_file_settings({ops.MASK_VALUES: levels})
+        summary, layout = self.origin.summary()
+        is_constant = self.is_constant or is_buffer
+        node.stored = StoredValues(summary, layout, is_constant, is_weight, self.is_external, self.scales)
         return node
 
     def _is_typed_in(self) -> bool:
         """Return True for a few numbers of at most three digits, which a person wrote and training did not."""
-        if self.values is None or self.values.size > _MOST_SHOWN or self.stored_as or self.values.itemsize < 4:
+        if self.values.size > summaries.MOST_SHOWN or self.stored_as or self.values.itemsize < 4:
             return False
         return all(float(f"{value:.3g}") == float(f"{value:.7g}") for value in self.values.ravel().tolist())
 
 
-def tensor_of(proto: Any, is_computed: bool = False, is_hidden: bool = False) -> Tensor:
-    is_loaded = proto.data_location != onnx.TensorProto.EXTERNAL and not is_hidden
+def stored_tensor(proto: Any, summary: ValueSummary | None, is_hidden: bool = False) -> Tensor:
+    """Return an initialiser. `summary` stands for values that were too many to keep."""
+    is_loaded = proto.data_location != onnx.TensorProto.EXTERNAL and not is_hidden and is_known_dtype(proto.data_type)
     values = onnx.numpy_helper.to_array(proto) if is_loaded else None
     name = _QUANTISERS.sub("", proto.name, count=1)
     is_given = re.fullmatch(r"[A-Za-z]\w*(\.\w+)*", name) and (
         "." in name or not (_MADE_UP.fullmatch(name) or ops.has_no_products(name))
     )
-    is_rescaled = bool(_RESCALED.fullmatch(name))
-    name = name if is_given and not is_computed and not is_rescaled else ""
-    return Tensor(*form_of(proto), values, name, is_computed, is_rescaled=is_rescaled)
+    is_rescaled, shape, dtype = bool(_RESCALED.fullmatch(name)), tuple(proto.dims), proto.data_type
+    name = name if is_given and not is_rescaled else ""
+    part = StoredTensor(shape, values, None if is_hidden else summary, math.prod(shape))
+    return Tensor(
+        shape, dtype, values, name, is_rescaled=is_rescaled, origin=Origin((part,)),
+        is_constant=not may_hold_weights(dtype) or (not shape and not name),
+        is_external=is_hidden or (proto.data_location == onnx.TensorProto.EXTERNAL and bool(proto.external_data)),
+    )  # fmt: skip
+
+
+def is_table(values: Any, allows_rounding: bool) -> bool:
+    """Return True for floats that training does not give: a mask, or an exact 0 or 1 among other values.
+
+    With `allows_rounding`, a 1 among numbers of half precision counts only if all of them are sixteenths.
+    """
+    with np.errstate(all="ignore"):
+        numbers = values.astype(np.float64)
+        if not numbers.size or numbers.min() < MASKED_BELOW:
+            return True
+        if numbers.min() == numbers.max() or not np.isin(numbers, (0, 1)).any():
+            return False
+        is_half = not (np.frexp(numbers)[0] * 2**11 % 1).any()  # also after a cast to float32
+        is_rounded = allows_rounding and is_half and (numbers * 16 % 1).any()
+    return bool(not is_rounded or (numbers == 0).any())
 
 
 def form_of(proto: Any) -> Form:
     return tuple(proto.dims), proto.data_type
 
 
-def computed(values: Any) -> Tensor:
+def computed(values: Any, is_constant: bool = True) -> Tensor:
+    """Return a tensor that the graph works out. It is a constant unless a weight may have gone into it."""
     array = np.asarray(values)
     dtype = onnx.TensorProto.STRING if array.dtype.kind in "OSU" else onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-    return Tensor(array.shape, dtype, array, is_computed=True)
+    origin = Origin((StoredTensor(array.shape, array, parameters=0 if is_constant else array.size),))
+    return Tensor(array.shape, dtype, array, is_computed=True, is_constant=is_constant, origin=origin)
 
 
+def is_known_dtype(dtype: int) -> bool:
+    """Return False for a type that is newer than the installed onnx."""
+    return dtype in onnx.TensorProto.DataType.values()
+
+
+def may_hold_weights(dtype: int) -> bool:
+    return "float" in (name := dtype_name(dtype)) or name in _WEIGHT_INTEGERS or not is_known_dtype(dtype)
+
+
+@cache
 def dtype_name(dtype: int) -> str:
-    name = str(onnx.TensorProto.DataType.Name(dtype)).lower()
+    name = str(onnx.TensorProto.DataType.Name(dtype)).lower() if is_known_dtype(dtype) else f"type {dtype}"
     return _DTYPES.get(name, name)
-
-
-def text(value: Any) -> str:
-    """Return a value as a snapshot would write it. Six digits hide how two exporters round."""
-    if isinstance(value, np.ndarray):
-        return text(value.ravel().tolist() if value.size != 1 else value.item())
-    if isinstance(value, list | tuple):
-        return f"({', '.join(map(text, value))})"
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
-
-
-def preview(values: Any) -> str:
-    first = ", ".join(map(text, values.ravel()[:_MOST_SHOWN].tolist()))
-    return f"[{first}{', …' if values.size > _MOST_SHOWN else ''}]"
-
-
-def _sketch(values: Any) -> Sketch:
-    if values.dtype.kind in "OSUc":
-        values = np.array([zlib.crc32(text(value).encode()) % 9973 for value in values.ravel().tolist()])
-    flat = np.nan_to_num(values.astype(np.float64).ravel(), nan=1 / 7).clip(-1e30, 1e30)
-    flat = np.where(flat < MASKED_BELOW, -1.5, np.arcsinh(flat))
-    if not (length := float(np.linalg.norm(flat))):
-        return Sketch(flat.size, 0.0, (0.0,) * 4)
-    places = np.arange(1, flat.size + 1, dtype=np.float64)
-    marks = (float(np.sin(places * places * step + step) @ flat) / length for step in (0.73, 1.19, 1.91, 2.63))
-    return Sketch(flat.size, length / math.sqrt(flat.size), tuple(round(mark, 8) for mark in marks))

@@ -2,65 +2,104 @@
 
 from collections import ChainMap, Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from graphlib import TopologicalSorter
 from typing import Any
 
 import onnx
 
 from graphdiff.errors import GraphdiffError
-from graphdiff.formats.onnx import inference, lowering, quantisation
+from graphdiff.formats.onnx import functions, inference, integer_ops, lowering, quantisation
 from graphdiff.formats.onnx.builder import NodeBuilder, Operand
 from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
+from graphdiff.formats.onnx.conventions import apply_conventions
+from graphdiff.formats.onnx.loading import ParsedModel
 from graphdiff.formats.onnx.modules import module_of
+from graphdiff.formats.onnx.reading import Reading
 from graphdiff.formats.onnx.settings import defaults_of, schema_of, settings_of
-from graphdiff.formats.onnx.tensors import Form, Tensor, computed, form_of, tensor_of
+from graphdiff.formats.onnx.size_limits import SizeLimits, add_limits
+from graphdiff.formats.onnx.tensor_reader import TensorReader
+from graphdiff.formats.onnx.tensors import Tensor
+from graphdiff.formats.onnx.views import View
+from graphdiff.graph import ops
 
 MOST_NESTING = 32
+_RESHAPING = (ops.RESHAPE, "squeeze", "unsqueeze")
 
 Scope = ChainMap[str, Value | None]
 
 
 class GraphWalk:
-    def __init__(self, model: Any, hidden: frozenset[Form]) -> None:
-        self._hidden = hidden
+    def __init__(self, model: Any, parsed: ParsedModel, reading: Reading, limits: SizeLimits | None) -> None:
+        self._reading, self._limits, self._tensors = reading, limits, TensorReader(parsed, reading)
         self.builder, self._imports = NodeBuilder(), list(model.opset_import)
         self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
         self.plumbing = Counter[str]()  # the ops that were set aside
         self._modules: set[str] = set()
         self.defaults: dict[str, str] = {}
+        self._loop_depth = 0
 
     def run(self, graph: Any, scope: Scope) -> list[Value]:
         """Add the nodes of a graph or subgraph, and return the values of its outputs."""
         if len(scope.maps) > MOST_NESTING + 1:
             raise GraphdiffError(f"nests graphs deeper than the limit of {MOST_NESTING}")
-        scope.update(
-            {proto.name: tensor_of(proto, is_hidden=form_of(proto) in self._hidden) for proto in graph.initializer}
-        )
-        scope.update({s.values.name: Tensor(tuple(s.dims), s.values.data_type) for s in graph.sparse_initializer})
+        scope.update({proto.name: self._tensors.initialiser(proto) for proto in graph.initializer})
+        scope.update({proto.values.name: self._tensors.sparse(proto) for proto in graph.sparse_initializer})
         declared = {info.name: inference.type_of(info) for info in (*graph.value_info, *graph.output)}
-        for node in _topologically_sorted(graph.node):
-            scope.update(zip(node.output, self._results(node, scope, declared), strict=False))
+        nodes = _topologically_sorted(graph.node)
+        if self._reading.file_details:
+            nodes = [step for node in nodes for step in integer_ops.as_steps(node, self.opsets.get("", 1))]
+        for node in nodes:
+            call, first_new = self._call(node, scope, declared), len(self.builder.nodes)
+            results = self._results(node, call, scope)
+            if self._limits and (limits := self._limits.follow(node, call, results)):
+                self._place_limits(limits, results, first_new)
+            scope.update(zip(node.output, results, strict=False))
         return [_looked_up(scope, output.name) for output in graph.output]
 
-    def _results(self, node: Any, scope: Scope, declared: dict[str, TensorType]) -> Sequence[Value | None]:
+    def _results(self, node: Any, call: OnnxCall, scope: Scope) -> Sequence[Value | None]:
         """Return a node's results: worked out from constants, passed through, or given by new canonical nodes."""
-        builder, call = self.builder, self._call(node, scope, declared)
-        if call.op == "If" and isinstance(call.first, Tensor) and call.first.number is not None:
+        builder, taken = self.builder, _taken_branch(call)
+        if taken and not (self._limits and self._limits.depends_on_size(node.input[0])):
             self.plumbing[call.op] += 1
-            return self.run(call.attributes["then_branch" if call.first.number else "else_branch"], scope.new_child())
-        bodies = self._read_subgraphs(call, scope)
+            return self.run(call.attributes[taken], scope.new_child())
+        first_inner, bodies = len(builder.nodes), self._read_subgraphs(call, scope)
+        if taken:  # other sizes may take the other branch
+            has_limit = self._limits and self._limits.limits_of(node.input[0])
+            if not has_limit and all(self._differ_only_in_shape(*pair) for pair in zip(*bodies.values(), strict=True)):
+                self.plumbing[call.op] += 1
+                return bodies[taken]
+            call.results = [TensorType(value.shape, value.dtype) for value in bodies[taken]]
+        for inner in builder.nodes[first_inner:] if call.op == "If" and self._reading.file_details else ():
+            inner.add_file_details(is_in_branch=True)
         builder.module, builder.spelling = module_of(node, self._modules), node.op_type
-        results: Sequence[Value | None] | None = [_constant(call)] if call.op == "Constant" else None
-        results = results or quantisation.without_quantising(builder, call) or inference.folded(node, call)
+        results: Sequence[Value | None] | None = [self._tensors.constant(node, call)] if call.op == "Constant" else None
+        results = (
+            results or quantisation.without_quantising(builder, call) or inference.folded(node, call, self._reading)
+        )
         if not results and (value := lowering.passed_through(builder, call)):
-            results = [value]
+            results = [_copied(value) if call.op == "Identity" and isinstance(value, Tensor) else value]
         if results:
             self.plumbing[call.op] += 1
             return results
-        views = lowering.lowered(builder, call, settings_of(call, self.defaults), bodies)
+        operands: list[Operand] = [value for values in bodies.values() for value in values]
+        views = lowering.lowered(builder, call, settings_of(call, self.defaults), operands)
         if node.op_type in quantisation.INTEGER_OPS:
-            builder.unscaled.add(views[0].source)
+            quantisation.await_scale(builder, views[0].source)
         return views
+
+    def _differ_only_in_shape(self, first: Value, second: Value) -> bool:
+        """Return True if two branches give sizes, or one value in two shapes, as exporters write a `squeeze`."""
+        if isinstance(first, View) and isinstance(second, View):
+            return len({self.builder.walker.source(view.source, _RESHAPING) for view in (first, second)}) == 1
+        return all(isinstance(v, Tensor) and not v.is_float and len(v.shape or ()) < 2 for v in (first, second))
+
+    def _place_limits(self, limits: frozenset[str], results: Sequence[Value | None], first_new: int) -> None:
+        """Put the limits on the call's result, or on its masked fill if it is an attention that has one."""
+        nodes = self.builder.nodes
+        fills = [node for node in nodes[first_new:] if node.op == ops.MASKED_FILL]
+        for node in fills or [nodes[result.source] for result in results if isinstance(result, View)]:
+            add_limits(node, limits)
 
     def _call(self, node: Any, scope: Scope, declared: dict[str, TensorType]) -> OnnxCall:
         """Return the node with its operands, its opset's defaults and the types of its results."""
@@ -69,8 +108,8 @@ class GraphWalk:
         if plain := not domain and quantisation.INTEGER_OPS.get(node.op_type):
             node, original = onnx.helper.make_node(plain, node.input[:2], node.output), node
             node.attribute.extend(original.attribute)
-            operands = list(map(quantisation.dequantised, operands[:2]))
-        opset = self.opsets.get(domain, 1)
+            operands = quantisation.integer_product_operands(operands)
+        opset = functions.own_opset(node) or self.opsets.get(domain, 1)
         schema = schema_of(node.op_type, opset, domain)
         attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
         formal = [slot.name for slot in schema.inputs] if schema else []
@@ -86,21 +125,41 @@ class GraphWalk:
         while len(results) > 1 and not node.output[len(results) - 1]:
             results.pop()
         op = f"{domain}.{node.op_type}" if domain else node.op_type
-        return OnnxCall(
-            op, opset, operands, slots, defaults_of(node.op_type, opset, domain) | attributes, results or [TensorType()]
-        )
+        attributes = defaults_of(node.op_type, opset, domain) | attributes
+        call = OnnxCall(op, opset, operands, slots, attributes, results or [TensorType()])
+        if self._reading.file_details:
+            quantisation.unpack_weight(call)
+            apply_conventions(call)
+        return call
 
-    def _read_subgraphs(self, call: OnnxCall, scope: Scope) -> list[Operand]:
-        """Add the ops of a branch or a loop beside the others, and return their results for the call to read."""
-        found: list[Operand] = []
+    def _read_subgraphs(self, call: OnnxCall, scope: Scope) -> dict[str, list[Value]]:
+        """Add the ops of each branch or loop body beside the others, and return its results by its attribute."""
+        found = {}
         for name in sorted(call.attributes):
             if isinstance(body := call.attributes[name], onnx.GraphProto):
-                inner = scope.new_child()
+                inner, depth = scope.new_child(), self._loop_depth
                 for place, given in enumerate(body.input):
-                    result = inference.type_of(given)
-                    inner[given.name] = self.builder.op("loop_variable", [], result, {"index": str(place)}, fresh=True)
-                found += map(self.builder.index, self.run(call.attributes.pop(name), inner))
+                    variable = self.builder.op(
+                        "loop_variable", [], inference.type_of(given), {"index": str(place)}, True
+                    )
+                    self.builder.nodes[variable.source].add_file_settings({"loop depth": str(depth + 1)})
+                    inner[given.name] = variable
+                self._loop_depth += bool(body.input)
+                found[name] = self.run(call.attributes.pop(name), inner)
+                self._loop_depth = depth
         return found
+
+
+def _taken_branch(call: OnnxCall) -> str | None:
+    """Return the attribute of the branch that an If takes, if its condition is known."""
+    if call.op != "If" or not isinstance(call.first, Tensor) or call.first.number is None:
+        return None
+    return "then_branch" if call.first.number else "else_branch"
+
+
+def _copied(tensor: Tensor) -> Tensor:
+    """Return the tensor as a weight of its own. Exporters store equal weights once, and copy them by Identity."""
+    return replace(tensor, origin=tensor.origin._replace(parts=tuple(map(replace, tensor.origin.parts))))
 
 
 def _domain(name: str) -> str:
@@ -111,16 +170,6 @@ def _looked_up(scope: Scope, name: str) -> Value:
     if (value := scope.get(name)) is None:
         raise GraphdiffError(f"is damaged: nothing gives the value {name!r}")
     return value
-
-
-def _constant(call: OnnxCall) -> Tensor:
-    (value,) = call.attributes.values()
-    if isinstance(value, onnx.SparseTensorProto):
-        return Tensor(tuple(value.dims), value.values.data_type)
-    if isinstance(value, onnx.TensorProto):
-        return tensor_of(value, is_computed=True)
-    tensor = computed(value)
-    return computed(tensor.values.astype("float32")) if tensor.is_float else tensor
 
 
 def _topologically_sorted(nodes: Sequence[Any]) -> Sequence[Any]:

@@ -1,0 +1,33 @@
+"""Count each stored weight once, however the graph shares, cuts or expands it."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from graphdiff.formats.onnx.origins import StoredTensor
+from graphdiff.formats.onnx.tensors import Tensor
+from graphdiff.graph.model import PARAMETER, Node
+
+
+def count_parameters(uses: Iterable[tuple[Node, Tensor]]) -> None:
+    """Tell each node how many parameters it adds. `uses` are the tensors' nodes in forward order."""
+    times_read, times_counted = Counter[tuple[StoredTensor, str]](), Counter[StoredTensor]()
+    for node, tensor in uses:
+        if node.role != PARAMETER:
+            continue
+        count = 0
+        for part in () if tensor.is_constant else tensor.origin.parts:
+            times_read[part, tensor.origin.cut] += 1
+            # Exporters merge untrained weights, which hold one value throughout, although they are not tied.
+            copies = times_read[part, tensor.origin.cut] if part.is_uniform else 1
+            if copies > times_counted[part]:
+                times_counted[part] += 1
+                count += part.parameters // _repeats(part)
+        if count != node.elements:
+            node.add_file_details(parameters=count)
+
+
+def _repeats(part: StoredTensor) -> int:
+    """Return how often an exporter has repeated a weight along its first axis, as it does with a class token."""
+    values = part.values
+    is_repeated = values is not None and values.ndim == 3 and not part.is_uniform and (values == values[:1]).all()
+    return len(values) if is_repeated else 1

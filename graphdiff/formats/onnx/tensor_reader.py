@@ -1,0 +1,46 @@
+"""Read the tensors that a file stores: initialisers, Constant nodes and sparse tensors."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import onnx
+
+from graphdiff.formats.onnx.call import OnnxCall
+from graphdiff.formats.onnx.loading import ParsedModel
+from graphdiff.formats.onnx.reading import Reading
+from graphdiff.formats.onnx.summaries import exact_text
+from graphdiff.formats.onnx.tensors import Tensor, computed, form_of, is_table, stored_tensor
+
+# Some exporters store every weight in a Constant node, under its name in the model, such as `conv2d_0.w_0`.
+_WEIGHT_NAME = re.compile(r"[A-Za-z]\w*(\.\w+)*\.[A-Za-z]\w*")
+
+
+class TensorReader:
+    def __init__(self, model: ParsedModel, reading: Reading) -> None:
+        self._model, self._reading = model, reading
+
+    def initialiser(self, proto: Any) -> Tensor:
+        tensor = stored_tensor(proto, self._model.summary_of(proto), form_of(proto) in self._reading.hidden)
+        if tensor.is_float and tensor.values is not None:
+            return replace(tensor, is_table=is_table(tensor.values, allows_rounding=self._reading.file_details))
+        return tensor
+
+    def constant(self, node: Any, call: OnnxCall) -> Tensor:
+        """Return the value of a Constant node."""
+        (value,) = call.attributes.values()
+        is_constant = not any(map(_WEIGHT_NAME.fullmatch, node.output))
+        if isinstance(value, onnx.SparseTensorProto):
+            return replace(self.sparse(value), is_constant=is_constant)
+        if isinstance(value, onnx.TensorProto):
+            tensor = stored_tensor(value, self._model.summary_of(value))
+            is_constant = is_constant or (tensor.is_constant and not tensor.is_float) or not tensor.shape
+            return replace(tensor, name="", is_computed=True, is_constant=is_constant)
+        tensor = computed(value)
+        return computed(tensor.values.astype("float32")) if tensor.is_float else tensor
+
+    def sparse(self, proto: Any) -> Tensor:
+        """Return a sparse tensor, with its indices as a setting."""
+        values, indices = (stored_tensor(part, self._model.summary_of(part)) for part in (proto.values, proto.indices))
+        settings = {} if indices.values is None else {"indices": exact_text(indices.values)}
+        return Tensor(tuple(proto.dims), values.dtype, origin=values.origin, settings=settings)
