@@ -7,6 +7,7 @@
 5. `pins` holds on to names that no renumbering explains.
 6. `accidents` gives up pairs that are cheaper only by accident.
 7. `slide` moves an ambiguous insertion to a natural boundary.
+8. `modules` moves a pair that crosses unrelated modules back into its own.
 
 Every phase has a bound on its work. Hitting one gives a larger answer that is still correct.
 """
@@ -18,6 +19,7 @@ from graphdiff.match.accidents import prefer_natural
 from graphdiff.match.align import align
 from graphdiff.match.cost import FORBIDDEN, UNIT, Pairing, Problem
 from graphdiff.match.leaves import pair_leaves, pair_moved_layers
+from graphdiff.match.modules import pair_within_modules
 from graphdiff.match.order import by_structure, in_file_order
 from graphdiff.match.pins import pairs_to_pin, unique_labels
 from graphdiff.match.repair import repair
@@ -50,6 +52,7 @@ def match(old: Graph, new: Graph) -> Matching:
         best = _cheapest(problem)
     prefer_natural(best)
     slide(best)
+    pair_within_modules(best)
     return Matching(best.forward, best.backward, best.bounded)
 
 

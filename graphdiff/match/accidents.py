@@ -83,7 +83,8 @@ class _View:
             steps = [step for layer in layers for step in there.inputs[layer][:HUB] if self.back[step] < 0]
             for twin in (twin for step in steps if len(there.inputs[step]) == 1 for twin in there.leaves(step)):
                 own, other = here.nodes[leaf], there.nodes[twin]
-                if self.back[twin] < 0 and (own.role, own.name, own.shape) == (other.role, other.name, other.shape):
+                is_same = (own.role, own.name) == (other.role, other.name) and (own.name or own.shape == other.shape)
+                if self.back[twin] < 0 and is_same:
                     self.pairing.link(*self._pair(leaf, twin))
                     break
 

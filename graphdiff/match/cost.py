@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 
 from graphdiff.graph import settings
 from graphdiff.graph.model import INPUT, OP, OUTPUT, STATE_ROLES, Graph, Node
-from graphdiff.graph.names import last, stem
+from graphdiff.graph.names import is_within, last, parent, stem
 from graphdiff.graph.ops import family, is_commutative
 
 UNIT = 100
@@ -21,6 +21,7 @@ RETUNED, RENAMED = UNIT // 2, UNIT // 4
 UNRELATED = 2 * UNIT - 10  # an op of another family: just cheaper than one removed and one added
 DISORDER = 2 * UNIT  # as if one edge had moved
 OTHER_BLOCK = 2 * UNIT  # an op of another block in the same list, although no block was renumbered
+OTHER_MODULE = 3 * UNIT  # an op of an unrelated module: more than the edge that pairing it by accident can save
 HINT = 2  # breaks ties only
 FORBIDDEN = 10**6 * UNIT
 HUB = 24  # a node with more neighbours than this says little about any one of them
@@ -57,6 +58,7 @@ class Side:
             )
         ]
         self._counts: dict[int, Counter[int]] = {}
+        self.holder_stem = cache(lambda module: stem(self.holder(module)))
 
     def edges(self, source: int, target: int) -> int:
         inputs = self.inputs[target]
@@ -71,6 +73,24 @@ class Side:
 
     def degree(self, index: int) -> int:
         return len(self.inputs[index]) + len(self.consumers[index])
+
+    def holder(self, module: str) -> str:
+        """Return the module if it holds tensors at any depth, and otherwise its nearest ancestor that does."""
+        while module not in self._holders:
+            module = parent(module)
+        return module
+
+    @cached_property
+    def _holders(self) -> set[str]:
+        found = {""}
+        for name in self.by_name:
+            while (name := parent(name)) not in found:
+                found.add(name)
+        return found
+
+    @cached_property
+    def holder_stems(self) -> set[str]:
+        return set(map(stem, self._holders))
 
     @cached_property
     def by_name(self) -> dict[str, int]:
@@ -116,7 +136,24 @@ class Problem:
         if x.module == y.module:
             return cost
         is_other_block = self._has_same_leaf_names and stem(x.module or "") == stem(y.module or "")
-        return cost + (OTHER_BLOCK if is_other_block else HINT)
+        if is_other_block:
+            return cost + OTHER_BLOCK
+        return cost + (OTHER_MODULE if old.weight[a] < 0 and self.crosses_modules(a, b) else HINT)
+
+    def crosses_modules(self, a: int, b: int) -> bool:
+        """Return True if two ops lie in unrelated modules with tensors, where one is no new name for the other.
+
+        An op that moved into a submodule or out of one is not crossing, as long as its settings stayed.
+        """
+        old, new = self.old, self.new
+        x, y = old.nodes[a], new.nodes[b]
+        if not x.module or not y.module or x.module == y.module:
+            return False
+        before, after = old.holder_stem(x.module), new.holder_stem(y.module)
+        if before == after or not (before in new.holder_stems or after in old.holder_stems):
+            return False
+        is_nested = is_within(before, after) or is_within(after, before)
+        return not is_nested or x.op != y.op or len(x.inputs) != len(y.inputs)
 
     @cached_property
     def _has_same_leaf_names(self) -> bool:
@@ -253,7 +290,11 @@ class Pairing:
     def cost(self) -> int:
         old, new, forward = self.old, self.new, self.forward
         total = sum(UNIT * (1 + len(new.inputs[b])) for b, a in enumerate(self.backward) if a < 0)
-        for a in self.unsettled():
+        unsettled = self.unsettled()
+        if old.graph.shows.modules and new.graph.shows.modules:
+            settled = ((a, forward[a]) for a in set(range(len(forward))).difference(unsettled) if old.weight[a] < 0)
+            total += OTHER_MODULE * sum(self.problem.crosses_modules(a, b) for a, b in settled)
+        for a in unsettled:
             if (b := forward[a]) < 0:
                 total += UNIT * (1 + len(old.inputs[a]))
                 continue
