@@ -17,7 +17,7 @@ class Context:
         self.claimed: set[int] = set()  # the numbers of the changes that idioms and conversions took
         self.old_places, self.new_places = Locator(self.old.graph), Locator(self.new.graph)
         self.old_modules, self.new_modules = Modules(self.old), Modules(self.new)
-        self.moves = Moves(self.new, self.new_places)
+        self.moves = Moves(self.old, self.new, self.new_places)
 
     def places(self, version: Version) -> Locator:
         return self.old_places if version is self.old else self.new_places

@@ -56,9 +56,6 @@ class EditDraft:
         return Edit(self.fact, tuple(self.where), tuple(self.changes), tuple(self.effects), tuple(self.remarks))
 
 
-Draft = EditDraft
-
-
 @dataclass(frozen=True)
 class Group:
     """The same edit in one or more places. It is reported as one finding."""

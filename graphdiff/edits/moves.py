@@ -21,6 +21,7 @@ from graphdiff.graph.operands import weight_of
 from graphdiff.graph.ops import PASS_THROUGH
 from graphdiff.match.runs import longest_rising
 
+_LONGEST_PATH = 2_000  # nodes that are searched for a path between two ops
 _MOST_LAYERS = 8  # how many layers are searched for a block's name
 
 
@@ -32,13 +33,13 @@ class _Move(NamedTuple):
 
 
 class Moves:
-    def __init__(self, new: Version, places: Locator) -> None:
-        self.new, self.places = new, places
+    def __init__(self, old: Version, new: Version, places: Locator) -> None:
+        self.old, self.new, self.places = old, new, places
 
     def draft(self, rewired: Iterable[int]) -> EditDraft | None:
         """Return the edit that reorders these rewired nodes, or None if they all kept their place in the order."""
         moves = sorted({self._moves[b] for b in rewired if b in self._moves}, key=lambda move: move.ops[0])
-        if not moves:
+        if not moves or not any(map(self._is_on_one_path, moves)):
             return None
         general = set(map(self._block_relative_move, moves))
         fact = Reordered(tuple(map(self._named_move, moves)), general.pop() if len(general) == 1 else None)
@@ -47,8 +48,10 @@ class Moves:
     @cached_property
     def _moves(self) -> dict[int, _Move]:
         """For each op that moved, its move. Ops that moved together share one."""
-        partner = self.new.partner
-        kept = [b for b in self.new.graph.having(OP) if partner[b] >= 0]
+        partner, nodes = self.new.partner, self.new.nodes
+        kept = [
+            b for b, a in enumerate(partner) if a >= 0 and nodes[b].role == OP and self.old.nodes[a].op == nodes[b].op
+        ]
         stayed = [kept[place] for place in longest_rising([partner[b] for b in kept])]
         old_rank = {b: rank for rank, b in enumerate(sorted(kept, key=partner.__getitem__))}
         runs: list[list[int]] = []
@@ -66,6 +69,17 @@ class Moves:
                 move = _Move(range(run[0], run[-1] + 1), now < was, passed, farthest)
                 moves.update(dict.fromkeys(run, move))
         return moves
+
+    def _is_on_one_path(self, move: _Move) -> bool:
+        """Return True if data flows between the ops that moved and those they passed, unlike parallel branches."""
+        first, second = (move.ops, move.passed) if move.is_earlier else (move.passed, move.ops)
+        if second.stop - first.start > _LONGEST_PATH:
+            return True
+        reached = set(first)
+        for index in range(first.stop, second.stop):
+            if not reached.isdisjoint(self.new.nodes[index].inputs):
+                reached.add(index)
+        return not reached.isdisjoint(second)
 
     def _first_computing_op(self, span: range) -> int:
         """Return the first op in the span that does more than pass values on, or else the span's first node."""

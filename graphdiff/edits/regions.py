@@ -11,7 +11,7 @@ from graphdiff.edits.union_find import UnionFind
 from graphdiff.graph.model import OUTPUT, STATE_ROLES
 from graphdiff.graph.names import parent, prefixes
 from graphdiff.graph.operands import data_of
-from graphdiff.graph.ops import ADD
+from graphdiff.graph.ops import ADD, JOINS, family
 
 _FEW_OPERANDS = 4
 _MOST_OPERANDS_OF_A_LAYER = 64
@@ -80,6 +80,8 @@ class _Linker:
                 self._link_unpaired(version, index, meeting)
             elif change.kind == REWIRED:
                 self._link_rewired(change)
+            elif change.kind == REPLACED and self.context.comparison.shows.modules:
+                self._link_replaced(change.new)
         for sides in meeting.values():  # an added node belongs with the removed one whose reader it took over
             if len(sides) == 2:
                 self.groups.join(sides[True][0], sides[True] + sides[False])
@@ -87,6 +89,17 @@ class _Linker:
         if self.old.graph.shows.only_gradient_paths:
             self._link_frozen_layers(self.old)
             self._link_frozen_layers(self.new)
+
+    def _link_replaced(self, index: int) -> None:
+        """Join neighbouring ops that were each replaced by an unrelated op, since such pairs mean little singly."""
+        if self._is_unrelated_op(index):
+            sources = self.new.nodes[index].inputs
+            self.groups.join(index, [s for s in sources if s in self.replaced and self._is_unrelated_op(s)])
+
+    def _is_unrelated_op(self, index: int) -> bool:
+        """Return True if the op was replaced by one of another family. A join stays an edit of its own."""
+        x, y = self.old.nodes[self.new.partner[index]], self.new.nodes[index]
+        return family(x.op) != family(y.op) and not any(node.op in JOINS and len(node.inputs) > 1 for node in (x, y))
 
     def _link_unpaired(self, version: Version, index: int, meeting: dict[int, dict[bool, list[int]]]) -> None:
         """Join an unpaired node to its changed neighbours, and list it in `meeting` under its unchanged readers."""

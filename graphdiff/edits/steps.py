@@ -56,10 +56,16 @@ class Steps(Struct, frozen=True):
         return bool(self.layers)
 
     def without_sizes(self) -> Steps:
-        return Steps(
-            tuple(Layer(layer.op, idiom=layer.idiom and _idiom_without_sizes(layer.idiom)) for layer in self.layers),
-            self.is_partial,
+        layers = (
+            Layer(
+                layer.op,
+                operand=layer.operand,
+                shape=None if layer.operand else (),
+                idiom=layer.idiom and _idiom_without_sizes(layer.idiom),
+            )
+            for layer in self.layers
         )
+        return Steps(tuple(layers), self.is_partial)
 
 
 def summary_of(idiom: Idiom, keys: Container[str]) -> IdiomSummary:

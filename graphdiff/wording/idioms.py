@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from graphdiff.edits.facts.idioms import IdiomChanged
 from graphdiff.edits.steps import IdiomSummary
 from graphdiff.graph.idioms.idiom import Kind, Value
+from graphdiff.graph.ops import RMS_NORM
 from graphdiff.wording.counts import listing, plural
 
 Settings = Mapping[str, Value]
@@ -34,6 +35,10 @@ _SWITCHES = {  # when it is turned off, and on
     "capped": ("no longer caps its scores", "now caps its scores (tanh)"),
     "eps_inside": ("eps now outside the root", "eps now inside the root"),
     "unbiased": ("variance now divided by n", "variance now divided by n − 1"),
+    "centred_spread": (
+        "now divides by the root mean square, not the standard deviation",
+        "now divides by the standard deviation (the mean is subtracted), not the root mean square",
+    ),
     "offset": ("scales by weight, not 1 + weight", "scales by 1 + weight"),
 }
 _LABELS = {
@@ -88,7 +93,7 @@ def _attention_text(settings: Settings) -> str:
 
 def _head_sharing_prefix(settings: Settings) -> str:
     heads, shared = settings.get("heads"), settings.get("kv_heads")
-    return "" if heads == shared else "multi-query " if shared == 1 else "grouped-query "
+    return "" if shared in (heads, None) else "multi-query " if shared == 1 else "grouped-query "
 
 
 def _window_size(settings: Settings) -> int | None:
@@ -101,6 +106,8 @@ def change_text(fact: IdiomChanged) -> str:
     """Return what changed in an idiom, as in `attention now fused, and no longer causal`."""
     old, new, kind = dict(fact.old.settings), dict(fact.new.settings), fact.new.kind
     keys = [key for key in fact.differing if key not in ("type", "function")]
+    if "centred_spread" in keys and all(s["centred_spread"] == (s["type"] != RMS_NORM) for s in (old, new)):
+        keys.remove("centred_spread")  # the two names say it
     said = list(
         _attention_change_texts(old, new, keys)
         if kind is Kind.ATTENTION
@@ -164,7 +171,7 @@ def _attention_change_texts(old: Settings, new: Settings, keys: list[str]) -> It
                 else f"its mask shows {_visible_positions_text(new)}, not {_visible_positions_text(old)}"
             )
     for key in keys:
-        follows_heads = key == "kv_heads" and all(side["heads"] == side["kv_heads"] for side in (old, new))
+        follows_heads = key == "kv_heads" and all(side.get("heads") == side["kv_heads"] for side in (old, new))
         follows_heads |= key == "head_width" and "heads" in keys
         if key not in masks and not follows_heads:
             yield _setting_change_text(key, old, new)

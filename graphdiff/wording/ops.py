@@ -27,7 +27,7 @@ def layer_text(layer: Layer) -> str:
 
 def layer_sizes(layer: Layer) -> str:
     if layer.operand:
-        return f"of a {layer.operand} {show_shape(layer.shape)}"
+        return f"of a {layer.operand}" + (f" {show_shape(layer.shape)}" if layer.shape else "")
     return f"{sizes_text(layer.shape or ())} {'→'.join(map(str, layer.widths or ()))}".strip()
 
 

@@ -24,9 +24,6 @@ class Fact(Struct, frozen=True):
         """Return the fact without its local details. Edits with equal keys are reported as one finding."""
         return self
 
-    def gist(self) -> Fact:
-        return self.group_key()
-
     def total(self, facts: Sequence[Fact]) -> Fact | None:
         """Return a fact that sums the counts of a group's facts, or None if this type of fact counts nothing."""
         return None

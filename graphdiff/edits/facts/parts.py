@@ -63,7 +63,7 @@ class Branch(Presence, frozen=True):
     KIND = "branch"
     steps: Steps
     join: Op
-    is_parallel: bool = False  # it runs beside an equal kept layer
+    is_parallel: bool = False  # it runs beside an equal kept layer, or beside ops without weights
 
 
 class Skip(Presence, frozen=True):

@@ -105,6 +105,17 @@ class Reshaped(Fact, frozen=True):
     new: Shape
 
 
+class Transposed(Fact, frozen=True):
+    """A tensor's axes are stored in another order, while the op that reads it keeps its widths."""
+
+    KIND = "resized"
+    name: str
+    shapes: tuple[Shape, Shape] | None = None
+
+    def group_key(self) -> Fact:
+        return Transposed(self.name)
+
+
 class Scaled(Fact, frozen=True):
     """Widths that all changed by one ratio, or else by one step."""
 

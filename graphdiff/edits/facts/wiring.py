@@ -9,7 +9,7 @@ from msgspec import Struct
 from graphdiff.edits.facts.base import Fact
 from graphdiff.edits.facts.parts import Skip
 from graphdiff.edits.place import Mention
-from graphdiff.edits.steps import Layer, Op
+from graphdiff.edits.steps import Layer, Op, Steps
 
 
 class Tying(Fact, frozen=True):
@@ -65,6 +65,15 @@ class OtherInputs(Fact, frozen=True):
     ops: tuple[Op, ...]
 
 
+class OtherOperand(Fact, frozen=True):
+    """An op reads one op's result in place of another's, and only one version still computes both."""
+
+    KIND = "rewired"
+    op: Op
+    old: Steps
+    new: Steps
+
+
 class SkipRewired(Fact, frozen=True):
     join: Op | None = None
     lost: tuple[Mention, ...] = ()
@@ -75,7 +84,7 @@ class SkipRewired(Fact, frozen=True):
         return "skip-moved" if bool(self.lost) == bool(self.gained) else "skip-removed" if self.lost else "skip-added"
 
     def group_key(self) -> Fact:
-        return SkipRewired() if self.lost and self.gained else Skip(added=not self.lost)
+        return SkipRewired() if bool(self.lost) == bool(self.gained) else Skip(added=not self.lost)
 
 
 class ReadsAnother(Fact, frozen=True):

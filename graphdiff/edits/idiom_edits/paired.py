@@ -15,8 +15,9 @@ from graphdiff.graph.idioms import idioms_by_node, idioms_of
 from graphdiff.graph.idioms.idiom import Idiom, Kind
 from graphdiff.graph.idioms.routed import routed
 from graphdiff.graph.model import PARAMETER, STATE_ROLES
-from graphdiff.graph.names import common_module, stem
-from graphdiff.graph.ops import ITEM, LINEAR_MAPS
+from graphdiff.graph.names import common_module, is_within, stem
+from graphdiff.graph.operands import weight_of
+from graphdiff.graph.ops import ITEM, LINEAR_MAPS, MEAN, SOFTMAX, STD, VAR
 from graphdiff.graph.sizes import resizes
 
 _STRUCTURE = (ADDED, REMOVED, REPLACED, REWIRED, MODIFIED)
@@ -28,7 +29,7 @@ _COMPARED_SETTINGS = {
     Kind.EXPERTS: {"experts", "top_k"},
     Kind.MLP: {"gated"},
     Kind.ATTENTION: {*_SIZES, "scale", "causal", "back", "ahead", "padding", "irregular", "dropout", "bias", "capped"},
-    Kind.NORM: {"type", "eps", "eps_inside", "unbiased", "offset"},
+    Kind.NORM: {"type", "eps", "eps_inside", "centred_spread", "unbiased", "offset"},
     Kind.ACTIVATION: {"function"},
     Kind.ROTARY: {"pairs"},
     Kind.LORA: {"rank", "scale"},
@@ -147,7 +148,10 @@ def _traded_expert_ops(context: Context, old: Idiom, new: Idiom) -> tuple[tuple[
 def _claim_changes(context: Context, old: Idiom, new: Idiom, differing: set[str]) -> tuple[list[int], list[int]]:
     """Claim and return the idiom's own changes, and the changes around it that follow from them."""
     is_resized = bool(differing & {*_SIZES, "experts", "top_k", "rank", "patch"}) or new.kind is Kind.EXPERTS
+    unexplained = set() if is_resized else _with_other_axes(context, new) - context.claimed
+    context.claimed |= unexplained
     own = claim(context, old.members, new.members, _ALL_BUT_NAMES if is_resized else _STRUCTURE)
+    context.claimed -= unexplained
     sides = (context.old, old), (context.new, new)
     around = [
         [i for i in idiom.around if _belongs_to_edit(version, idiom, i, differing, old.is_fused != new.is_fused)]
@@ -155,9 +159,22 @@ def _claim_changes(context: Context, old: Idiom, new: Idiom, differing: set[str]
     ]
     kinds = _ALL_BUT_NAMES if is_resized else (*_STRUCTURE, RENAMED) if new.kind is Kind.MLP else _STRUCTURE
     effects = claim(context, around[0], around[1], kinds)
+    if new.kind is Kind.ATTENTION and differing & _SIZES:
+        effects += claim(context, (), _up_to_projections(context.new, new), [RESHAPED])
     if "patch" in differing:
         effects += claim(context, (), _position_tables(context, old, new), [RESHAPED])
     return own, effects
+
+
+def _with_other_axes(context: Context, idiom: Idiom) -> set[int]:
+    """Return the changes of the axis that a softmax or a mean works on, which no setting of an idiom tells."""
+    reductions = (b for b in idiom.members if context.new.nodes[b].op in (SOFTMAX, MEAN, VAR, STD))
+    numbers = (number for b in reductions for number in context.by_new_node.get(b, ()))
+    changed = (number for number in numbers if any(s.key == "dim" for s in context.changes[number].settings))
+    ranks = {
+        n: {len(node.shape or ()) for node in context.comparison.nodes_of(context.changes[n]) if node} for n in changed
+    }
+    return {number for number, found in ranks.items() if len(found) == 1}
 
 
 def _belongs_to_edit(version: Version, idiom: Idiom, index: int, differing: set[str], is_respelled: bool) -> bool:
@@ -165,6 +182,8 @@ def _belongs_to_edit(version: Version, idiom: Idiom, index: int, differing: set[
     node = version.nodes[index]
     if idiom.kind is Kind.EXPERTS:
         return "experts" in differing
+    if idiom.kind is Kind.ATTENTION and node.role == PARAMETER and version.is_alone(index):
+        return all(map(version.is_alone, version.consumers[index])) and bool(differing & _SIZES)  # not a new bias
     if idiom.kind is not Kind.ATTENTION or differing & _SIZES:
         return True
     if node.role == PARAMETER or node.op in LINEAR_MAPS or node.op == ITEM:
@@ -173,6 +192,21 @@ def _belongs_to_edit(version: Version, idiom: Idiom, index: int, differing: set[
         return is_respelled or not differing.isdisjoint({"causal", "back", "ahead", "irregular"})
     is_rotary = any(other.kind is Kind.ROTARY for other in idioms_by_node(version.graph).get(index, ()))
     return not is_rotary and (is_respelled or not differing <= {"dropout", "scale"})
+
+
+def _up_to_projections(version: Version, attention: Idiom) -> set[int]:
+    """Return the nodes from an attention up to its projections, such as a cache or a norm, with their tensors."""
+    nodes = version.nodes
+    module = common_module(nodes[index].module or "" for index in attention.members)
+    found, todo = set(attention.members), sorted(attention.members)
+    for index in todo:
+        is_projection = weight_of(version.graph, index) and index not in attention.members
+        for source in nodes[index].inputs:
+            is_inside = not is_projection and module and is_within(nodes[source].module or "", module)
+            if source not in found and (is_inside or nodes[source].role == PARAMETER):
+                found.add(source)
+                todo.append(source)
+    return found
 
 
 def _position_tables(context: Context, old: Idiom, new: Idiom) -> list[int]:

@@ -22,6 +22,10 @@ class ForcedShapes:
                 if change.kind in (ADDED, REMOVED, REPLACED):
                     self.edits[True, change.new] = self.edits[False, change.old] = edit
 
+    def of_reader(self, tensor: int) -> EditDraft | None:
+        """Return the edit that added or replaced the op which reads this tensor."""
+        return next((self.edits.get((True, user)) for user in self.new.consumers[tensor]), None)
+
     def of_replacement(self, tensors: list[int]) -> EditDraft | None:
         """Return the edit that replaced these tensors' layer, as a GRU keeps an LSTM's names but not its shapes."""
         layers = {user for b in tensors for user in self.new.consumers[b][:2]}

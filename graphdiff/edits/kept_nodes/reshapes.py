@@ -7,16 +7,27 @@ from collections import Counter
 from collections.abc import Hashable
 from fractions import Fraction
 
-from graphdiff.compare.comparison import RESHAPED
+from graphdiff.compare.comparison import RESHAPED, Version
 from graphdiff.edits.context import Context
 from graphdiff.edits.union_find import UnionFind
 from graphdiff.graph import ops
 from graphdiff.graph.model import OUTPUT, STATE_ROLES, Shape
 from graphdiff.graph.sizes import Resize, resizes
 
+_MOST_SHAPING = 4
+_AXIS_ORDER = ("weight_transposed", "equation", "argument 0", "dims")  # the settings that say which axis is which
+
 
 def ratio_of(resize: Resize) -> Fraction:
     return Fraction(resize[1], resize[0] or 1)
+
+
+def _past_shaping(version: Version, index: int) -> int:
+    """Return the op itself, or the first one after it that does more than rearrange axes."""
+    for _ in range(_MOST_SHAPING):
+        if version.nodes[index].op in ops.REARRANGING and version.consumers[index]:
+            index = version.consumers[index][0]
+    return index
 
 
 class Reshapes:
@@ -25,19 +36,54 @@ class Reshapes:
     def __init__(self, context: Context) -> None:
         self.context, self.new = context, context.new
         self.numbers = {change.new: n for n, change in enumerate(context.changes) if change.kind == RESHAPED}
-        self.resizes = {b: resizes(*self.shapes(b)) for b in self.numbers}
+        self.resizes = {b: resizes(*self._shapes_without_kernel(b)) for b in self.numbers}
         self.ratios = Counter(map(ratio_of, {resize for b in self.having(*STATE_ROLES) for resize in self.resizes[b]}))
 
     def shapes(self, b: int) -> tuple[Shape, Shape]:
         return self.context.old.nodes[self.new.partner[b]].shape or (), self.new.nodes[b].shape or ()
 
+    def _shapes_without_kernel(self, b: int) -> tuple[Shape, Shape]:
+        before, after = self.shapes(b)
+        return (before[:2], after[:2]) if self.has_other_kernel(b) and not self.is_kernel(b) else (before, after)
+
+    def has_other_kernel(self, b: int) -> bool:
+        before, after = self.shapes(b)
+        is_conv = any(self.new.nodes[user].op in ops.CONVOLUTIONS for user in self.new.consumers[b][:1])
+        return (
+            is_conv and self.new.nodes[b].role in STATE_ROLES and len(before) == len(after) and before[2:] != after[2:]
+        )
+
     def having(self, *roles: str) -> list[int]:
         """Return the reshaped nodes with these roles that no idiom has claimed."""
         return [b for b, n in self.numbers.items() if self.new.nodes[b].role in roles and n not in self.context.claimed]
 
-    def state_groups(self) -> list[list[int]]:
-        """Return the reshaped parameters and buffers, in groups that one edit explains."""
-        groups, state = UnionFind(), self.having(*STATE_ROLES)
+    def is_transposed(self, b: int) -> bool:
+        """Return True if the tensor has the same sizes in another order, and is used for the same widths."""
+        old, new = self.context.old, self.new
+        before, after = self.shapes(b)
+        if sorted(before) != sorted(after) or sum(size > 1 for size in after) < 2:
+            return False
+        layers = [(old, old.consumers[new.partner[b]]), (new, new.consumers[b])]
+        if not all(users for _, users in layers):
+            return False
+        (was, x), (now, y) = ((side, _past_shaping(side, users[0])) for side, users in layers)
+        if now.nodes[y].shape is None:  # only the layer's own setting can tell
+            return was.nodes[x].attr("weight_transposed") != now.nodes[y].attr("weight_transposed")
+        is_read_alike = x == layers[0][1][0] and y == layers[1][1][0] and not self._has_other_call(y)
+        return was.nodes[x].shape == now.nodes[y].shape and not is_read_alike
+
+    def _has_other_call(self, b: int) -> bool:
+        changes = self.context.changes_at(self.context.by_new_node.get(b, ()))
+        return any(change.kind != RESHAPED and all(s.key in _AXIS_ORDER for s in change.settings) for change in changes)
+
+    def keeps_widths(self, b: int) -> bool:
+        """Return True if only axes of size 1 were added or removed, as between a linear layer and a 1×1 conv."""
+        before, after = ([size for size in shape if size != 1] for shape in self.shapes(b))
+        return before == after
+
+    def state_groups(self, state: list[int]) -> list[list[int]]:
+        """Return these parameters and buffers in groups that one edit explains."""
+        groups = UnionFind()
         heads = self._output_head_sizes(state)
         for b in state:
             before, after = self.shapes(b)
@@ -68,8 +114,7 @@ class Reshapes:
     def is_kernel(self, b: int) -> bool:
         """Return True if this is a convolution's weight, and only its kernel size changed."""
         before, after = self.shapes(b)
-        is_conv = any(self.new.nodes[user].op in ops.CONVOLUTIONS for user in self.new.consumers[b][:1])
-        return is_conv and len(before) == len(after) > 2 and before[:2] == after[:2]
+        return self.has_other_kernel(b) and before[:2] == after[:2]
 
     def regrouping(self, b: int) -> tuple[str, str] | None:
         """Return the old and new groups of this tensor's convolution, or None if they only follow its width."""

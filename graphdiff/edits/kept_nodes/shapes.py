@@ -8,6 +8,7 @@ from graphdiff.edits.kept_nodes import size_facts
 from graphdiff.edits.kept_nodes.forced_shapes import ForcedShapes
 from graphdiff.edits.kept_nodes.reshapes import Reshapes
 from graphdiff.graph.model import INPUT, OP, OUTPUT, STATE_ROLES
+from graphdiff.graph.names import last
 from graphdiff.graph.ops import ITEM
 from graphdiff.graph.sizes import Resize, keep_step
 
@@ -33,8 +34,16 @@ class _Causes:
         edits = []
         if inputs := self.reshapes.having(INPUT):
             edits.append(self._claim(size_facts.of_data(self.reshapes, inputs, "input"), inputs))
+        resized = []
+        for b in self.reshapes.having(*STATE_ROLES):
+            if self.reshapes.keeps_widths(b) and (replacement := forced.of_reader(b)):
+                self._claim(replacement, [b], spreads=False)
+            elif self.reshapes.is_transposed(b):
+                edits.append(self._transposition(b))
+            else:
+                resized.append(b)
         derived = []
-        for members in self.reshapes.state_groups():
+        for members in self.reshapes.state_groups(resized):
             if self._join_structural_edit(members, forced):
                 continue
             edits.append(self._claim(size_facts.of_tensors(self.reshapes, members), members))
@@ -55,6 +64,10 @@ class _Causes:
         if loose_outputs:
             edits.append(self._claim(size_facts.of_data(self.reshapes, loose_outputs, "output"), loose_outputs))
         return self._without_derived(edits, derived)
+
+    def _transposition(self, b: int) -> EditDraft:
+        fact = values.Transposed(last(self.new.nodes[b].name or self.new.nodes[b].role), self.reshapes.shapes(b))
+        return self._claim(EditDraft(fact, [self.context.new_places.of(b)]), [b], spreads=False)
 
     def _join_structural_edit(self, members: list[int], forced: ForcedShapes) -> bool:
         """Add these tensors to the structural edit that forced their shapes. Return True if there is one."""

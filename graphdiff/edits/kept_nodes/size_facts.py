@@ -2,6 +2,7 @@
 
 from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts import values
+from graphdiff.edits.facts.base import Fact
 from graphdiff.edits.kept_nodes.reshapes import Reshapes, ratio_of
 from graphdiff.edits.place import module_at
 from graphdiff.edits.steps import layer_at, op_at
@@ -35,7 +36,10 @@ def of_tensors(reshapes: Reshapes, members: list[int]) -> EditDraft:
     # A width belongs to the layer that produces it, which comes first.
     makers = [place for b, place in zip(members, where, strict=True) if reshapes.has_other_fan_out(b)] or where
     count = len(layers) or len(members) if len(sizes) > 1 else 0
-    return EditDraft(values.Widths(sizes, count, _common_scaling(reshapes, sizes)), makers)
+    kernels = (reshapes.shapes(b) for b in members if reshapes.has_other_kernel(b))
+    remarks: list[Fact] = [values.Kernel(old[2:], now[2:]) for old, now in kernels]
+    fact = values.Widths(sizes, count, _common_scaling(reshapes, sizes))
+    return EditDraft(fact, makers, remarks=list(dict.fromkeys(remarks)))
 
 
 def _common_scaling(reshapes: Reshapes, sizes: tuple[Resize, ...]) -> values.Scaled | None:

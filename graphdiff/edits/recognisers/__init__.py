@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import EditDraft
+from graphdiff.edits.facts.parts import Ops
+from graphdiff.edits.facts.wiring import OtherInputs
 from graphdiff.edits.fallback import attempt, plain_draft
 from graphdiff.edits.part import RegionPart
 from graphdiff.edits.recognisers import (
@@ -30,6 +32,7 @@ from graphdiff.edits.recognisers import (
     whole_module,
 )
 from graphdiff.edits.regions import Region, find_regions
+from graphdiff.edits.steps import op_at
 
 
 def _recognise_one_side(region: Region) -> EditDraft | None:
@@ -37,8 +40,16 @@ def _recognise_one_side(region: Region) -> EditDraft | None:
     gone, come = region.removed, region.added
     main, other = (come, gone) if come.ops or not gone else (gone, come)
     draft = _read_part(main) if main else None
+    if draft and isinstance(draft.fact, Ops) and region.rewired:  # the ops were not simply put in or left out
+        draft = rewiring.recognise_other_operand(region) or _with_rewiring(draft, region)
     if draft and other.state and (second := _read_part(other)):
         draft.remark(second.fact)
+    return draft
+
+
+def _with_rewiring(draft: EditDraft, region: Region) -> EditDraft:
+    readers = (op_at(region.context.new.graph, change.new) for change in region.rewired)
+    draft.remark(OtherInputs(tuple(dict.fromkeys(readers))))
     return draft
 
 

@@ -17,7 +17,8 @@ def recognise(part: RegionPart) -> EditDraft | None:
         return _layer_call(part, state)
     if all(version.is_alone(user) for s in state for user in version.consumers[s]):
         return _ops_on_tensor(part, state)
-    times = part.modules.repeats(part.ops)[0]
+    reads = (sum(map(version.is_alone, version.consumers[s])) for s in state)
+    times = min(part.modules.repeats(part.ops)[0], *reads)  # like blocks in a row are still one pass
     return EditDraft(SharedPass(part.is_new, times, steps_of(part.graph, part.ops)), part.where())
 
 

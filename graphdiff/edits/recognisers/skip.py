@@ -8,9 +8,10 @@ from graphdiff.edits.steps import Op, layer_at, op_at, steps_of
 from graphdiff.graph.model import STATE_ROLES, Graph
 from graphdiff.graph.names import common_module
 from graphdiff.graph.operands import data_of, weight_of
-from graphdiff.graph.ops import JOINS, REARRANGING, is_upsampling
+from graphdiff.graph.ops import JOINS, REARRANGING, has_no_products, is_upsampling
 
 _LONGEST_SKIP = 2_000  # nodes that are searched to name what a skip goes around
+_LONGEST_SHORTCUT = 4  # ops, such as a pool, a conv and a norm
 
 
 def recognise(part: RegionPart) -> EditDraft | None:
@@ -28,6 +29,8 @@ def recognise(part: RegionPart) -> EditDraft | None:
     if len(entries) == 1 or len(layers) > 1:
         return EditDraft(Branch(part.is_new, side, join), part.where())
     spanned = _between(graph, entries[0], entries[-1])
+    if side and not any(_is_layer_or_product(part, index) for index in spanned):  # two paths of plain ops meet
+        return EditDraft(Branch(part.is_new, side, join, is_parallel=True), part.where())
     beside = [layer_at(graph, index) for index in spanned if weight_of(graph, index)] if layers else []
     if layers and beside == [layer_at(graph, layers[0])]:
         return EditDraft(Branch(part.is_new, side, join, is_parallel=True), part.where())
@@ -50,6 +53,31 @@ def _skipped_place(part: RegionPart, inside: list[int], end: int) -> tuple[Place
         return Module(shared), tuple(dict.fromkeys(inner)) if all(inner) else ()
     first, final = part.places.of(inside[0]), part.places.of(inside[-1])
     return first if first == final else Span(first, final), ()
+
+
+def _is_layer_or_product(part: RegionPart, index: int) -> bool:
+    return part.places.is_layer(index) or not has_no_products(part.nodes[index].op or "")
+
+
+def skips_to(graph: Graph, source: int, join: int) -> bool:
+    """Return True if this operand of a join is a skip connection, so that another operand was computed from it.
+
+    The skip may pass through one layer and a few other ops of its own, as a projection shortcut does.
+    """
+    others = [other for other in data_of(graph, join) if other != source]
+    starts, layers = [source], 0
+    while len(starts) <= _LONGEST_SHORTCUT and len(sources := data_of(graph, starts[-1])) == 1:
+        layers += bool(weight_of(graph, starts[-1]))
+        if layers > 1:
+            break
+        starts.append(sources[0])
+    for steps, start in enumerate(starts):
+        for other in others:
+            path = _between(graph, start, other)
+            is_far = other - start > _LONGEST_SKIP
+            if is_far or (path and (not steps or sum(bool(weight_of(graph, index)) for index in path) > 1)):
+                return True
+    return False
 
 
 def _between(graph: Graph, start: int, end: int) -> list[int]:

@@ -103,25 +103,35 @@ def _function_name(walker: Walker, steps: list[int], source: int, tolerance: flo
         is_gated = walker.op(steps[-1]) == gate.op == ops.MUL and len(gate.inputs) == 2
         return _FUNCTIONS_BY_OPS.get(names) if is_gated and (len(steps) == 2 or names != "sigmoid") else None
     try:
-        values = [_evaluate(walker, steps, {source: point}) for point in _POINTS]
+        runs = [_evaluate(walker, steps, {source: point}) for point in _POINTS]
     except (ArithmeticError, ValueError, KeyError, TypeError):
         return None
+    for index in steps:  # a limit that no point reaches may still change the function
+        reached = {-math.inf, math.inf, *(run[index] for run in runs)}
+        if walker.op(index) == ops.CLAMP and not reached.issuperset(_limits(walker, index)):
+            return None
+    values = [run[steps[-1]] for run in runs]
     gap, name = min((math.dist(values, list(map(f, _POINTS))), name) for name, f in FUNCTIONS.items())
     return name if gap < tolerance else None
 
 
-def _evaluate(walker: Walker, steps: list[int], values: dict[int, float]) -> float:
-    """Return the last step's result, given the source's value in `values`."""
+def _limits(walker: Walker, clamp: int) -> tuple[float, float]:
+    node = walker.nodes[clamp]
+    return float(node.attr("min") or "-inf"), float(node.attr("max") or "inf")
+
+
+def _evaluate(walker: Walker, steps: list[int], values: dict[int, float]) -> dict[int, float]:
+    """Return each step's result, given the source's value in `values`."""
     for index in steps:
         node = walker.nodes[index]
         operands = [values[source] for source in node.inputs]
         if node.op == ops.CLAMP:
-            low, high = (float(node.attr(key) or limit) for key, limit in (("min", "-inf"), ("max", "inf")))
-            if any(_POINTS[-1] < abs(limit) < math.inf for limit in (low, high)):
-                raise ValueError("the points do not reach this clamp")
+            low, high = _limits(walker, index)
             values[index] = min(max(operands[0], low), high)
         elif node.op in _UNARY:
+            if set(node.attrs or ()) - {ops.QUANTIZED, "dtype"}:
+                raise ValueError("the op's settings make it another function")
             values[index] = _UNARY[node.op](operands[0])
         else:
             values[index] = _BINARY[node.op](*operands, *map(float, (node.attrs or {}).values()))
-    return values[steps[-1]]
+    return values

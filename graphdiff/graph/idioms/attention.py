@@ -91,7 +91,10 @@ def _written_out(walker: Walker, softmax: int, rotations: dict[int, Idiom]) -> I
     operands += [source for source in walker.nodes[weights[-1]].inputs if source != weights[-2]][:1]
     steps = [walker.op(index) for index in scores]
     unmasked = AttentionWindow() if ops.MASKING.isdisjoint(steps) else None
-    settings = _window_settings(walker.nodes[softmax].details.window or unmasked)
+    # An older snapshot read its window from the scores, where uninitialised weights can look like a mask.
+    is_plain = unmasked and len(walker.nodes[scores[-1]].inputs) == 2
+    is_plain = is_plain and all(len(walker.nodes[index].inputs) == 1 for index in scores[:-1])
+    settings = _window_settings(unmasked if is_plain else walker.nodes[softmax].details.window or unmasked)
     if walker.graph.shows.all_settings:
         rates = [walker.number(i, "p") for i in weights if walker.op(i) == ops.DROPOUT and _is_training(walker, i)]
         has_bias = any(
@@ -120,18 +123,18 @@ def _with_operand_settings(
     settings["rotary"] = any(index in rotations for index in chains[0])
     scaling = [i for chain in chains[:2] for i in chain[:-1] if walker.op(i) in (ops.MUL, ops.DIV)]
     if query and len(query) > 1 and all(query):
-        heads = _head_count(walker, query)
-        sizes = [walker.nodes[index].elements for index in chains[1] if walker.nodes[index].elements]
-        keys = walker.nodes[operands[1]].shape or ()
-        own = keys[-3] if len(members) == 1 and len(keys) > 3 else heads  # a fused call repeats the keys itself
-        kv_heads = max(own * min(sizes) // sizes[0], 1) if sizes else heads
-        settings |= {"heads": heads, "kv_heads": kv_heads, "head_width": query[-1]}
+        settings["head_width"] = query[-1]
+        if heads := _head_count(walker, query, max(members)):
+            settings["heads"] = heads
+            shared = {heads // _repeats(walker, query, members, chain) or 1 for chain in chains[1:]}
+            if len(shared) == 1:  # keys and values agree
+                settings["kv_heads"] = shared.pop()
         if scale is not None and (more := _total_factor(walker, scaling)) is not None:
             is_usual = math.isclose(scale * more, query[-1] ** -0.5, rel_tol=1e-5)
             settings["scale"] = USUAL_SCALE if is_usual else float(f"{scale * more:.6g}")
     beside = [*(index for chain in chains for index in chain), *walker.down(max(members))]
     layers = [index for index in beside if walker.weight_shape(index)]
-    around = {index for index in beside if walker.op(index) in _ON_OPERANDS} | walker.tables_of(members)
+    around = {i for i in beside if walker.op(i) in _ON_OPERANDS and not walker.state(i)} | walker.tables_of(members)
     around |= {*layers, *walker.state_of_all(layers)}
     around |= {member for index in beside if index in rotations for member in rotations[index].members}
     return Idiom(Kind.ATTENTION, anchor, frozenset(members + scaling), settings, len(members) == 1, frozenset(around))
@@ -151,12 +154,32 @@ def _up_to_projection(walker: Walker, index: int, rotations: dict[int, Idiom]) -
     return chain
 
 
-def _head_count(walker: Walker, query: tuple[int, ...]) -> int:
-    """Return the number of heads in a query of this shape. Some code folds them into the batch axis."""
+def _head_count(walker: Walker, query: tuple[int, ...], result: int) -> int | None:
+    """Return the number of heads, or None if the shapes do not show it.
+
+    Code may fold heads into the batch axis, or split them over several axes. The output layer's width shows them all.
+    """
+    after, shape = walker.down(result), walker.nodes[result].shape
+    weight = walker.weight_shape(after[-1]) if after else ()
+    if len(weight) == 2 and shape and shape[-1]:
+        heads, rest = divmod(weight[1], shape[-1])
+        if heads and not rest and math.prod(query[:-2]) % heads == 0:
+            return heads
     if len(query) > 3:
-        return query[-3]
+        sizes = [size for size in query[1:-2] if size > 1]
+        return math.prod(sizes) if len(sizes) < 2 else None
     batch = next((node.shape[0] for node in walker.nodes if node.role == INPUT and node.shape), 0)
     return query[0] // batch if len(query) == 3 and batch and query[0] % batch == 0 else 1
+
+
+def _repeats(walker: Walker, query: tuple[int, ...], members: list[int], chain: list[int]) -> int:
+    """Return how many query heads share one head of the keys or values that this chain leads up from."""
+    sizes = [size for index in chain if (size := walker.nodes[index].elements)]
+    copies, shape = sizes[0] // min(sizes) if sizes else 1, walker.nodes[chain[0]].shape or ()
+    is_einsum = any(walker.op(index) == ops.EINSUM for index in members)  # its axes may be in any order
+    if is_einsum or len(shape) != len(query) or not all(shape):
+        return copies
+    return copies * max(math.prod(query[1:-2]) // math.prod(shape[1:-2]), 1)  # the product itself may broadcast them
 
 
 def _total_factor(walker: Walker, indices: list[int]) -> float | None:

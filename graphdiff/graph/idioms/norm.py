@@ -32,6 +32,7 @@ def find(walker: Walker) -> Iterator[Idiom]:
         settings: dict[str, Value] = {"type": walker.op(index)}
         if (eps := walker.number(index, "eps")) is not None:
             settings |= {"eps": eps, "eps_inside": True, "unbiased": False, "offset": False}
+            settings["centred_spread"] = walker.op(index) != ops.RMS_NORM
         yield Idiom(Kind.NORM, index, frozenset([index]), settings, True, frozenset(walker.state(index)))
     for root in walker.calls(_ROOTS):
         if idiom := _written_out(walker, root):
@@ -65,20 +66,38 @@ def _written_out(walker: Walker, root: int) -> Idiom | None:
     below = walker.down(root, _AFTER_ROOT) if above else []
     if not below or walker.op(scaled := below[-1]) not in (ops.MUL, ops.DIV):
         return None
+    if not _divides_by_root(walker, [root, *below]):
+        return None
     centring = _centring(walker, [s for s in walker.data(scaled) if s not in (root, *below)])
     affine, has_offset = _affine(walker, scaled)
-    members = [*above, *below, *centring, *affine]
+    last = walker.nodes[above[-1]]
+    centring_of_spread = [] if last.op in (ops.VAR, ops.STD) else _centring(walker, last.inputs)
+    members = [*above, *below, *centring, *centring_of_spread, *affine]
     settings: dict[str, Value] = {"type": ops.LAYER_NORM if centring else ops.RMS_NORM}
     if walker.graph.shows.all_settings:
-        inside, outside, last = _eps_among(walker, above), _eps_among(walker, below), walker.nodes[above[-1]]
+        inside, outside = _eps_among(walker, above), _eps_among(walker, below)
         is_biased = last.attr("unbiased") == "False" or last.attr("correction") == "0"
         settings |= {
             "eps": inside or outside,
             "eps_inside": not outside,
             "unbiased": last.op in (ops.VAR, ops.STD) and not is_biased,
             "offset": has_offset,
+            "centred_spread": last.op in (ops.VAR, ops.STD) or bool(centring_of_spread),
         }
+        if last.attr("unbiased") not in (None, "True", "False") or last.attr("correction") not in (None, "0", "1"):
+            del settings["unbiased"]
     return Idiom(Kind.NORM, scaled, frozenset(members), settings, around=walker.state_of_all(members))
+
+
+def _divides_by_root(walker: Walker, steps: list[int]) -> bool:
+    """Return True if these ops, from a root to the op that applies it, divide by the root rather than multiply."""
+    root, *between, scaled = steps
+    exponent = walker.number(root, "exponent") if walker.op(root) == ops.POW else 0.5
+    is_division = walker.op(scaled) == ops.DIV
+    if is_division and walker.graph.ordered and walker.nodes[scaled].inputs[-1] != steps[-2]:
+        return False
+    inversions = [walker.op(root) == ops.RSQRT, (exponent or 0) < 0, is_division]
+    return sum(inversions + [walker.op(index) in ops.RECIPROCALS for index in between]) % 2 == 1
 
 
 def _root_of_spread(walker: Walker, root: int) -> list[int]:
@@ -123,9 +142,10 @@ def _affine(walker: Walker, index: int) -> tuple[list[int], bool]:
         others = [s for s in walker.nodes[chain[-1]].inputs if s not in (index, *members, *chain)] if chain else []
         made = walker.up(others[0], SHAPING | {ops.ADD, ops.SLICE}) if len(others) == 1 else []
         if made and walker.op(chain[-1]) == wanted and walker.nodes[made[-1]].role == PARAMETER:
-            if all(len(walker.nodes[step].inputs) == 1 for step in made[:-1]):
+            offsets = [walker.number(step) for step in made if walker.op(step) == ops.ADD]
+            if all(len(walker.nodes[step].inputs) == 1 for step in made[:-1]) and offsets in ([], [1], [None]):
                 members += made[:-1] + chain
-                has_offset |= any(walker.op(step) == ops.ADD for step in made)
+                has_offset |= bool(offsets)
     return members, has_offset
 
 

@@ -55,9 +55,19 @@ def _idiom(walker: Walker, anchor: int, join: int, pairs: str) -> Idiom:
         members.add(index)
         front = front - {index} | set(sources)
     members.add(anchor)
-    return Idiom(
-        Kind.ROTARY, anchor, frozenset(members), {"pairs": pairs}, around=frozenset(walker.tables_of(list(members)))
-    )
+    split = _split_of(walker, members)
+    # The first spelling puts each feature beside its partner, so its split and its join must agree.
+    settings = {"pairs": split or pairs} if anchor == join or split in (None, pairs) else {}
+    return Idiom(Kind.ROTARY, anchor, frozenset(members), settings, around=frozenset(walker.tables_of(list(members))))
+
+
+def _split_of(walker: Walker, members: set[int]) -> str | None:
+    """Return which features the slices among these ops pair, or None if they do not show it."""
+    slices = {index: at for index in members if (at := walker.nodes[index].attr("at")) and "None" not in at}
+    if any("::2" in at for at in slices.values()):
+        return "neighbours"
+    is_regrouped = any(walker.op(index) == ops.RESHAPE and index < max(slices, default=0) for index in members)
+    return "halves" if slices and not is_regrouped else None
 
 
 def source_of(walker: Walker, idiom: Idiom) -> int:

@@ -6,6 +6,8 @@ from graphdiff.edits.edit import Edit, Group
 from graphdiff.edits.facts.base import Fact
 from graphdiff.edits.facts.idioms import IdiomChanged, NormMoved
 from graphdiff.edits.facts.remarks import BaseFrozen, GradientCut, SameResults
+from graphdiff.edits.facts.values import Scaled
+from graphdiff.edits.facts.wiring import SkipRewired
 from graphdiff.wording.counts import listing
 from graphdiff.wording.places import fold_places
 from graphdiff.wording.titles import conversions, idioms, parts, values, wiring  # noqa: F401  (they register)
@@ -22,12 +24,14 @@ def title(group: Group) -> str:
 
 def _title_without_results(group: Group) -> str:
     first, titles = group.edits[0], {_with_remarks(edit.fact, edit.remarks) for edit in group.edits}
-    if len(group.edits) == 1 and not isinstance(first.fact, IdiomChanged):
+    if len(group.edits) == 1 and not isinstance(first.fact, IdiomChanged | SkipRewired):
         return titles.pop()
     shared, remarks = first.group_key()
     if total := first.fact.total([edit.fact for edit in group.edits]):
         return _with_remarks(total, remarks)
-    count = len(set(group.where)) if isinstance(shared, IdiomChanged | NormMoved) else len(group.edits)
+    count = len(set(group.where)) if isinstance(shared, IdiomChanged | NormMoved | Scaled) else len(group.edits)
+    if isinstance(first.fact, SkipRewired):
+        count = len(group.where)
     places = f", in {count:,} places" if count > 1 else ""
     return (titles.pop() if len(titles) == 1 else _with_remarks(shared, remarks)) + places
 

@@ -39,7 +39,7 @@ def _module_settings(fact: idioms.ModuleSettings) -> str:
 
 @sentence.register
 def _module_rewritten(fact: parts.ModuleRewritten) -> str:
-    traded = trade_text(fact.gone, fact.come) or ": the same ops, wired otherwise"
+    traded = trade_text(fact.gone, fact.come) or ": the same ops, wired or set otherwise"
     return f"{fact.owner or 'these ops'} rewritten{traded}"
 
 

@@ -1,5 +1,7 @@
 """Sentences for parts that were added, removed or replaced."""
 
+from msgspec.structs import replace
+
 from graphdiff.edits.facts import base, parts, remarks
 from graphdiff.edits.steps import Op
 from graphdiff.graph.ops import ADD
@@ -117,7 +119,8 @@ def _layer_call(fact: parts.LayerCall) -> str:
 
 @sentence.register
 def _ops_on_tensor(fact: parts.OpsOnTensor) -> str:
-    return f"{listing(fact.names)} {'now goes' if fact.added else 'no longer goes'} through {steps_text(fact.steps)}"
+    steps = replace(fact.steps, layers=tuple(replace(layer, operand=None) for layer in fact.steps.layers))
+    return f"{listing(fact.names)} {'now goes' if fact.added else 'no longer goes'} through {steps_text(steps)}"
 
 
 @sentence.register

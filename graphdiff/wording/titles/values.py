@@ -99,6 +99,12 @@ def _reshaped(fact: values.Reshaped) -> str:
 
 
 @sentence.register
+def _transposed(fact: values.Transposed) -> str:
+    shapes = ": {} → {}".format(*map(show_shape, fact.shapes)) if fact.shapes else ""
+    return f"{fact.name} is stored transposed{shapes}"
+
+
+@sentence.register
 def _widths(fact: values.Widths) -> str:
     if len(fact.sizes) == 1:
         return f"width {_changes_text(fact.sizes)}"

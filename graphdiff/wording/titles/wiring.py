@@ -4,7 +4,7 @@ from graphdiff.edits.facts import wiring
 from graphdiff.edits.place import Mention
 from graphdiff.graph.names import common_module, parent
 from graphdiff.wording.counts import listing
-from graphdiff.wording.ops import layer_text, op_text
+from graphdiff.wording.ops import layer_text, op_text, steps_text
 from graphdiff.wording.places import mention_text
 from graphdiff.wording.titles.sentence import sentence
 
@@ -43,6 +43,11 @@ def _operands(fact: wiring.Operands) -> str:
 @sentence.register
 def _other_inputs(fact: wiring.OtherInputs) -> str:
     return f"other inputs for {listing(map(op_text, fact.ops))}"
+
+
+@sentence.register
+def _other_operand(fact: wiring.OtherOperand) -> str:
+    return f"{op_text(fact.op)} reads {steps_text(fact.new)}, not {steps_text(fact.old)}"
 
 
 @sentence.register
