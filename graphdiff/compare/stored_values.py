@@ -9,6 +9,7 @@ from graphdiff.graph.details import VALUES
 from graphdiff.graph.model import Node
 from graphdiff.graph.names import parent
 from graphdiff.graph.operands import data_of
+from graphdiff.graph.ops import BATCH_NORM
 from graphdiff.graph.probe import gap
 from graphdiff.graph.stored_values import StoredValues, ValueSummary
 
@@ -34,7 +35,10 @@ class ValueComparison:
             x, y = old.nodes[a] if a >= 0 else None, new.nodes[b]
             if not x or not (x.stored or y.stored) or not _are_alike(x, y):
                 continue
-            if difference := _difference(x, y):
+            is_folded = (
+                x.details.rescaled != y.details.rescaled or _precedes_lone_norm(old, a) or _precedes_lone_norm(new, b)
+            )
+            if not is_folded and (difference := _difference(x, y)):
                 self._differences[b] = difference
             if x.stored and y.stored and x.stored.scales and y.stored.scales and x.stored.scales != y.stored.scales:
                 self._rescaled.add(b)
@@ -98,6 +102,12 @@ def _are_alike(x: Node, y: Node) -> bool:
     """Return True if nothing but values can differ. Another shape, type, cut or packing is a change already."""
     before, after = settings_that_act(x, y)
     return x.shape == y.shape and before == after
+
+
+def _precedes_lone_norm(side: Version, weight: int) -> bool:
+    """Return True if a batch norm that the other model lacks follows this weight's layer. It may be folded in there."""
+    after = (index for layer in side.consumers[weight] for index in side.consumers[layer])
+    return any(side.nodes[index].op == BATCH_NORM and side.is_alone(index) for index in after)
 
 
 def _difference(x: Node, y: Node) -> _Difference | None:

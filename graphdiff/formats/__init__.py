@@ -64,10 +64,12 @@ def read_alike(old: Graph, new: Graph) -> tuple[Graph, Graph]:
 
 
 def _labels_alone(graph: Graph, other: Graph) -> Graph:
-    """Return a drawing as plain DOT if the other graph is that. The first release stored every drawing so."""
-    if isinstance(graph.parsed, Dot) and not other.shows.ops:
-        return _finished(plain.read(graph.parsed), graph.source)
-    return graph
+    """Return a drawing as plain DOT if the other graph has its labels so, as the first release stored them."""
+    if not isinstance(graph.parsed, Dot) or other.shows.ops:
+        return graph
+    labels = plain.read(graph.parsed)
+    is_related = not {node.op for node in labels.nodes}.isdisjoint(node.op for node in other.nodes)
+    return _finished(labels, graph.source) if is_related else graph
 
 
 def warned_if_blank(graph: Graph, depth: int = 4) -> Graph:

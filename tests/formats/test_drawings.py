@@ -151,3 +151,7 @@ def test_a_drawing_that_was_stored_as_plain_dot_is_still_its_file(draw, tmp_path
 @pytest.mark.parametrize("draw", TOOLS)
 def test_only_a_drawing_with_the_shapes_of_its_weights_has_a_count_of_them(draw):
     assert read_data(draw().encode(), "").shows_parameter_count() == (draw is fx)
+
+
+def test_a_drawing_keeps_its_ops_against_unrelated_plain_dot():
+    assert "<TABLE" not in " ".join(titles(torchview(), "digraph { a -> b }"))

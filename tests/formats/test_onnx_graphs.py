@@ -79,6 +79,14 @@ def test_conversions_are_one_finding_beside_other_edits():
     assert rules(plain, dynamic) == {"output-changed"}
 
 
+def test_a_folded_norm_explains_other_weights():
+    def export(folds):
+        torch.manual_seed(0)
+        return exported(ResNet((1, 1, 1)), IMAGE, do_constant_folding=folds)
+
+    assert "other values" not in str(graphdiff.diff(export(False), export(True)))
+
+
 def test_quantisation_names_what_it_left_out():
     def model(*quantised):
         layers = [

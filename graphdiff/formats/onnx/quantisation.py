@@ -44,7 +44,8 @@ def unpack_weight(call: OnnxCall) -> None:
     dtype = _PACKED.get(settings["bits"])
     if call.op != "com.microsoft.MatMulNBits" or not isinstance(packed, Tensor) or not dtype:
         return
-    if not {"N", "K"} <= settings.keys() or any(isinstance(value, View) for value in call.operands[2:5]):
+    has_sizes = all(isinstance(settings.get(name), int) for name in ("N", "K"))
+    if not has_sizes or any(isinstance(value, View) for value in call.operands[2:5]):
         return
     shape = settings.pop("N"), settings.pop("K")
     parts = tuple(replace(part, parameters=math.prod(shape)) for part in packed.origin.parts)
