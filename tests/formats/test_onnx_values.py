@@ -514,6 +514,13 @@ def test_a_part_of_a_quantised_table_is_still_that_weight():
     assert titles(plain, rounded) == ["model: weights quantised to int8"]
 
 
+def test_an_if_that_only_squeezes_is_worked_out():
+    squeezing = f"a () => (float[] p) {{ {const('axis', [1])} p = Squeeze(x, axis) }}"
+    choice = f"h = If(c) <then_branch = {squeezing}, else_branch = b () => (float[] q) {{ q = Identity(x) }}>"
+    old = parsed(f"{{ {LENGTH} c = Equal(n, one) {choice} y = Relu(h) }}", SEQUENCE, ANY)
+    assert titles(old, parsed("{ y = Relu(x) }", SEQUENCE, ANY)) == []
+
+
 def test_branches_that_changed_places_are_no_change():
     assert titles(*variants("a = MatMul(x, val_1) b = MatMul(x, val_2) y = Add(@)", ["a, b", "b, a"], **TWO)) == []
 

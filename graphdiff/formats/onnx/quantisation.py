@@ -85,6 +85,7 @@ def without_quantising(builder: NodeBuilder, call: OnnxCall) -> list[Value | Non
 
 
 def _dequantise(builder: NodeBuilder, call: OnnxCall) -> Value | None:
+    """Return a DequantizeLinear's operand, with the call's numbers recorded on it."""
     plain, numbers = dequantised(call.first), _scale_text(call)
     if isinstance(plain, Tensor):
         return replace(plain, values=_real_values(call), scales=plain.scales | {numbers}, settings=_granularity(call))
@@ -109,6 +110,7 @@ def _was_quantised(builder: NodeBuilder, index: int) -> bool:
 
 
 def _quantise(builder: NodeBuilder, call: OnnxCall) -> Value:
+    """Return a QuantizeLinear's operand, with the call's type and numbers recorded on it."""
     zero = call.operand(2)
     dtype = zero.dtype if zero else call.attributes.get("output_dtype") or onnx.TensorProto.UINT8
     if isinstance(call.first, Tensor):
@@ -139,10 +141,13 @@ def _numbers_text(value: Value | None) -> str:
     if value.values is not None:
         return exact_text(value.values)
     summary, _ = value.origin.summary()
-    return f"({summary.preview}) {summary.checksum:08x}" if summary else "unread" if value.origin.parts else "computed"
+    if summary:
+        return f"({summary.preview}) {summary.checksum:08x}"
+    return "unread" if value.origin.parts else "computed"
 
 
 def _factors(tensors: list[Tensor]) -> frozenset[str]:
+    """Return the scales whose product these tensors are."""
     return frozenset(scale for t in tensors for scale in (t.scales if t.dtype == SCALE else [_numbers_text(t)]))
 
 

@@ -64,35 +64,44 @@ class GraphWalk:
             self.plumbing[call.op] += 1
             return self.run(call.attributes[taken], scope.new_child())
         first_inner, bodies = len(builder.nodes), self._read_subgraphs(call, scope)
-        if taken:  # other sizes may take the other branch
-            has_limit = self._limits and self._limits.limits_of(node.input[0])
-            if not has_limit and all(self._differ_only_in_shape(*pair) for pair in zip(*bodies.values(), strict=True)):
-                self.plumbing[call.op] += 1
-                return bodies[taken]
-            call.results = [TensorType(value.shape, value.dtype) for value in bodies[taken]]
-        for inner in builder.nodes[first_inner:] if call.op == "If" and self._reading.file_details else ():
-            inner.add_file_details(is_in_branch=True)
         builder.module, builder.spelling = module_of(node, self._modules), node.op_type
-        results: Sequence[Value | None] | None = [self._tensors.constant(node, call)] if call.op == "Constant" else None
-        results = (
-            results or quantisation.without_quantising(builder, call) or inference.folded(node, call, self._reading)
-        )
-        if not results and (value := lowering.passed_through(builder, call)):
-            results = [_copied(value) if call.op == "Identity" and isinstance(value, Tensor) else value]
+        results = bodies[taken] if taken and self._is_choice_of_shape(node, bodies) else self._without_op(node, call)
         if results:
             self.plumbing[call.op] += 1
             return results
+        if taken:  # other sizes may take the other branch, so the If stays
+            call.results = [TensorType(value.shape, value.dtype) for value in bodies[taken]]
+        if call.op == "If" and self._reading.file_details:
+            for inner in builder.nodes[first_inner:]:
+                inner.add_file_details(is_in_branch=True)
         operands: list[Operand] = [value for values in bodies.values() for value in values]
         views = lowering.lowered(builder, call, settings_of(call, self.defaults), operands)
         if node.op_type in quantisation.INTEGER_OPS:
             quantisation.await_scale(builder, views[0].source)
         return views
 
-    def _differ_only_in_shape(self, first: Value, second: Value) -> bool:
-        """Return True if two branches give sizes, or one value in two shapes, as exporters write a `squeeze`."""
-        if isinstance(first, View) and isinstance(second, View):
-            return len({self.builder.walker.source(view.source, _RESHAPING) for view in (first, second)}) == 1
-        return all(isinstance(v, Tensor) and not v.is_float and len(v.shape or ()) < 2 for v in (first, second))
+    def _without_op(self, node: Any, call: OnnxCall) -> Sequence[Value | None] | None:
+        """Return the results of a call that needs no node of its own, and None for any other."""
+        if call.op == "Constant":
+            return [self._tensors.constant(node, call)]
+        if results := quantisation.without_quantising(self.builder, call):
+            return results
+        if folded := inference.folded(node, call, self._reading):
+            return folded
+        if value := lowering.passed_through(self.builder, call):
+            return [_copied(value) if call.op == "Identity" and isinstance(value, Tensor) else value]
+        return None
+
+    def _is_choice_of_shape(self, node: Any, branches: dict[str, list[Value]]) -> bool:
+        """Return True if an If only gives sizes, or one value in two shapes, as exporters write a `squeeze`."""
+
+        def are_alike(first: Value, second: Value) -> bool:
+            if isinstance(first, View) and isinstance(second, View):
+                return len({self.builder.walker.source(view.source, _RESHAPING) for view in (first, second)}) == 1
+            return all(isinstance(v, Tensor) and not v.is_float and len(v.shape) < 2 for v in (first, second))
+
+        has_limit = self._limits and self._limits.limits_of(node.input[0])
+        return not has_limit and all(are_alike(*pair) for pair in zip(*branches.values(), strict=True))
 
     def _place_limits(self, limits: frozenset[str], results: Sequence[Value | None], first_new: int) -> None:
         """Put the limits on the call's result, or on its masked fill if it is an attention that has one."""
