@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from graphdiff.edits.facts.idioms import IdiomChanged
 from graphdiff.edits.steps import IdiomSummary
 from graphdiff.graph.idioms.idiom import Kind, Value
+from graphdiff.graph.idioms.norm import BY_STD
 from graphdiff.graph.ops import RMS_NORM
 from graphdiff.wording.counts import listing, plural
 
@@ -19,7 +20,7 @@ _FUNCTIONS = {
     "relu": "ReLU",
 }
 _GATED = {"silu": "SwiGLU", "gelu": "GeGLU", "gelu_tanh": "GeGLU", "relu": "ReGLU", "sigmoid": "GLU", "glu": "GLU"}
-_NORMS = {"rms_norm": "RMSNorm", "layer_norm": "LayerNorm"}
+_NORMS = {"rms_norm": "RMSNorm", "layer_norm": "LayerNorm", BY_STD: "division by the standard deviation"}
 _NAMES = {
     Kind.ROTARY: "rotary embedding (RoPE)",
     Kind.SQUEEZE_EXCITE: "squeeze-and-excitation",
@@ -36,8 +37,8 @@ _SWITCHES = {  # when it is turned off, and on
     "eps_inside": ("eps now outside the root", "eps now inside the root"),
     "unbiased": ("variance now divided by n", "variance now divided by n − 1"),
     "centred_spread": (
-        "now divides by the root mean square, not the standard deviation",
-        "now divides by the standard deviation (the mean is subtracted), not the root mean square",
+        "the mean is no longer subtracted before squaring",
+        "the mean is now subtracted before squaring",
     ),
     "offset": ("scales by weight, not 1 + weight", "scales by 1 + weight"),
 }
@@ -106,7 +107,9 @@ def change_text(fact: IdiomChanged) -> str:
     """Return what changed in an idiom, as in `attention now fused, and no longer causal`."""
     old, new, kind = dict(fact.old.settings), dict(fact.new.settings), fact.new.kind
     keys = [key for key in fact.differing if key not in ("type", "function")]
-    if "centred_spread" in keys and all(s["centred_spread"] == (s["type"] != RMS_NORM) for s in (old, new)):
+    if "centred_spread" in keys and all(
+        s["centred_spread"] == (s["type"] not in (RMS_NORM, BY_STD)) for s in (old, new)
+    ):
         keys.remove("centred_spread")  # the two names say it
     said = list(
         _attention_change_texts(old, new, keys)

@@ -177,6 +177,13 @@ def test_a_kernel_is_no_width():
     assert told(old, new, torch.ones(1, 3, 8, 8)) == ["width 8 → 6; kernel 7×7 → 5×5"]
 
 
+def test_a_kernel_is_still_one_behind_a_reshape():
+    def convolve(m, x):
+        return F.conv1d(x, m.w.squeeze(1).unsqueeze(1), groups=5)
+
+    assert told(*(model(convolve, w=(5, 1, size)) for size in (3, 2))) == ["kernel 3 → 2"]
+
+
 def test_a_linear_layer_for_a_pointwise_conv_resizes_nothing():
     old, new = model(lambda m, x: m.d(x), d=nn.Conv1d(4, 4, 1)), model(lambda m, x: m.d(x), d=nn.Linear(4, 4))
     assert told(old, new, torch.ones(2, 4, 4)) == ["conv 1 4→4 → linear 4→4"]
@@ -200,7 +207,7 @@ def norm(spread=lambda x: x.pow(2).mean(-1, True), root=torch.rsqrt, eps=1e-6, o
     [
         (
             {"spread": lambda x: x.var(-1, False, True)},
-            ["now divides by the standard deviation (the mean is subtracted)"],
+            ["by the standard deviation: the mean is now subtracted"],
         ),
         ({"spread": lambda x: x.pow(2).mean(1, True), "eps": 0.1}, ["mean: dim 2 → 1", "eps 1e-06 → 0.1"]),
         ({"root": torch.sqrt, "eps": 0.1}, ["rsqrt → sqrt"]),

@@ -48,7 +48,8 @@ class Reshapes:
 
     def has_other_kernel(self, b: int) -> bool:
         before, after = self.shapes(b)
-        is_conv = any(self.new.nodes[user].op in ops.CONVOLUTIONS for user in self.new.consumers[b][:1])
+        layers = (_past_shaping(self.new, user) for user in self.new.consumers[b][:1])
+        is_conv = any(self.new.nodes[layer].op in ops.CONVOLUTIONS for layer in layers)
         return (
             is_conv and self.new.nodes[b].role in STATE_ROLES and len(before) == len(after) and before[2:] != after[2:]
         )

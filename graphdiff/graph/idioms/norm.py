@@ -11,6 +11,8 @@ from graphdiff.graph import ops
 from graphdiff.graph.idioms.idiom import SHAPING, Idiom, Kind, Value, Walker
 from graphdiff.graph.model import PARAMETER
 
+BY_STD = "by_std"  # the type of a norm that divides by the standard deviation, but leaves the mean in
+
 _ROOTS = {ops.RSQRT, ops.SQRT, ops.STD, ops.POW}
 _AFTER_ROOT = SHAPING | ops.RECIPROCALS | {ops.ADD}
 
@@ -72,8 +74,9 @@ def _written_out(walker: Walker, root: int) -> Idiom | None:
     affine, has_offset = _affine(walker, scaled)
     last = walker.nodes[above[-1]]
     centring_of_spread = [] if last.op in (ops.VAR, ops.STD) else _centring(walker, last.inputs)
+    is_centred = last.op in (ops.VAR, ops.STD) or bool(centring_of_spread)
     members = [*above, *below, *centring, *centring_of_spread, *affine]
-    settings: dict[str, Value] = {"type": ops.LAYER_NORM if centring else ops.RMS_NORM}
+    settings: dict[str, Value] = {"type": ops.LAYER_NORM if centring else BY_STD if is_centred else ops.RMS_NORM}
     if walker.graph.shows.all_settings:
         inside, outside = _eps_among(walker, above), _eps_among(walker, below)
         is_biased = last.attr("unbiased") == "False" or last.attr("correction") == "0"
@@ -82,7 +85,7 @@ def _written_out(walker: Walker, root: int) -> Idiom | None:
             "eps_inside": not outside,
             "unbiased": last.op in (ops.VAR, ops.STD) and not is_biased,
             "offset": has_offset,
-            "centred_spread": last.op in (ops.VAR, ops.STD) or bool(centring_of_spread),
+            "centred_spread": is_centred,
         }
         if last.attr("unbiased") not in (None, "True", "False") or last.attr("correction") not in (None, "0", "1"):
             del settings["unbiased"]
