@@ -17,7 +17,7 @@ from graphdiff.wording.places import fold_places, place_text
 def model_totals(graph: Graph) -> str:
     """Return the line that counts a model's ops and parameters."""
     totals = plural(len(graph.having(OP)), "op" if graph.shows.ops else "node")
-    if graph.shows.ops and (not graph.shows.omissions or graph.trainable_elements()):
+    if graph.shows_parameter_count():
         tensors = [graph.nodes[index] for index in graph.having(PARAMETER)]
         frozen = [tensor.parameters for tensor in tensors if not tensor.trainable]
         totals += f" · {amount(graph.trainable_elements())} trainable parameters"

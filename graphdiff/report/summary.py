@@ -50,6 +50,8 @@ class Summary:
             edits = plural(len(self.findings), "edit")
         if not old.graph.shows.ops and not new.graph.shows.ops:
             return f"{edits} · {len(old.nodes):,} → {plural(len(new.nodes), 'node')}"
+        if any(side.nodes and not side.graph.shows_parameter_count() for side in (old, new)):
+            return edits
         if old.trainable == new.trainable:
             return f"{edits} · {amount(new.trainable)} trainable parameters"
         before, after = amount(old.trainable), amount(new.trainable)

@@ -10,6 +10,7 @@ from helpers import FIXTURES, NEW, OLD, ROOT, Op, assert_golden, compare, dump, 
 from models import Transformer, tokens
 from samples import HOSTILE, hostile_diff, many_edits_diff
 from torch import nn
+from torchview import draw_graph
 
 import graphdiff
 
@@ -115,3 +116,11 @@ def test_two_runs_of_torchviz_save_as_the_same_bytes(tmp_path):
     for name, model in zip("ab", models, strict=True):
         graphdiff.save(graphdiff.loads(dump(model, tokens(), show_attrs=True, show_saved=True)), tmp_path / name)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+def test_a_drawing_without_weights_gets_no_count_of_parameters(tmp_path):
+    paths = [tmp_path / "old.dot", tmp_path / "new.dot"]
+    for path, activation in zip(paths, (nn.ReLU(), nn.Tanh()), strict=True):
+        path.write_text(draw_graph(nn.Sequential(nn.Linear(4, 4), activation), input_size=(2, 4)).visual_graph.source)
+    assert str(graphdiff.diff(*paths)).splitlines()[1] == "Results unknown · 1 edit"
+    assert "trainable" not in run("show", paths[0]).stdout and "trainable" in run("show", OLD).stdout
