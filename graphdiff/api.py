@@ -157,16 +157,22 @@ def snapshot(
     probe: bool = True,
     probe_limit: int = DEFAULT_LIMIT,
 ) -> DiGraph:
-    """Record the graph of a `torch.nn.Module`, or of a method of one. The model and all random state stay as they were.
+    """Record the graph of a model. The model and all random state stay as they were.
+
+    `model` is a `torch.nn.Module`, a method of one, or a recipe: a function that returns `(model, inputs)`. A recipe
+    is better, since graphdiff then sees which tensors the code computes, and need not guess.
 
     A lone tensor stands for `(tensor,)`. Of the modules that match an `opaque` glob, only the parameters are recorded.
     With `probe`, the model is also run on drawn weights, unless its weights and results number over `probe_limit`.
     """
     require_torch()
-    from graphdiff.record.torch import capture
+    from graphdiff.record.torch import capture, is_model
+    from graphdiff.record.torch.entry import record_recipe
 
-    patterns = (opaque,) if isinstance(opaque, str) else tuple(opaque)
-    return to_digraph(capture(model, args, kwargs, Recording(mode, seed, patterns, probe, probe_limit)))
+    how = Recording(mode, seed, (opaque,) if isinstance(opaque, str) else tuple(opaque), probe, probe_limit)
+    if callable(model) and not is_model(model) and isinstance(args, tuple) and not args and kwargs is None:
+        return to_digraph(record_recipe(lambda: model, how)[0])
+    return to_digraph(capture(model, args, kwargs, how))
 
 
 @contextlib.contextmanager

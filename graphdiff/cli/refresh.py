@@ -18,6 +18,7 @@ from graphdiff.git import staging, trees
 from graphdiff.git.repository import Repository
 from graphdiff.graph.model import Graph
 from graphdiff.graph.probe import Obstacle
+from graphdiff.graph.versions import is_current
 from graphdiff.record.borrowing import file_of
 from graphdiff.record.models import Model
 from graphdiff.record.recorder import Recorded, Recorder, UnbuiltError
@@ -93,6 +94,10 @@ def _refreshed(recipe: Recipe, recorded: Recorded, check: bool, rewrite: bool, c
         if not staleness_of(analysis.comparison) and not rewrite:
             if graph.probe and graph.probe.by_name and not (stored.probe and stored.probe.by_name):
                 terminal.complain(f"{path} has no probe; `graphdiff snapshot --rewrite` adds it", "note")
+            elif graph.probe and graph.probe.by_name and not is_current(stored):
+                terminal.complain(
+                    f"{path} is in format 2; `graphdiff snapshot --rewrite` adds the further runs", "note"
+                )
             return outcome._replace(state="up to date")
         outcome = outcome._replace(state="stale", report=formats.render(Summary(analysis), "text", colour) + "\n")
     if not check:

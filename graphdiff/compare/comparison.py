@@ -48,6 +48,7 @@ class Results(NamedTuple):
     differing: frozenset[str] = frozenset()  # these give others, for the same inputs
     by_name: bool = False  # the weights were carried over as a checkpoint would, and not across a rename
     differs_in: str | None = None  # where the answer is unknown, the first differing module that can be compared
+    run: str = ""  # the further run in which results differ, if they agree in the first
 
 
 @dataclass(eq=False)

@@ -4,17 +4,21 @@ from dataclasses import replace
 
 from graphdiff.compare.comparison import Setting
 from graphdiff.graph import details
-from graphdiff.graph.fingerprint import without_late_buffers
-from graphdiff.graph.model import Graph, Node
+from graphdiff.graph.model import OP, Graph, Node
 from graphdiff.graph.names import differing_parts
 from graphdiff.graph.probe import gap
+from graphdiff.graph.versions import as_format_2, is_current, without_late_buffers, without_repeated_calls
 
 # Other CPU kernels round a float32 table differently, and a long table of angles makes more of that.
 _SHORT_TABLE, _SHORT_TOLERANCE, _LONG_TOLERANCE = 4_096, 1e-5, 2e-4
+NARROW_DTYPES = frozenset(("float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "int8", "uint8", "int16"))
 
 
 def comparable(old: Graph, new: Graph) -> tuple[Graph, Graph]:
     """Return the two graphs with only the buffers and checkpoint keys that both can show."""
+    if is_current(old) != is_current(new):
+        has_twins = any(node.details.same_as is not None for graph in (old, new) for node in graph.nodes)
+        old, new = (without_repeated_calls(g) if has_twins else g for g in map(as_format_2, (old, new)))
     if not old.shows.details or not new.shows.details:
         return without_late_buffers(old), without_late_buffers(new)
     return (old, new) if _wrapped(old) == _wrapped(new) else (_by_keys(old), _by_keys(new))
@@ -43,17 +47,28 @@ def changed_details(x: Node, y: Node, has_same_outputs: bool) -> tuple[Setting, 
     if has_same_outputs:
         texts.append(Setting(details.RETURNS, was.returns, now.returns))
     found = [text for text in texts if text.old and text.new and text.old != text.new]
+    if x.role == OP and NARROW_DTYPES.isdisjoint((was.dtype, now.dtype)):  # the probe shows any effect of a wide one
+        found = [text for text in found if text.key != details.DTYPE]
+    if was.overwritten != now.overwritten:
+        found.append(Setting(details.OVERWRITTEN, str(was.overwritten), str(now.overwritten)))
+    if was.call != now.call and x.op == y.op and len(x.inputs) == len(y.inputs):
+        found.append(Setting(details.CALL, was.call, now.call))
     if was.trainable != now.trainable and x.op == y.op:
         found.append(Setting(details.TRAINABLE, str(was.trainable), str(now.trainable)))
     if x.op == y.op and x.attrs == y.attrs and x.shape == y.shape:
         if was.lists != now.lists:
             found.append(Setting(details.LISTS, was.lists, now.lists))
-        if _have_other_values(was, now):
+        if have_other_values(was, now) and not _may_be_learned(was, now):
             found.append(Setting(details.VALUES, was.preview, now.preview))
     return tuple(found)
 
 
-def _have_other_values(was: details.Details, now: details.Details) -> bool:
+def _may_be_learned(was: details.Details, now: details.Details) -> bool:
+    """Return True if training or a checkpoint explains other values: noise replaced a placeholder or other noise."""
+    return bool(was.judged and now.judged) and details.NOISE in (was.judged, now.judged)
+
+
+def have_other_values(was: details.Details, now: details.Details) -> bool:
     if was.digest and now.digest:
         return was.digest != now.digest
     if not was.values or not now.values:

@@ -1,18 +1,19 @@
-"""Two probes to a verdict: whether the models compute the same, and where they first differ."""
+"""Turn two probes into a verdict: whether the models compute the same, and where they first differ."""
 
 from collections import Counter
+from collections.abc import Iterator, Mapping
 
-from graphdiff.compare.agreement import CallPair, compare_runs
+from graphdiff.compare.agreement import Agreement, compare_runs
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.comparison import Answer, Comparison, Results, Version
+from graphdiff.compare.module_pairs import module_pairs
 from graphdiff.compare.run_caveats import RunCaveat
-from graphdiff.graph.model import STATE_ROLES
-from graphdiff.graph.names import parent
-from graphdiff.graph.probe import Obstacle, Probe, Trace, gap
-
-# Right rewrites differ by 1e-12, or 1e-7 where a constant was made in float32. Real edits differ by 1e-5 or more.
-TOLERANCE = 2e-6
-_BETWEEN_MACHINES = 1e-3  # for one graph whose constants other kernels computed
+from graphdiff.compare.tolerance import further_tolerance, tolerance_of
+from graphdiff.compare.unexercised import unexercised_edits
+from graphdiff.graph import details
+from graphdiff.graph.model import OP, STATE_ROLES
+from graphdiff.graph.names import is_within
+from graphdiff.graph.probe import PROBE_VERSION, Obstacle, Probe, Trace, Variation
 
 _OBSTACLES = {
     Obstacle.OFF: RunCaveat.PROBE_OFF,
@@ -20,6 +21,7 @@ _OBSTACLES = {
     Obstacle.FAILED: RunCaveat.PROBE_FAILED,
     Obstacle.NO_VALUES: RunCaveat.PROBE_NO_VALUES,
     Obstacle.COMPILED: RunCaveat.PROBE_COMPILED,
+    Obstacle.QUANTISED: RunCaveat.PROBE_QUANTISED,
     Obstacle.UNSTEADY: RunCaveat.PROBE_UNSTEADY,
 }
 
@@ -29,100 +31,195 @@ def obstacle_note(probe: Probe, side: str) -> Note:
 
 
 def judge_results(comparison: Comparison) -> Results:
-    """Adds a note wherever the answer is unknown."""
+    """Return the verdict, and add a note to the comparison wherever the answer is unknown."""
     old, new = comparison.old.probe, comparison.new.probe
     if obstacle := _obstacle(comparison):
         if old and new and old.random_in is None and new.obstacle is Obstacle.UNSTEADY and not old.obstacle:
             return Results(Answer.DIFFERENT, new.random_in, by_name=True)
         comparison.notes.append(obstacle)
         return Results()
-    assert old and new and old.by_name and new.by_name and old.by_order and new.by_order
-    tolerance = _tolerance(comparison)
-    lacking = _not_carried(old, comparison.new, new) + _not_carried(new, comparison.old, old)
-    if not lacking:
-        return _verdict(comparison, old.by_name, new.by_name, tolerance)._replace(by_name=True)
-    if _is_only_renamed(comparison, old, new):
-        return _verdict(comparison, old.by_order, new.by_order, tolerance)
-    found = compare_runs(old.by_name, new.by_name, _former_names(comparison), tolerance, lacking)
-    comparison.notes.append(Note(RunCaveat.WEIGHTS_NOT_CARRIED, tuple(dict.fromkeys(lacking))))
-    if found.diverges_at is not None:
-        comparison.notes.append(Note(RunCaveat.MODULE_DIFFERS, (found.diverges_at,)))
-    elif found.agreeing:
-        comparison.notes.append(Note(RunCaveat.MODULES_AGREE, number=len(found.agreeing)))
-    return Results(agreeing=found.agreeing, differing=found.differing, differs_in=found.diverges_at)
+    assert old and new
+    return _Judge(comparison, old, new).results()
 
 
 def _obstacle(comparison: Comparison) -> Note | None:
+    """Return why the two sides have no runs to compare, or None if they have."""
     sides = {"old": comparison.old, "new": comparison.new}
     if comparison.shows.own_weights:
         return Note(RunCaveat.WEIGHTS_UNREAD)
-    is_recorded = all(version.graph.facts.mode for version in sides.values())
-    if not comparison.shows.modules or comparison.parameters_only or not is_recorded:
+    modes = {version.graph.facts.mode for version in sides.values()}
+    if not comparison.shows.modules or comparison.parameters_only or "" in modes:
         return Note(RunCaveat.CANNOT_RUN)
     for side, version in sides.items():
         if not version.probe:
             return Note(RunCaveat.PROBE_OUTDATED if version.graph.probe else RunCaveat.NO_PROBE, (side,))
         if version.probe.obstacle or not version.probe.by_name or not version.probe.by_order:
             return obstacle_note(version.probe, side)
-    examples = {(version.probe and version.probe.example, version.graph.facts.mode) for version in sides.values()}
-    return Note(RunCaveat.OTHER_EXAMPLE) if len(examples) > 1 else None
+    return Note(RunCaveat.OTHER_MODE) if len(modes) > 1 else None
 
 
-def _tolerance(comparison: Comparison) -> float:
-    old, new = comparison.old, comparison.new
-    constants = [
-        (old.nodes[a].details.values, new.nodes[b].details.values) for a, b in enumerate(old.partner) if b >= 0
-    ]
-    rounding = max((g for x, y in constants if x and y and (g := gap(x, y)) < TOLERANCE * 5), default=0.0)
-    has_constants = any(x for x, _ in constants)
-    return _BETWEEN_MACHINES if has_constants and not comparison.changes else max(TOLERANCE, 20 * rounding)
+class _Judge:
+    def __init__(self, comparison: Comparison, old: Probe, new: Probe) -> None:
+        self.comparison, self.old, self.new = comparison, old, new
+        self.pairs, self.tolerance = module_pairs(comparison), tolerance_of(comparison, old, new)
+        self.is_current = min(old.version, new.version) >= PROBE_VERSION
+        lacking = _not_carried(old, comparison.new, new) + _not_carried(new, comparison.old, old)
+        # A constant that became a placeholder, as a mask does when it loses its `tril`, is an edit and no new weight.
+        edited = {
+            comparison.node_of(c).name for c in comparison.changes if any(s.key == details.VALUES for s in c.settings)
+        }
+        self.lacking = [name for name in dict.fromkeys(lacking) if name not in edited]
+        self.by_name = not self.lacking or not _is_only_renamed(comparison, old, new)
+        self.first_runs = [_first_run(probe, self.by_name) for probe in (old, new)]
+
+    def results(self) -> Results:
+        if self.is_current and self.old.kept != self.new.kept:
+            return self._unknown(Note(RunCaveat.OTHER_INDICES))
+        before, after = self.first_runs
+        has_same_inputs = before.inputs == after.inputs if self.is_current else self.old.example == self.new.example
+        if self.lacking and self.by_name:
+            return self._as_far_as_weights_go() if has_same_inputs else self._unknown(self._not_carried_note())
+        found = {"": compare_runs(before, after, self.pairs, self.tolerance)} if has_same_inputs else {}
+        found |= self._further()
+        for run, agreement in found.items():
+            if not agreement.is_same:
+                return self._different(run, found)
+        return self._earned(found)
+
+    def _further(self) -> Iterator[tuple[str, Agreement]]:
+        """Yield the comparison of each further run that both sides made on the same inputs."""
+        before, after = (
+            self._further_runs(probe, first) for probe, first in zip((self.old, self.new), self.first_runs, strict=True)
+        )
+        for variation in Variation if self.is_current else ():
+            was, now = before.get(variation), after.get(variation)
+            if variation is Variation.AGAIN and (was or now):  # a model without state gives the same in every call
+                was, now = was or self.first_runs[0], now or self.first_runs[1]
+            if not was or not now or was.inputs != now.inputs or was.failed_in is not None or now.failed_in is not None:
+                continue
+            if variation is Variation.LARGE and not (was.is_finite and now.is_finite):
+                continue
+            if variation is Variation.GIVEN and self.new.is_lazy and not self.comparison.changes:
+                continue  # equal values tie, and each machine may break a tie in its own way
+            if was.digits != now.digits:
+                was, now = (trace if trace.digits < 8 else trace.shortened(Trace((), (), ())) for trace in (was, now))
+            yield variation.value, compare_runs(was, now, self.pairs, further_tolerance(self.tolerance, variation))
+
+    def _further_runs(self, probe: Probe, first: Trace) -> Mapping[str, Trace]:
+        return (
+            {name: trace.restored(first) for name, trace in probe.further.items()}
+            if self.by_name
+            else probe.further_by_order
+        )
+
+    def _different(self, run: str, found: Mapping[str, Agreement]) -> Results:
+        if self.old.version != self.new.version and not self.comparison.changes:
+            return self._unknown(Note(RunCaveat.OTHER_METHOD))
+        if run:
+            self.comparison.notes.append(Note(RunCaveat.ONLY_IN_FURTHER_RUN, (run,)))
+        agreeing = (
+            frozenset.intersection(*(each.agreeing for each in found.values() if each.calls))
+            if found[run].calls
+            else frozenset()
+        )
+        return Results(
+            Answer.DIFFERENT, found[run].diverges_at, agreeing - {""}, found[run].differing, self.by_name, run=run
+        )
+
+    def _earned(self, found: Mapping[str, Agreement]) -> Results:
+        """Return "same" for runs that agree, unless they left something out that could tell the two models apart."""
+        if "" not in found and (Variation.GIVEN not in found or self.new.is_lazy):
+            return self._unknown(Note(RunCaveat.OTHER_EXAMPLE))
+        agreeing = found["" if "" in found else Variation.GIVEN].agreeing
+        has_edits = any(self.comparison.node_of(change).role == OP for change in self.comparison.changes)
+        if has_edits and self.is_current and (note := self._lacking_run(found)):
+            return self._unknown(note)
+        if doubts := list(unexercised_edits(self.comparison, agreeing, found)):
+            self.comparison.notes.append(doubts[0].note)
+            sure = (module for module in agreeing if not any(is_within(each.module, module) for each in doubts))
+            return Results(agreeing=frozenset(sure), by_name=self.by_name)
+        if self.new.not_finite_in is not None and self.first_runs[1].is_coarse:
+            return self._unknown(Note(RunCaveat.ALL_NOT_FINITE))
+        if has_edits and not self.is_current:
+            self.comparison.notes.append(Note(RunCaveat.FIRST_RUN_ONLY))
+        return Results(Answer.SAME, agreeing=agreeing, by_name=self.by_name)
+
+    def _lacking_run(self, found: Mapping[str, Agreement]) -> Note | None:
+        """Return why a further run that one side needed could not be compared, if there is such a run."""
+        before, after = self.old.further, self.new.further
+        for variation in (Variation.VARIED, Variation.AGAIN, Variation.LARGE):
+            was, now = before.get(variation), after.get(variation)
+            if was and now and was.inputs == now.inputs and was.failed_in is None and now.failed_in is not None:
+                return Note(RunCaveat.FURTHER_RUN_FAILS, (variation.value, now.failed_in or "."))
+            if variation is not Variation.LARGE and (was or now) and variation not in found and "" in found:
+                if not (was and now and was.failed_in is not None):
+                    return Note(RunCaveat.FURTHER_RUN_LACKING, (variation.value,))
+        return None
+
+    def _as_far_as_weights_go(self) -> Results:
+        """Compare the modules that run before the first weight which cannot be carried over."""
+        before, after = self.first_runs
+        found = compare_runs(before, after, self.pairs, self.tolerance, self.lacking)
+        differs_in = found.diverges_at
+        for call in found.calls if differs_in is None else ():
+            if any(is_within(name, module) for name in self.lacking for module in (call.old, call.new)):
+                break
+            if call.output_gap > self.tolerance and self._runs_before_those_weights(call.new):
+                differs_in = call.new
+                break
+        self.comparison.notes.append(self._not_carried_note())
+        if differs_in is None and found.agreeing:
+            self.comparison.notes.append(Note(RunCaveat.MODULES_AGREE, number=len(found.agreeing)))
+        return Results(agreeing=found.agreeing, differing=found.differing, differs_in=differs_in)
+
+    def _runs_before_those_weights(self, module: str) -> bool:
+        """Return True if none of the weights that cannot be carried over is read before the module's last op."""
+        if module in self.pairs.moved_borders:
+            return False
+        for version, name in (
+            (self.comparison.new, module),
+            (self.comparison.old, self.pairs.former_names.get(module, module)),
+        ):
+            last = max((i for i, node in enumerate(version.nodes) if is_within(node.module or "", name)), default=0)
+            if any((node.name or node.details.attribute) in self.lacking for node in version.nodes[:last]):
+                return False
+        return True
+
+    def _not_carried_note(self) -> Note:
+        return Note(RunCaveat.WEIGHTS_NOT_CARRIED, tuple(self.lacking))
+
+    def _unknown(self, why: Note) -> Results:
+        self.comparison.notes.append(why)
+        return Results()
+
+
+def _first_run(probe: Probe, by_name: bool) -> Trace:
+    trace = probe.by_name if by_name else probe.by_order
+    assert trace
+    return trace
 
 
 def _not_carried(probe: Probe, other: Version, other_probe: Probe) -> list[str]:
-    """The weights that one model used and the other could not supply. It may hold them without using them."""
+    """Return the weights that one model used and the other could not supply. It may hold them without using them."""
     forms = {drawn.name: drawn.form for drawn in other_probe.weights}
     idle = {node.name for node in other.nodes if node.role in STATE_ROLES and node.attr("unused")} - forms.keys()
     return [drawn.name for drawn in probe.weights if forms.get(drawn.name) != drawn.form and drawn.name not in idle]
 
 
 def _is_only_renamed(comparison: Comparison, old: Probe, new: Probe) -> bool:
-    """Whether drawing by order gave the same values to the tensors that the matching paired."""
-
-    def ranks(probe: Probe) -> dict[str, tuple[str, int]]:
-        seen: Counter[str] = Counter()
-        return {drawn.name: (drawn.form, seen.update([drawn.form]) or seen[drawn.form]) for drawn in probe.weights}
-
-    before, after = ranks(old), ranks(new)
+    """Return True if drawing by order gave the same values to the tensors that the matching paired."""
+    before, after = _ranks(old), _ranks(new)
     pairs = ((comparison.old.nodes[a], comparison.new.nodes[b]) for a, b in enumerate(comparison.old.partner) if b >= 0)
     names = ((x.name or "", y.name or "") for x, y in pairs if x.role in STATE_ROLES)
     is_consistent = all(before[x] == after[y] for x, y in names if x in before and y in after)
     return is_consistent and set(before.values()) == set(after.values())
 
 
-def _verdict(comparison: Comparison, old: Trace, new: Trace, tolerance: float) -> Results:
-    found = compare_runs(old, new, _former_names(comparison), tolerance)
-    if not found.is_same:
-        return Results(Answer.DIFFERENT, found.diverges_at or "", found.agreeing - {""}, found.differing)
-    if new.is_coarse and _may_hide_a_difference(comparison, found.calls, tolerance):
-        comparison.notes.append(Note(RunCaveat.COARSE_OUTPUTS))
-        return Results(differing=found.differing)
-    return Results(Answer.SAME, agreeing=found.agreeing)
-
-
-def _may_hide_a_difference(comparison: Comparison, calls: list[CallPair], tolerance: float) -> bool:
-    probe = comparison.new.probe
-    layers = {parent(drawn.name) for drawn in probe.weights} if probe else set()
-    last = next((call for call in reversed(calls) if call.new in layers), None)
-    return bool(probe and probe.not_finite_in is not None) or bool(last and last.output_gap > tolerance)
-
-
-def _former_names(comparison: Comparison) -> dict[str, str]:
-    """A renamed module is known by its weights."""
-    old, new, found = comparison.old, comparison.new, {}
-    for a, b in enumerate(old.partner):
-        if b >= 0 and old.nodes[a].role in STATE_ROLES and old.nodes[a].name != new.nodes[b].name:
-            before, after = parent(old.nodes[a].name or ""), parent(new.nodes[b].name or "")
-            while before and after and after not in found:
-                found[after] = before
-                before, after = parent(before), parent(after)
-    return found
+def _ranks(probe: Probe) -> dict[str, tuple[str, int]]:
+    """Return each weight's form, and its place among the weights of that form."""
+    counts: Counter[str] = Counter()
+    ranks = {}
+    for drawn in probe.weights:
+        counts[drawn.form] += 1
+        ranks[drawn.name] = drawn.form, counts[drawn.form]
+    return ranks

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.comparison import Comparison
+from graphdiff.compare.details import have_other_values
 from graphdiff.compare.run_caveats import RunCaveat
+from graphdiff.graph.details import NOISE
 
 
 def recording_notes(comparison: Comparison) -> Iterator[Note]:
-    """Yield a note for each recording option that differs, and for the parts that could not be recorded."""
+    """Yield a note for each recording option that differs, and for what could not be recorded or was guessed."""
     old, new = comparison.old.graph.facts, comparison.new.graph.facts
     if old.mode and new.mode:
         for option, before, after in (("mode", old.mode, new.mode), ("seed", old.seed, new.seed)):
@@ -16,6 +18,11 @@ def recording_notes(comparison: Comparison) -> Iterator[Note]:
                 yield Note(RunCaveat.OTHER_RECIPE, (option, str(before), str(after)))
     for unseen in dict.fromkeys(filter(None, (old.unseen, new.unseen))):
         yield Note(RunCaveat.UNSEEN, (unseen,))
+    pairs = enumerate(comparison.old.partner if old.mode else ())
+    paired = ((comparison.old.nodes[a], comparison.new.nodes[b]) for a, b in pairs if b >= 0)
+    noisy = ((x, y) for x, y in paired if x.details.judged == y.details.judged == NOISE)
+    if guessed := [y.name or y.details.attribute for x, y in noisy if have_other_values(x.details, y.details)]:
+        yield Note(RunCaveat.GUESSED, tuple(guessed))
 
 
 def example_notes(comparison: Comparison) -> Iterator[Note]:

@@ -27,4 +27,6 @@ def staleness(head: Tree, recorded: ModelChange) -> Stale | None:
     why = staleness_of(analysis.comparison)
     if why is Staleness.OTHER_MODEL:
         return Stale(path, "is stale: the code gives another model", command, analysis.with_code_read())
+    if why is Staleness.OTHER_EXAMPLE:
+        return Stale(path, "is stale: the recipe gives another example", command)
     return Stale(path, "is stale: it was not taken as it is now configured", command) if why else None

@@ -9,10 +9,14 @@ from graphdiff.graph.probe import Sketch
 # The stored names of the details that are compared. A change to one has its name as the setting's key.
 DTYPE, AUTOCAST_DTYPE, RETURNS = "dtype", "dtype under autocast", "returns"
 VALUES, LISTS, TRAINABLE, CUT_FROM = "values", "lists", "trainable", "cut from"
+CALL, OVERWRITTEN = "call", "overwritten"
+
+# How a tensor whose values are stored was judged, if it is not taken for a constant of the code.
+PLACEHOLDER, NOISE = "placeholder", "noise"
 
 
 class Details(Struct, frozen=True):
-    dtype: str = ""  # of an output
+    dtype: str = ""  # of an output, or of a tensor that an op makes from nothing
     autocast_dtype: str = field(default="", name=AUTOCAST_DTYPE)  # of an output, if it was recorded under autocast
     returns: str = ""  # on the first output: the form of the whole return value
     values: Sketch | None = None  # of a tensor that the code computes
@@ -29,6 +33,10 @@ class Details(Struct, frozen=True):
     rescaled: bool = False  # a weight into which an optimiser folded the next op's factor
     quantized: str = ""  # the type that an op's result is rounded to, until the ONNX reader makes it a setting
     window: AttentionWindow | None = field(default=None, name="sight")  # of an attention or a softmax, only to explain
+    judged: str = ""  # PLACEHOLDER for saved zeros or ones; NOISE if only its look says that it was learned
+    call: str = ""  # what else tells a call from its like: an op's library, or which optional tensors it was given
+    overwritten: bool = False  # an input that the model writes into
+    same_as: int | None = field(default=None, name="same as")  # the earlier input, if the example has one tensor twice
     of_file: FileDetails | None = field(default=None, name="file")  # what a file's reader adds
 
 

@@ -5,22 +5,17 @@ import json
 
 from graphdiff.graph.model import STATE_ROLES, Graph
 from graphdiff.graph.probe import digest
+from graphdiff.graph.versions import as_format_2, without_late_buffers
 
 
 def fingerprint(graph: Graph) -> str:
     """Return a hash of the structure, without what varies between dumps of one model: lines, spellings, data sizes."""
-    graph = without_late_buffers(graph)
+    graph = without_late_buffers(as_format_2(graph))
     facts = [
         (n.role, n.op, n.name, n.shape if n.role in STATE_ROLES else None, n.inputs, sorted((n.attrs or {}).items()))
         for n in graph.nodes
     ]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
-
-
-def without_late_buffers(graph: Graph) -> Graph:
-    """Return the graph without the buffers that only `forward` fills, which format 1 lacks."""
-    kept = [index for index, node in enumerate(graph.nodes) if not node.details.late]
-    return graph if len(kept) == len(graph.nodes) else graph.keeping(kept)
 
 
 def outline_digest(graph: Graph) -> str:

@@ -2,12 +2,15 @@
 
 import math
 import zlib
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 DEFAULT_LIMIT = 10**9  # weights, and values that one run computes
+PROBE_VERSION = 2
 
 _Index = Annotated[int, Meta(ge=0)]
 
@@ -21,7 +24,7 @@ class Sketch(Struct, frozen=True, array_like=True):
 
 
 def gap(old: Sketch, new: Sketch) -> float:
-    """An estimate of the distance between two tensors, as a share of the larger."""
+    """Return an estimate of the distance between two tensors, as a share of the larger."""
     if old.count != new.count or len(old.marks) != len(new.marks) or not old.marks:
         return math.inf
     if not (size := max(old.size, new.size)):
@@ -31,18 +34,73 @@ def gap(old: Sketch, new: Sketch) -> float:
 
 
 class ModuleCall(Struct, frozen=True, array_like=True):
-    """One call of a module. Its tensors are places in the run's list of sketches."""
+    """One call of a module. Its tensors are places in the trace's list of sketches."""
 
     module: str
     inputs: tuple[_Index, ...]
     outputs: tuple[_Index, ...]
 
 
-class Trace(Struct, frozen=True):
+class Trace(Struct, frozen=True, omit_defaults=True):
+    """What one run showed."""
+
     sketches: tuple[Sketch, ...]
     calls: tuple[ModuleCall, ...]  # in the order in which they finished, so inner ones come first
     outputs: tuple[tuple[str, Sketch], ...]  # by name, or by place if they have none
     is_coarse: bool = False  # the outputs take few values, as after argmax, and so can hide a difference
+    inputs: str = ""  # a digest; two runs can be compared only if it is the same
+    plain_outputs: tuple[Sketch, ...] = ()  # the numbers, texts and arrays that are returned beside the tensors
+    whole_numbers: str = ""  # a digest of the outputs that hold whole numbers or truth values
+    is_finite: bool = True
+    failed_in: str | None = None  # the module that raised an error; the trace is then empty
+    digits: int = 8  # of the modules' sketches
+
+    def __post_init__(self) -> None:
+        if any(place >= len(self.sketches) for call in self.calls for place in call.inputs + call.outputs):
+            raise ValueError("a call names a sketch that is not there")
+
+    def shortened(self, first: "Trace") -> "Trace":
+        """Return this trace with coarser sketches of the modules, and without calls that repeat those of `first`."""
+        short = tuple(
+            Sketch(each.count, float(f"{each.size:.5g}"), tuple(round(mark, 4) + 0.0 for mark in each.marks[:1]))
+            for each in self.sketches
+        )
+        return replace(self, sketches=short, calls=() if self.calls == first.calls else self.calls, digits=4)
+
+    def restored(self, first: "Trace") -> "Trace":
+        """Return a shortened trace with its calls."""
+        is_shared = not self.calls and len(self.sketches) == len(first.sketches)
+        return replace(self, calls=first.calls) if is_shared else self
+
+
+class Variation(StrEnum):
+    """A further run, for what the first one may leave untouched."""
+
+    VARIED = "varied"  # with padding in masks, and other whole numbers where the example's are all equal
+    LARGE = "large"  # with far larger values, exact zeros, and scales of either sign
+    GIVEN = "given"  # with the example's own values
+    AGAIN = "again"  # the third call of a model that keeps state
+
+
+class GuardKind(StrEnum):
+    LOWER = "lower"  # a clamp's bound
+    UPPER = "upper"
+    THRESHOLD = "threshold"  # a comparison with a number
+    NOT_FINITE = "not finite"  # a test or a remedy for NaN and infinity
+    LENGTH = "length"  # the end of a slice, or the diagonal of a mask
+    BRANCH = "branch"  # one of the two operands that `where` chooses from
+    ZERO = "zero"  # an op whose result is all zeros, so that nothing gets through it
+
+
+class IdleGuard(Struct, frozen=True, array_like=True):
+    """An op that acts only on some values, and that the first run gave none of them."""
+
+    module: str
+    op: str
+    kind: GuardKind
+    limit: str  # for a branch, the operand's place
+    size: float  # the root mean square of what it guards, which tells one guard from another
+    acted_in: tuple[str, ...] = ()  # the further runs that did reach it
 
 
 class DrawnWeight(Struct, frozen=True, array_like=True):
@@ -74,6 +132,7 @@ class Obstacle(StrEnum):
     FAILED = "failed"
     NO_VALUES = "no values"
     COMPILED = "compiled"
+    QUANTISED = "quantised"
     UNSTEADY = "unsteady"
 
 
@@ -89,12 +148,16 @@ class Probe(Struct, frozen=True, omit_defaults=True):
     single_axes: tuple[tuple[str, int], ...] = ()  # inputs and their axes that are too short to be probed
     random_in: str | None = None  # the first module in which two runs differ
     not_finite_in: str | None = None
+    version: int = 1  # the fields below came with 2, as did the details that `graph.versions` lists
+    dtype: str = "float64"  # float32 for a model that does not run in that
+    further: Mapping[str, Trace] = {}  # by `Variation`, with weights seeded by name
+    further_by_order: Mapping[str, Trace] = {}  # only for a small model
+    idle_guards: tuple[IdleGuard, ...] = ()
+    constants: str = ""  # a digest of the bits of the computed floats, which other CPU kernels round otherwise
+    kept: str = ""  # a digest of the whole numbers that may be learned, and that were used as they are
+    peak: float = 0.0  # a power of two, at least 8, above the example's floats
+    is_lazy: bool = False  # some input of the example holds only one value
 
-    def __post_init__(self) -> None:
-        for run in filter(None, (self.by_name, self.by_order)):
-            if any(place >= len(run.sketches) for call in run.calls for place in call.inputs + call.outputs):
-                raise ValueError("a call names a sketch that is not there")
 
-
-def digest(text: str) -> str:
-    return f"{zlib.crc32(text.encode(errors='replace')):08x}"
+def digest(data: str | bytes) -> str:
+    return f"{zlib.crc32(data.encode(errors='replace') if isinstance(data, str) else data):08x}"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from graphdiff.graph.probe import Trace
 from graphdiff.record.weights import Weights
 
-Inputs = Mapping[str, Any]  # the backend's tensors, by the name of the input; one that is left out keeps its value
+Inputs = Mapping[str, Any]  # the backend's tensors or plain numbers, by input; one that is left out keeps its value
 
 
 class Conditions(NamedTuple):
@@ -15,6 +15,8 @@ class Conditions(NamedTuple):
     mode: str = "eval"
     dtype: str = "float64"  # every float is computed in this
     salt: int = 0  # runs with the same salt get the same random numbers
+    calls: int = 1  # the model is called so often on the same arguments, and the last call counts
+    has_autograd: bool = True
 
 
 class Backend(Protocol):

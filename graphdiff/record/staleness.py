@@ -8,6 +8,7 @@ from graphdiff.compare.comparison import Comparison
 class Staleness(Enum):
     OTHER_MODEL = auto()
     OTHER_OPTIONS = auto()  # it is a torchviz dump, or was taken in another mode or with another seed
+    OTHER_EXAMPLE = auto()  # the recipe now gives other masks or indices, or far larger values
 
 
 def staleness_of(comparison: Comparison) -> Staleness | None:
@@ -17,4 +18,8 @@ def staleness_of(comparison: Comparison) -> Staleness | None:
         return Staleness.OTHER_MODEL
     if not stored.shows.modules or (stored.facts.mode, stored.facts.seed) != (fresh.facts.mode, fresh.facts.seed):
         return Staleness.OTHER_OPTIONS
+    was, now = stored.probe, fresh.probe
+    if was and now and was.by_name and now.by_name and was.version == now.version:
+        if was.by_name.inputs != now.by_name.inputs or now.peak > 2 * was.peak:
+            return Staleness.OTHER_EXAMPLE
     return None

@@ -23,6 +23,7 @@ class WeightDraw(NamedTuple):
     centre: float
     spread: float
     is_complex: bool
+    has_either_sign: bool = False  # about a quarter of the values are negated
 
     @property
     def form(self) -> str:

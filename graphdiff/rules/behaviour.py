@@ -11,7 +11,7 @@ def probes(evidence: Evidence) -> tuple[Probe, Probe] | None:
     """Return both probes, or None if the old behaviour is not known or all edits are in ignored modules."""
     old, new = evidence.old.probe, evidence.new.probe
     same_mode = evidence.old.graph.facts.mode == evidence.new.graph.facts.mode
-    return (old, new) if old and new and old.by_name and same_mode and evidence.edits else None
+    return (old, new) if old and new and old.by_name and same_mode and not evidence.ignores_all_edits else None
 
 
 def paired_flows(evidence: Evidence) -> Iterator[tuple[Flow, Flow]]:

@@ -34,6 +34,10 @@ class Evidence(Context):
         return [(edit, changes) for edit, changes in edits if changes]
 
     @property
+    def ignores_all_edits(self) -> bool:
+        return bool(self.changes) and not self.edits
+
+    @property
     def effective_edits(self) -> list[tuple[Edit, list[Change]]]:
         """The edits, less those that were seen to keep the results, or are meant to."""
         is_same = self.comparison.results.answer is Answer.SAME

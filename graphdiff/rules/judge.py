@@ -26,6 +26,7 @@ _FILES = (
     "not_finite",
     "parameter_unregistered",
     "results_changed",
+    "results_unverified",
     "skip_removed",
     "nonlinearity_removed",
     "normalization_removed",
@@ -41,7 +42,7 @@ def severities(policy: Policy) -> dict[str, str]:
 
 def judge(comparison: Comparison, groups: Sequence[Group], policy: Policy) -> list[Violation]:
     """Return the violations, at most one for each rule, the gravest first."""
-    if not comparison.changes:
+    if not comparison.changes and not (comparison.old.probe and comparison.new.probe):
         return []
     evidence, levels = Evidence(comparison, groups, policy), severities(policy)
     breaches = ((rule.id, rule.check(evidence)) for rule in RULES if levels[rule.id] != OFF)

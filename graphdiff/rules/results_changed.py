@@ -7,23 +7,19 @@ from graphdiff.rules.behaviour import probes
 from graphdiff.rules.evidence import Evidence
 from graphdiff.rules.rule import Breach, Rule
 from graphdiff.rules.violation import WARNING
-from graphdiff.wording.results import module_text
+from graphdiff.wording.results import first_in
 
 
 def check(evidence: Evidence) -> Breach | None:
     results, both = evidence.comparison.results, probes(evidence)
     if results.answer is not Answer.DIFFERENT or not results.by_name or not both or checkpoint_break.check(evidence):
         return None
-    module = results.diverges_at or ""
+    trace = both[1].further.get(results.run) or both[1].by_name
     # So that an acceptance holds for these results only. Three digits are the same on any machine.
-    marks = [
-        f"{mark:.3f}"
-        for _, output in (both[1].by_name.outputs if both[1].by_name else ())[:1]
-        for mark in output.marks[:2]
-    ]
+    marks = [f"{mark:.3f}" for _, output in (trace.outputs if trace else ())[:1] for mark in output.marks[:2]]
     subjects = {"results": " ".join([fingerprint(evidence.new.graph), *marks])}
-    message = f"old checkpoints load, and give other outputs, first in {module_text(module)}"
-    return Breach(message, subjects, evidence.line_in(module))
+    message = f"old checkpoints load, and give other outputs{first_in(results.diverges_at)}"
+    return Breach(message, subjects, evidence.line_in(results.diverges_at or ""))
 
 
 RULE = Rule("results-changed", WARNING, "Nothing fails, and the trained model is silently another.", check)

@@ -2,7 +2,7 @@
 
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.wording.counts import listing, plural
-from graphdiff.wording.results import RUN_SENTENCES
+from graphdiff.wording.results import run_sentence
 
 _ONLY_PARAMETERS = "One side is a snapshot and the other a torchviz dump: only trainable parameters were compared"
 
@@ -57,7 +57,7 @@ def note_text(note: Note) -> str:
         "places": plural(note.number, "place"),
         "modules": plural(note.number, "module"),
     }
-    sentence = SENTENCES[note.caveat] if isinstance(note.caveat, Caveat) else RUN_SENTENCES[note.caveat]
-    return sentence.format(
-        *note.about, all=listing("the model" if name == "." else name for name in note.about), **counted
-    )
+    counted["all"] = listing("the model" if name == "." else name for name in note.about)
+    if isinstance(note.caveat, Caveat):
+        return SENTENCES[note.caveat].format(*note.about, **counted)
+    return run_sentence(note.caveat, note.about, **counted)

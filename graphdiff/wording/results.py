@@ -1,16 +1,16 @@
 """What the probe showed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from graphdiff.compare.comparison import Answer, Results
 from graphdiff.compare.run_caveats import RunCaveat
+from graphdiff.graph.probe import Variation
 
 RUN_SENTENCES = {
     RunCaveat.OLD_BROKEN: "The old code does not run, so this version was checked as a new model.",
     RunCaveat.OTHER_RECIPE: "The snapshots were taken with another {0}: {1}, then {2}.",
     RunCaveat.UNSEEN: "Not seen: {0}.",
     RunCaveat.OLD_UNUSABLE: "The old version is unusable, so this one was checked as a new dump ({0}).",
-    RunCaveat.WEIGHTS_UNREAD: "Results are unknown: exported models are not run, and their weights are not read.",
     RunCaveat.RECIPE_LENT: "The recipe does not exist at {all}, so today's was run on that code.",
     RunCaveat.CANNOT_RUN: "Results are unknown: only two snapshots can show them.",
     RunCaveat.ONE_VERSION: "Results are unknown: there is only one version.",
@@ -27,7 +27,7 @@ RUN_SENTENCES = {
         "Raise it with --probe-limit, or use a smaller example."
     ),
     RunCaveat.PROBE_FAILED: (
-        "Results are unknown: the {0} model did not run in float64 on drawn weights ({1}). GRAPHDIFF_DEBUG=1 shows why."
+        "Results are unknown: the {0} model did not run on drawn weights ({1}). GRAPHDIFF_DEBUG=1 shows why."
     ),
     RunCaveat.PROBE_NO_VALUES: (
         "Results are unknown: the {0} model needs the values of {1}, which is on the meta device."
@@ -38,24 +38,79 @@ RUN_SENTENCES = {
     RunCaveat.PROBE_UNSTEADY: (
         "Results are unknown: in the {0} model, {1} gives other results on every run, whatever the seed."
     ),
-    RunCaveat.OTHER_EXAMPLE: (
-        "Results are unknown: the two were probed in other modes, on inputs of other shapes, or with other masks or "
-        "indices."
-    ),
     RunCaveat.WEIGHTS_NOT_CARRIED: (
         "Results are unknown: weights cannot be carried over from one model to the other ({all})."
     ),
-    RunCaveat.MODULE_DIFFERS: (
-        "Of the modules that can be compared, {0} is the first that gives other results for the same inputs."
-    ),
     RunCaveat.MODULES_AGREE: "Up to those weights, all agrees: {modules} could be compared.",
-    RunCaveat.COARSE_OUTPUTS: (
-        "Results are unknown: the outputs agree, but take so few values that they may hide a difference."
-    ),
     RunCaveat.ONE_SAMPLE: "The example has one sample, so whether samples mix was not probed. Give it two.",
     RunCaveat.ONE_POSITION: "The example has one position, so causality was not probed. Give it several.",
     RunCaveat.TRAINING_UNSEEN: "Not seen: what {all} would do in training. A snapshot with mode train shows that.",
+    RunCaveat.WEIGHTS_UNREAD: "Results are unknown: exported models are not run.",
+    RunCaveat.PROBE_QUANTISED: "Results are unknown: in the {0} model, {1} is quantised, and cannot be drawn.",
+    RunCaveat.OTHER_MODE: "Results are unknown: the two were probed in other modes.",
+    RunCaveat.OTHER_EXAMPLE: (
+        "Results are unknown: the two were probed on other inputs. Their examples have other shapes, masks or "
+        "indices, or the code reads an input in another way."
+    ),
+    RunCaveat.OTHER_INDICES: "Results are unknown: the models hold other whole numbers, which may be learned or drawn.",
+    RunCaveat.OTHER_METHOD: (
+        "Results are unknown: one snapshot is in format 2, which probed this model otherwise. "
+        "`graphdiff snapshot --rewrite` renews it."
+    ),
+    RunCaveat.FIRST_RUN_ONLY: (
+        "A snapshot is in format 2, so varied masks, large values and a second call were not compared. "
+        "`graphdiff snapshot --rewrite` adds them."
+    ),
+    RunCaveat.ONLY_IN_FURTHER_RUN: "The results differ {run}.",
+    RunCaveat.FURTHER_RUN_FAILS: "Results are unknown: the new model raises an error in {module} {run}.",
+    RunCaveat.FURTHER_RUN_LACKING: "Results are unknown: the two could not be compared {run}.",
+    RunCaveat.ALL_NOT_FINITE: "Results are unknown: both models give NaN or infinity on drawn weights.",
+    RunCaveat.COARSE_OUTPUTS: (
+        "Results are unknown: {0} in {module} shows only through a few whole numbers or truth values, which can "
+        "agree by luck. Return the scores too."
+    ),
+    RunCaveat.LIMIT_UNREACHED: (
+        "Results are unknown: {0} in {module} never met a value beyond {2}. Give an example that has one there."
+    ),
+    RunCaveat.NAN_UNREACHED: (
+        "Results are unknown: {0} in {module} never met NaN or infinity. Give an example that leads to one there."
+    ),
+    RunCaveat.LENGTH_UNREACHED: (
+        "Results are unknown: {0} in {module} acts only on more than {2} positions. Give an example that is longer."
+    ),
+    RunCaveat.BRANCH_UNREACHED: (
+        "Results are unknown: {0} in {module} lies on a path that no run took. Give an example that takes it."
+    ),
+    RunCaveat.CAST_UNREACHED: (
+        "Results are unknown: {0} in {module} rounds to {2} in only one version, and the probe does not round."
+    ),
+    RunCaveat.VALUES_UNREACHED: (
+        "Results are unknown: the values that changed in {0} had no effect in any run. Give an example that uses them."
+    ),
+    RunCaveat.SETTING_UNREACHED: (
+        "Results are unknown: the new {2} of {0} in {module} had no effect in any run. Give an example on which it has."
+    ),
+    RunCaveat.MAY_BE_UNREACHED: (
+        "Results are unknown: a snapshot in format 2 does not tell whether {0} in {module} ever acted. "
+        "`graphdiff snapshot --rewrite` adds that."
+    ),
+    RunCaveat.GUESSED: (
+        "Other values in {all} were taken for learned ones, by their look alone. A snapshot of a recipe would know."
+    ),
 }
+_FURTHER_RUNS: dict[str, str] = {
+    Variation.VARIED: "when masks have padding, whole numbers vary, and each argument has values of its own",
+    Variation.LARGE: "on far larger values, exact zeros and negative scales, without autograd",
+    Variation.GIVEN: "on the example's own values",
+    Variation.AGAIN: "when the model is called again",
+}
+
+
+def run_sentence(caveat: RunCaveat, about: Sequence[str], **counted: str) -> str:
+    """Return a caveat's sentence. Its first subject may be a further run, and its second a module."""
+    run, module = (*about, "", "")[:2]
+    module = "the model's own forward" if module == "." else module
+    return RUN_SENTENCES[caveat].format(*about, run=_FURTHER_RUNS.get(run, ""), module=module, **counted)
 
 
 def module_text(module: str, quote: Callable[[str], str] = str) -> str:
@@ -63,18 +118,19 @@ def module_text(module: str, quote: Callable[[str], str] = str) -> str:
 
 
 def input_text(name: str) -> str:
-    return (
-        name
-        if not (name.startswith("#") and name[1:].isdecimal())
-        else "the input"
-        if name == "#0"
-        else f"input {int(name[1:]) + 1}"
-    )
+    if not (name.startswith("#") and name[1:].isdecimal()):
+        return name
+    return "the input" if name == "#0" else f"input {int(name[1:]) + 1}"
+
+
+def first_in(module: str | None, quote: Callable[[str], str] = str) -> str:
+    """Return the end of a sentence that names where something starts, or "" if that is not known."""
+    return "" if module is None else f", first in {module_text(module, quote)}"
 
 
 def results_text(results: Results, quote: Callable[[str], str] = str) -> str:
     if results.answer is Answer.DIFFERENT:
-        return "Results differ" + (
-            "" if results.diverges_at is None else f", first in {module_text(results.diverges_at, quote)}"
-        )
+        return f"Results differ{first_in(results.diverges_at, quote)}"
+    if results.differs_in is not None:
+        return f"Results unknown, but {module_text(results.differs_in, quote)} gives other outputs"
     return "Same results" if results.answer is Answer.SAME else "Results unknown"

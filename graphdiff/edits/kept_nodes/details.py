@@ -39,7 +39,9 @@ def _told(context: Context, change: Change) -> tuple[Fact, list[Place]]:
     if key == details.VALUES:
         name = node.name or node.details.attribute
         owner = parent(name or "")
-        return values.Values(name and last(name), old, new), [Module(owner) if owner else place]
+        return values.Values(name and last(name), *((old, new) if old != new else ("", ""))), [
+            Module(owner) if owner else place
+        ]
     if key == details.LISTS:
         return values.Values(op, "", ""), [place]
     if key == details.RETURNS:

@@ -1,7 +1,8 @@
 """Read the versioned DOT that `save` writes. docs/formats.md describes it."""
 
 import re
-from typing import TypeVar
+from functools import reduce
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import msgspec
@@ -18,7 +19,7 @@ from graphdiff.graph.probe import Probe
 from graphdiff.graph.texts import from_texts
 from graphdiff.graph.visibility import FORWARD_PASS, Visibility
 
-VERSION_KEY, VERSION = "graphdiff_format", 2
+VERSION_KEY, VERSION = "graphdiff_format", 3
 FACT, SETTING, SIZE, DETAIL = "fact.", "attr.", "size.", "detail."
 PROBE, GLOSSARY, SOURCES = "probe.", "glossary.", "sources."
 
@@ -47,7 +48,7 @@ def read(dot: Dot) -> Graph | None:
     origin, ordered = unquote(dot.attrs.get("origin", PLAIN_DOT)), dot.attrs.get("ordered") == "true"
     shows = Visibility.named(dot.attrs["shows"].split()) if "shows" in dot.attrs else shown_in_format_1(origin)
     graph = Graph(list(nodes.values()), origin, shows, ordered, _typed(dot.attrs, FACT, GraphFacts, dot.source, 1))
-    graph.probe, graph.glossary = _record(dot, PROBE, Probe), _record(dot, GLOSSARY, Glossary) or Glossary()
+    graph.probe, graph.glossary = _probe(dot), _record(dot, GLOSSARY, Glossary) or Glossary()
     anchors, graph.module_anchors = spread(_sources(dot))
     for name, node in nodes.items() if anchors else ():
         node.anchor = anchors.get(_decoded(name))
@@ -56,6 +57,26 @@ def read(dot: Dot) -> Graph | None:
 
 def _record(dot: Dot, prefix: str, kind: type[_Record]) -> _Record | None:
     return _joined(pieces, kind, prefix.rstrip("."), dot.source) if (pieces := _prefixed(dot.attrs, prefix)) else None
+
+
+def _probe(dot: Dot) -> Probe | None:
+    """Return the probe, whose fields stand under their paths, with each long list in numbered parts."""
+    parts = _prefixed(dot.attrs, PROBE)
+    if not parts or "0" in parts:  # format 2 has one JSON text in numbered pieces
+        return _record(dot, PROBE, Probe)
+    whole: dict[str, Any] = {}
+    try:
+        for key in sorted(parts, key=lambda key: (len(key), key)):
+            *path, last = key.split(".")
+            value, is_part = msgspec.json.decode(parts[key]), last.isdecimal()
+            owner = reduce(lambda inner, name: inner.setdefault(name, {}), path[:-1] if is_part else path, whole)
+            if is_part:
+                owner.setdefault(path[-1], []).extend(value)
+            else:
+                owner[last] = value
+        return msgspec.convert(whole, Probe)
+    except (msgspec.MsgspecError, AttributeError, IndexError, TypeError) as error:
+        raise GraphdiffError(f"its probe is damaged ({error}); take the snapshot again", dot.source) from None
 
 
 def _sources(dot: Dot) -> list[Uses]:

@@ -20,14 +20,15 @@ from graphdiff.graph.idioms.routed import unrouted
 from graphdiff.graph.keys import assign_keys
 from graphdiff.graph.model import Graph
 from graphdiff.graph.names import stem
-from graphdiff.graph.probe import Obstacle, Probe
+from graphdiff.graph.probe import PROBE_VERSION, Obstacle, Probe
 from graphdiff.graph.recording import Recording
 from graphdiff.progress import announce
 from graphdiff.record.torch import other_runs, values, variation
 from graphdiff.record.torch.assemble import assemble, mark_state
 from graphdiff.record.torch.building import BuildSites
+from graphdiff.record.torch.construction import Origin
 from graphdiff.record.torch.glossary import glossary_of
-from graphdiff.record.torch.held import add_details, held_tensors
+from graphdiff.record.torch.held import OriginOf, add_details, held_tensors
 from graphdiff.record.torch.inventory import ROOT, Inventory
 from graphdiff.record.torch.preserve import seeded
 from graphdiff.record.torch.probe import probe
@@ -37,40 +38,57 @@ from graphdiff.record.torch.tracing import Arguments, record
 _one_at_a_time = threading.RLock()  # parts of torch are patched meanwhile
 
 
+def is_model(model: Any) -> bool:
+    """Return True for a module, or a method of one."""
+    return isinstance(getattr(model, "__self__", model), torch.nn.Module)
+
+
 def capture(
-    model: Any, args: Any, kwargs: Mapping[str, Any] | None, how: Recording, builds: BuildSites | None = None
+    model: Any,
+    args: Any,
+    kwargs: Mapping[str, Any] | None,
+    how: Recording,
+    builds: BuildSites | None = None,
+    origin_of: OriginOf = lambda name, tensor: Origin.UNKNOWN,
 ) -> Graph:
     """Return the graph of a module, or of a method of one, on these arguments."""
-    method = "__call__"
-    if isinstance(getattr(model, "__self__", None), torch.nn.Module):
-        model, method = model.__self__, model.__name__
-    if not isinstance(model, torch.nn.Module):
+    if not is_model(model):
         raise GraphdiffError(f"the model must be a torch.nn.Module or a method of one, not {type(model).__name__}")
+    model, method = (model, "__call__") if isinstance(model, torch.nn.Module) else (model.__self__, model.__name__)
     if how.mode not in ("eval", "train"):
         raise GraphdiffError(f"the mode must be 'eval' or 'train', not {how.mode!r}")
     if isinstance(args, Mapping) and kwargs is None:
         args, kwargs = (), args
-    inputs = tuple(args) if type(args) in (tuple, list) else (args,), dict(kwargs or {})
+    inputs, twins = values.separated((tuple(args) if type(args) in (tuple, list) else (args,), dict(kwargs or {})))
     with _one_at_a_time:
         inventory = Inventory(_with_shapes(model, method, inputs, how), how.opaque, method)
-        graph = _captured(inventory, inputs, how, builds)
+        graph = _captured(inventory, inputs, twins, how, builds, origin_of)
     if varying := unrouted(graph):
         message = f"the graph of {', '.join(varying)} can vary from run to run; set opaque = {varying}"
         warnings.warn(message.replace("'", '"'), GraphdiffWarning, stacklevel=4)
     return graph
 
 
-def _captured(inventory: Inventory, inputs: Arguments, how: Recording, builds: BuildSites | None) -> Graph:
+def _captured(
+    inventory: Inventory,
+    inputs: Arguments,
+    twins: dict[int, int],
+    how: Recording,
+    builds: BuildSites | None,
+    origin_of: OriginOf,
+) -> Graph:
     announce("recording the model")
     run = inventory, inputs, how.mode, how.seed
     tape = record(*run)
+    for place, first in twins.items():  # the inputs are the first nodes
+        tape.nodes[place].add_details(same_as=first)
     mark_state(tape, inventory)
     variation.mark_varying_rows(tape)
     training = other_runs.TrainingRun(tape, *run)
     other_runs.mark_used_in_training(tape, inventory, training)
     other_runs.note_autocast_dtypes(tape, *run)
     with torch.device("cpu") if torch.get_default_device().type != "cpu" else contextlib.nullcontext():
-        held = held_tensors(tape, inventory, training.written)
+        held = held_tensors(tape, inventory, origin_of, training.written)
         add_details(tape, held)
         found = probe(tape, inventory, held, inputs, how.mode, how.probe_limit) if how.probe else Probe(Obstacle.OFF)
     module_anchors = add_anchors(tape, inventory, builds)
@@ -84,7 +102,7 @@ def _captured(inventory: Inventory, inputs: Arguments, how: Recording, builds: B
         patterns = (stem(path).replace("#", "*") or ROOT for path in tape.mode_readers)
         graph.add_facts(training=tuple(dict.fromkeys(patterns)))
     graph.glossary = glossary_of(tape, inventory)
-    graph.probe = replace(found, graph=outline_digest(graph)) if found.by_name else found
+    graph.probe = replace(found, graph=outline_digest(graph) if found.by_name else "", version=PROBE_VERSION)
     return assign_keys(graph)
 
 

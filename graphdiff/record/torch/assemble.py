@@ -47,6 +47,9 @@ def _note_escapes(tape: Tape, live: list[bool]) -> None:
     for module, how, _ in tape.value_reads:
         if how in ("numpy", "array"):
             tape.unseen[f"what NumPy does in {module or 'the model'}"] = None
+    for index, node in enumerate(tape.nodes):
+        if node.op == "empty" and live[index] and node.elements and index in tape.unwritten.values():
+            tape.unseen[f"what fills an empty tensor in {node.module or 'the model'}"] = None
     constants = [node for node, is_live in zip(tape.nodes, live, strict=True) if is_live and node.op == CONSTANT]
     if constants and not any(is_live and node.role == INPUT for node, is_live in zip(tape.nodes, live, strict=True)):
         tape.unseen[f"how the input reaches {constants[0].module or 'the output'}"] = None

@@ -1,4 +1,4 @@
-"""One run of a model on drawn weights, with a look at what goes into and comes out of each module."""
+"""Run a PyTorch model on drawn weights, and watch what goes into and comes out of each module."""
 
 import contextlib
 import weakref
@@ -9,18 +9,26 @@ from typing import Any, NamedTuple
 
 import torch
 
-from graphdiff.graph.probe import ModuleCall, Sketch, Trace
+from graphdiff.graph.probe import ModuleCall, Sketch, Trace, digest
 from graphdiff.record.backend import Conditions, Inputs
 from graphdiff.record.torch import values
 from graphdiff.record.torch.eager import eagerly
+from graphdiff.record.torch.guards import GuardWatcher
 from graphdiff.record.torch.held import HeldTensor
 from graphdiff.record.torch.intercept import shadow_forwards
 from graphdiff.record.torch.inventory import Inventory
-from graphdiff.record.torch.outputs import named_outputs
-from graphdiff.record.torch.preserve import model_preserved, random_state, seeded, without_autocast
+from graphdiff.record.torch.outputs import named_outputs, plain_outputs
+from graphdiff.record.torch.preserve import (
+    changed,
+    contents_of,
+    model_preserved,
+    random_state,
+    seeded,
+    without_autocast,
+)
 from graphdiff.record.torch.rng import DeterministicRng
-from graphdiff.record.torch.sketching import as_reals, compressed, sketch, sketch_of_sample
-from graphdiff.record.torch.substitution import Substitution
+from graphdiff.record.torch.sketching import as_reals, compressed, exact_bytes, sketch, sketch_of_sample
+from graphdiff.record.torch.substitution import ModelTensors, Substitution
 from graphdiff.record.torch.tracing import Arguments
 from graphdiff.record.weights import Weights
 
@@ -48,80 +56,146 @@ class ObservedCall(NamedTuple):
 
 @dataclass
 class Observation:
+    """One call of the model, with its outputs as tensors."""
+
+    result: Any = None
     outputs: dict[str, torch.Tensor] = field(default_factory=dict)
+    plain_outputs: list[torch.Tensor] = field(default_factory=list)
     seen: list[ObservedCall] = field(default_factory=list)
     calls: list[ModuleCall] = field(default_factory=list)
     sketches: dict[Sketch, int] = field(default_factory=dict)
     is_random: bool = False
+    keeps_state: bool = False  # it wrote something that the next call may read
 
     @property
     def is_finite(self) -> bool:
         return all(bool(output.isfinite().all()) for output in self.outputs.values())
 
-    def trace(self) -> Trace:
-        outputs = tuple((name, sketch(output)) for name, output in self.outputs.items())
-        return Trace(tuple(self.sketches), tuple(self.calls), outputs, all(map(_is_coarse, self.outputs.values())))
+    def trace(self, inputs: str = "") -> Trace:
+        """Return the summary that a snapshot stores. `inputs` is a digest of what the call was given."""
+        whole = [exact_bytes(output.long()) for output in self.outputs.values() if not output.is_floating_point()]
+        return Trace(
+            tuple(self.sketches),
+            tuple(self.calls),
+            tuple((name, sketch(output)) for name, output in self.outputs.items()),
+            all(map(_is_coarse, self.outputs.values())),
+            inputs,
+            tuple(map(sketch, self.plain_outputs)),
+            digest(b"".join(sorted(whole))) if whole else "",
+            self.is_finite,
+        )
 
 
 class TorchBackend:
     """Runs one model on any weights and inputs, and leaves the model as it was."""
 
-    def __init__(self, inventory: Inventory, held: Sequence[HeldTensor], example: Arguments) -> None:
-        self._inventory, self._example = inventory, example
-        self._ids = {each.name: id(each.tensor) for each in held}
-        self._own = {id(state.tensor) for state in inventory.state.values()} | set(self._ids.values())
+    def __init__(self, inventory: Inventory, held: Sequence[HeldTensor], example: Arguments, written: set[int]) -> None:
+        self.inventory, self.example = inventory, example
+        self.ids = {each.name: id(each.tensor) for each in held}
+        floats = (*(each.tensor for each in held if each.is_parameter), *values.named_inputs(example).values())
+        self._tensors = ModelTensors(
+            {id(state.tensor) for state in inventory.state.values()} | set(self.ids.values()),
+            written | {id(each.tensor) for each in held if not each.is_parameter},
+            next((tensor.dtype for tensor in floats if tensor.is_floating_point()), torch.get_default_dtype()),
+        )
         self.running = [""]  # after a failure, the last is the module that failed
+        self.compares_plain_outputs = True
+        self.guards: GuardWatcher | None = None  # watches the runs while it is set
 
     def run(self, weights: Weights, inputs: Inputs, conditions: Conditions) -> Trace:
-        return self.observe(weights, inputs, conditions, sketches=True).trace()
+        return self.observe(weights, inputs, conditions, sketches=True).trace(inputs_digest(inputs))
 
     def observe(self, weights: Weights, inputs: Inputs, conditions: Conditions, sketches: bool = False) -> Observation:
-        """Trace the model once, and return its outputs as tensors. Only with `sketches` can that become a trace."""
-        rng, observed, self.running = DeterministicRng(conditions.salt), Observation(), [""]
-        args, kwargs = self._arguments(inputs)
-        substitution = Substitution({self._ids[name]: draw for name, draw in weights.items()}, self._own, rng)
-        dtype, inventory = getattr(torch, conditions.dtype), self._inventory
-        with (
-            eagerly(),
-            seeded(conditions.salt),
-            model_preserved(inventory),
-            without_autocast(),
-            _default(dtype),
-            substitution,
-        ):
-            with contextlib.suppress(NotImplementedError):  # an exported module has no modes
-                inventory.root.train(conditions.mode == "train")
-            shadow_forwards(inventory, _Watcher(observed, substitution, self.running, sketches).watched)
-            with _unwatched():
-                before = random_state()
-            result = inventory.entry(*args, **kwargs)
-            with _unwatched():
-                observed.is_random = rng.was_asked or random_state() != before
-                observed.outputs = {name: as_reals(substitution.wide(output)) for name, output in named_outputs(result)}
-        return observed
+        """Run the model, and return its outputs as tensors. Only with `sketches` can that become a trace."""
+        arguments = self.arguments(inputs, conditions)
+        with self.session(weights, conditions) as call:
+            for _ in range(conditions.calls - 1):
+                call(arguments, False)
+            return call(arguments, sketches)
 
-    def _arguments(self, inputs: Inputs) -> Arguments:
-        """Return the example with copies of these tensors in it, since the model may change them in place."""
-        fresh = {
-            id(given): inputs.get(name, given).clone() for name, given in values.named_inputs(self._example).items()
-        }
-        arguments: Arguments = values.replaced(
-            self._example, lambda given: fresh[id(given)].requires_grad_(given.requires_grad).clone()
-        )
-        return arguments
+    def arguments(self, inputs: Inputs, conditions: Conditions) -> Arguments:
+        """Return the example with copies of these inputs in it, since the model may change them in place."""
+        dtype, fresh = getattr(torch, conditions.dtype), {}
+        for name, given in values.named_inputs(self.example).items():
+            value = inputs.get(name, given)
+            copy = value.to(dtype if value.is_floating_point() else value.dtype, copy=True)
+            fresh[id(given)] = copy.detach().requires_grad_(given.requires_grad).clone()
+        args, kwargs = values.replaced(self.example, lambda given: fresh[id(given)])
+        args = tuple(inputs.get(f"@{place}", value) for place, value in enumerate(args))
+        return args, {name: inputs.get(f"@{name}", value) for name, value in kwargs.items()}
+
+    @contextlib.contextmanager
+    def session(self, weights: Weights, conditions: Conditions) -> Iterator[Callable[[Arguments, bool], Observation]]:
+        """Give a function that calls the model. What one call leaves in the model is there for the next."""
+        dtype, inventory, guards = getattr(torch, conditions.dtype), self.inventory, self.guards
+        substitution = Substitution({self.ids[name]: draw for name, draw in weights.items()}, self._tensors, dtype)
+        if guards:
+            substitution.before_guard = lambda *call: guards.before(self.running[-1], *call)
+        watcher = _Watcher(substitution, self.running)
+
+        def call(arguments: Arguments, sketches: bool) -> Observation:
+            observed = watcher.start(sketches)
+            substitution.rng, before = DeterministicRng(conditions.salt), random_state()
+            contents = contents_of(inventory) if sketches else []
+            versions = [(tensor, tensor._version) for _, tensor in values.input_tensors(arguments)]
+            with _default(dtype), torch.set_grad_enabled(conditions.has_autograd), substitution:
+                observed.result = inventory.entry(*arguments[0], **arguments[1])
+            observed.is_random = substitution.rng.was_asked or random_state() != before
+            observed.outputs = {
+                name: as_reals(substitution.wide(each)) for name, each in named_outputs(observed.result)
+            }
+            observed.plain_outputs = plain_outputs(observed.result) if self.compares_plain_outputs else []
+            is_overwritten = any(tensor._version != version for tensor, version in versions)
+            observed.keeps_state = is_overwritten or substitution.has_written_state() or bool(changed(contents))
+            return observed
+
+        with eagerly(), seeded(conditions.salt), model_preserved(inventory), without_autocast():
+            with (
+                _default(dtype),
+                substitution,
+                contextlib.suppress(NotImplementedError),
+            ):  # an exported module has no modes
+                inventory.root.train(conditions.mode == "train")
+            shadow_forwards(inventory, watcher.watched)
+            yield call
+
+
+def inputs_digest(inputs: Inputs) -> str:
+    """Return a digest of the inputs' values that ignores their names and the last bits of floats."""
+
+    def fact(value: Any) -> str:
+        if not isinstance(value, torch.Tensor):
+            return repr(value)
+        if value.is_floating_point() or value.is_complex():
+            summary = sketch(value, 2)
+            return f"{tuple(value.shape)} {summary.size:.5g} {[round(mark, 5) for mark in summary.marks]}"
+        return f"{tuple(value.shape)} {digest(exact_bytes(value.long()))}"
+
+    return digest(str(sorted(map(fact, inputs.values()))))
 
 
 class _Watcher:
-    def __init__(self, observed: Observation, substitution: Substitution, running: list[str], sketches: bool) -> None:
-        self.observed, self.substitution, self.running, self.sketches = observed, substitution, running, sketches
+    """Summarises what goes into and comes out of each module."""
+
+    def __init__(self, substitution: Substitution, running: list[str]) -> None:
+        self.substitution, self.running = substitution, running
+        self.start(False)
+
+    def start(self, sketches: bool) -> Observation:
+        """Begin a new call of the model, and return the observation that it will fill."""
+        self.observed, self.sketches, self.running[:] = Observation(), sketches, [""]
         self._counts: Counter[str] = Counter()
         self._known: dict[int, tuple[weakref.ref[torch.Tensor], int, int]] = {}  # a result is the next one's input
+        return self.observed
 
     def watched(self, path: str, _: torch.nn.Module, forward: Callable[..., Any]) -> Callable[..., Any]:
         def watched(*args: Any, **kwargs: Any) -> Any:
             self._counts[path] += 1
             if self._counts[path] > _MOST_CALLS:
-                return forward(*args, **kwargs)
+                self.running.append(path)
+                result = forward(*args, **kwargs)
+                self.running.pop()
+                return result
             self.running.append(path)
             with _unwatched():
                 arguments = self._tensors([args, kwargs])
@@ -138,7 +212,7 @@ class _Watcher:
         return watched
 
     def _tensors(self, value: Any) -> list[torch.Tensor]:
-        """Under vmap a tensor has no values of its own."""
+        """Return the first few tensors in a value, or none under vmap, where a tensor has no values of its own."""
         found = values.tensors(value)[:_MOST_TENSORS]
         return [] if any(values.unwrapped(tensor) is not tensor for tensor in found) else self.substitution.wide(found)
 

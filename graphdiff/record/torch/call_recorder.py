@@ -1,12 +1,15 @@
 """Write every torch call of a forward pass onto a tape."""
 
 import contextlib
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
+from graphdiff.graph.model import PARAMETER
+from graphdiff.graph.names import is_within
 from graphdiff.graph.ops import SIZED_BY_VALUES
 from graphdiff.graph.probe import digest
 from graphdiff.record.torch import calls
@@ -14,7 +17,7 @@ from graphdiff.record.torch.masks import window_of
 from graphdiff.record.torch.meta_values import MetaValues
 from graphdiff.record.torch.preserve import WriteGuard, without_autocast
 from graphdiff.record.torch.tape import Tape
-from graphdiff.record.torch.values import AUTOCAST_DEVICES, mapped, one_or_many, tensors, unwrapped
+from graphdiff.record.torch.values import AUTOCAST_DEVICES, dtype_of, mapped, one_or_many, tensors, unwrapped
 
 _TO_PYTHON = frozenset(("item", "tolist", "numpy", "array", "bool", "int", "float", "index", "equal", "is_nonzero"))
 _NO_OPS = frozenset(("requires_grad", "share_memory", "base"))
@@ -40,9 +43,10 @@ class CallRecorder(TorchFunctionMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         kwargs, name = kwargs or {}, calls.name_of(func)
-        written = _written(name, args, kwargs)
+        written = calls.written(func, args, kwargs)
         for tensor in written + (tensors(args[1:2]) if kwargs.get("max_norm") is not None else []):
             self.guard.before_write(tensor)
+        self.tape.takes_derivatives |= name.spelling in ("grad", "backward") and inspect.isfunction(func)
         meta_values = self.meta_values
         result = self._run(
             lambda: meta_values.call(func, args, kwargs, written) if meta_values else func(*args, **kwargs)
@@ -52,7 +56,10 @@ class CallRecorder(TorchFunctionMode):
             return result
         if name.spelling == "set" and calls.is_data_setter(func):
             self.tape.add_op("assign", self.tape.nodes_of(args), {"at": "data"}, args[0])
-        made = args[0] if name.op == "assign" else result
+        if name.spelling == "data_ptr":
+            self.tape.pointers.append(args[0])
+        made: Any = args[0] if name.op == "assign" else written if written and not tensors(result) else result
+        made = made[0] if made is written and len(written) == 1 else made
         if not (results := tensors(made)):
             if name.spelling in _TO_PYTHON:
                 self.tape.note_value_read(name.spelling, self.tape.nodes_of(tensors(args)))
@@ -62,12 +69,18 @@ class CallRecorder(TorchFunctionMode):
             if made is not call.operands[0]:
                 self.tape.bind(made, self.tape.node_of(call.operands[0]))
             return result
-        inputs = self.tape.nodes_of(call.operands)
+        inputs = self.tape.nodes_of(call.operands) + self._packed_weights(args)
         if is_sized_by_values := _is_sized_by_values(call):
             self.tape.note_value_read("nonzero", inputs[call.op == "slice" :])
         if not written and any(map(self.tape.knows, results)):  # dropout in eval mode gives back its very input
             made = result = mapped(result, self.own_copy)
         node = self.tape.add_op(call.op, inputs, call.settings, one_or_many(made))
+        if call.qualifier:
+            self.tape.nodes[node].add_details(call=call.qualifier)
+        if not inputs and isinstance(made, torch.Tensor):
+            self.tape.nodes[node].add_details(dtype=dtype_of(made))
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            self.tape.unseen[f"the functions that {call.op} calls in {self.tape.modules[-1] or 'the model'}"] = None
         if is_sized_by_values:
             self.tape.sized_by_values[node] = inputs[call.op == "slice" :]
         self.tape.defaults.update((f"{call.op} {key}", text) for key, text in call.defaults)
@@ -78,6 +91,14 @@ class CallRecorder(TorchFunctionMode):
         for tensor in written:
             self.tape.note_write(tensor, node)
         return result
+
+    def _packed_weights(self, args: Sequence[Any]) -> list[int]:
+        """Return the nodes of the running module's weights, if a call gets them packed, as quantised ones are."""
+        if not any(isinstance(argument, torch.ScriptObject) for argument in args):
+            return []
+        own = (index for key, index in self.tape.state_nodes.items() if isinstance(key, str))
+        stored = ((index, self.tape.nodes[index]) for index in own)
+        return [i for i, node in stored if node.role == PARAMETER and is_within(node.name or "", self.tape.modules[-1])]
 
     def _values(self, tensor: torch.Tensor) -> torch.Tensor | None:
         if unwrapped(tensor) is not tensor:
@@ -104,13 +125,6 @@ class CallRecorder(TorchFunctionMode):
             else tensor.view_as(tensor)
         )
         return copy
-
-
-def _written(name: calls.OpName, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
-    """Return the tensors that a call writes into."""
-    if name.is_in_place or kwargs.get("inplace"):
-        return tensors(args[:1]) or tensors(dict(kwargs))[:1]
-    return tensors(kwargs["out"]) if "out" in kwargs else []
 
 
 def _is_sized_by_values(call: calls.OpCall) -> bool:

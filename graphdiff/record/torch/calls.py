@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from itertools import dropwhile
 from typing import Any, NamedTuple
 
 import torch
@@ -34,7 +35,7 @@ _SPELLINGS = {
     **{made: f"new_{made}|{made}_like" for made in ("zeros", "ones", "empty", "full", "rand", "randn")},
 }
 _TABLE = re.compile("|".join(f"(?P<{op}>{pattern})" for op, pattern in _SPELLINGS.items()))
-_IN_PLACE = re.compile(r"[a-z]\w*[^_]_|__(setitem|i(add|sub|mul|div|truediv|floordiv|mod|pow|and|or|xor))__")
+_IN_PLACE = re.compile(r"_?[a-z]\w*[^_]_|__(setitem|i(add|sub|mul|div|truediv|floordiv|mod|pow|and|or|xor))__")
 
 _FILLS = frozenset(("zeros", "ones", "empty", "rand", "randn"))  # they take only a size from any tensor
 _ONLY_SHAPED = frozenset(("reshape", "expand", "detach"))  # the result's shape tells all
@@ -61,6 +62,7 @@ class OpCall(NamedTuple):
     operands: list[torch.Tensor]
     settings: dict[str, str]
     defaults: tuple[tuple[str, str], ...] = ()  # of those settings
+    qualifier: str = ""  # see `Details.call`
 
 
 @lru_cache(maxsize=4096)
@@ -88,19 +90,50 @@ def describe(
         return OpCall(op, [], {})
     if op in _ONLY_SHAPED or op == "cast":
         source = tensors([args, dict(kwargs)])[:1]
-        return OpCall(op, source, {"dtype": dtype_of(result)} if op == "cast" else {})
+        is_bit_cast = op == "reshape" and source[0].dtype != result.dtype
+        settings = {"dtype": dtype_of(result)} if op == "cast" else {}
+        return OpCall(op, source, settings, (), f"bits read as {dtype_of(result)}" if is_bit_cast else "")
     if op in ("slice", "assign"):
         value = {"value": shown(args[2])} if op == "assign" and not tensors(args[2]) else {}
         return OpCall(op, tensors(args), {"at": _subscript(args[1]), **value})
     arguments = [argument for argument in bind(func, spelling, args, kwargs) if argument.name != "out"]
     operands = [tensor for argument in arguments for tensor in tensors(argument.value)]
-    rank = operands[0].dim() + (op in ("unsqueeze", "stack")) if operands else 0
+    rank = operands[0].dim() + (op in ("unsqueeze", "stack")) if operands and op != "tile" else 0
     pairs = ((argument.name, _setting(op, argument, rank, is_training)) for argument in arguments)
     settings = {key: text for key, text in pairs if text is not None}
     optional = (a for a in arguments if a.name in settings and a.default is not REQUIRED and a.name not in _MODES)
-    return _tidied(
-        OpCall(op, operands, settings, tuple((a.name, shown(_plain(a.name, a.default, 0))) for a in optional))
-    )
+    defaults = tuple((a.name, shown(_plain(a.name, a.default, 0))) for a in optional)
+    return _tidied(OpCall(op, operands, settings, defaults, _qualifier(func, arguments)))
+
+
+def _qualifier(func: Callable[..., Any], arguments: Sequence[Argument]) -> str:
+    """Name an op's library unless that is torch, and each optional tensor that follows one which was left out."""
+    library = getattr(func, "namespace", "") or getattr(func, "_qualified_op_name", "").partition("::")[0]
+    optional = [each for each in arguments if each.default is None and (each.value is None or tensors(each.value))]
+    after_a_gap = dropwhile(lambda each: each.value is not None, optional)
+    given = [each.name for each in after_a_gap if each.value is not None and not each.name.endswith("mask")]
+    return ", ".join(filter(None, [f"from {library}" if library not in ("", "aten") else "", *given]))
+
+
+def written(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+    """Return the tensors that a call writes into."""
+    if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return written_by_schema(func, args, kwargs)
+    if name_of(func).is_in_place or kwargs.get("inplace"):
+        return tensors(args[:1]) or tensors(dict(kwargs))[:1]
+    return tensors(kwargs["out"]) if "out" in kwargs else []
+
+
+def written_by_schema(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+    """Return the tensors that an operator's schema says it writes into."""
+    return tensors([args[place] if place < len(args) else kwargs.get(name) for place, name in _written_arguments(func)])
+
+
+@lru_cache(maxsize=4096)
+def _written_arguments(func: Any) -> list[tuple[int, str]]:
+    overload = getattr(func, func.overloads()[0]) if isinstance(func, torch._ops.OpOverloadPacket) else func
+    arguments = enumerate(overload._schema.arguments)
+    return [(place, each.name) for place, each in arguments if each.alias_info and each.alias_info.is_write]
 
 
 def _setting(op: str, argument: Argument, rank: int, is_training: bool) -> str | None:
@@ -132,7 +165,7 @@ def _plain(name: str, value: Any, rank: int) -> Any:
 
 def _tidied(call: OpCall) -> OpCall:
     """Return the usual form of a call that has several spellings."""
-    op, operands, settings, _ = call
+    op, operands, settings, *_ = call
     if op == "transpose" and set(settings) == {"dim0", "dim1"}:
         return OpCall(op, operands, {"dims": "({}, {})".format(*sorted(settings.values()))})
     if op == "addmm" and isinstance(operands[2], torch.nn.Parameter) and not settings:
@@ -140,7 +173,7 @@ def _tidied(call: OpCall) -> OpCall:
     if op == "full":
         return OpCall(op, [], settings)
     if set(settings) in ({"other"}, {"argument 1"}) and len(operands) == 1:
-        return OpCall(op, operands, {"constant": next(iter(settings.values()))})
+        return OpCall(op, operands, {"constant": next(iter(settings.values()))}, (), call.qualifier)
     return call
 
 

@@ -1,8 +1,10 @@
 """Build a model from its recipe, and record it."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -14,23 +16,63 @@ from graphdiff.graph.recording import Recording
 from graphdiff.record.origin import ModelClass
 from graphdiff.record.torch import capture
 from graphdiff.record.torch.building import BuildSites
+from graphdiff.record.torch.construction import ConstructionWatcher, Origin
 from graphdiff.record.torch.examples import with_examples
+from graphdiff.record.torch.held import attribute_tensors
+from graphdiff.record.torch.inventory import Inventory
 from graphdiff.record.torch.preserve import seeded
+from graphdiff.record.torch.provenance import is_typed_in
+from graphdiff.record.torch.sketching import exact_bytes
 
 
 def record_recipe(
-    load: Callable[[], Callable[[], Any]], how: Recording, examples: Sequence[Example] = ()
+    load: Callable[[], Callable[[], Any]], how: Recording, examples: Sequence[Example] = (), owns_process: bool = False
 ) -> tuple[Graph, list[ModelClass]]:
-    """Return the graph of the model that a recipe builds, and the classes of its modules. `load` imports the recipe."""
+    """Return the graph of the model that a recipe builds, and the classes of its modules. `load` imports the recipe.
+
+    With `owns_process`, no tensor is older than that import, so one that torch did not make was loaded from a file.
+    """
+    if owns_process:
+        torch.manual_seed(how.seed)  # also for a GPU that has not started, where seeding cannot be undone
     with seeded(how.seed):
-        sites = BuildSites()
-        made = sites.watch(load())
-        made = with_examples(made, examples) if examples else made
-        if isinstance(made, torch.nn.Module):
-            raise GraphdiffError("gives only a model; return (model, inputs), or say what it takes, as in --input 2x16")
-        if not isinstance(made, tuple | list) or len(made) != 2:
-            raise GraphdiffError(f"must return (model, inputs), not {type(made).__name__}")
-        return capture(made[0], made[1], None, how, sites), _classes_of(made[0])
+        sites, watcher = BuildSites(), ConstructionWatcher()
+        with watcher.watching():
+            recipe = load()
+            made = sites.watch(recipe)
+        model, inputs = _model_and_inputs(made, examples)
+        rebuilt = cache(partial(_rebuilt_tensors, recipe, how.seed + 1))
+
+        def origin_of(name: str, tensor: torch.Tensor) -> Origin:
+            origin = watcher.origin_of(tensor)
+            if origin is not Origin.LITERAL:
+                return Origin.LOADED if origin is Origin.UNKNOWN and owns_process else origin
+            if tensor.is_floating_point() and is_typed_in(tensor):
+                return Origin.COMPUTED
+            if (twin := rebuilt().get(name)) is None:
+                return Origin.UNKNOWN
+            return Origin.COMPUTED if exact_bytes(twin) == exact_bytes(tensor) else Origin.RANDOM
+
+        return capture(model, inputs, None, how, sites, origin_of), _classes_of(model)
+
+
+def _model_and_inputs(made: Any, examples: Sequence[Example]) -> tuple[Any, Any]:
+    made = with_examples(made, examples) if examples else made
+    if isinstance(made, torch.nn.Module):
+        raise GraphdiffError("gives only a model; return (model, inputs), or say what it takes, as in --input 2x16")
+    if not isinstance(made, tuple | list) or len(made) != 2:
+        raise GraphdiffError(f"must return (model, inputs), not {type(made).__name__}")
+    return made[0], made[1]
+
+
+def _rebuilt_tensors(recipe: Callable[[], Any], seed: int) -> dict[str, torch.Tensor]:
+    """Build the model under another seed, and return its tensors that do not train. What stays equal was computed."""
+    with contextlib.suppress(Exception), seeded(seed):  # a recipe need not work twice
+        made = recipe()
+        model: Any = made[0] if isinstance(made, tuple | list) else made
+        inventory = Inventory(getattr(model, "__self__", model), ())
+        state = [(entry.names[0], entry.tensor) for entry in inventory.state.values() if entry.tensor is not None]
+        return {name: t for name, t in (*state, *attribute_tensors(inventory)) if not t.requires_grad and not t.is_meta}
+    return {}
 
 
 def _classes_of(model: Any) -> list[ModelClass]:

@@ -19,6 +19,7 @@ _WRAPPERS = {
     "DataParallel": "module",
     "DistributedDataParallel": "module",
     "OptimizedModule": "_orig_mod",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
     "CheckpointWrapper": "_checkpoint_wrapped_module",
 }
 
@@ -93,6 +94,17 @@ class Inventory:
         for key, (_, value) in entries.items():
             if key not in known:
                 self.state[key] = StateEntry(BUFFER, value if isinstance(value, torch.Tensor) else None, [key])
+                self._add_packed_weights(key, value, entries)
+
+    def _add_packed_weights(self, key: str, value: Any, entries: dict[str, tuple[str, Any]]) -> None:
+        """Count a quantised module's weight and bias as parameters. Its checkpoint holds them apart, or as a pair."""
+        if isinstance(value, tuple) and any(getattr(part, "is_quantized", False) for part in value):
+            del self.state[key]
+            named = ((joined(key, name), part) for name, part in zip(("weight", "bias"), value, strict=False))
+            self.state.update((name, StateEntry(PARAMETER, part, [name])) for name, part in named if part is not None)
+        elif last(key) in ("weight", "bias") and isinstance(value, torch.Tensor):
+            if getattr(entries.get(joined(parent(key), "weight"), (None, None))[1], "is_quantized", False):
+                self.state[key].role = PARAMETER
 
     def _called_modules(self, pattern: str) -> list[str]:
         """Return the paths of the modules that match a glob and can be called."""

@@ -54,4 +54,5 @@ def drawn(draw: WeightDraw) -> torch.Tensor:
     if draw.is_complex:
         return torch.view_as_complex(uniform(draw.seed, (*draw.shape, 2), draw.spread))
     values = uniform(draw.seed, draw.shape, draw.spread)
-    return values.add_(draw.centre) if draw.centre else values
+    values = values.add_(draw.centre) if draw.centre else values
+    return values.where(uniform(f"sign {draw.seed}", draw.shape) > -0.5, -values) if draw.has_either_sign else values

@@ -1,5 +1,6 @@
 """Record what a model returns: each tensor with its dtype, and the form of the whole."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.graph.model import OUTPUT, Node
+from graphdiff.graph.probe import digest
 from graphdiff.record.torch import values
 from graphdiff.record.torch.tape import Tape
 
@@ -41,3 +43,22 @@ def named_outputs(result: Any) -> Iterator[tuple[str, torch.Tensor]]:
     """Yield each output tensor with its name, or with "#" and its place if it has none."""
     found = ((path, leaf) for path, leaf in values.leaves(result) if isinstance(leaf, torch.Tensor))
     return ((values.name_of(path) or f"#{place}", leaf) for place, (path, leaf) in enumerate(found))
+
+
+def plain_outputs(result: Any) -> list[torch.Tensor]:
+    """Return the numbers, texts and NumPy arrays among the outputs, as tensors."""
+    numpy = sys.modules.get("numpy")
+    kinds = (int, float, str, numpy.ndarray, numpy.generic) if numpy else (int, float, str)
+    found = [leaf for _, leaf in values.leaves(result, kinds) if isinstance(leaf, kinds)]
+    numbers = [_number(leaf) for leaf in found if isinstance(leaf, int | float | str)]
+    arrays = [leaf for leaf in found if not isinstance(leaf, int | float | str) and leaf.dtype.kind in "biuf"]
+    return [
+        torch.tensor(part, dtype=torch.float64)
+        for part in (numbers, *(array.tolist() for array in arrays))
+        if part != []
+    ]
+
+
+def _number(value: int | float | str) -> float:
+    """Return a float as it is, and else a number by which any other value differs clearly."""
+    return value if isinstance(value, float) else int(digest(repr(value)), 16) / 2**32

@@ -1,15 +1,21 @@
 """Leave a model and the random number generators as they were."""
 
 import contextlib
+import logging
 import random
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator
+from types import ModuleType
 from typing import Any
 
 import torch
 
 from graphdiff.record.torch.inventory import Inventory
 from graphdiff.record.torch.values import AUTOCAST_DEVICES, storage_of
+
+_DEEPEST_STATE = 4  # a module's attributes, an object there, its list, and a dict in that
+_MOST_ITEMS = 1_000  # a larger container, such as a vocabulary, is not looked into
 
 
 class WriteGuard:
@@ -39,18 +45,14 @@ class WriteGuard:
 @contextlib.contextmanager
 def model_preserved(inventory: Inventory) -> Iterator[WriteGuard]:
     """Afterwards, restore the model's tensors and attributes, including any cache that `forward` filled."""
-    containers: list[tuple[Any, Any]] = []
-    for _, module in inventory.modules.values():
-        own = [vars(module), *(value for value in vars(module).values() if isinstance(value, dict | list | set))]
-        containers += [
-            (container, dict(container) if isinstance(container, dict) else list(container)) for container in own
-        ]
+    containers = contents_of(inventory)
     scripted = [(module, module.training) for _, module in inventory.modules.values() if is_scripted(module)]
     tensors = [state.tensor for state in inventory.state.values() if state.tensor is not None]
     flags = [(tensor, tensor.data, tensor.requires_grad) for tensor in tensors]
     # Batch norm updates its statistics inside the kernel, where no write is seen.
     buffers = [(t.data, t.data.clone()) for t in tensors if not isinstance(t, torch.nn.Parameter) and not t.is_meta]
-    guard = WriteGuard(tensors)
+    loose = (item for _, content in containers for item in _items(content) if isinstance(item, torch.Tensor))
+    guard = WriteGuard({id(tensor): tensor for tensor in (*tensors, *loose)}.values())
     try:
         yield guard
     finally:
@@ -63,16 +65,44 @@ def model_preserved(inventory: Inventory) -> Iterator[WriteGuard]:
                 tensor.data = data
             if tensor.requires_grad != requires_grad:
                 tensor.detach_() if not tensor.is_leaf else tensor.requires_grad_(requires_grad)
-        for container, content in containers:
-            if _members(container) != _members(content):
-                container.clear()
-                container.extend(content) if isinstance(container, list) else container.update(content)
+        for container, content in changed(containers):
+            container.clear()
+            container.update(content) if isinstance(container, dict | set) else container.extend(content)
         for module, was_training in scripted:
             module.training = was_training
 
 
-def _members(container: Any) -> list[int]:
-    """Return the ids of a container's keys and values."""
+def contents_of(inventory: Inventory) -> list[tuple[Any, Any]]:
+    """Return each container in which the model can keep state, with a copy of its content."""
+    found: dict[int, tuple[Any, Any]] = {}
+    level: list[Any] = [vars(module) for _, module in inventory.modules.values()]
+    for _ in range(_DEEPEST_STATE):
+        fresh = {id(each): (each, dict(each) if isinstance(each, dict) else list(each)) for each in level}
+        fresh = {key: entry for key, entry in fresh.items() if key not in found}
+        found |= fresh
+        items = (item for _, content in fresh.values() if len(content) <= _MOST_ITEMS for item in _items(content))
+        level = [inner for item in items if (inner := _container_of(item)) is not None]
+    return list(found.values())
+
+
+def changed(contents: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    """Return those of the containers whose content is no longer that of the copy."""
+    return [(now, was) for now, was in contents if (now or was) and _ids(now) != _ids(was)]
+
+
+def _container_of(item: Any) -> Any:
+    """Return a container itself, the attributes of a plain object such as a cache, and None for anything else."""
+    if isinstance(item, dict | list | set | deque):
+        return item
+    is_foreign = callable(item) or isinstance(item, torch.Tensor | ModuleType | logging.Logger)
+    return None if is_foreign or type(item).__module__.startswith("torch") else getattr(item, "__dict__", None)
+
+
+def _items(container: Any) -> Iterable[Any]:
+    return container.values() if isinstance(container, dict) else container
+
+
+def _ids(container: Any) -> list[int]:
     return list(map(id, [*container, *container.values()] if isinstance(container, dict) else container))
 
 

@@ -1,99 +1,66 @@
-"""Tell a tensor that the code computes, which is part of the model, from one that is learned or drawn.
+"""Guess by its look whether a saved tensor was computed, where no recipe shows how it was made.
 
-A live model does not say where its values came from, so this goes by their look: code makes tables that are
-smooth, sorted, repetitive or round, and training and random generators make noise.
+Code makes tables that are round, sorted, repetitive or smooth. Training and random generators make noise.
 """
 
 import zlib
-from enum import Enum, auto
 
 import torch
 
 from graphdiff.record.torch import noise
 from graphdiff.record.torch.sketching import as_reals, compressed
 
-_FEW = 3  # values; so few cannot look like noise
 _MOST_LOOKED_AT = 1 << 16
+_FLOAT32_DIGITS = 7
 
 
-class Provenance(Enum):
-    COMPUTED = auto()  # its values are compared, and the probe uses them
-    LEARNED = auto()  # the probe draws other values
-    UNKNOWN = auto()  # whole numbers that may be learned: the probe must use them, but a difference is no change
+def is_uniform(tensor: torch.Tensor) -> bool:
+    values = _corner(tensor)
+    return bool((values == values.flatten()[:1]).all())
 
 
-def provenance(tensor: torch.Tensor, is_saved: bool) -> Provenance:
-    """What a checkpoint holds is learned unless it looks computed. With all else it is the other way round."""
-    is_real = tensor.is_floating_point() or tensor.is_complex()
-    if not is_saved and (not is_real or tensor.numel() <= _FEW):
-        return Provenance.COMPUTED
-    values = _corner(as_reals(tensor)).to("cpu", torch.float64)
-    distinct = values.unique()
-    if is_saved and is_real and values.numel() > 1 and distinct.tolist() in ([0], [1]):
-        return Provenance.LEARNED  # statistics that have not been gathered yet
-    if len(distinct) <= 1 and (not is_saved or not is_real):
-        return Provenance.COMPUTED
-    if (_is_round(distinct) and (is_real or values.numel() <= _FEW) and values.numel() <= 64) or _is_regular(values):
-        return Provenance.COMPUTED
-    if not is_saved and _repeats(values, tensor.dtype):
-        return Provenance.COMPUTED
-    return Provenance.LEARNED if is_real else Provenance.UNKNOWN
+def is_typed_in(tensor: torch.Tensor) -> bool:
+    """Return True if the values have few digits, as when a person writes them: 0.485, 123.675, 1e-6, -inf."""
+    distinct = _corner(tensor).unique().tolist()
+    if len(distinct) > 64:
+        return False
+    spare = [_FLOAT32_DIGITS - _digits(value) for value in distinct]
+    return min(spare, default=1) > 0 and sum(spare) >= 4  # each spare digit makes chance about ten times less likely
+
+
+def looks_computed(tensor: torch.Tensor) -> bool:
+    values = _corner(tensor)
+    if is_typed_in(tensor) and ((tensor.is_floating_point() and values.numel() <= 64) or values.numel() < 4):
+        return True
+    steps = values.flatten().diff()
+    if values.numel() >= 4 and bool((steps >= 0).all() or (steps <= 0).all()):
+        return True
+    return values.numel() >= 16 and (_is_smooth(compressed(values).squeeze()) or _repeats_in_order(values.flatten()))
 
 
 def _corner(tensor: torch.Tensor) -> torch.Tensor:
-    while tensor.numel() > _MOST_LOOKED_AT:
-        axis = max(range(tensor.dim()), key=tensor.size)
-        tensor = tensor.narrow(axis, 0, tensor.size(axis) // 2)
-    return tensor
+    """Return the tensor's values in float64, or a corner of them if there are many."""
+    values = as_reals(tensor)
+    while values.numel() > _MOST_LOOKED_AT:
+        axis = max(range(values.dim()), key=values.size)
+        values = values.narrow(axis, 0, values.size(axis) // 2)
+    return values.to("cpu", torch.float64)
 
 
-def _is_round(distinct: torch.Tensor) -> bool:
-    """As a person writes numbers: 0.485, 1e-6, -inf."""
-    values = distinct[:65].tolist()
-    return all(abs(float(f"{value:.3g}") - value) <= 1e-7 * abs(value) or abs(value) > 1e30 for value in values)
-
-
-def _repeats(values: torch.Tensor, dtype: torch.dtype) -> bool:
-    """A Fourier or cosine matrix is rough, but holds each magnitude many times. Narrow floats always do."""
-    return dtype.itemsize >= 4 and len(values.abs().float().unique()) < 0.8 * values.numel()
-
-
-def _is_regular(values: torch.Tensor) -> bool:
-    if values.numel() <= _FEW:
-        return False
-    flat = values.flatten()
-    steps = flat.diff()
-    if steps.any() and ((steps >= 0).all() or (steps <= 0).all()):
-        return True
-    return values.numel() >= 16 and (_is_smooth(compressed(values)) or _packs_well(flat))
+def _digits(value: float) -> int:
+    """Return the fewest significant digits that give this value in float32."""
+    fitting = (n for n in range(1, _FLOAT32_DIGITS) if abs(float(f"{value:.{n}g}") - value) <= 6e-8 * abs(value))
+    return 1 if abs(value) > 1e30 else next(fitting, _FLOAT32_DIGITS)
 
 
 def _is_smooth(values: torch.Tensor) -> bool:
-    """Along every axis at once, since learned tensors often have rows or columns that are alike."""
-    values = values.squeeze()
-    spread = 2 * float(values.var())
-    most = min(0.4, 1 - 4 / values.numel() ** 0.5)
-
-    def is_smooth_along(axis: int) -> bool:
-        lines = values.movedim(axis, 0)
-        lags = [lag for lag in (1, 2) if lag < len(lines)]  # sines and cosines often take turns
-        return any(float((lines[lag:] - lines[:-lag]).square().mean()) < most * spread for lag in lags)
-
-    return any(_varies_smoothly(values, axis) for axis in range(values.dim())) or all(
-        map(is_smooth_along, range(values.dim()))
-    )
+    """Return True if most lines along some axis take small steps. Noise has squared steps of twice its variance."""
+    lines = (values.movedim(axis, -1).reshape(-1, size) for axis, size in enumerate(values.shape) if size >= 6)
+    return any(float((each.diff().square().mean(1) < 0.5 * each.var(1)).double().mean()) > 0.5 for each in lines)
 
 
-def _varies_smoothly(values: torch.Tensor, axis: int) -> bool:
-    """Whether most lines along an axis take small steps for their own range, as in a table of positions."""
-    lines = values.movedim(axis, -1).reshape(-1, values.size(axis))
-    if lines.size(1) < 6:
-        return False
-    return float((lines.diff().square().mean(1) < 0.5 * lines.var(1)).double().mean()) > 0.5
-
-
-def _packs_well(flat: torch.Tensor) -> bool:
-    """Whether the values repeat in their order more than they would in any other."""
+def _repeats_in_order(flat: torch.Tensor) -> bool:
+    """Return True if the values compress clearly better in their order than shuffled."""
     codes = flat.unique(return_inverse=True)[1].remainder(256)
     shuffled = codes[noise.uniform("shuffle", codes.shape).argsort()]
     packed, packed_shuffled = (len(zlib.compress(bytes(each.tolist()))) for each in (codes, shuffled))

@@ -56,7 +56,10 @@ def _fitting(
         start = len(places) - 1 if is_spread and len(kinds) > len(places) else None
         own = kinds if start is None else (*kinds[:start], "List")
         given = dict(zip((parameter.name for parameter in places), own, strict=False))
-        given.update((_SYNONYMS.get(key, key), kind) for key, kind in keywords)
+        named = {_SYNONYMS.get(key, key): kind for key, kind in keywords}
+        if given.keys() & named.keys():
+            continue
+        given.update(named)
         if len(own) <= len(places) and all(
             _fits(given[p.name], p.type) if p.name in given else p.default is not REQUIRED for p in parameters
         ):

@@ -1,5 +1,6 @@
 """Reduce a tensor to a sketch: the few numbers that stand for it in a snapshot."""
 
+import ctypes
 import functools
 import math
 
@@ -61,3 +62,9 @@ def _projected(flat: torch.Tensor, count: int, marks: int) -> Sketch:
     length = float(values.norm())
     size = length * largest / math.sqrt(len(values))
     return Sketch(count, float(f"{size:.8g}"), tuple(round(mark / length, 8) + 0.0 for mark in sums.tolist()))
+
+
+def exact_bytes(tensor: torch.Tensor) -> bytes:
+    """Return the bytes of a tensor's values, which NumPy need not be installed for."""
+    values = as_reals(tensor).cpu().contiguous()
+    return ctypes.string_at(values.data_ptr(), values.nbytes) if values.numel() else b""

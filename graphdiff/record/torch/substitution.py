@@ -1,82 +1,119 @@
-"""Run every torch call in float64 on the CPU, with drawn weights in the place of the model's own.
+"""Run every torch call in one wide dtype on the CPU, with drawn weights in the place of the model's own.
 
 A weight is drawn when a call asks for it. So the model is never copied or changed, and may be on the meta device.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from graphdiff.record.torch import calls, noise
+from graphdiff.record.torch.guards import GUARD_OPS
 from graphdiff.record.torch.rng import RANDOM_CALLS, DeterministicRng
 from graphdiff.record.weights import WeightDraw
 
-_WIDER = {
-    **dict.fromkeys((torch.float32, torch.float16, torch.bfloat16), torch.float64),
-    torch.complex64: torch.complex128,
-}
-_NARROWING = frozenset((torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16))
-_ONLY_ASKING = frozenset(("shape", "size", "dim", "ndim", "numel", "dtype", "device", "is_cuda", "is_meta", "len"))
+_FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+_CASTS = frozenset((torch.Tensor.double, torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16))
+_ONLY_ASKING = frozenset(("shape", "size", "dim", "ndim", "numel", "device", "is_cuda", "is_meta", "len"))
 _CPU = torch.device("cpu")
+
+CallListener = Callable[[Any, Sequence[Any], Mapping[str, Any]], None]
+
+
+class ModelTensors(NamedTuple):
+    """What a run has to know about the tensors that the model holds. Each goes by its id."""
+
+    held: set[int]
+    stateful: set[int]  # a call may write into these, so each is drawn once and then kept
+    dtype: torch.dtype  # the one that the model computes in, and that its code is told when it asks
 
 
 class Substitution(TorchFunctionMode):
-    def __init__(self, draws: Mapping[int, WeightDraw], held: set[int], rng: DeterministicRng) -> None:
+    def __init__(self, draws: Mapping[int, WeightDraw], tensors: ModelTensors, dtype: torch.dtype) -> None:
         super().__init__()
-        self._draws, self._held, self._rng = draws, held, rng
+        self.rng = DeterministicRng(0)
+        self.before_guard: CallListener | None = None
+        self._draws, self._tensors, self._dtype = draws, tensors, dtype
+        self._wider = dict.fromkeys(_FLOATS, dtype) | dict.fromkeys(
+            (torch.complex64, torch.complex128), dtype.to_complex()
+        )
         self._copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # the original is kept, so its id stays unique
+        self._versions: list[tuple[torch.Tensor, int]] = []
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         kwargs, name = kwargs or {}, calls.name_of(func)
+        if name.spelling == "dtype":
+            return self._nominal_dtype(args[0])
         if args and (draw := self._draws.get(id(args[0]))):
             if name.spelling in _ONLY_ASKING:
-                dtype = torch.complex128 if draw.is_complex else torch.float64
-                return func(torch.empty((), dtype=dtype).expand(draw.shape), *args[1:], **kwargs)
+                return func(torch.empty(()).expand(draw.shape), *args[1:], **kwargs)
             if name.is_in_place or name.spelling == "set":
-                self._copies[id(args[0])] = args[0], self.wide(args[0])
+                self._keep(args[0], self.wide(args[0]))
         if func is F.embedding and len(args) > 1 and kwargs.get("max_norm") is None and self._is_plain_table(args[1]):
-            table = self._draws[id(args[1])]
-            return noise.rows(table.seed, self.wide(args[0]), table.shape[1], table.spread)
+            return self._rows(self._draws[id(args[1])], self.wide(args[0]))
         if func is torch.Tensor.cuda:
             return self.wide(args[0])
-        if func in _NARROWING:
-            return self.wide(args[0]).double()
+        if func in _CASTS:
+            return self.wide(args[0]).to(self._dtype)
         args, kwargs = self.wide(args), {key: self.wide(value) for key, value in kwargs.items()}
         if name.spelling == "to":
             args = [_CPU if isinstance(value, str) else value for value in args]
         if kwargs.get("device") is not None:
             kwargs["device"] = _CPU
+        if self.before_guard and name.op in GUARD_OPS:
+            self.before_guard(func, args, kwargs)
         if name.spelling in RANDOM_CALLS:
-            return self._rng.call(func, args, kwargs)
+            return self.rng.call(func, args, kwargs)
         return _grouped_product(*args, **kwargs) if name.spelling == "grouped_mm" else func(*args, **kwargs)
 
-    def _is_plain_table(self, tensor: torch.Tensor) -> bool:
-        draw = self._draws.get(id(tensor))
-        return bool(draw and not draw.centre and not draw.is_complex) and id(tensor) not in self._copies
-
     def wide(self, value: Any) -> Any:
+        """Return what a call gets in the place of this argument."""
         if isinstance(value, torch.Tensor):
             return self._wide_tensor(value)
         if type(value) in (tuple, list):
             return type(value)(map(self.wide, value))
         if isinstance(value, torch.dtype):
-            return _WIDER.get(value, value)
+            return self._wider.get(value, value)
         return _CPU if isinstance(value, torch.device) else value
+
+    def has_written_state(self) -> bool:
+        return any(copy._version != version for copy, version in self._versions)
+
+    def _nominal_dtype(self, tensor: torch.Tensor) -> torch.dtype:
+        """Return the dtype that the tensor would have in a plain run, as far as that is known."""
+        if tensor.dtype != self._dtype or id(tensor) in self._tensors.held:
+            return tensor.dtype
+        return self._tensors.dtype
+
+    def _is_plain_table(self, tensor: torch.Tensor) -> bool:
+        draw = self._draws.get(id(tensor))
+        return bool(draw and not draw.centre and not draw.is_complex) and id(tensor) not in self._tensors.stateful
+
+    def _rows(self, table: WeightDraw, numbers: torch.Tensor) -> torch.Tensor:
+        if numbers.numel() and not 0 <= numbers.min() <= numbers.max() < table.shape[0]:
+            raise IndexError("index out of range in self")
+        return noise.rows(table.seed, numbers, table.shape[1], table.spread).to(self._dtype)
 
     def _wide_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         if known := self._copies.get(id(tensor)):
             return known[1]
+        dtype = self._wider.get(tensor.dtype, tensor.dtype)
         if draw := self._draws.get(id(tensor)):
-            return noise.drawn(draw)
-        if id(tensor) not in self._held and tensor.dtype not in _WIDER and tensor.is_cpu:
+            drawn = noise.drawn(draw).to(self._dtype.to_complex() if draw.is_complex else self._dtype)
+            return self._keep(tensor, drawn) if id(tensor) in self._tensors.stateful else drawn
+        if id(tensor) not in self._tensors.held and tensor.dtype == dtype and tensor.is_cpu:
             return tensor
-        copy = tensor.to(_CPU, _WIDER.get(tensor.dtype, tensor.dtype), copy=True)
+        return self._keep(tensor, tensor.to(_CPU, dtype, copy=True))
+
+    def _keep(self, tensor: torch.Tensor, copy: torch.Tensor) -> torch.Tensor:
         self._copies[id(tensor)] = tensor, copy
+        if id(tensor) in self._tensors.held and not copy.is_inference():
+            self._versions.append((copy, copy._version))
         return copy
 
 

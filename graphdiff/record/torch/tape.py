@@ -45,6 +45,9 @@ class Tape:
         self.module_sites: dict[str, Site] = {}  # likewise, for each module's first call
         self.is_running = False  # whether the model's code is on the stack
         self.met_autocast = False
+        self.takes_derivatives = False  # whether `forward` itself needs autograd
+        self.unwritten: dict[int | None, int] = {}  # by storage, the `empty` nodes that nothing has written into
+        self.pointers: list[torch.Tensor] = []  # the tensors whose addresses were taken since the last op
         self.unseen: dict[str, None] = {}
         self.reached: set[int] = set()  # the ids of the parameters that gradients reach
         self.drew_random_numbers = False  # outside torch
@@ -62,6 +65,8 @@ class Tape:
         self.steps.append([])
 
     def leave(self) -> None:
+        if self.pointers:
+            self._note_kernel_launch()
         self.call_sequences.setdefault(self.modules.pop(), set()).add(tuple(self.steps.pop()))
 
     def append(self, node: Node) -> int:
@@ -78,6 +83,8 @@ class Tape:
         if isinstance(result, torch.Tensor):
             self.nodes[index].shape = shape_of(result)
             self.bind(result, index)
+            if op == "empty":
+                self.unwritten[storage_of(result)] = index
             return index
         for place, tensor in enumerate(result):
             item = Node(OP, "item", None, shape_of(tensor), {"index": str(place)}, inputs=[index], module=module)
@@ -99,6 +106,10 @@ class Tape:
     def note_write(self, tensor: torch.Tensor, node: int) -> None:
         if (storage := storage_of(tensor)) is not None:
             self._writes[storage] = node
+            self.unwritten.pop(storage, None)
+
+    def was_written(self, tensor: torch.Tensor) -> bool:
+        return storage_of(tensor) in self._writes
 
     def note_value_read(self, how: str, nodes: list[int]) -> None:
         self.value_reads.append(ValueRead(self.modules[-1], how, nodes))
@@ -108,12 +119,24 @@ class Tape:
 
     def node_of(self, tensor: torch.Tensor) -> int:
         """Return the node that a tensor stands for, adding one if it is new or was changed through a view."""
+        if self.pointers:
+            self._note_kernel_launch()
         if not self.knows(tensor):
             return self._adopt(tensor)
         _, node, since = self._bindings[id(tensor)]
         if self._writes and (write := self._writes.get(storage_of(tensor), -1)) >= since:
             return self.add_op("update", [node, write], None, tensor)  # it was changed through a view
         return node
+
+    def _note_kernel_launch(self) -> None:
+        """Let each empty tensor whose address was taken depend on the others, as a raw kernel's output does."""
+        given, self.pointers = {id(each): each for each in self.pointers if self.knows(each)}.values(), []
+        nodes = self.nodes_of(given)
+        operands = [node for node in nodes if self.nodes[node].op != "empty"]
+        for tensor, node in zip(given, nodes, strict=True):
+            if node not in operands and operands:
+                self.unseen[f"what a kernel does in {self.modules[-1] or 'the model'}"] = None
+                self.note_write(tensor, self.add_op("unseen", operands, None, tensor))
 
     def _adopt(self, tensor: torch.Tensor) -> int:
         """Add a node for a tensor that no recorded call made. If compiled code made it, autograd may know from what."""

@@ -48,6 +48,7 @@ def _run(tape: Tape, inventory: Inventory, inputs: Arguments, mode: str, seed: i
         with recorder, recorder.paused(), contextlib.suppress(NotImplementedError):
             inventory.root.train(mode == "train")
         _add_leaves(tape, inventory, args, kwargs)
+        given_tensors = list(values.named_inputs((args, kwargs)).values())
         watch_modules(inventory, recorder)
         before = random_state_outside_torch()
         with (
@@ -62,6 +63,9 @@ def _run(tape: Tape, inventory: Inventory, inputs: Arguments, mode: str, seed: i
         tape.drew_random_numbers = random_state_outside_torch() != before
         add_outputs(tape, result)
         _note_changes(tape, inventory, guard)
+        for index, given in enumerate(given_tensors):
+            if tape.was_written(given):
+                tape.nodes[index].add_details(overwritten=True)
     if not can_learn:
         tape.reached.update(map(id, held))
         tape.unseen["gradients, since the model was built in inference mode"] = None

@@ -2,26 +2,44 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map, tree_map_only
 
 _DEEPEST = 8
-_PLAIN = (int, float, bool, str, bytes, slice, type, type(None), torch.Size, torch.dtype, torch.device, torch.nn.Module)
+_PLAIN = (
+    int,
+    float,
+    bool,
+    str,
+    bytes,
+    slice,
+    type,
+    type(None),
+    torch.Size,
+    torch.dtype,
+    torch.device,
+    torch.nn.Module,
+    ModuleType,
+)
 
 AUTOCAST_DEVICES = ("cpu", "cuda", "mps", "xpu")
 
 Path = tuple[str | int, ...]
 
 
-def leaves(value: Any) -> Iterator[tuple[Path, Any]]:
-    """Yield each tensor with the keys that lead to it. A cache is yielded whole, as its insides vary by version."""
+def leaves(value: Any, plain: tuple[type, ...] = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield each tensor with the keys that lead to it.
+
+    A value of a `plain` type is yielded too, and so is a cache, whose insides vary with its library's version.
+    """
     todo: list[tuple[Path, Any]] = [((), value)]
     opened: set[int] = set()
     while todo:
         path, value = todo.pop()
-        if isinstance(value, torch.Tensor) or type(value).__name__.endswith("Cache"):
+        if isinstance(value, (torch.Tensor, *plain)) or type(value).__name__.endswith("Cache"):
             yield path, value
         elif not isinstance(value, _PLAIN) and len(path) < _DEEPEST and id(value) not in opened:
             if not isinstance(value, tuple | list | dict):
@@ -84,6 +102,24 @@ def replaced(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
 
 def input_tensors(inputs: tuple[tuple[Any, ...], dict[str, Any]]) -> Iterator[tuple[Path, torch.Tensor]]:
     return ((path, leaf) for part in inputs for path, leaf in leaves(part) if isinstance(leaf, torch.Tensor))
+
+
+def separated(inputs: tuple[tuple[Any, ...], dict[str, Any]]) -> tuple[Any, dict[int, int]]:
+    """Give each argument a tensor of its own. Return the arguments, and for each copy's place that of its original."""
+    seen: set[int] = set()
+    originals: dict[int, torch.Tensor] = {}
+
+    def own(tensor: torch.Tensor) -> torch.Tensor:
+        if id(tensor) not in seen:
+            seen.add(id(tensor))
+            return tensor
+        copy = tensor.detach().clone().requires_grad_(tensor.requires_grad)
+        originals[id(copy)] = tensor
+        return copy
+
+    apart = tree_map_only(torch.Tensor, own, inputs)
+    places = {id(tensor): place for place, tensor in enumerate(named_inputs(apart).values())}
+    return apart, {places[copy]: places[id(original)] for copy, original in originals.items()}
 
 
 def named_inputs(inputs: tuple[tuple[Any, ...], dict[str, Any]]) -> dict[str, torch.Tensor]:

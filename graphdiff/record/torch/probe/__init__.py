@@ -1,9 +1,10 @@
-"""Run a model in float64 on drawn weights and inputs, and keep a few numbers. docs/probe.md has the method."""
+"""Run a model on drawn weights and inputs, and keep a few numbers. docs/probe.md has the method."""
 
 import contextlib
+import math
 import os
+import traceback
 import warnings
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -14,77 +15,77 @@ from graphdiff.graph.ops import REARRANGING
 from graphdiff.graph.probe import DrawnWeight, Flow, Obstacle, Probe, Reach, digest
 from graphdiff.progress import announce
 from graphdiff.record.backend import Conditions
-from graphdiff.record.torch.backend import Observation, TorchBackend
-from graphdiff.record.torch.held import HeldTensor
+from graphdiff.record.torch.backend import Observation, TorchBackend, inputs_digest
+from graphdiff.record.torch.guards import GuardWatcher
+from graphdiff.record.torch.held import HeldTensor, Provenance
 from graphdiff.record.torch.inventory import Inventory
-from graphdiff.record.torch.preserve import is_scripted
+from graphdiff.record.torch.preserve import is_scripted, patched
 from graphdiff.record.torch.probe import behaviour
 from graphdiff.record.torch.probe.inputs import DrawnInputs, InputStyle
-from graphdiff.record.torch.provenance import Provenance
-from graphdiff.record.torch.sketching import sketch
+from graphdiff.record.torch.probe.variations import Variations, enlarged_weights, is_lazy
+from graphdiff.record.torch.sketching import exact_bytes, sketch
 from graphdiff.record.torch.tape import Tape
 from graphdiff.record.torch.tracing import Arguments
 from graphdiff.record.torch.values import input_tensors
 from graphdiff.record.weights import Weights, draw_for, seeded_by_order
 
+_SMALL = 3_000_000  # weights and results; one run of such a model takes about 50 ms
 
-class _Start(NamedTuple):
+
+class FirstRun(NamedTuple):
     example: DrawnInputs
     weights: Weights
+    conditions: Conditions
     observed: Observation
+    guards: GuardWatcher
 
 
 def probe(tape: Tape, inventory: Inventory, held: list[HeldTensor], inputs: Arguments, mode: str, limit: int) -> Probe:
-    """Never raises: a model that cannot be probed still has its snapshot."""
-    if (size := sum(node.elements for node in tape.nodes if node.op not in REARRANGING and node.role != INPUT)) > limit:
+    """Return the probe. This never raises, since a model that cannot be probed still has its snapshot."""
+    size = sum(node.elements for node in tape.nodes if node.op not in REARRANGING and node.role != INPUT)
+    if size > limit:
         return Probe(Obstacle.TOO_LARGE, f"{size:,}")
     if blank := next((each.name for each in held if each.provenance is None), None):
         return Probe(Obstacle.NO_VALUES, blank)
-    modules = inventory.modules.values()
-    if compiled := [path for path, module in modules if is_scripted(module) and module.state_dict()]:
+    if compiled := [path for path, module in inventory.modules.values() if is_scripted(module) and module.state_dict()]:
         return Probe(Obstacle.COMPILED, compiled[0] or "the model")
-    backend = TorchBackend(inventory, held, inputs)
+    if packed := [each.name for each in held if each.tensor.is_quantized]:
+        return Probe(Obstacle.QUANTISED, packed[0])
+    backend = TorchBackend(inventory, held, inputs, tape.written)
     try:
-        with _plain_settings():
-            return _probed(backend, _start(backend, tape, held, inputs, mode), held, mode)
+        with warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.enable_grad():
+            return _probed(backend, _first_run(backend, tape, held, mode), held, tape, size)
     except Exception as error:  # whatever the model's code raises
         if os.environ.get("GRAPHDIFF_DEBUG"):
-            raise
+            traceback.print_exc()
         return Probe(Obstacle.FAILED, f"{type(error).__name__} in {backend.running[-1] or 'the model'}")
 
 
-@contextlib.contextmanager
-def _plain_settings() -> Iterator[None]:
-    with warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.enable_grad():
-        yield
-
-
-def _start(backend: TorchBackend, tape: Tape, held: list[HeldTensor], inputs: Arguments, mode: str) -> _Start:
-    """The first run. If it fails or is not finite, that may be for the drawn values, so tamer ones are tried."""
+def _first_run(backend: TorchBackend, tape: Tape, held: list[HeldTensor], mode: str) -> FirstRun:
+    """Make the first run. If it fails or is not finite, try tamer values, and then float32."""
     announce("probing the results")
-    floats = [given for _, given in input_tensors(inputs) if given.is_floating_point() and not given.is_meta]
+    floats = [given for _, given in input_tensors(backend.example) if given.is_floating_point() and not given.is_meta]
     is_positive = any(given.layout == torch.strided and bool((given > 0).all()) for given in floats)
-    starts: list[_Start] = []
-    failure = None
-    for style, all_positive in (
-        (InputStyle.FREE, False),
-        (InputStyle.POSITIVE, False),
-        (InputStyle.GIVEN_IDS, False),
-        (InputStyle.FREE, True),
-    ):
-        if starts and style is not InputStyle.FREE and not is_positive:
-            continue
-        try:
-            example, weights = DrawnInputs(inputs, tape, style), _draws(held, all_positive)
-            starts.append(_Start(example, weights, backend.observe(weights, example.values, Conditions(mode), True)))
-        except Exception as error:
-            failure = error
-            continue
-        if starts[-1].observed.is_finite:
-            return starts[-1]
-    if failure and not starts:
-        raise failure
-    return starts[0]
+    ways = [*((style, False) for style in InputStyle), (InputStyle.FREE, True)]
+    runs: list[FirstRun] = []
+    failures: list[Exception] = []
+    for conditions in (Conditions(mode), Conditions(mode, "float32")):
+        for style, all_positive in ways:
+            if runs and style is not InputStyle.FREE and not is_positive:
+                continue
+            try:
+                example, weights = DrawnInputs(backend.example, tape, style), _draws(held, all_positive)
+                with patched(backend, "guards", guards := GuardWatcher()):
+                    observed = backend.observe(weights, example.values(), conditions, sketches=True)
+            except Exception as error:
+                failures.append(error)
+                continue
+            runs.append(FirstRun(example, weights, conditions, observed, guards))
+            if observed.is_finite:
+                return runs[-1]
+        if runs:
+            return runs[0]
+    raise failures[-1]
 
 
 def _draws(held: list[HeldTensor], all_positive: bool) -> Weights:
@@ -93,30 +94,61 @@ def _draws(held: list[HeldTensor], all_positive: bool) -> Weights:
             each.name, tuple(each.tensor.shape), each.is_parameter, each.tensor.is_complex(), all_positive
         )
         for each in held
-        if each.provenance is Provenance.LEARNED
+        if each.is_drawn
     }
 
 
-def _probed(backend: TorchBackend, start: _Start, held: list[HeldTensor], mode: str) -> Probe:
-    example, weights, base = start
+def _probed(backend: TorchBackend, first: FirstRun, held: list[HeldTensor], tape: Tape, size: int) -> Probe:
+    """Make all runs after the first, and return the probe."""
+    example, weights, conditions, base, guards = first
 
     def rerun(changed: dict[str, torch.Tensor], salt: int = 0) -> Observation:
-        return backend.observe(weights, example.values | changed, Conditions(mode, salt=salt))
+        return backend.observe(weights, example.values(changed), conditions._replace(salt=salt))
 
-    kept = sorted(str(sketch(each.tensor)) for each in held if each.provenance is Provenance.UNKNOWN)
-    listed = tuple(DrawnWeight(name, draw.form) for name, draw in weights.items())
-    found = Probe(example=digest(str([example.facts(), kept])), weights=listed, by_name=base.trace())
-    announce("probing the results under other names")
-    found = replace(found, by_order=backend.run(seeded_by_order(weights), example.values, Conditions(mode)))
-    if not base.is_finite:
-        found = replace(found, not_finite_in=behaviour.first_not_finite(base))
     announce("probing the behaviour")
     flows: tuple[Flow, ...] = ()
     with contextlib.suppress(Exception):  # the model need not take every input
         flows = tuple(behaviour.flows(example, base, rerun))
     # A sample that stood still while another changed shows that the model repeats itself.
-    if not any(flow.reach is not Reach.LATER for flow in flows):
-        if (module := behaviour.first_difference(base, rerun({}))) is not None:
-            return Probe(Obstacle.UNSTEADY, module or "the model", random_in=module)
-    random_in = behaviour.first_difference(base, rerun({}, salt=1)) if base.is_random else None
-    return replace(found, flows=flows, single_axes=behaviour.single_axes(example, base), random_in=random_in)
+    again = rerun({}) if base.plain_outputs or all(flow.reach is Reach.LATER for flow in flows) else None
+    if again and (module := behaviour.first_difference(base, again)) is not None:
+        return Probe(Obstacle.UNSTEADY, module or "the model", random_in=module)
+    if again and list(map(sketch, again.plain_outputs)) != list(map(sketch, base.plain_outputs)):
+        backend.compares_plain_outputs, base.plain_outputs = False, []  # such as the time that the call took
+    announce("probing other inputs")
+    by_name, by_order = base.trace(inputs_digest(example.values())), seeded_by_order(weights)
+    variations, large = Variations(backend, example, weights, conditions, tape), enlarged_weights(weights, held, tape)
+    with patched(backend, "guards", guards):
+        further = dict(variations.traces(weights, large, base.keeps_state))
+    reordered = dict(variations.traces(by_order, seeded_by_order(large), base.keeps_state)) if size <= _SMALL else {}
+    return replace(
+        _about_values(example, held, tape),
+        weights=tuple(DrawnWeight(name, draw.form) for name, draw in weights.items()),
+        by_name=by_name,
+        by_order=backend.run(by_order, example.values(), conditions),
+        flows=flows,
+        single_axes=behaviour.single_axes(example, base),
+        random_in=behaviour.first_difference(base, rerun({}, salt=1)) if base.is_random else None,
+        not_finite_in=None if base.is_finite else behaviour.first_not_finite(base),
+        dtype=conditions.dtype,
+        further={name: trace.shortened(by_name) for name, trace in further.items()},
+        further_by_order={name: replace(trace, sketches=(), calls=()) for name, trace in reordered.items()},
+        idle_guards=guards.idle(),
+    )
+
+
+def _about_values(example: DrawnInputs, held: list[HeldTensor], tape: Tape) -> Probe:
+    """Return a probe that holds the facts about all values which were not drawn."""
+    kept = [each for each in held if not each.is_real and each.provenance in (Provenance.LEARNED, Provenance.NOISE)]
+    used = (digest(exact_bytes(each.tensor.long())) for each in kept if not tape.nodes[each.node].attr("unused"))
+    constants = (digest(exact_bytes(each.tensor)) for each in held if each.is_real and not each.is_drawn)
+    given = [each.given for each in example.inputs if not each.given.is_meta and each.given.layout == torch.strided]
+    floats = (each.detach().nan_to_num(0, 0, 0) for each in given if each.is_floating_point() and each.numel())
+    peak = max((float(each.abs().max()) for each in floats if not each.is_nested), default=0.0)
+    return Probe(
+        example=digest(str([example.facts(), sorted(str(sketch(each.tensor)) for each in kept)])),
+        kept=digest("".join(sorted(used))),
+        constants=digest("".join(sorted(set(constants)))),
+        peak=2.0 ** math.ceil(math.log2(min(max(peak, 8), 1e30))),
+        is_lazy=any(is_lazy(each.given) and each.can_vary for each in example.inputs),
+    )

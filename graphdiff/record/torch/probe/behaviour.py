@@ -10,7 +10,7 @@ from graphdiff.record.torch.backend import AxisSummary, Observation
 from graphdiff.record.torch.probe.inputs import DrawnInput, DrawnInputs
 from graphdiff.record.torch.sketching import compressed
 
-_STILL = 1e-9  # of a tensor's largest value; rounding stays far below it
+_STILL, _STILL_IN_FLOAT32 = 1e-9, 1e-5  # of a tensor's largest value; rounding stays far below it
 _MOST_AXES = 6
 
 Rerun = Callable[[dict[str, torch.Tensor]], Observation]
@@ -76,8 +76,9 @@ def _moved_positions(before: torch.Tensor, after: torch.Tensor | None, length: i
     """Return which positions differ, for each axis of this length."""
     if after is None or before.shape != after.shape or not before.numel():
         return []
+    still = _STILL_IN_FLOAT32 if before.dtype == torch.float32 else _STILL
     before, after = compressed(before), compressed(after)
-    moved = (before - after).abs() > _STILL * before.abs().max()
+    moved = (before - after).abs() > still * before.abs().max()
     return [
         moved.movedim(axis, 0).reshape(length, -1).any(1) for axis, size in enumerate(moved.shape) if size == length
     ]

@@ -1,18 +1,21 @@
 """Draw a model's inputs. People write zeros for an example, and zeros or equal tokens hide most edits."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from graphdiff.graph import ops
-from graphdiff.graph.model import INPUT, PARAMETER, Node
+from graphdiff.graph.masks import MASKED_BELOW
+from graphdiff.graph.model import PARAMETER, Node
 from graphdiff.record.torch import noise, values
 from graphdiff.record.torch.sketching import sketch
 from graphdiff.record.torch.tape import Tape
 from graphdiff.record.torch.tracing import Arguments
+
+_PASSING_ON = ops.REARRANGING | {"pad", "masked_fill"}  # as when labels are shifted, or some are ignored
 
 
 class InputStyle(Enum):
@@ -31,7 +34,7 @@ class DrawnInput(NamedTuple):
     can_vary: bool
 
     def varied(self) -> torch.Tensor:
-        """Another value for every position, from the same range."""
+        """Return another value for every position, from the same range."""
         if not self.choices:
             is_positive = not self.value.is_complex() and bool((self.value > 0).all())
             return (noise.fractions if is_positive else noise.normal)("varied", self.value.shape).to(self.value.dtype)
@@ -40,26 +43,37 @@ class DrawnInput(NamedTuple):
 
 
 class DrawnInputs:
+    """The inputs of the first run: floats and ids are drawn, and masks, lengths and positions keep their values."""
+
     def __init__(self, inputs: Arguments, tape: Tape, style: InputStyle) -> None:
         self._style, self._nodes = style, tape.nodes
+        named = list(values.named_inputs(inputs).items())
+        first = [place if (same := tape.nodes[place].details.same_as) is None else same for place in range(len(named))]
         self._readers: dict[int, list[int]] = {}
         for index, node in enumerate(tape.nodes):
             for source in node.inputs:
                 self._readers.setdefault(source, []).append(index)
-        named = values.named_inputs(inputs)
-        indices = [index for index, node in enumerate(tape.nodes) if node.role == INPUT]
-        self._is_alone, self._facts, self._seen = len(named) == 1, list[str](), Counter[str]()
-        self.inputs = [self._input(*item, index) for item, index in zip(named.items(), indices, strict=True)]
-        self.values = {each.name: each.value for each in self.inputs}
+        # One tensor that is given for two arguments, as ids are for labels, is drawn once.
+        self.twins = {named[place][0]: named[own][0] for place, own in enumerate(first) if own != place}
+        self._is_alone, self._facts, self._seen = len(set(first)) == 1, list[str](), Counter[str]()
+        self.inputs = [
+            self._input(*named[own], [place for place in range(len(named)) if first[place] == own])
+            for own in dict.fromkeys(first)
+        ]
+
+    def values(self, changed: Mapping[str, torch.Tensor] | None = None) -> dict[str, Any]:
+        """Return every input by its name, with some of them changed."""
+        own = {each.name: each.value for each in self.inputs} | dict(changed or {})
+        return own | {twin: own[name] for twin, name in self.twins.items()}
 
     def facts(self) -> list[str]:
         """Return texts that are equal for two snapshots exactly if they were run on the same inputs."""
         return sorted(self._facts)
 
-    def _input(self, name: str, given: torch.Tensor, index: int) -> DrawnInput:
+    def _input(self, name: str, given: torch.Tensor, nodes: list[int]) -> DrawnInput:
         form = f"{tuple(given.shape)} {given.is_floating_point()}"
         self._seen[form] += 1
-        seed, uses = f"{form} {self._seen[form]}", list(self._uses(index))
+        seed, uses = f"{form} {self._seen[form]}", list(self._uses(nodes))
         choices = 0 if given.is_floating_point() or given.is_complex() else self._choices(uses)
         drawn = self._ids(seed, given, choices, uses) if choices else self._floats(seed, given, uses)
         if drawn is None and given.is_meta:
@@ -70,25 +84,28 @@ class DrawnInputs:
         self._facts.append(f"{seed} {marks} {name if self._seen[form] > 1 else ''}")
         return DrawnInput(name, given, value, choices, can_vary=choices > 1 or (drawn is not None and not choices))
 
-    def _uses(self, index: int) -> Iterator[tuple[Node, int]]:
-        """The ops that read an input's values, with the operand that these are."""
-        todo = [index]
-        for source in todo:
+    def _uses(self, nodes: list[int]) -> Iterator[tuple[Node, int]]:
+        """Yield the ops that read an input's values, each with the place of that operand."""
+        todo = dict.fromkeys(nodes)
+        for source in nodes:
             for user in self._readers.get(source, ()):
                 node = self._nodes[user]
-                if node.op in ops.REARRANGING and node.inputs[0] == source and node.attr("dtype") != "bool":
-                    todo += [user] * (user not in todo)
-                else:
+                passes_on = node.op == ops.CAT or (node.op in _PASSING_ON and node.inputs[0] == source)
+                if not passes_on or node.attr("dtype") == "bool":
                     yield node, node.inputs.index(source)
+                elif user not in todo:
+                    todo[user] = None
+                    nodes.append(user)
 
     def _choices(self, uses: list[tuple[Node, int]]) -> int:
-        """The rows of the smallest table that these whole numbers index; 0 if they are no ids."""
+        """Return the rows of the smallest table that these whole numbers index, or 0 if they are no ids."""
         sizes: list[int] = []
         for node, slot in uses:
             other = self._nodes[node.inputs[1 - slot]] if slot < 2 <= len(node.inputs) else None
             shape = other.shape if other else None
-            if shape and other and (node.op in ops.LOOK_UPS or (node.op == ops.SLICE and other.role == PARAMETER)):
-                sizes += shape[:1] * (slot == (node.op == ops.SLICE))
+            is_indexed = node.op == ops.SLICE and slot == 1 and other is not None and other.role == PARAMETER
+            if shape and (is_indexed or (node.op in ops.LOOK_UPS and slot == 0)):
+                sizes.append(shape[0])
             elif shape and node.op in ops.CLASS_LOSSES and slot == 1:
                 sizes.append(shape[len(shape) > 1])
             elif node.op == ops.ONE_HOT and node.shape:
@@ -96,10 +113,11 @@ class DrawnInputs:
         return min(sizes, default=0)
 
     def _ids(self, seed: str, given: torch.Tensor, choices: int, uses: list[tuple[Node, int]]) -> torch.Tensor | None:
+        """Return drawn ids, or None if the given ones have to stay."""
         if (
             self._style is InputStyle.GIVEN_IDS
             or given.dtype == torch.bool
-            or (not self._is_alone and _are_positions(given))
+            or (not self._is_alone and are_positions(given))
         ):
             return None
         drawn = (noise.fractions(seed, given.shape) * choices).long()
@@ -120,6 +138,7 @@ class DrawnInputs:
         )
 
     def _floats(self, seed: str, given: torch.Tensor, uses: list[tuple[Node, int]]) -> torch.Tensor | None:
+        """Return drawn floats, or None if the given ones have to stay."""
         if given.is_complex():
             return torch.view_as_complex(noise.normal(seed, (*given.shape, 2)))
         if not given.is_floating_point() or given.layout != torch.strided or given.is_nested:
@@ -130,13 +149,14 @@ class DrawnInputs:
         return noise.fractions(seed, given.shape) if is_positive else noise.normal(seed, given.shape)
 
 
-def _are_positions(given: torch.Tensor) -> bool:
+def are_positions(given: torch.Tensor) -> bool:
+    """Return True if each row counts up by one."""
     return not given.is_meta and given.dim() > 0 and given.size(-1) > 3 and bool((given.diff() == 1).all())
 
 
 def _is_mask(given: torch.Tensor, uses: list[tuple[Node, int]]) -> bool:
-    """Ones alone may as well be a lazy example, so they count only if the code tests them."""
-    if bool((given <= -1e4).any()):
+    """Return True if floats are a mask. All ones may be a lazy example, and count only if the code tests them."""
+    if bool((given < MASKED_BELOW).any()):
         return True
     is_tested = any(node.op in ops.MASK_TESTS for node, _ in uses)
     return bool(((given == 0) | (given == 1)).all() and given.any()) and (is_tested or not bool(given.all()))

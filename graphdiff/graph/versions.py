@@ -1,0 +1,50 @@
+"""Bring a snapshot down to what an earlier format could record, so that the two can be compared."""
+
+from dataclasses import replace
+
+from graphdiff.graph.model import INPUT, OP, Graph, Node
+from graphdiff.graph.probe import PROBE_VERSION
+
+
+def is_current(graph: Graph) -> bool:
+    """Return True for a snapshot of format 3."""
+    return bool(graph.probe and graph.probe.version >= PROBE_VERSION)
+
+
+def as_format_2(graph: Graph) -> Graph:
+    """Return the graph as format 2 recorded it, where one tensor that was given twice was one input."""
+    if not is_current(graph):
+        return graph
+    graph = replace(graph, nodes=[_as_format_2(node) for node in graph.nodes])
+    inputs = graph.having(INPUT)
+    twins = {index: inputs[first] for index in inputs if (first := graph.nodes[index].details.same_as) is not None}
+    return graph.keeping([i for i in range(len(graph.nodes)) if i not in twins], twins) if twins else graph
+
+
+def without_late_buffers(graph: Graph) -> Graph:
+    """Return the graph without the buffers that only `forward` fills, which format 1 lacks."""
+    kept = [index for index, node in enumerate(graph.nodes) if not node.details.late]
+    return graph if len(kept) == len(graph.nodes) else graph.keeping(kept)
+
+
+def without_repeated_calls(graph: Graph) -> Graph:
+    """Return the graph with equal calls on an input made once. Code may skip one if it gets the same tensor twice."""
+    first: dict[object, int] = {}
+    twins = {}
+    for index, node in enumerate(graph.nodes):
+        if node.role == OP and len(node.inputs) == 1 and graph.nodes[node.inputs[0]].role == INPUT:
+            twin = first.setdefault((node.op, node.module, node.shape, str(node.attrs), *node.inputs), index)
+            if twin != index:
+                twins[index] = twin
+    return graph.keeping([i for i in range(len(graph.nodes)) if i not in twins], twins) if twins else graph
+
+
+def _as_format_2(node: Node) -> Node:
+    if not (node.details.call or node.details.overwritten or node.op == "tile"):
+        return node
+    node = node.reading(node.inputs)
+    node.add_details(call="", overwritten=False)
+    if node.op == "tile" and node.shape and (dims := node.attr("dims")):  # format 2 took these for axes
+        axes = [str(int(count) % len(node.shape)) for count in dims.strip("()").split(", ")]
+        node.attrs = {"dims": axes[0] if len(axes) == 1 else f"({', '.join(axes)})"}
+    return node

@@ -1,0 +1,152 @@
+"""Make the further runs, which reach what the first one leaves untouched: lazy masks, large values, kept state."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from graphdiff.graph.ops import LOOK_UPS
+from graphdiff.graph.probe import Trace, Variation
+from graphdiff.record.backend import Conditions, Inputs
+from graphdiff.record.torch import noise
+from graphdiff.record.torch.backend import TorchBackend, inputs_digest
+from graphdiff.record.torch.held import HeldTensor
+from graphdiff.record.torch.probe.inputs import DrawnInput, DrawnInputs
+from graphdiff.record.torch.tape import Tape
+from graphdiff.record.weights import Weights
+
+_LARGE = 32  # past ReLU6 and common clamps, while attention scores stay above the values that mask them
+_RANGES = (1000, 30, 8, 4, 2)  # of whole numbers; the first that the model takes is used
+_ZEROED = 0.1  # the share of exact zeros among large inputs
+
+
+class Variations:
+    def __init__(
+        self, backend: TorchBackend, example: DrawnInputs, weights: Weights, conditions: Conditions, tape: Tape
+    ) -> None:
+        self._backend, self._example, self._conditions = backend, example, conditions._replace(has_autograd=False)
+        if tape.takes_derivatives:
+            self._conditions = conditions
+        self.varied = example.values()
+        for name, choices in self._alternatives():
+            accepted = (value for value in choices if self._runs(weights, self.varied | {name: value}))
+            if (value := next(accepted, None)) is not None:
+                self.varied[name] = value
+
+    def traces(self, weights: Weights, large_weights: Weights, keeps_state: bool) -> Iterator[tuple[str, Trace]]:
+        """Yield each further run that applies."""
+        first, conditions = self._example.values(), self._conditions
+        runs = {Variation.LARGE: (large_weights, self._large(), conditions)}
+        if any(value is not first.get(name) for name, value in self.varied.items()):
+            runs[Variation.VARIED] = weights, self.varied, conditions
+        if given := self._given():
+            runs[Variation.GIVEN] = weights, given, conditions
+        if keeps_state:
+            runs[Variation.AGAIN] = weights, first, conditions._replace(calls=3)
+        for variation, run in runs.items():
+            if self._backend.guards:
+                self._backend.guards.run = variation.value
+            try:
+                yield variation.value, self._backend.run(*run)
+            except Exception:  # the model need not take an input that its author never gave it
+                yield (
+                    variation.value,
+                    Trace((), (), (), inputs=inputs_digest(run[1]), failed_in=self._backend.running[-1]),
+                )
+
+    def _runs(self, weights: Weights, inputs: Inputs) -> bool:
+        with contextlib.suppress(Exception):
+            return self._backend.observe(weights, inputs, self._conditions).is_finite
+        return False
+
+    def _alternatives(self) -> Iterator[tuple[str, Iterator[Any]]]:
+        """Yield each input that the first run left lazy, with other values for it, the most telling first."""
+        own = {each.name: each for each in self._example.inputs}
+        for each in own.values():
+            if not each.can_vary:
+                yield each.name, _other_values(each, [other.value for other in own.values() if other is not each])
+        for twin, name in self._example.twins.items():
+            if own[name].can_vary:
+                yield twin, iter([own[name].varied()])
+        args, kwargs = self._backend.example
+        for key, value in (*enumerate(args), *kwargs.items()):
+            if type(value) is int and value == 0:  # such as a position to start from
+                yield f"@{key}", iter([3, 1])
+
+    def _large(self) -> Inputs:
+        floats = {each.name for each in self._example.inputs if each.can_vary and not each.choices}
+        floats |= {twin for twin, name in self._example.twins.items() if name in floats}
+        return {name: _enlarged(value) if name in floats else value for name, value in self.varied.items()}
+
+    def _given(self) -> Inputs | None:
+        """Return the example's own values, or None if it has none, or only such as the first run drew anyway."""
+        inputs = self._example.inputs
+        if any(each.given.is_meta for each in inputs) or all(_is_standard_normal(each.given) for each in inputs):
+            return None
+        return self._example.values({each.name: each.given.detach().cpu() for each in inputs})
+
+
+def enlarged_weights(weights: Weights, held: list[HeldTensor], tape: Tape) -> Weights:
+    """Return the weights with far larger tables, which are a text model's input, and with scales of either sign."""
+    tables = {node.inputs[1] for node in tape.nodes if node.op in LOOK_UPS and len(node.inputs) > 1}
+    changed = dict(weights)
+    for each in (each for each in held if each.name in weights):
+        draw = weights[each.name]
+        if each.node in tables:
+            changed[each.name] = draw._replace(spread=draw.spread * _LARGE)
+        elif each.is_parameter and draw.centre:
+            changed[each.name] = draw._replace(has_either_sign=True)
+    return changed
+
+
+def is_lazy(given: torch.Tensor) -> bool:
+    """Return True if an input of the example holds only one value."""
+    is_plain = not given.is_meta and not given.is_nested and given.layout == torch.strided
+    return is_plain and bool((given == given.flatten()[:1]).all())
+
+
+def _other_values(each: DrawnInput, others: list[torch.Tensor]) -> Iterator[torch.Tensor]:
+    """Yield values in the place of a lazy input. They depend on the example alone, so both versions get the same."""
+    given = each.value
+    if given.layout != torch.strided or given.is_nested or not given.numel():
+        return
+    if given.dim() > 1 and given.size(-1) == given.size(-2) > 1 and _is_symmetric(given) and not is_lazy(given):
+        is_hidden = given != given.flatten()[0]
+        flipped = is_hidden & (noise.fractions("links", given.shape) < 0.4)  # as links that go one way
+        yield torch.where(flipped, given.flatten()[0], given)
+    if not is_lazy(given):
+        return
+    value = given.flatten()[0].item()
+    if given.dim() > 1 and given.size(-1) > 1 and (given.dtype == torch.bool or value == 1):
+        yield _padded(given, int(not value))
+    elif given.dim() == 1 and value > 1 and any(value in other.shape[1:] for other in others):  # lengths
+        yield (given - (torch.arange(len(given)) + (len(given) == 1)) * max(value // 3, 1)).clamp(min=1).to(given.dtype)
+    elif given.dtype == torch.bool:
+        yield noise.fractions(each.name, given.shape) < 0.5
+    elif not given.is_floating_point():
+        tops = (torch.iinfo(given.dtype).max, *_RANGES) if given.dtype.itemsize <= 2 else _RANGES
+        fitting = (top for top in tops if top <= torch.iinfo(given.dtype).max)
+        yield from ((noise.fractions(str(given.shape), given.shape) * top).to(given.dtype) for top in fitting)
+
+
+def _padded(mask: torch.Tensor, padding: int) -> torch.Tensor:
+    """Return a mask in which the last sample ends in padding, as every way of writing a mask allows."""
+    padded = mask.clone()
+    padded[-1, ..., -max(mask.size(-1) // 3, 1) :] = padding
+    return padded
+
+
+def _is_symmetric(matrix: torch.Tensor) -> bool:
+    return torch.equal(matrix, matrix.mT) and len(matrix.unique()) == 2
+
+
+def _enlarged(values: torch.Tensor) -> torch.Tensor:
+    is_positive = not values.is_complex() and bool((values > 0).all())
+    return values * _LARGE * (1 if is_positive else noise.fractions("zeros", values.shape) >= _ZEROED)
+
+
+def _is_standard_normal(given: torch.Tensor) -> bool:
+    if not given.is_floating_point() or given.layout != torch.strided or given.is_nested or not given.numel():
+        return False
+    return bool(given.all() and given.min() < 0 < given.max() and 0.5 < given.abs().max() < 7)
