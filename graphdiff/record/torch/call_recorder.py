@@ -13,7 +13,7 @@ from graphdiff.graph.names import is_within
 from graphdiff.graph.ops import SIZED_BY_VALUES
 from graphdiff.graph.probe import digest
 from graphdiff.record.torch import calls
-from graphdiff.record.torch.masks import window_of
+from graphdiff.record.torch.mask_tracker import MaskTracker
 from graphdiff.record.torch.meta_values import MetaValues
 from graphdiff.record.torch.preserve import WriteGuard, without_autocast
 from graphdiff.record.torch.tape import Tape
@@ -30,6 +30,7 @@ class CallRecorder(TorchFunctionMode):
         super().__init__()
         self.tape, self.guard, self.is_training, self.meta_values = tape, guard, is_training, meta_values
         self.autocasts, self.is_paused = autocasts, False
+        self.masks = MaskTracker(tape.nodes, self._values)
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -84,7 +85,7 @@ class CallRecorder(TorchFunctionMode):
         if is_sized_by_values:
             self.tape.sized_by_values[node] = inputs[call.op == "slice" :]
         self.tape.defaults.update((f"{call.op} {key}", text) for key, text in call.defaults)
-        if window := window_of(call, self._values):
+        if window := self.masks.window(func, args, kwargs, call, node):
             self.tape.nodes[node].add_details(window=window)
         if lists := calls.long_lists([args, list(kwargs.values())]):
             self.tape.nodes[node].add_details(lists=digest(lists))
