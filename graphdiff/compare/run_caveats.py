@@ -45,3 +45,4 @@ class RunCaveat(Enum):
     SETTING_UNREACHED = auto()
     MAY_BE_UNREACHED = auto()
     GUESSED = auto()
+    EPSILON_UNREACHED = auto()

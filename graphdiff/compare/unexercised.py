@@ -25,8 +25,10 @@ _LIMITS = {
 }
 _TRAINING_SETTINGS = frozenset(("p", "dropout", "dropout_p", "momentum", "padding_idx"))
 _ARITHMETIC = frozenset((ops.ADD, ops.SUB, ops.MUL, ops.DIV))
-_DECISIONS = ops.COMPARISONS | {"argmax", "argmin", "topk", "bucketize", "round", "floor", "ceil", "sign"}
+_DECISIONS = {"gt", "ge", "lt", "le", "argmax", "argmin", "topk", "bucketize", "round", "floor", "ceil", "sign"}
 _FEW_DECISIONS = 16  # fewer can agree by luck in all runs
+_NUMBER = r"-?(inf|\d+(\.\d+)?(e[-+]?\d+)?)"
+_TINY = 1e-4  # a smaller number is added only to guard against a division by zero
 _FLOATS = ("float", "bfloat", "complex")
 
 
@@ -42,6 +44,7 @@ def unexercised_edits(
     old, new = _Side(comparison, comparison.old, runs), _Side(comparison, comparison.new, runs)
     yield from _traded_limits(old, new)
     yield from _traded_casts(old, new)
+    yield from _traded_epsilons(old, new)
     yield from _numbers_without_effect(comparison, new, agreeing)
     for side in (new, old):
         yield from side.behind_closed_ops()
@@ -62,6 +65,11 @@ class _Side:
             self.carries_data.append(
                 is_source or any(self.carries_data[s] for s in node.inputs if s < len(self.carries_data))
             )
+
+    def matters(self, guard: IdleGuard) -> bool:
+        """Return False for a test of whole numbers that leads to no output, as a library's own checks do."""
+        is_whole = guard.kind is GuardKind.THRESHOLD and not guard.size
+        return not is_whole or any((node.module or "", node.op) == (guard.module, guard.op) for node in self.nodes)
 
     def behind_closed_ops(self) -> Iterator[Unexercised]:
         """Yield the edits whose results no `where` chose, or that only ever got or gave way to zeros."""
@@ -110,7 +118,7 @@ def _traded_limits(old: _Side, new: _Side) -> Iterator[Unexercised]:
     for side, other in ((new, old), (old, new)):
         rest = list(other.version.probe.idle_guards) if other.version.probe else []
         for guard in (guard for guard in side.idle if guard.kind in _LIMITS):
-            if not any(_is_one_guard(guard, twin) for twin in rest):
+            if not any(_is_one_guard(guard, twin) for twin in rest) and side.matters(guard):
                 yield Unexercised(guard.module, Note(_LIMITS[guard.kind], (guard.op, guard.module or ".", guard.limit)))
 
 
@@ -139,6 +147,20 @@ def _traded_casts(old: _Side, new: _Side) -> Iterator[Unexercised]:
                 yield _found(RunCaveat.CAST_UNREACHED, node, narrow(node))
 
 
+def _traded_epsilons(old: _Side, new: _Side) -> Iterator[Unexercised]:
+    """Yield the tiny offsets that only one version has. They act only on values near zero."""
+
+    def epsilon(node: Node) -> str:
+        text = node.attr("eps") or (node.attr("constant") if node.op == ops.ADD else "") or ""
+        return text if re.fullmatch(_NUMBER, text) and 0 < float(text) < _TINY else ""
+
+    for side, other in ((new, old), (old, new)):
+        known = {epsilon(other.nodes[index]) for index in other.edited}
+        for index in sorted(side.edited):
+            if (text := epsilon(side.nodes[index])) and text not in known and side.carries_data[index]:
+                yield _found(RunCaveat.EPSILON_UNREACHED, side.nodes[index], text)
+
+
 def _numbers_without_effect(comparison: Comparison, new: _Side, agreeing: Collection[str]) -> Iterator[Unexercised]:
     """Yield the numbers and tables that changed while their module gave the same, with no edit there to explain it."""
     restructured = {
@@ -161,9 +183,9 @@ def _numbers_without_effect(comparison: Comparison, new: _Side, agreeing: Collec
 
 def _should_act(setting: Setting, node: Node, change: Change, new: _Side) -> bool:
     """Return True if a setting became another number, which could act on inputs that the runs did not have."""
-    if not all(re.fullmatch(r"-?(inf|[\d.]+(e[-+]?\d+)?)|None", text) for text in setting[1:]):
+    if not all(re.fullmatch(_NUMBER, text) for text in setting[1:]):
         return False
-    before, after = (math.nan if text == "None" else float(text) for text in setting[1:])
+    before, after = map(float, setting[1:])
     if (
         setting.key in _TRAINING_SETTINGS
         or math.isclose(before, after, rel_tol=1e-6)
@@ -171,7 +193,7 @@ def _should_act(setting: Setting, node: Node, change: Change, new: _Side) -> boo
     ):
         return False
     # Other factors or offsets in the data itself either show, or cancel out for all inputs. A tiny one is a guard.
-    is_plain = node.op in _ARITHMETIC and new.carries_data[change.new] and min(abs(before), abs(after)) > 1e-4
+    is_plain = node.op in _ARITHMETIC and new.carries_data[change.new] and min(abs(before), abs(after)) > _TINY
     return not is_plain and not setting.key.startswith(("dim", "index"))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
     import networkx
 
 DiGraph: TypeAlias = "networkx.DiGraph[str]"
+
+# A file's graph holds more than a DiGraph can. It is used again for as long as nobody has edited the DiGraph.
+_originals: WeakKeyDictionary[DiGraph, Graph] = WeakKeyDictionary()
 
 
 def operand_slots(node: Node) -> dict[int, list[int]]:
@@ -45,6 +49,8 @@ def to_digraph(graph: Graph) -> DiGraph:
         for node in graph.nodes
         for source, slots in operand_slots(node).items()
     )
+    if graph.parsed is not None:
+        _originals[digraph] = graph
     return digraph
 
 
@@ -65,6 +71,11 @@ def _node_data(node: Node) -> dict[str, Any]:
 
 def from_digraph(digraph: DiGraph) -> Graph:
     """Return the graph for a DiGraph that was loaded, and perhaps edited, or built by hand."""
+    if original := _originals.get(digraph):
+        from networkx.utils import graphs_equal
+
+        if graphs_equal(digraph, to_digraph(original)):
+            return original
     position = {key: index for index, key in enumerate(digraph)}
     anchors, module_anchors = spread(msgspec.convert(digraph.graph.get("sources", []), list[Uses]))
     nodes = []

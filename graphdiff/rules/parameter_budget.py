@@ -12,7 +12,7 @@ def check(evidence: Evidence) -> Breach | None:
     if most is None and growth is None:
         return None
     before, after = (
-        sum(n.elements for n in side.nodes if n.role == PARAMETER) for side in (evidence.old, evidence.new)
+        sum(n.parameters for n in side.nodes if n.role == PARAMETER) for side in (evidence.old, evidence.new)
     )
     said = []
     if most is not None and after > most:

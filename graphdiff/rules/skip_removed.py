@@ -2,7 +2,7 @@
 
 from graphdiff.edits.facts.base import OtherModel
 from graphdiff.edits.facts.idioms import IdiomChanged
-from graphdiff.edits.facts.parts import Adapter, Skip, Trained
+from graphdiff.edits.facts.parts import Adapter, Branch, Skip, Trained
 from graphdiff.edits.place import Place
 from graphdiff.graph.model import OP
 from graphdiff.graph.operands import data_of, weight_of
@@ -19,6 +19,8 @@ def check(evidence: Evidence) -> Breach | None:
     places: list[Place] = []
     doubt = ""
     for edit, changes in evidence.effective_edits:
+        if isinstance(edit.fact, Branch) and edit.fact.is_parallel:
+            continue
         gone, come = traded_ops(changes)
         if isinstance(gist := edit.fact.group_key(), Skip) and not gist.added:
             places += edit.where

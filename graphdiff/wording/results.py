@@ -72,6 +72,9 @@ RUN_SENTENCES = {
     RunCaveat.LIMIT_UNREACHED: (
         "Results are unknown: {0} in {module} never met a value beyond {2}. Give an example that has one there."
     ),
+    RunCaveat.EPSILON_UNREACHED: (
+        "Results are unknown: the {2} of {0} in {module} acts only near zero. Give an example that comes so near there."
+    ),
     RunCaveat.NAN_UNREACHED: (
         "Results are unknown: {0} in {module} never met NaN or infinity. Give an example that leads to one there."
     ),

@@ -38,7 +38,7 @@ def test_check_and_refresh(project):
 
 @pytest.mark.parametrize(
     ("content", "code"),
-    [(BEFORE, 0), (BEFORE[:900], 0), ("my notes", 2), ('digraph { graphdiff_format="3" }', 2)],
+    [(BEFORE, 0), (BEFORE[:900], 0), ("my notes", 2), ('digraph { graphdiff_format="99" }', 2)],
     ids=["torchviz", "damaged", "no dump", "newer"],
 )
 def test_only_a_dump_is_written_over(project, content, code):
@@ -107,3 +107,10 @@ def test_two_recipes_in_files_of_one_name(project):
     project.write({"graphdiff.toml": config})
     project.run("snapshot")
     assert "linear 2→3 becomes 2→5" in project.run("diff", "a.dot", "b.dot").stdout
+
+
+def test_a_better_example_makes_the_snapshot_stale(project):
+    masked = MODEL.replace("forward(self, x):", "forward(self, x, mask):\n        x = x * mask")
+    for rows, state in (("[[1], [1]]", "written"), ("[[1], [0]]", "refreshed")):
+        project.write({"model.py": masked.replace("torch.zeros(2, 16)", f"(torch.zeros(2, 16), torch.tensor({rows}))")})
+        assert project.run("snapshot").stdout.endswith(f"model.dot: {state}\n")

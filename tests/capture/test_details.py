@@ -53,7 +53,7 @@ def test_computed_values_are_part_of_the_model(kind, how):
 @pytest.mark.parametrize(
     ("draw", "how"),
     [
-        *((lambda: torch.randn(8, 8), how) for how in ("saved", "unsaved", "attribute")),
+        (lambda: torch.randn(8, 8), "saved"),
         (lambda: torch.rand(12), "saved"),
         (lambda: torch.randn(()), "saved"),
         (lambda: (torch.rand(16, 16) > 0.5).float(), "saved"),

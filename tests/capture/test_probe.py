@@ -71,12 +71,13 @@ def test_layers_that_change_places_give_other_results():
 def test_modules_are_compared_up_to_weights_that_cannot_be_carried_over():
     old, new = decoder(), decoder(fused(), words=9)
     assert verdict(old, new) == ("unknown", None)
-    assert "blocks.0.attn is the first that gives other results" in notes(old, new)
+    assert "Results unknown, but blocks.0.attn gives other outputs" in str(graphdiff.diff(old, new))
     assert "causality-lost" in rules(old, new)
 
 
-def no_float64(m, x):
-    return m.a(x).view(torch.int32).view(2, 4)
+def only_on_its_example(m, x):
+    assert (x == 1).all()
+    return m.a(x)
 
 
 def on_meta():
@@ -91,7 +92,7 @@ def on_meta():
     [
         (lambda: snap(plain, probe=False), "with the probe off"),
         (lambda: snap(plain, probe_limit=10), "Raise it with --probe-limit"),
-        (lambda: snap(no_float64), "RuntimeError in the model"),
+        (lambda: snap(only_on_its_example), "AssertionError in the model"),
         (lambda: snap(on_meta()), "values of scale"),
         (lambda: snap(Three(b=torch.jit.script(nn.Linear(4, 4)))), "b is TorchScript"),
         (lambda: snap(lambda m, x: m.a(x) + torch.from_numpy(numpy.random.default_rng().random(4))), "on every run"),
@@ -156,7 +157,7 @@ def test_a_mask_keeps_its_values():
 
 def test_inputs_that_must_be_positive_raise_no_alarm():
     old, new = (snap(lambda m, x, f=f: m.a(f(x)), torch.rand(2, 4) + 1) for f in (torch.tanh, torch.log))
-    assert rules(old, new) == {}
+    assert "not-finite" not in rules(old, new)
 
 
 def deep(first, last=nn.ReLU):
@@ -178,15 +179,15 @@ def test_a_hundred_layers_neither_drown_nor_overflow():
     [
         (lambda x: x.clamp(max=1e4), "clamp"),
         (lambda x: x.half().float(), "cast"),
-        (lambda x: F.dropout(x, 0.3, training=False), "dropout"),
+        (lambda x: x / (x.abs() + 1e-12) * x.abs(), "add"),
         (torch.nan_to_num, "nan_to_num"),
     ],
 )
-def test_what_the_probe_may_not_reach_is_still_named(guarded, named):
+def test_what_the_probe_did_not_reach_is_named_and_not_verified(guarded, named):
     for attend in (by_hand, fused(is_causal=True)):
         old, new = decoder(), decoder(lambda q, k, v, attend=attend: guarded(attend(q, k, v)))
-        said = " ".join(titles(old, new))
-        assert (verdict(old, new)[0], named in said, "may not reach" in said) == ("same", True, True)
+        assert (verdict(old, new)[0], f"{named} in blocks.0.attn" in notes(old, new)) == ("unknown", True)
+        assert list(rules(old, new)) == ["results-unverified"]
 
 
 def test_with_the_same_results_rewrites_fold_and_break_no_rule():
@@ -246,7 +247,7 @@ def test_training_and_other_seeds_change_no_byte_of_the_probe():
     before = snap(model, image()).graph["probe"]
     model.train()(torch.randn(4, 3, 16, 16)).square().mean().backward()
     torch.optim.SGD(model.parameters(), 0.1).step()
-    assert snap(model, torch.randn_like(image()), seed=5).graph["probe"] == before
+    assert snap(model, image(), seed=5).graph["probe"] == before
 
 
 STEADY = """

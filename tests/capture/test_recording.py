@@ -54,7 +54,7 @@ def test_the_same_bytes_everywhere(name, context, text_of):
     expected = text_of(snap(model, inputs))
     with context():
         if torch.empty(0).is_meta:
-            model, inputs = MODELS[name]()
+            model, _ = MODELS[name]()
         assert re.sub(r' "detail.dtype under autocast"="\w+"', "", text_of(snap(model, inputs))) == expected
 
 

@@ -32,6 +32,7 @@ from graphdiff.record.torch.held import OriginOf, add_details, held_tensors
 from graphdiff.record.torch.inventory import ROOT, Inventory
 from graphdiff.record.torch.preserve import seeded
 from graphdiff.record.torch.probe import probe
+from graphdiff.record.torch.sharding import unsharded
 from graphdiff.record.torch.sources import add_anchors
 from graphdiff.record.torch.tracing import Arguments, record
 
@@ -60,7 +61,7 @@ def capture(
     if isinstance(args, Mapping) and kwargs is None:
         args, kwargs = (), args
     inputs, twins = values.separated((tuple(args) if type(args) in (tuple, list) else (args,), dict(kwargs or {})))
-    with _one_at_a_time:
+    with _one_at_a_time, unsharded(model):
         inventory = Inventory(_with_shapes(model, method, inputs, how), how.opaque, method)
         graph = _captured(inventory, inputs, twins, how, builds, origin_of)
     if varying := unrouted(graph):

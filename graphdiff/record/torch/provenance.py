@@ -30,7 +30,7 @@ def is_typed_in(tensor: torch.Tensor) -> bool:
 
 def looks_computed(tensor: torch.Tensor) -> bool:
     values = _corner(tensor)
-    if is_typed_in(tensor) and ((tensor.is_floating_point() and values.numel() <= 64) or values.numel() < 4):
+    if (values.numel() <= 64 and is_typed_in(tensor)) if tensor.is_floating_point() else values.numel() < 4:
         return True
     steps = values.flatten().diff()
     if values.numel() >= 4 and bool((steps >= 0).all() or (steps <= 0).all()):

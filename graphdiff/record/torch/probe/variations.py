@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 
 from graphdiff.graph.ops import LOOK_UPS
-from graphdiff.graph.probe import Trace, Variation
+from graphdiff.graph.probe import Trace, Variation, digest
 from graphdiff.record.backend import Conditions, Inputs
 from graphdiff.record.torch import noise
 from graphdiff.record.torch.backend import TorchBackend, inputs_digest
@@ -48,12 +49,15 @@ class Variations:
             if self._backend.guards:
                 self._backend.guards.run = variation.value
             try:
-                yield variation.value, self._backend.run(*run)
+                trace = self._backend.run(*run)
             except Exception:  # the model need not take an input that its author never gave it
-                yield (
-                    variation.value,
-                    Trace((), (), (), inputs=inputs_digest(run[1]), failed_in=self._backend.running[-1]),
-                )
+                trace = Trace((), (), (), inputs=inputs_digest(run[1]), failed_in=self._backend.running[-1])
+            # Which weights are tables depends on the code, so the two versions may have enlarged other ones.
+            enlarged = sorted(draw.shape for name, draw in run[0].items() if draw.spread != weights[name].spread)
+            yield (
+                variation.value,
+                replace(trace, inputs=digest(f"{trace.inputs} {enlarged}") if enlarged else trace.inputs),
+            )
 
     def _runs(self, weights: Weights, inputs: Inputs) -> bool:
         with contextlib.suppress(Exception):
