@@ -54,6 +54,9 @@ outputs:
   results:
     description: Whether the changed models compute the same (same, different or unknown). The gravest answer counts.
     value: ${{ steps.check.outputs.results }}
+  differing-scenarios:
+    description: The scenarios that differ in any changed model, such as decoding, with spaces between them.
+    value: ${{ steps.check.outputs.differing-scenarios }}
   diverges-at:
     description: With different results, the module where they first differ. Empty for the model's own forward.
     value: ${{ steps.check.outputs.diverges-at }}

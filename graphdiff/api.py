@@ -10,12 +10,14 @@ from typing import Any, Protocol, TypeAlias
 
 from graphdiff.analysis import analyse
 from graphdiff.compare.checkpoint_keys import key_map
+from graphdiff.errors import GraphdiffError
 from graphdiff.files import write_atomically
 from graphdiff.formats import path_as_drawn, read_onnx_model, text_as_drawn, unboxed, warned_if_blank
 from graphdiff.formats.digraph import DiGraph, from_digraph, to_digraph
 from graphdiff.graph.model import Graph
 from graphdiff.graph.probe import DEFAULT_LIMIT
-from graphdiff.graph.recording import Recording
+from graphdiff.graph.recording import Recording, chosen_scenarios
+from graphdiff.graph.scenarios import DEFAULT_SCENARIO_LIMIT
 from graphdiff.record import require_torch
 from graphdiff.report import data, formats
 from graphdiff.report.summary import Summary
@@ -156,6 +158,8 @@ def snapshot(
     opaque: Sequence[str] = (),
     probe: bool = True,
     probe_limit: int = DEFAULT_LIMIT,
+    scenarios: bool | Sequence[str] = True,
+    scenario_limit: int = DEFAULT_SCENARIO_LIMIT,
 ) -> DiGraph:
     """Record the graph of a model. The model and all random state stay as they were.
 
@@ -164,12 +168,17 @@ def snapshot(
 
     A lone tensor stands for `(tensor,)`. Of the modules that match an `opaque` glob, only the parameters are recorded.
     With `probe`, the model is also run on drawn weights, unless its weights and results number over `probe_limit`.
+    `scenarios` chooses among the further ways of running it, and each is skipped if it costs over `scenario_limit`.
     """
     require_torch()
     from graphdiff.record.torch import capture, is_model
     from graphdiff.record.torch.entry import record_recipe
 
-    how = Recording(mode, seed, (opaque,) if isinstance(opaque, str) else tuple(opaque), probe, probe_limit)
+    try:
+        patterns = (opaque,) if isinstance(opaque, str) else tuple(opaque)
+        how = Recording(mode, seed, patterns, probe, probe_limit, chosen_scenarios(scenarios), scenario_limit)
+    except ValueError as error:
+        raise GraphdiffError(str(error)) from None
     if callable(model) and not is_model(model) and isinstance(args, tuple) and not args and kwargs is None:
         return to_digraph(record_recipe(lambda: model, how)[0])
     return to_digraph(capture(model, args, kwargs, how))

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from graphdiff.analysis import Analysis
-from graphdiff.compare.comparison import Answer, Results
+from graphdiff.compare.comparison import Results
+from graphdiff.compare.scenario_results import Answer, ScenarioResult
 from graphdiff.errors import GraphdiffError
+from graphdiff.graph.scenarios import Scenario
 from graphdiff.rules.violation import Violation
 
 
@@ -81,6 +83,17 @@ class Verdict:
         found += [Results() for _ in self.unchecked]
         gravity = [Answer.DIFFERENT, Answer.UNKNOWN, Answer.SAME]
         return min(found, key=lambda results: gravity.index(results.answer), default=Results(Answer.SAME))
+
+    @property
+    def differing_scenarios(self) -> dict[Scenario, ScenarioResult]:
+        """The scenarios that differ in any of the models."""
+        analyses = [*(dump.analysis for dump in self.dumps if dump.analysis), *self.analyses_of_stale]
+        return {
+            name: result
+            for each in analyses
+            for name, result in each.comparison.scenarios.items()
+            if result.differences
+        }
 
     def count(self, severity: str) -> int:
         return Counter(violation.severity for dump in self.dumps for violation in dump.violations)[severity]

@@ -25,7 +25,7 @@ class Three(nn.Module):
 def snap(model, inputs=None, **options):
     """A bare function stands for `Three` with that `forward`."""
     model = model if isinstance(model, nn.Module) else Three(model)
-    return graphdiff.snapshot(model, torch.ones(2, 4) if inputs is None else inputs, **options)
+    return graphdiff.snapshot(model, torch.ones(2, 4) if inputs is None else inputs, **{"scenarios": False, **options})
 
 
 def ops(graph):

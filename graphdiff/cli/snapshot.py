@@ -6,6 +6,7 @@ import typer
 
 from graphdiff.cli import terminal
 from graphdiff.errors import GraphdiffError
+from graphdiff.graph.recording import chosen_scenarios
 
 
 class Mode(StrEnum):
@@ -35,6 +36,12 @@ def run(
     ] = None,
     probe_limit: Annotated[
         str | None, typer.Option(metavar="N", help="Skip the probe above so many weights and results. Default: 1B.")
+    ] = None,
+    scenarios: Annotated[
+        str | None, typer.Option(metavar="NAMES", help="The scenarios to run, with commas, or none. Default: all.")
+    ] = None,
+    scenario_limit: Annotated[
+        str | None, typer.Option(metavar="N", help="Skip a scenario that takes more operations. Default: 30G.")
     ] = None,
     rewrite: Annotated[bool, typer.Option("--rewrite", help="Write a snapshot even if it is up to date.")] = False,
     hook: Annotated[bool, typer.Option("--hook", help="For pre-commit: stage a harmless change, or fail.")] = False,
@@ -69,14 +76,23 @@ def run(
         "mode": mode and mode.value,
         "seed": seed,
         "probe": probe,
-        "probe_limit": _limit(probe_limit),
+        "probe_limit": _limit("--probe-limit", probe_limit),
+        "scenarios": _scenarios(scenarios),
+        "scenario_limit": _limit("--scenario-limit", scenario_limit),
     }
     given = {key: value for key, value in given.items() if value is not None}
     recipes = [replace(r, how=r.how._replace(**given, opaque=(*r.how.opaque, *(opaque or ())))) for r in recipes]
     raise typer.Exit(refresh.refresh_all(recipes, check, hook, rewrite and not check, terminal.wants_colour()))
 
 
-def _limit(text: str | None) -> int | None:
+def _scenarios(text: str | None) -> tuple[str, ...] | None:
+    try:
+        return None if text is None else chosen_scenarios(text == "all" if text in ("all", "none") else text.split(","))
+    except ValueError as error:
+        raise GraphdiffError(str(error)) from None
+
+
+def _limit(option: str, text: str | None) -> int | None:
     if text is None:
         return None
     from graphdiff.config.schema import parse_count
@@ -84,4 +100,4 @@ def _limit(text: str | None) -> int | None:
     try:
         return parse_count(text, "2000000000 or 2B")
     except ValueError as error:
-        raise GraphdiffError(f"--probe-limit cannot be {text!r}; {error}") from None
+        raise GraphdiffError(f"{option} cannot be {text!r}; {error}") from None

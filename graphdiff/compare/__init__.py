@@ -3,13 +3,25 @@
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.changes import list_changes
 from graphdiff.compare.common_ground import ambiguous_spellings, common_ground
-from graphdiff.compare.comparison import ADDED, MODIFIED, REMOVED, RESULTS, Answer, Change, Comparison, Setting, Version
+from graphdiff.compare.comparison import (
+    ADDED,
+    MODIFIED,
+    REMOVED,
+    RESULTS,
+    Change,
+    Comparison,
+    Results,
+    Setting,
+    Version,
+)
 from graphdiff.compare.exported import match_nodes, tell_what_was_set_aside, without_folded_factors
 from graphdiff.compare.false_renames import part_strangers
 from graphdiff.compare.notes import add_notes, shares_little
 from graphdiff.compare.results import judge_results
 from graphdiff.compare.routing import drop_routing
 from graphdiff.compare.run_caveats import RunCaveat
+from graphdiff.compare.scenario_results import Answer, ScenarioResult
+from graphdiff.compare.scenarios import judge_scenarios
 from graphdiff.compare.split_biases import unfold_biases
 from graphdiff.graph.fingerprint import outline_digest
 from graphdiff.graph.model import OP, Graph
@@ -51,8 +63,9 @@ def compare(old: Graph, new: Graph, strict: bool = False) -> Comparison:
     if comparison.shows.conversions:
         tell_what_was_set_aside(comparison, strict)
     comparison.results = judge_results(comparison)
-    if comparison.results.answer is Answer.DIFFERENT and not comparison.changes:
-        comparison.changes.append(_unexplained(comparison))
+    comparison.scenarios = judge_scenarios(comparison)
+    if not comparison.changes:
+        comparison.changes += _unexplained(comparison)
     add_notes(comparison, ground, strict, matching.bounded)
     return comparison
 
@@ -62,12 +75,25 @@ def _own_probe(graph: Graph) -> Probe | None:
     return graph.probe if graph.probe and (graph.probe.obstacle or graph.probe.graph == outline_digest(graph)) else None
 
 
-def _unexplained(comparison: Comparison) -> Change:
-    """Return a change for results that differ although the graphs agree, at the last op of the differing module."""
-    new, module = comparison.new, comparison.results.diverges_at or ""
+def _unexplained(comparison: Comparison) -> list[Change]:
+    """Return a change for results or a scenario that differ although the graphs agree, at the differing module."""
+    outcomes: dict[str, Results | ScenarioResult] = {RESULTS: comparison.results}
+    outcomes.update((name.value, result) for name, result in comparison.scenarios.items())
+    differing = [(key, each.diverges_at or "") for key, each in outcomes.items() if each.answer is Answer.DIFFERENT]
+    if not differing:
+        return []
+    (key, module), new = differing[0], comparison.new
     ops = [b for b in new.graph.having(OP) if is_within(new.nodes[b].module or "", module)]
     b = ops[-1] if ops else len(new.nodes) - 1
-    return Change(MODIFIED, new.partner[b], b, (Setting(RESULTS, "as before", "others"),), is_detail=True)
+    return [
+        Change(
+            MODIFIED,
+            new.partner[b],
+            b,
+            (Setting(RESULTS, "as before", "others" if key == RESULTS else key),),
+            is_detail=True,
+        )
+    ]
 
 
 def compare_with_nothing(graph: Graph, is_new: bool) -> Comparison:

@@ -1,7 +1,8 @@
 """A graph's parameters and buffers as a checkpoint sees them."""
 
-from graphdiff.compare.comparison import MODIFIED, RENAMED, Answer, Comparison
+from graphdiff.compare.comparison import MODIFIED, RENAMED, Comparison
 from graphdiff.compare.false_renames import following_families
+from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.model import STATE_ROLES, Graph, Node
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
 from graphdiff.compare.caveats import Note
+from graphdiff.compare.scenario_results import Answer, ScenarioResult
 from graphdiff.graph.model import Graph, Node
 from graphdiff.graph.probe import Probe
+from graphdiff.graph.scenarios import Scenario
 from graphdiff.graph.visibility import Visibility
 
 ADDED, REMOVED, RESHAPED, RENAMED = "added", "removed", "reshaped", "renamed"
@@ -33,12 +34,6 @@ class Change(NamedTuple):
     is_detail: bool = False  # the settings are some of `graph.details`, or RESULTS
 
 
-class Answer(StrEnum):
-    SAME = "same"
-    DIFFERENT = "different"
-    UNKNOWN = "unknown"
-
-
 class Results(NamedTuple):
     """Whether two models compute the same on the same weights. Modules go by their new names."""
 
@@ -48,6 +43,7 @@ class Results(NamedTuple):
     differing: frozenset[str] = frozenset()  # these give others, for the same inputs
     by_name: bool = False  # the weights were carried over as a checkpoint would, and not across a rename
     differs_in: str | None = None  # where the answer is unknown, the first differing module that can be compared
+    runs_agree: bool = False  # all runs did, even if the answer is unknown
     run: str = ""  # the further run in which results differ, if they agree in the first
 
 
@@ -82,6 +78,7 @@ class Comparison:
     parameters_only: bool = False
     shares_little: bool = False
     results: Results = field(default_factory=Results)
+    scenarios: dict[Scenario, ScenarioResult] = field(default_factory=dict)  # those that apply
 
     @cached_property
     def shows(self) -> Visibility:

@@ -5,15 +5,17 @@ from collections.abc import Iterator, Mapping
 
 from graphdiff.compare.agreement import Agreement, compare_runs
 from graphdiff.compare.caveats import Note
-from graphdiff.compare.comparison import Answer, Comparison, Results, Version
+from graphdiff.compare.comparison import Comparison, Results, Version
 from graphdiff.compare.module_pairs import module_pairs
 from graphdiff.compare.run_caveats import RunCaveat
+from graphdiff.compare.scenario_results import Answer
 from graphdiff.compare.tolerance import further_tolerance, tolerance_of
 from graphdiff.compare.unexercised import unexercised_edits
 from graphdiff.graph import details
 from graphdiff.graph.model import OP, STATE_ROLES
 from graphdiff.graph.names import is_within
 from graphdiff.graph.probe import PROBE_VERSION, Obstacle, Probe, Trace, Variation
+from graphdiff.graph.scenarios import Scenario
 
 _OBSTACLES = {
     Obstacle.OFF: RunCaveat.PROBE_OFF,
@@ -134,15 +136,19 @@ class _Judge:
         has_edits = any(self.comparison.node_of(change).role == OP for change in self.comparison.changes)
         if has_edits and self.is_current and (note := self._lacking_run(found)):
             return self._unknown(note)
-        if doubts := list(unexercised_edits(self.comparison, agreeing, found)):
+        runs = {
+            *found,
+            *([Scenario.SIZES] if self.by_name and all(map(_ran_other_sizes, (self.old, self.new))) else []),
+        }
+        if doubts := list(unexercised_edits(self.comparison, agreeing, runs)):
             self.comparison.notes.append(doubts[0].note)
             sure = (module for module in agreeing if not any(is_within(each.module, module) for each in doubts))
-            return Results(agreeing=frozenset(sure), by_name=self.by_name)
+            return Results(agreeing=frozenset(sure), by_name=self.by_name, runs_agree=True)
         if self.new.not_finite_in is not None and self.first_runs[1].is_coarse:
             return self._unknown(Note(RunCaveat.ALL_NOT_FINITE))
         if has_edits and not self.is_current:
             self.comparison.notes.append(Note(RunCaveat.FIRST_RUN_ONLY))
-        return Results(Answer.SAME, agreeing=agreeing, by_name=self.by_name)
+        return Results(Answer.SAME, agreeing=agreeing, by_name=self.by_name, runs_agree=True)
 
     def _lacking_run(self, found: Mapping[str, Agreement]) -> Note | None:
         """Return why a further run that one side needed could not be compared, if there is such a run."""
@@ -191,6 +197,10 @@ class _Judge:
     def _unknown(self, why: Note) -> Results:
         self.comparison.notes.append(why)
         return Results()
+
+
+def _ran_other_sizes(probe: Probe) -> bool:
+    return Scenario.SIZES in probe.scenarios and not probe.scenarios[Scenario.SIZES].omission
 
 
 def _first_run(probe: Probe, by_name: bool) -> Trace:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from graphdiff.config.model import Config, Recipe, suggestion
-from graphdiff.graph.recording import Recording
+from graphdiff.graph.recording import Recording, chosen_scenarios
 from graphdiff.rules.judge import RULES
 from graphdiff.rules.policy import Growth, Policy
 from graphdiff.rules.violation import LEVELS
@@ -126,5 +126,9 @@ _SNAPSHOT_KEYS: dict[str, _Converter] = {  # all but the first three are fields 
     "seed": _typed(Annotated[int, msgspec.Meta(ge=0, lt=2**32)], "a whole number from 0 to 4294967295"),
     "opaque": _PATTERNS,
     "probe": _FLAG,
+    "scenarios": _parsed(
+        lambda value, _: chosen_scenarios(value if isinstance(value, bool | list) else str(value)), None
+    ),
+    "scenario-limit": _parsed(parse_count, '200_000_000_000 or "200G"'),
     "probe-limit": _parsed(parse_count, '2_000_000_000 or "2B"'),
 }

@@ -116,6 +116,7 @@ def _set_outputs(verdict: Verdict) -> None:
         warnings=str(verdict.count(WARNING)),
         results=verdict.results.answer.value,
         **{"diverges-at": verdict.results.diverges_at or ""},
+        **{"differing-scenarios": " ".join(verdict.differing_scenarios)},
         json=paths["json"],
         html=paths.get("html", ""),
     )

@@ -9,6 +9,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from graphdiff.graph.scenarios import Consistency, InitialValues, NoiseSource, Omission
+
 DEFAULT_LIMIT = 10**9  # weights, and values that one run computes
 PROBE_VERSION = 2
 
@@ -136,6 +138,21 @@ class Obstacle(StrEnum):
     UNSTEADY = "unsteady"
 
 
+class ScenarioRecord(Struct, frozen=True, omit_defaults=True):
+    """What one scenario showed. Each fills only the fields that it needs."""
+
+    omission: Omission | None = None
+    about: str = ""  # the omission: a cost, an argument, or an error's type and its module
+    failed_in: str | None = None
+    checks: tuple[Consistency, ...] = ()
+    traces: Mapping[str, Trace] = {}  # by trial
+    starts: tuple[InitialValues, ...] = ()
+    noise: tuple[NoiseSource, ...] = ()
+    sampled: str = ""  # a digest of the draws that could not be replaced by their mean
+    state: tuple[tuple[str, Sketch], ...] = ()  # the saved floats that the run wrote, by module
+    redrawn_in: str | None = None  # the module in which the backward pass got other random numbers than the forward
+
+
 class Probe(Struct, frozen=True, omit_defaults=True):
     obstacle: Obstacle | None = None
     about: str = ""  # the obstacle: a size, a tensor, or an error's type and its module
@@ -157,6 +174,7 @@ class Probe(Struct, frozen=True, omit_defaults=True):
     kept: str = ""  # a digest of the whole numbers that may be learned, and that were used as they are
     peak: float = 0.0  # a power of two, at least 8, above the example's floats
     is_lazy: bool = False  # some input of the example holds only one value
+    scenarios: Mapping[str, ScenarioRecord] = {}  # by `Scenario`; one that does not apply is left out
 
 
 def digest(data: str | bytes) -> str:

@@ -17,6 +17,8 @@ class Conditions(NamedTuple):
     salt: int = 0  # runs with the same salt get the same random numbers
     calls: int = 1  # the model is called so often on the same arguments, and the last call counts
     has_autograd: bool = True
+    widens: bool = True  # whether the model's own casts and dtypes give way to `dtype` too
+    autocast: str = ""  # the dtype of autocast, if that is on
 
 
 class Backend(Protocol):

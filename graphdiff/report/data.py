@@ -5,10 +5,13 @@ from typing import Any
 from graphdiff.compare.checkpoint_keys import key_map
 from graphdiff.compare.comparison import Change, Comparison, Version
 from graphdiff.compare.edges import unmatched_edges
+from graphdiff.compare.scenario_results import ScenarioResult
 from graphdiff.graph.costs import Cost, Costs
 from graphdiff.graph.model import Node
+from graphdiff.graph.scenarios import Scenario
 from graphdiff.report.finding import Finding
 from graphdiff.report.summary import Summary
+from graphdiff.wording.scenarios import differences_text, reason_text
 
 SCHEMA = 1
 
@@ -28,12 +31,19 @@ def to_dict(summary: Summary, matches: bool = False) -> dict[str, Any]:
         "edges": {"removed": _edges_data(old, new), "added": _edges_data(new, old)},
         "notes": list(summary.notes),
     }
+    if comparison.scenarios:
+        data["scenarios"] = {name.value: _scenario_data(name, result) for name, result in comparison.scenarios.items()}
     if renamed := key_map(comparison):
         data["key_map"] = renamed
     if matches:
         pairs = ((old.nodes[a], new.nodes[b]) for b, a in enumerate(new.partner) if a >= 0)
         data["matches"] = [{"old": _node_data(x), "new": _node_data(y)} for x, y in pairs]
     return data
+
+
+def _scenario_data(name: Scenario, result: ScenarioResult) -> dict[str, Any]:
+    said = differences_text(name, result.differences) if result.differences else reason_text(result)
+    return {"results": result.answer.value, "diverges_at": result.diverges_at, "message": said}
 
 
 def _node_data(node: Node) -> dict[str, Any]:

@@ -70,6 +70,7 @@ def _model_values(summary: Summary, dump: Checked | None = None) -> dict[str, An
         "results": summary.comparison.results,
         "findings": findings,
         "more": len(summary.findings) - len(shown),
+        "checked": summary.checked_line(),
         "notes": summary.notes,
     }
 

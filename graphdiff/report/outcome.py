@@ -1,9 +1,10 @@
 """A verdict in the words that every format uses."""
 
-from graphdiff.compare.comparison import Answer
+from graphdiff.compare.scenario_results import Answer
 from graphdiff.rules.violation import ERROR, WARNING, Violation
 from graphdiff.verdict import Checked, Verdict
 from graphdiff.wording.counts import plural
+from graphdiff.wording.scenarios import exceptions_text
 
 
 def rule_rows(dump: Checked) -> list[tuple[str, str, str]]:
@@ -34,7 +35,9 @@ def verdict_headline(verdict: Verdict) -> str:
     if not text:
         subject = plural(changed, "model") if changed else "no stored model" if verdict.unchecked else "no model"
         text = f"{subject} changed" + (f"; {plural(len(verdict.moved), 'dump')} moved" if verdict.moved else "")
-    if changed:
+    if verdict.results.answer is Answer.SAME and (exceptions := exceptions_text(verdict.differing_scenarios)):
+        text += f"; same results in one pass, but not {exceptions}"
+    elif changed:
         text += {Answer.SAME: "; same results", Answer.DIFFERENT: "; results differ"}.get(verdict.results.answer, "")
     outcome = "Failed" if not verdict.passed else "Passed with warnings" if verdict.count(WARNING) else "Passed"
     return f"{outcome}: {text}" + ("; not all was checked" if verdict.unchecked else "")

@@ -6,12 +6,14 @@ from functools import cached_property
 
 from graphdiff.analysis import Analysis
 from graphdiff.compare.comparison import KINDS, MODIFIED, RENAMED, REPLACED, RESHAPED, REWIRED, Change
+from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.model import SNAPSHOT, Node, show_shape
 from graphdiff.report.finding import Finding, finding_of
 from graphdiff.wording.costs import costs_text, uncounted_text
 from graphdiff.wording.counts import amount, listing, plural
 from graphdiff.wording.notes import note_text
 from graphdiff.wording.results import results_text
+from graphdiff.wording.scenarios import checked_text, exceptions_text, omission_notes
 
 
 class Summary:
@@ -26,6 +28,7 @@ class Summary:
     @property
     def notes(self) -> list[str]:
         notes = list(map(note_text, self.analysis.notes))
+        notes += omission_notes(self.comparison.scenarios) if self.comparison.changes else []
         uncounted = [op for costs in self.analysis.costs if costs for op in costs.uncounted]
         return [*notes, uncounted_text(uncounted)] if uncounted else notes
 
@@ -35,7 +38,17 @@ class Summary:
 
     def answer(self, quote: Callable[[str], str] = str) -> str:
         """Return the headline without the costs."""
-        return f"{results_text(self.comparison.results, quote)} · {self._edits_and_parameters()}"
+        results, exceptions = self.comparison.results, exceptions_text(self.comparison.scenarios)
+        text = results_text(results, quote)
+        if exceptions and results.answer is Answer.SAME:
+            text = f"Same results in one pass, but not {exceptions}"
+        elif exceptions and results.answer is Answer.UNKNOWN:
+            text += f", and not the same {exceptions}"
+        return f"{text} · {self._edits_and_parameters()}"
+
+    def checked_line(self) -> str:
+        """Return the line that says what else is the same, or "" if nothing is."""
+        return checked_text(self.comparison.scenarios, self.comparison.results.answer is Answer.SAME)
 
     def costs_line(self) -> str:
         old, new = self.analysis.costs

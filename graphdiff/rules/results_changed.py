@@ -1,6 +1,6 @@
 """Old checkpoints still load, and now give other outputs."""
 
-from graphdiff.compare.comparison import Answer
+from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.fingerprint import fingerprint
 from graphdiff.rules import checkpoint_break
 from graphdiff.rules.behaviour import probes

@@ -1,6 +1,6 @@
 """A probed model changed, old checkpoints still load, and whether it computes the same is unknown."""
 
-from graphdiff.compare.comparison import Answer
+from graphdiff.compare.scenario_results import Answer
 from graphdiff.edits.facts.values import BatchSize, DataShapes
 from graphdiff.graph.fingerprint import fingerprint
 from graphdiff.graph.probe import Obstacle

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from graphdiff.compare.comparison import Answer, Results
+from graphdiff.compare.comparison import Results
 from graphdiff.compare.run_caveats import RunCaveat
+from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.probe import Variation
 
 RUN_SENTENCES = {

@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from graphdiff.compare.comparison import MODIFIED, RESHAPED, REWIRED, Answer, Change
+from graphdiff.compare.comparison import MODIFIED, RESHAPED, REWIRED, Change
+from graphdiff.compare.scenario_results import Answer
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import Edit, merged
 from graphdiff.edits.facts.base import Fact

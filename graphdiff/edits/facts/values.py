@@ -9,6 +9,7 @@ from graphdiff.compare.comparison import Setting
 from graphdiff.edits.facts.base import Fact
 from graphdiff.edits.steps import Layer, Op
 from graphdiff.graph.model import Shape
+from graphdiff.graph.scenarios import Scenario
 from graphdiff.graph.sizes import Resize
 
 
@@ -171,3 +172,4 @@ class ReturnForm(Fact, frozen=True):
 
 class OtherResults(Fact, frozen=True):
     KIND = "results"
+    scenario: Scenario | None = None  # None for the plain run

@@ -34,8 +34,9 @@ def _told(context: Context, change: Change) -> tuple[Fact, list[Place]]:
     node, (key, old, new) = context.new.nodes[change.new], change.settings[0]
     place, op = context.new_places.of(change.new), op_at(context.new.graph, change.new)
     if key == RESULTS:
-        module = context.comparison.results.diverges_at
-        return values.OtherResults(), [Module(module) if module else Fixed.MODEL]
+        scenario = next((name for name in context.comparison.scenarios if name == new), None)
+        module = (context.comparison.scenarios[scenario] if scenario else context.comparison.results).diverges_at
+        return values.OtherResults(scenario), [Module(module) if module else Fixed.MODEL]
     if key == details.VALUES:
         name = node.name or node.details.attribute
         owner = parent(name or "")

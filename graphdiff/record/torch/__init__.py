@@ -25,10 +25,9 @@ from graphdiff.graph.recording import Recording
 from graphdiff.progress import announce
 from graphdiff.record.torch import other_runs, values, variation
 from graphdiff.record.torch.assemble import assemble, mark_state
-from graphdiff.record.torch.building import BuildSites
-from graphdiff.record.torch.construction import Origin
+from graphdiff.record.torch.construction import RecipeFacts
 from graphdiff.record.torch.glossary import glossary_of
-from graphdiff.record.torch.held import OriginOf, add_details, held_tensors
+from graphdiff.record.torch.held import add_details, held_tensors
 from graphdiff.record.torch.inventory import ROOT, Inventory
 from graphdiff.record.torch.preserve import seeded
 from graphdiff.record.torch.probe import probe
@@ -36,6 +35,7 @@ from graphdiff.record.torch.sharding import unsharded
 from graphdiff.record.torch.sources import add_anchors
 from graphdiff.record.torch.tracing import Arguments, record
 
+_BARE = RecipeFacts()
 _one_at_a_time = threading.RLock()  # parts of torch are patched meanwhile
 
 
@@ -49,8 +49,7 @@ def capture(
     args: Any,
     kwargs: Mapping[str, Any] | None,
     how: Recording,
-    builds: BuildSites | None = None,
-    origin_of: OriginOf = lambda name, tensor: Origin.UNKNOWN,
+    recipe: RecipeFacts = _BARE,
 ) -> Graph:
     """Return the graph of a module, or of a method of one, on these arguments."""
     if not is_model(model):
@@ -63,7 +62,7 @@ def capture(
     inputs, twins = values.separated((tuple(args) if type(args) in (tuple, list) else (args,), dict(kwargs or {})))
     with _one_at_a_time, unsharded(model):
         inventory = Inventory(_with_shapes(model, method, inputs, how), how.opaque, method)
-        graph = _captured(inventory, inputs, twins, how, builds, origin_of)
+        graph = _captured(inventory, inputs, twins, how, recipe)
     if varying := unrouted(graph):
         message = f"the graph of {', '.join(varying)} can vary from run to run; set opaque = {varying}"
         warnings.warn(message.replace("'", '"'), GraphdiffWarning, stacklevel=4)
@@ -75,8 +74,7 @@ def _captured(
     inputs: Arguments,
     twins: dict[int, int],
     how: Recording,
-    builds: BuildSites | None,
-    origin_of: OriginOf,
+    recipe: RecipeFacts,
 ) -> Graph:
     announce("recording the model")
     run = inventory, inputs, how.mode, how.seed
@@ -89,10 +87,10 @@ def _captured(
     other_runs.mark_used_in_training(tape, inventory, training)
     other_runs.note_autocast_dtypes(tape, *run)
     with torch.device("cpu") if torch.get_default_device().type != "cpu" else contextlib.nullcontext():
-        held = held_tensors(tape, inventory, origin_of, training.written)
+        held = held_tensors(tape, inventory, recipe.origin_of, training.written)
         add_details(tape, held)
-        found = probe(tape, inventory, held, inputs, how.mode, how.probe_limit) if how.probe else Probe(Obstacle.OFF)
-    module_anchors = add_anchors(tape, inventory, builds)
+        found = probe(tape, inventory, held, inputs, how, recipe) if how.probe else Probe(Obstacle.OFF)
+    module_anchors = add_anchors(tape, inventory, recipe.sites)
     graph = assemble(tape)
     graph.module_anchors = module_anchors
     graph.add_facts(mode=how.mode, seed=how.seed)

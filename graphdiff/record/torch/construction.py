@@ -1,15 +1,17 @@
 """Watch a recipe build its model, and note where the values of each tensor come from."""
 
 import contextlib
+import math
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from graphdiff.record.torch.building import BuildSites
 from graphdiff.record.torch.calls import written_by_schema
 from graphdiff.record.torch.preserve import patched, random_state_outside_torch
 from graphdiff.record.torch.values import tensors
@@ -27,9 +29,21 @@ class Origin(IntEnum):
     LOADED = 4
 
 
+class Law(NamedTuple):
+    """The exact distribution of random values."""
+
+    mean: float
+    deviation: float
+    kurtosis: float
+
+
 @dataclass
-class _Contents:
+class Contents:
+    """What is known about the values in one storage."""
+
     origin: Origin
+    law: Law | None = None
+    is_unwritten: bool = False
     overwritten: int = 0  # bytes; once they cover the storage, only the writes count
     origin_of_writes: Origin = Origin.COMPUTED
 
@@ -37,8 +51,9 @@ class _Contents:
 class ConstructionWatcher(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self._storages: weakref.WeakKeyDictionary[Any, _Contents] = weakref.WeakKeyDictionary()
+        self._storages: weakref.WeakKeyDictionary[Any, Contents] = weakref.WeakKeyDictionary()
         self._is_loading = self._has_python_randomness = False
+        self.has_trained = False  # the recipe made a backward pass
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -69,7 +84,7 @@ class ConstructionWatcher(TorchDispatchMode):
             return func(*args, **kwargs)  # a checkpoint holds what the code computes too
         result = func(*args, **kwargs)
         if name == "lift_fresh":
-            self._set(result, Origin.LITERAL)
+            self._set(result, Contents(Origin.LITERAL))
         elif name != "set_" and not getattr(func, "is_view", True):
             self._note(func, name, args, kwargs, result)
         return result
@@ -82,31 +97,74 @@ class ConstructionWatcher(TorchDispatchMode):
         origin = max(map(self._origin, read), default=Origin.COMPUTED)
         if torch.Tag.nondeterministic_seeded in func.tags or "empty" in name:
             origin = max(origin, Origin.RANDOM)
+        law = self._law_after(name, args, kwargs)
+        self.has_trained |= torch._C._current_graph_task_id() != -1
         self._has_python_randomness |= isinstance(result, float) and origin > Origin.LITERAL
         for tensor in written:
-            self._write(tensor, Origin.LOADED if self._is_loading else origin, overwrites)
+            self._write(tensor, Origin.LOADED if self._is_loading else origin, overwrites, law)
         for tensor in () if written else tensors(result):
-            self._set(tensor, origin)
+            self._set(tensor, Contents(origin, law, is_unwritten="empty" in name))
+
+    def _law_after(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Law | None:
+        """Return the distribution of a call's result, if it draws, copies, scales or shifts values of a known one."""
+        is_in_place, name = name.endswith("_"), name.rstrip("_").removesuffix("_like")
+        numbers = [each for each in args[1:] if isinstance(each, int | float)]
+        if name in ("uniform", "rand"):
+            low, high = [*numbers, *(0, 1)[len(numbers) :]][:2] if name == "uniform" else (0, 1)
+            return Law((low + high) / 2, (high - low) / math.sqrt(12), 1.8)
+        if name == "randn" or (is_in_place and name == "normal"):
+            mean, deviation = [*numbers, *(0, 1)[len(numbers) :]][:2] if name == "normal" else (0, 1)
+            return Law(mean, deviation, 3)
+        source = args[name == "copy"] if args else None
+        if not isinstance(source, torch.Tensor) or not (law := self.contents_of(source).law) or "alpha" in kwargs:
+            return None
+        if name in ("copy", "clone", "_to_copy"):
+            return law
+        if len(args) != 2 or not numbers or (name == "div" and (kwargs or not numbers[0])):
+            return None
+        if name in ("mul", "div"):
+            factor = numbers[0] if name == "mul" else 1 / numbers[0]
+            return Law(law.mean * factor, law.deviation * abs(factor), law.kurtosis)
+        shift = {"add": numbers[0], "sub": -numbers[0]}.get(name)
+        return None if shift is None else law._replace(mean=law.mean + shift)
+
+    def contents_of(self, tensor: torch.Tensor) -> Contents:
+        contents = None if (storage := _storage(tensor)) is None else self._storages.get(storage)
+        return contents or Contents(Origin.UNKNOWN)
 
     def _origin(self, tensor: torch.Tensor) -> Origin:
-        contents = None if (storage := _storage(tensor)) is None else self._storages.get(storage)
-        return contents.origin if contents else Origin.UNKNOWN
+        return self.contents_of(tensor).origin
 
-    def _set(self, tensor: torch.Tensor, origin: Origin) -> None:
+    def _set(self, tensor: torch.Tensor, contents: Contents) -> None:
         if (storage := _storage(tensor)) is not None:
-            self._storages.setdefault(storage, _Contents(origin))
+            self._storages.setdefault(storage, contents)
 
-    def _write(self, tensor: torch.Tensor, origin: Origin, overwrites: bool) -> None:
+    def _write(self, tensor: torch.Tensor, origin: Origin, overwrites: bool, law: Law | None) -> None:
         if (storage := _storage(tensor)) is None:
             return
-        contents = self._storages.setdefault(storage, _Contents(Origin.UNKNOWN))
-        contents.origin = max(contents.origin, origin)
+        contents, is_whole = (
+            self._storages.setdefault(storage, Contents(Origin.UNKNOWN)),
+            tensor.nbytes >= storage.nbytes(),
+        )
+        contents.origin, contents.law, contents.is_unwritten = (
+            max(contents.origin, origin),
+            law if is_whole else None,
+            False,
+        )
         if overwrites:
-            is_whole = tensor.nbytes >= storage.nbytes()
             contents.origin_of_writes = origin if is_whole else max(contents.origin_of_writes, origin)
             contents.overwritten += tensor.nbytes
             if contents.overwritten >= storage.nbytes():
-                self._storages[storage] = _Contents(contents.origin_of_writes)
+                self._storages[storage] = Contents(contents.origin_of_writes, contents.law)
+
+
+class RecipeFacts(NamedTuple):
+    """What a recipe tells about its model, which a bare module does not."""
+
+    origin_of: Callable[[str, torch.Tensor], Origin] = lambda name, tensor: Origin.UNKNOWN  # never LITERAL
+    watcher: ConstructionWatcher | None = None
+    sites: BuildSites | None = None
+    usage: Mapping[str, Callable[..., Any]] = {}  # how to decode in steps, or to give a mask
 
 
 def _storage(tensor: torch.Tensor) -> Any:

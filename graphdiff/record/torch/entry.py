@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -16,13 +16,15 @@ from graphdiff.graph.recording import Recording
 from graphdiff.record.origin import ModelClass
 from graphdiff.record.torch import capture
 from graphdiff.record.torch.building import BuildSites
-from graphdiff.record.torch.construction import ConstructionWatcher, Origin
+from graphdiff.record.torch.construction import ConstructionWatcher, Origin, RecipeFacts
 from graphdiff.record.torch.examples import with_examples
 from graphdiff.record.torch.held import attribute_tensors
 from graphdiff.record.torch.inventory import Inventory
 from graphdiff.record.torch.preserve import seeded
 from graphdiff.record.torch.provenance import is_typed_in
 from graphdiff.record.torch.sketching import exact_bytes
+
+_USAGES = ("step", "masked")
 
 
 def record_recipe(
@@ -39,7 +41,7 @@ def record_recipe(
         with watcher.watching():
             recipe = load()
             made = sites.watch(recipe)
-        model, inputs = _model_and_inputs(made, examples)
+        model, inputs, usage = _parts(made, examples)
         rebuilt = cache(partial(_rebuilt_tensors, recipe, how.seed + 1))
 
         def origin_of(name: str, tensor: torch.Tensor) -> Origin:
@@ -52,16 +54,22 @@ def record_recipe(
                 return Origin.UNKNOWN
             return Origin.COMPUTED if exact_bytes(twin) == exact_bytes(tensor) else Origin.RANDOM
 
-        return capture(model, inputs, None, how, sites, origin_of), _classes_of(model)
+        return capture(model, inputs, None, how, RecipeFacts(origin_of, watcher, sites, usage)), _classes_of(model)
 
 
-def _model_and_inputs(made: Any, examples: Sequence[Example]) -> tuple[Any, Any]:
+def _parts(made: Any, examples: Sequence[Example]) -> tuple[Any, Any, Mapping[str, Any]]:
+    """Return the model, the inputs and the optional third part of what a recipe returned."""
     made = with_examples(made, examples) if examples else made
     if isinstance(made, torch.nn.Module):
         raise GraphdiffError("gives only a model; return (model, inputs), or say what it takes, as in --input 2x16")
-    if not isinstance(made, tuple | list) or len(made) != 2:
+    if not isinstance(made, tuple | list) or len(made) not in (2, 3):
         raise GraphdiffError(f"must return (model, inputs), not {type(made).__name__}")
-    return made[0], made[1]
+    usage = made[2] if len(made) == 3 else {}
+    if not isinstance(usage, Mapping) or not all(key in _USAGES and callable(value) for key, value in usage.items()):
+        raise GraphdiffError(
+            f"the third part of what it returns must be a dict of functions named {' or '.join(_USAGES)}"
+        )
+    return made[0], made[1], usage
 
 
 def _rebuilt_tensors(recipe: Callable[[], Any], seed: int) -> dict[str, torch.Tensor]:

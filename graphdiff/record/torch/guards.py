@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from graphdiff.graph.masks import MASKED_BELOW
 from graphdiff.graph.ops import COMPARISONS
 from graphdiff.graph.probe import GuardKind, IdleGuard
 from graphdiff.record.torch import calls
@@ -82,7 +83,7 @@ class GuardWatcher:
                     abs(diagonal) < max(subject.shape[-2:]) - 1 or abs(diagonal) == 1,
                 )
         elif op in COMPARISONS and len(args) > 1 and (limit := _number(args[1])) is not None:
-            if subject.is_floating_point() or limit not in (0, 1):  # whole numbers 0 and 1 are masks, which are varied
+            if limit not in (0, 1) or not _is_mask(subject):  # masks are varied, so a test of one is exercised
                 outcomes = self._outcomes.setdefault((module, op, GuardKind.THRESHOLD, str(limit)), set())
                 found = getattr(subject, op)(limit)
                 now = {bool(found.any()), bool(found.all())}
@@ -110,6 +111,10 @@ def _slice_ends(subject: torch.Tensor, index: Any) -> Iterator[_Finding]:
         ends = [abs(end) for end in (part.start, part.stop) if type(end) is int] if isinstance(part, slice) else []
         size = subject.size(place if place < after else place - len(parts)) if ends else 0
         yield from ((GuardKind.LENGTH, str(end), end <= size) for end in ends if end < 2**31 - 1)
+
+
+def _is_mask(tensor: torch.Tensor) -> bool:
+    return not tensor.is_floating_point() or bool(((tensor == 0) | (tensor == 1) | (tensor < MASKED_BELOW)).all())
 
 
 def _number(value: Any) -> float | None:

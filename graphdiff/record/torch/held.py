@@ -79,6 +79,21 @@ def held_tensors(
     return [found[index]._replace(provenance=judged(found[index])) for index in used]
 
 
+def idle_tensors(tape: Tape, inventory: Inventory, held: list[HeldTensor], origin_of: OriginOf) -> list[HeldTensor]:
+    """Return the weights that the run did not use. Training or a cache may use them, so they are drawn too."""
+    used, found = {each.node for each in held}, []
+    for key, index in tape.state_nodes.items():
+        state = inventory.state[key]
+        if index not in used and state.tensor is not None:
+            each = HeldTensor(
+                state.names[0], state.tensor, Provenance.LEARNED, state.role == PARAMETER, index, state.is_saved
+            )
+            if not each.is_parameter and not each.tensor.is_meta:
+                each = each._replace(provenance=_provenance(each, origin_of(each.name, each.tensor), lambda _: False))
+            found.append(each)
+    return found
+
+
 def _provenance(held: HeldTensor, origin: Origin, is_written: Callable[[HeldTensor], bool]) -> Provenance:
     """Decide on a tensor that does not train. Its look counts only where its origin is not known."""
     tensor = held.tensor

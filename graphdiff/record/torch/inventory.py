@@ -53,6 +53,11 @@ class Inventory:
         """Call the model, or the method of it that is being recorded."""
         return getattr(self.root, self._method)(*args, **kwargs)
 
+    @property
+    def function(self) -> Any:
+        """The function whose signature says what `entry` takes."""
+        return getattr(self.root, "forward" if self._method == "__call__" else self._method)
+
     def checkpoint(self) -> dict[str, tuple[str, Any]]:
         """Return the key and the value of each entry of the state dict, by its name without wrappers."""
         entries = self.root.state_dict(keep_vars=True).items()

@@ -10,6 +10,7 @@ import torch
 from graphdiff.record.weights import WeightDraw
 
 _POOL = 1_048_573  # a prime, so that no row of a matrix repeats another
+_FEWEST_SHARED, _MOST_SHARED, _MOST_SHARED_BYTES = 1 << 18, 1 << 23, 192 << 20
 
 
 @functools.cache
@@ -56,3 +57,21 @@ def drawn(draw: WeightDraw) -> torch.Tensor:
     values = uniform(draw.seed, draw.shape, draw.spread)
     values = values.add_(draw.centre) if draw.centre else values
     return values.where(uniform(f"sign {draw.seed}", draw.shape) > -0.5, -values) if draw.has_either_sign else values
+
+
+class SharedDraws:
+    """Gives read-only weights as views of one scaled pool for each spread, which spares copying them in every run."""
+
+    def __init__(self) -> None:
+        self._pools: dict[tuple[float, torch.dtype], torch.Tensor] = {}
+
+    def drawn(self, draw: WeightDraw, dtype: torch.dtype) -> torch.Tensor:
+        """Return the same values as `drawn`, in this dtype."""
+        count, start, key = math.prod(draw.shape), _start(draw.seed), (draw.spread, dtype)
+        if draw.centre or draw.is_complex or draw.has_either_sign or not _FEWEST_SHARED < count < _MOST_SHARED:
+            return drawn(draw).to(dtype.to_complex() if draw.is_complex else dtype)
+        if len(self._pools.get(key, ())) < _POOL + count:
+            if sum(pool.nbytes for pool in self._pools.values()) > _MOST_SHARED_BYTES:
+                self._pools.clear()
+            self._pools[key] = (_pool() * draw.spread).to(dtype).repeat(-(-count // _POOL) + 1)
+        return self._pools[key][start : start + count].view(draw.shape)

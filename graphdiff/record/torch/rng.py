@@ -35,6 +35,9 @@ class DeterministicRng:
     def was_asked(self) -> bool:
         return bool(self._draws)
 
+    def handles(self, name: calls.OpName) -> bool:
+        return name.spelling in RANDOM_CALLS
+
     def call(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Make a call that draws random numbers, and return its result with our numbers in place of torch's."""
         name = calls.name_of(func)

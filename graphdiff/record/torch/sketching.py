@@ -68,3 +68,8 @@ def exact_bytes(tensor: torch.Tensor) -> bytes:
     """Return the bytes of a tensor's values, which NumPy need not be installed for."""
     values = as_reals(tensor).cpu().contiguous()
     return ctypes.string_at(values.data_ptr(), values.nbytes) if values.numel() else b""
+
+
+def with_rank(summary: Sketch, tensor: torch.Tensor) -> Sketch:
+    """Return a sketch whose count also holds the tensor's rank, in its last digit."""
+    return Sketch(summary.count * 10 + tensor.dim() % 10, summary.size, summary.marks)

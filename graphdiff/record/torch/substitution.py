@@ -10,12 +10,15 @@ import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
+from graphdiff.record.backend import Conditions
 from graphdiff.record.torch import calls, noise
 from graphdiff.record.torch.guards import GUARD_OPS
-from graphdiff.record.torch.rng import RANDOM_CALLS, DeterministicRng
+from graphdiff.record.torch.rng import DeterministicRng
 from graphdiff.record.weights import WeightDraw
 
 _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+_COMPLEX = (torch.complex64, torch.complex128)
+_PRODUCTS = frozenset(("linear", "conv", "conv_transpose", "matmul", "addmm"))
 _CASTS = frozenset((torch.Tensor.double, torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16))
 _ONLY_ASKING = frozenset(("shape", "size", "dim", "ndim", "numel", "device", "is_cuda", "is_meta", "len"))
 _CPU = torch.device("cpu")
@@ -27,19 +30,22 @@ class ModelTensors(NamedTuple):
     """What a run has to know about the tensors that the model holds. Each goes by its id."""
 
     held: set[int]
+    registered: set[int]  # parameters and buffers
     stateful: set[int]  # a call may write into these, so each is drawn once and then kept
     dtype: torch.dtype  # the one that the model computes in, and that its code is told when it asks
+    shared: noise.SharedDraws
 
 
 class Substitution(TorchFunctionMode):
-    def __init__(self, draws: Mapping[int, WeightDraw], tensors: ModelTensors, dtype: torch.dtype) -> None:
+    def __init__(self, draws: Mapping[int, WeightDraw], tensors: ModelTensors, conditions: Conditions) -> None:
         super().__init__()
         self.rng = DeterministicRng(0)
         self.before_guard: CallListener | None = None
-        self._draws, self._tensors, self._dtype = draws, tensors, dtype
-        self._wider = dict.fromkeys(_FLOATS, dtype) | dict.fromkeys(
-            (torch.complex64, torch.complex128), dtype.to_complex()
-        )
+        self._draws, self._tensors, self._conditions = draws, tensors, conditions
+        self._dtype = dtype = getattr(torch, conditions.dtype)
+        self._wider: dict[torch.dtype, torch.dtype] = {}
+        if conditions.widens:
+            self._wider = dict.fromkeys(_FLOATS, dtype) | dict.fromkeys(_COMPLEX, dtype.to_complex())
         self._copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # the original is kept, so its id stays unique
         self._versions: list[tuple[torch.Tensor, int]] = []
 
@@ -52,13 +58,13 @@ class Substitution(TorchFunctionMode):
         if args and (draw := self._draws.get(id(args[0]))):
             if name.spelling in _ONLY_ASKING:
                 return func(torch.empty(()).expand(draw.shape), *args[1:], **kwargs)
-            if name.is_in_place or name.spelling == "set":
-                self._keep(args[0], self.wide(args[0]))
+            if (name.is_in_place or name.spelling == "set") and id(args[0]) not in self._copies:
+                self.keep(args[0], self.wide(args[0]).clone())
         if func is F.embedding and len(args) > 1 and kwargs.get("max_norm") is None and self._is_plain_table(args[1]):
             return self._rows(self._draws[id(args[1])], self.wide(args[0]))
         if func is torch.Tensor.cuda:
             return self.wide(args[0])
-        if func in _CASTS:
+        if func in _CASTS and self._conditions.widens:
             return self.wide(args[0]).to(self._dtype)
         args, kwargs = self.wide(args), {key: self.wide(value) for key, value in kwargs.items()}
         if name.spelling == "to":
@@ -67,8 +73,10 @@ class Substitution(TorchFunctionMode):
             kwargs["device"] = _CPU
         if self.before_guard and name.op in GUARD_OPS:
             self.before_guard(func, args, kwargs)
-        if name.spelling in RANDOM_CALLS:
+        if self.rng.handles(name):
             return self.rng.call(func, args, kwargs)
+        if name.op in _PRODUCTS and not self._conditions.widens:
+            return _rounded_product(func, args, kwargs)
         return _grouped_product(*args, **kwargs) if name.spelling == "grouped_mm" else func(*args, **kwargs)
 
     def wide(self, value: Any) -> Any:
@@ -86,13 +94,20 @@ class Substitution(TorchFunctionMode):
 
     def _nominal_dtype(self, tensor: torch.Tensor) -> torch.dtype:
         """Return the dtype that the tensor would have in a plain run, as far as that is known."""
-        if tensor.dtype != self._dtype or id(tensor) in self._tensors.held:
-            return tensor.dtype
-        return self._tensors.dtype
+        if not self._conditions.widens:
+            return self._dtype_for(tensor)
+        is_widened = tensor.dtype == self._dtype and id(tensor) not in self._tensors.held
+        return self._tensors.dtype if is_widened else tensor.dtype
+
+    def _dtype_for(self, tensor: torch.Tensor) -> torch.dtype:
+        """Return the dtype in which a call gets this tensor. Registered floats are cast as `model.to` would."""
+        is_cast = id(tensor) in self._tensors.registered and tensor.is_floating_point()
+        return self._dtype if is_cast else self._wider.get(tensor.dtype, tensor.dtype)
 
     def _is_plain_table(self, tensor: torch.Tensor) -> bool:
         draw = self._draws.get(id(tensor))
-        return bool(draw and not draw.centre and not draw.is_complex) and id(tensor) not in self._tensors.stateful
+        is_kept = id(tensor) in self._tensors.stateful or id(tensor) in self._copies
+        return bool(draw and not draw.centre and not draw.is_complex) and not is_kept
 
     def _rows(self, table: WeightDraw, numbers: torch.Tensor) -> torch.Tensor:
         if numbers.numel() and not 0 <= numbers.min() <= numbers.max() < table.shape[0]:
@@ -102,19 +117,35 @@ class Substitution(TorchFunctionMode):
     def _wide_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         if known := self._copies.get(id(tensor)):
             return known[1]
-        dtype = self._wider.get(tensor.dtype, tensor.dtype)
+        dtype = self._dtype_for(tensor)
         if draw := self._draws.get(id(tensor)):
-            drawn = noise.drawn(draw).to(self._dtype.to_complex() if draw.is_complex else self._dtype)
-            return self._keep(tensor, drawn) if id(tensor) in self._tensors.stateful else drawn
+            if id(tensor) in self._tensors.stateful:
+                return self.keep(tensor, noise.drawn(draw).to(dtype))
+            may_be_written = self._conditions.mode == "train" or draw.is_complex
+            return noise.drawn(draw).to(dtype) if may_be_written else self._tensors.shared.drawn(draw, dtype)
         if id(tensor) not in self._tensors.held and tensor.dtype == dtype and tensor.is_cpu:
             return tensor
-        return self._keep(tensor, tensor.to(_CPU, dtype, copy=True))
+        return self.keep(tensor, tensor.to(_CPU, dtype, copy=True))
 
-    def _keep(self, tensor: torch.Tensor, copy: torch.Tensor) -> torch.Tensor:
+    def keep(self, tensor: torch.Tensor, copy: torch.Tensor) -> torch.Tensor:
+        """Let every later call get this copy in the tensor's place, and return it."""
         self._copies[id(tensor)] = tensor, copy
         if id(tensor) in self._tensors.held and not copy.is_inference():
             self._versions.append((copy, copy._version))
         return copy
+
+
+def _rounded_product(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Compute a product of half floats as a GPU does, summing in float32. A CPU's own kernels for it are slow."""
+    dtypes = {each.dtype for each in args if isinstance(each, torch.Tensor)}
+    if torch.is_autocast_enabled("cpu") and dtypes <= set(_FLOATS[1:]):
+        dtypes = {torch.get_autocast_dtype("cpu")}
+    if len(dtypes) != 1 or (dtype := dtypes.pop()) not in _FLOATS[2:] or any(map(torch.is_tensor, kwargs.values())):
+        return func(*args, **kwargs)
+    with torch.autocast("cpu", enabled=False):
+        return func(
+            *(each.to(dtype).float() if isinstance(each, torch.Tensor) else each for each in args), **kwargs
+        ).to(dtype)
 
 
 def _grouped_product(

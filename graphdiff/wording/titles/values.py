@@ -8,6 +8,7 @@ from graphdiff.edits.steps import Op
 from graphdiff.graph.model import show_shape
 from graphdiff.wording.counts import listing, plural, sizes_text
 from graphdiff.wording.ops import layer_sizes, layer_text, op_text
+from graphdiff.wording.scenarios import WHERE
 from graphdiff.wording.titles.sentence import sentence
 
 _SETTINGS = {
@@ -143,4 +144,6 @@ def _return_form(fact: values.ReturnForm) -> str:
 
 @sentence.register
 def _other_results(fact: values.OtherResults) -> str:
+    if fact.scenario:
+        return f"the same calls on the example, but not the same {WHERE[fact.scenario]}"
     return "other results from the same calls: the change is in code that a snapshot cannot see"

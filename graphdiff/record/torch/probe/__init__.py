@@ -13,16 +13,21 @@ from msgspec.structs import replace
 from graphdiff.graph.model import INPUT
 from graphdiff.graph.ops import REARRANGING
 from graphdiff.graph.probe import DrawnWeight, Flow, Obstacle, Probe, Reach, digest
+from graphdiff.graph.recording import Recording
 from graphdiff.progress import announce
-from graphdiff.record.backend import Conditions
-from graphdiff.record.torch.backend import Observation, TorchBackend, inputs_digest
+from graphdiff.record.backend import Conditions, Inputs
+from graphdiff.record.torch.backend import TorchBackend, inputs_digest
+from graphdiff.record.torch.construction import RecipeFacts
+from graphdiff.record.torch.drawn_inputs import DrawnInputs, InputStyle
 from graphdiff.record.torch.guards import GuardWatcher
-from graphdiff.record.torch.held import HeldTensor, Provenance
+from graphdiff.record.torch.held import HeldTensor, Provenance, idle_tensors
 from graphdiff.record.torch.inventory import Inventory
+from graphdiff.record.torch.observation import Detail, Observation
 from graphdiff.record.torch.preserve import is_scripted, patched
 from graphdiff.record.torch.probe import behaviour
-from graphdiff.record.torch.probe.inputs import DrawnInputs, InputStyle
-from graphdiff.record.torch.probe.variations import Variations, enlarged_weights, is_lazy
+from graphdiff.record.torch.probe.variations import Variations, enlarged_weights, is_lazy, table_names
+from graphdiff.record.torch.scenarios import run_scenarios
+from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.sketching import exact_bytes, sketch
 from graphdiff.record.torch.tape import Tape
 from graphdiff.record.torch.tracing import Arguments
@@ -40,10 +45,12 @@ class FirstRun(NamedTuple):
     guards: GuardWatcher
 
 
-def probe(tape: Tape, inventory: Inventory, held: list[HeldTensor], inputs: Arguments, mode: str, limit: int) -> Probe:
+def probe(
+    tape: Tape, inventory: Inventory, held: list[HeldTensor], inputs: Arguments, how: Recording, recipe: RecipeFacts
+) -> Probe:
     """Return the probe. This never raises, since a model that cannot be probed still has its snapshot."""
     size = sum(node.elements for node in tape.nodes if node.op not in REARRANGING and node.role != INPUT)
-    if size > limit:
+    if size > how.probe_limit:
         return Probe(Obstacle.TOO_LARGE, f"{size:,}")
     if blank := next((each.name for each in held if each.provenance is None), None):
         return Probe(Obstacle.NO_VALUES, blank)
@@ -51,10 +58,28 @@ def probe(tape: Tape, inventory: Inventory, held: list[HeldTensor], inputs: Argu
         return Probe(Obstacle.COMPILED, compiled[0] or "the model")
     if packed := [each.name for each in held if each.tensor.is_quantized]:
         return Probe(Obstacle.QUANTISED, packed[0])
-    backend = TorchBackend(inventory, held, inputs, tape.written)
+    idle = idle_tensors(tape, inventory, held, recipe.origin_of) if how.scenarios else []
+    backend = TorchBackend(inventory, held + idle, inputs, tape.written)
     try:
         with warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.enable_grad():
-            return _probed(backend, _first_run(backend, tape, held, mode), held, tape, size)
+            first = _first_run(backend, tape, held, how.mode)
+            found, varied = _probed(backend, first, held, tape, size)
+            if found.obstacle:
+                return found
+            weights = {**first.weights, **_draws(idle, all_positive=False)}
+            stage = Stage(
+                backend,
+                first.example,
+                varied,
+                weights,
+                table_names(held, tape),
+                first.conditions,
+                first.guards,
+                found.flows,
+                tape,
+                recipe,
+            )
+            return replace(found, scenarios=run_scenarios(stage, how), idle_guards=first.guards.idle())
     except Exception as error:  # whatever the model's code raises
         if os.environ.get("GRAPHDIFF_DEBUG"):
             traceback.print_exc()
@@ -76,7 +101,7 @@ def _first_run(backend: TorchBackend, tape: Tape, held: list[HeldTensor], mode: 
             try:
                 example, weights = DrawnInputs(backend.example, tape, style), _draws(held, all_positive)
                 with patched(backend, "guards", guards := GuardWatcher()):
-                    observed = backend.observe(weights, example.values(), conditions, sketches=True)
+                    observed = backend.observe(weights, example.values(), conditions, Detail.AXES | Detail.SKETCHES)
             except Exception as error:
                 failures.append(error)
                 continue
@@ -98,12 +123,14 @@ def _draws(held: list[HeldTensor], all_positive: bool) -> Weights:
     }
 
 
-def _probed(backend: TorchBackend, first: FirstRun, held: list[HeldTensor], tape: Tape, size: int) -> Probe:
-    """Make all runs after the first, and return the probe."""
+def _probed(
+    backend: TorchBackend, first: FirstRun, held: list[HeldTensor], tape: Tape, size: int
+) -> tuple[Probe, Inputs]:
+    """Make the runs after the first. Return the probe, and the inputs with their lazy values varied."""
     example, weights, conditions, base, guards = first
 
     def rerun(changed: dict[str, torch.Tensor], salt: int = 0) -> Observation:
-        return backend.observe(weights, example.values(changed), conditions._replace(salt=salt))
+        return backend.observe(weights, example.values(changed), conditions._replace(salt=salt), Detail.AXES)
 
     announce("probing the behaviour")
     flows: tuple[Flow, ...] = ()
@@ -112,7 +139,7 @@ def _probed(backend: TorchBackend, first: FirstRun, held: list[HeldTensor], tape
     # A sample that stood still while another changed shows that the model repeats itself.
     again = rerun({}) if base.plain_outputs or all(flow.reach is Reach.LATER for flow in flows) else None
     if again and (module := behaviour.first_difference(base, again)) is not None:
-        return Probe(Obstacle.UNSTEADY, module or "the model", random_in=module)
+        return Probe(Obstacle.UNSTEADY, module or "the model", random_in=module), {}
     if again and list(map(sketch, again.plain_outputs)) != list(map(sketch, base.plain_outputs)):
         backend.compares_plain_outputs, base.plain_outputs = False, []  # such as the time that the call took
     announce("probing other inputs")
@@ -121,7 +148,7 @@ def _probed(backend: TorchBackend, first: FirstRun, held: list[HeldTensor], tape
     with patched(backend, "guards", guards):
         further = dict(variations.traces(weights, large, base.keeps_state))
     reordered = dict(variations.traces(by_order, seeded_by_order(large), base.keeps_state)) if size <= _SMALL else {}
-    return replace(
+    found = replace(
         _about_values(example, held, tape),
         weights=tuple(DrawnWeight(name, draw.form) for name, draw in weights.items()),
         by_name=by_name,
@@ -133,8 +160,8 @@ def _probed(backend: TorchBackend, first: FirstRun, held: list[HeldTensor], tape
         dtype=conditions.dtype,
         further={name: trace.shortened(by_name) for name, trace in further.items()},
         further_by_order={name: replace(trace, sketches=(), calls=()) for name, trace in reordered.items()},
-        idle_guards=guards.idle(),
     )
+    return found, variations.varied
 
 
 def _about_values(example: DrawnInputs, held: list[HeldTensor], tape: Tape) -> Probe:

@@ -6,8 +6,8 @@ import torch
 
 from graphdiff.graph.names import is_within
 from graphdiff.graph.probe import Flow, Reach
-from graphdiff.record.torch.backend import AxisSummary, Observation
-from graphdiff.record.torch.probe.inputs import DrawnInput, DrawnInputs
+from graphdiff.record.torch.drawn_inputs import DrawnInput, DrawnInputs
+from graphdiff.record.torch.observation import AxisSummary, Observation
 from graphdiff.record.torch.sketching import compressed
 
 _STILL, _STILL_IN_FLOAT32 = 1e-9, 1e-5  # of a tensor's largest value; rounding stays far below it

@@ -12,8 +12,8 @@ from graphdiff.graph.probe import Trace, Variation, digest
 from graphdiff.record.backend import Conditions, Inputs
 from graphdiff.record.torch import noise
 from graphdiff.record.torch.backend import TorchBackend, inputs_digest
+from graphdiff.record.torch.drawn_inputs import DrawnInput, DrawnInputs
 from graphdiff.record.torch.held import HeldTensor
-from graphdiff.record.torch.probe.inputs import DrawnInput, DrawnInputs
 from graphdiff.record.torch.tape import Tape
 from graphdiff.record.weights import Weights
 
@@ -49,7 +49,7 @@ class Variations:
             if self._backend.guards:
                 self._backend.guards.run = variation.value
             try:
-                trace = self._backend.run(*run)
+                trace = self._backend.thinned(self._backend.run(*run))
             except Exception:  # the model need not take an input that its author never gave it
                 trace = Trace((), (), (), inputs=inputs_digest(run[1]), failed_in=self._backend.running[-1])
             # Which weights are tables depends on the code, so the two versions may have enlarged other ones.
@@ -91,13 +91,18 @@ class Variations:
         return self._example.values({each.name: each.given.detach().cpu() for each in inputs})
 
 
+def table_names(held: list[HeldTensor], tape: Tape) -> set[str]:
+    """Return the names of the tensors in which ids are looked up."""
+    tables = {node.inputs[1] for node in tape.nodes if node.op in LOOK_UPS and len(node.inputs) > 1}
+    return {each.name for each in held if each.node in tables}
+
+
 def enlarged_weights(weights: Weights, held: list[HeldTensor], tape: Tape) -> Weights:
     """Return the weights with far larger tables, which are a text model's input, and with scales of either sign."""
-    tables = {node.inputs[1] for node in tape.nodes if node.op in LOOK_UPS and len(node.inputs) > 1}
-    changed = dict(weights)
+    tables, changed = table_names(held, tape), dict(weights)
     for each in (each for each in held if each.name in weights):
         draw = weights[each.name]
-        if each.node in tables:
+        if each.name in tables:
             changed[each.name] = draw._replace(spread=draw.spread * _LARGE)
         elif each.is_parameter and draw.centre:
             changed[each.name] = draw._replace(has_either_sign=True)

@@ -1,0 +1,58 @@
+"""The further ways in which people run a model, and what a snapshot stores about each. See docs/scenarios.md."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Scenario(StrEnum):
+    INITIAL_WEIGHTS = "initial-weights"
+    TRAINING = "training"
+    GRADIENTS = "gradients"
+    DECODING = "decoding"
+    PADDING = "padding"
+    SIZES = "sizes"
+    PRECISION = "precision"
+
+
+DEFAULT_SCENARIO_LIMIT = 30 * 10**9  # estimated operations for one scenario; about a second on one core
+
+
+class Omission(StrEnum):
+    """Why a scenario that could apply did not run."""
+
+    TOO_COSTLY = "too costly"
+    FAILED = "failed"
+    NO_RECIPE = "no recipe"
+    NOT_FOUND = "not found"  # the model seems to have a cache or a mask, but how to use it is not clear
+
+
+class Consistency(Struct, frozen=True, array_like=True):
+    """How far the model is from itself in one trial, such as decoding in single steps."""
+
+    trial: str
+    error: float | None  # None if it raised an error; NOT_FINITE for NaN or infinity
+    module: str | None = None  # where the error starts
+
+
+NOT_FINITE = 1e30
+
+
+class NoiseSource(Struct, frozen=True, array_like=True):
+    """One draw of random numbers in training, such as a dropout's."""
+
+    module: str
+    amount: float  # the deviation that it gives the outputs along one drawn direction, to first order
+
+
+class InitialValues(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """The distribution that a parameter starts from."""
+
+    name: str
+    mean: float
+    deviation: float
+    kurtosis: float = 0.0  # 0 unless the values are random
+    samples: int = 0  # how many values the moments were measured on; 0 if they are exact
+    zeros: int = 0  # among random values, such as a padding row
+    pattern: float = 0.0  # a projection of values that are not random, which tells their order
+    is_unwritten: bool = False

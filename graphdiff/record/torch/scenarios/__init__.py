@@ -1,0 +1,41 @@
+"""Run a model in the further ways in which people use it. Each scenario is a file with a function `record`."""
+
+import os
+import traceback
+
+from graphdiff.graph.probe import ScenarioRecord
+from graphdiff.graph.recording import Recording
+from graphdiff.graph.scenarios import Omission, Scenario
+from graphdiff.progress import announce
+from graphdiff.record.torch.scenarios import decoding, gradients, initial_weights, padding, precision, sizes, training
+from graphdiff.record.torch.scenarios.stage import Stage, TooCostlyError
+
+# Each returns None where its scenario does not apply.
+RECORDERS = {
+    Scenario.INITIAL_WEIGHTS: initial_weights.record,
+    Scenario.TRAINING: training.record,
+    Scenario.GRADIENTS: gradients.record,
+    Scenario.DECODING: decoding.record,
+    Scenario.PADDING: padding.record,
+    Scenario.SIZES: sizes.record,
+    Scenario.PRECISION: precision.record,
+}
+
+
+def run_scenarios(stage: Stage, how: Recording) -> dict[str, ScenarioRecord]:
+    """Return the record of each chosen scenario that applies. One that cannot run says why, and never raises."""
+    records, stage.limit = {}, how.scenario_limit
+    for name in how.scenarios:
+        announce(f"running the scenario {name}")
+        try:
+            record = RECORDERS[Scenario(name)](stage)
+        except TooCostlyError as error:
+            record = ScenarioRecord(Omission.TOO_COSTLY, str(error))
+        except Exception as error:  # whatever the model's code raises
+            if os.environ.get("GRAPHDIFF_DEBUG"):
+                traceback.print_exc()
+            module = stage.backend.running[-1]
+            record = ScenarioRecord(Omission.FAILED, f"{type(error).__name__} in {module or 'the model'}", module)
+        if record:
+            records[name] = record
+    return records

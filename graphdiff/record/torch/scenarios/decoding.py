@@ -1,0 +1,184 @@
+"""Compare a whole pass with single steps, and with further chunks, through the model's cache."""
+
+import copy
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import torch
+
+from graphdiff.graph.model import OUTPUT
+from graphdiff.graph.probe import Reach, ScenarioRecord
+from graphdiff.graph.scenarios import Consistency, Omission
+from graphdiff.record.backend import Inputs
+from graphdiff.record.torch.backend import Session
+from graphdiff.record.torch.observation import Detail, Observation
+from graphdiff.record.torch.scenarios.consistency import first_output, first_parting, relative_error, rounded
+from graphdiff.record.torch.scenarios.stage import Stage
+from graphdiff.record.torch.values import tensors
+
+_CACHE = re.compile(r"(\w+_)?(cache|caches|past|state|states|mems|hx|hidden|h|h0|kv)|past_\w+|cache_params")
+_NO_CACHE = re.compile(r"(output|use|return|encoder|reset|update)_\w+")
+_START = re.compile(r"start(_pos|_idx|_index)?|(\w+_)?offset|pos")
+_POSITIONS = re.compile(r"input_pos|cache_position|(decoder_)?position(s|_ids)")
+_LABELS = ("labels", "targets", "target")
+_LENGTH = 21  # past small windows and chunks, and unlike the usual sizes of heads
+_ROUNDING = {"float64": 1e-6, "float32": 1e-4}
+
+# Calls the model on the positions from `start` to `end` with a cache, and returns the call and the next cache.
+Step = Callable[[Session, int, int, Any], tuple[Observation, Any]]
+
+
+class _Sequence(NamedTuple):
+    inputs: Inputs
+    name: str  # of the input that is fed in pieces
+    axis: int
+
+    @property
+    def length(self) -> int:
+        return int(self.inputs[self.name].size(self.axis))
+
+
+def record(stage: Stage) -> ScenarioRecord | None:
+    handles = _handles(stage)
+    if not (layout := stage.layout) or len(layout.lengths) != 1 or not (handles or "step" in stage.recipe.usage):
+        return None
+    causal = [flow for flow in stage.flows if flow.reach is Reach.EARLIER and flow.input in stage.inputs]
+    name, axis = (causal[0].input, causal[0].axis) if causal else (layout.main.name, layout.length_axes[0])
+    batch = min(layout.batch, 2)
+    stage.afford([layout.resized(stage.inputs, batch, [length]) for length in (_LENGTH,) * 3 + (1,) * 6])
+    longer = layout.resized(stage.inputs, batch, [_LENGTH])
+    sequence = _Sequence(longer if name == layout.main.name and stage.takes(longer) else stage.inputs, name, axis)
+    if sequence.length < 4:
+        return ScenarioRecord(Omission.FAILED, "the example has under 4 positions")
+    steps: list[Step] = [partial(_step_by_signature, stage, sequence, handle) for handle in handles]
+    found: list[tuple[Consistency, ...]] = []
+    for step in [partial(_step_by_recipe, stage, sequence)] if "step" in stage.recipe.usage else steps:
+        try:
+            found.append(tuple(_checks(stage, sequence, step)))
+        except LookupError:  # the whole pass returned nothing that could be this cache
+            continue
+        if not any(check.error != 0 for check in found[-1]):
+            return ScenarioRecord(checks=found[-1])
+    return (
+        ScenarioRecord(checks=found[0]) if found else ScenarioRecord(Omission.NOT_FOUND, handles[0]) if causal else None
+    )
+
+
+def _handles(stage: Stage) -> list[str]:
+    """Return the arguments through which the model may take a cache, or the position in one that it holds itself."""
+    args, kwargs = stage.backend.example
+    given = dict(zip(stage.parameters, args, strict=False)) | kwargs
+    named = [name for name, each in stage.parameters.items() if each.kind is not each.VAR_KEYWORD][1:] + list(kwargs)
+    caches = [name for name in named if _CACHE.fullmatch(name) and not _NO_CACHE.fullmatch(name)]
+    caches = [name for name in caches if not isinstance(given.get(name), bool)]
+    places = [name for name in named if _START.fullmatch(name) or name == "input_pos"]
+    # Whatever its name, a lone optional argument may take back what the model returns beside its output.
+    optional = [name for name, each in stage.parameters.items() if each.default is None and given.get(name) is None]
+    is_causal = any(flow.reach is Reach.EARLIER for flow in stage.flows)
+    returns_more = sum(node.role == OUTPUT for node in stage.tape.nodes) > 1
+    lone = optional if is_causal and returns_more and len(optional) == 1 and optional[0] not in _LABELS else []
+    return list(dict.fromkeys(caches + places)) or lone
+
+
+def _checks(stage: Stage, sequence: _Sequence, step: Step) -> Iterator[Consistency]:
+    """Yield how far each way of decoding is from the whole pass."""
+    length, floor = sequence.length, _ROUNDING[stage.conditions.dtype]
+    with stage.backend.session(stage.weights, stage.conditions) as session:
+        whole, _ = step(session, 0, length, None)
+    singles, chunk = min(4, length - 2), min(4, length // 3 + 1)
+    trials = {"single steps": [length - singles, *[1] * singles], "a second chunk": [length - chunk, chunk]}
+    for trial, pieces in trials.items():
+        cache, worst, module = None, 0.0, None
+        try:
+            with stage.backend.session(stage.weights, stage.conditions) as session:
+                for start, end in pairwise([0, *accumulate(pieces)]):
+                    piece, cache = step(session, start, end, cache)
+                    measure = partial(_error_of_piece, length, start, end)
+                    error = measure(first_output(whole), first_output(piece)) or 0.0
+                    if error > floor and module is None:
+                        module = first_parting(whole, piece, measure, min(error, 1) / 100)
+                    worst = max(worst, error)
+        except Exception:  # whatever the model's code raises
+            yield Consistency(trial, None, stage.backend.running[-1])
+        else:
+            yield Consistency(trial, rounded(worst, floor), module)
+
+
+def _error_of_piece(length: int, start: int, end: int, whole: torch.Tensor, piece: torch.Tensor) -> float | None:
+    """Return how far a piece is from its positions in the whole, or None if it is not clear which those are."""
+    if whole.shape == piece.shape:  # as when only the last position is returned
+        return relative_error(whole, piece) if end == length and length not in whole.shape else None
+    axes = [axis for axis, sizes in enumerate(zip(whole.shape, piece.shape, strict=False)) if sizes[0] != sizes[1]]
+    if whole.dim() != piece.dim() or len(axes) != 1 or whole.size(axes[0]) != length:
+        return None
+    size = piece.size(axes[0])
+    return relative_error(whole.narrow(axes[0], end - size, size), piece) if size in (1, end - start) else None
+
+
+def _step_by_recipe(
+    stage: Stage, sequence: _Sequence, session: Session, start: int, end: int, cache: Any
+) -> tuple[Observation, Any]:
+    piece = sequence.inputs[sequence.name].narrow(sequence.axis, start, end - start).clone()
+    observed = session.call(
+        ((stage.backend.inventory.root, piece, start, cache), {}), Detail.TENSORS, stage.recipe.usage["step"]
+    )
+    return observed, observed.result[1]
+
+
+def _step_by_signature(
+    stage: Stage, sequence: _Sequence, handle: str, session: Session, start: int, end: int, cache: Any
+) -> tuple[Observation, Any]:
+    keywords, fed = stage.keywords(sequence.inputs, stage.conditions), stage.keyword_of(sequence.name)
+    whole, is_decoder_input = keywords[fed], fed.startswith("decoder")
+    if start == 0 and not isinstance(keywords.get(handle), torch.Tensor | None):
+        keywords[handle] = copy.deepcopy(keywords[handle])  # the example's own cache must stay empty
+    for name, value in list(keywords.items()):
+        goes_along = (
+            isinstance(value, torch.Tensor) and name != handle and name.startswith("decoder") == is_decoder_input
+        )
+        if name in _LABELS:
+            keywords[name] = None
+        elif goes_along and "mask" in name and value.shape == whole.shape[:2]:
+            keywords[name] = value.flatten()[0].expand(len(value), end).clone()
+        elif goes_along and _POSITIONS.fullmatch(name):
+            keywords[name] = value[..., start:end]
+        elif goes_along and value.dim() > sequence.axis and value.size(sequence.axis) == sequence.length:
+            keywords[name] = value.narrow(sequence.axis, start, end - start)
+    for name in (name for name in (*stage.parameters, *keywords) if name != fed):
+        if _START.fullmatch(name) and not isinstance(keywords.get(name), torch.Tensor):
+            keywords[name] = start
+        elif name in ("input_pos", "cache_position"):
+            keywords[name] = torch.arange(start, end)
+        elif name == "use_cache":
+            keywords[name] = True
+    holds_its_cache = bool(_START.fullmatch(handle)) or handle == "input_pos"
+    if not holds_its_cache and start:
+        keywords[handle] = cache
+    observed = session.call(((), keywords), Detail.TENSORS)
+    return observed, None if holds_its_cache else _cache_in(observed.result, handle, keywords.get(handle))
+
+
+def _cache_in(result: Any, handle: str, given: Any) -> Any:
+    """Return the cache among a model's outputs, or the one that it was given and filled. Else raise LookupError."""
+    named = (
+        result
+        if isinstance(result, Mapping)
+        else result._asdict()
+        if hasattr(result, "_asdict")
+        else getattr(result, "__dict__", {})
+    )
+    for name in (handle, *(name for name in named if _CACHE.fullmatch(name) and "hidden_state" not in name)):
+        if named.get(name) is not None:
+            return named[name]
+    if (
+        isinstance(result, tuple | list)
+        and len(result) > 1
+        and (rest := [each for each in result[1:] if each is not None])
+    ):
+        return next((each for each in rest if not isinstance(each, torch.Tensor)), rest[-1])
+    if given is not None and not isinstance(given, torch.Tensor) and (tensors(given) or not isinstance(given, tuple)):
+        return given
+    raise LookupError(handle)

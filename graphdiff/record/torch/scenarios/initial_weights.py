@@ -1,0 +1,63 @@
+"""Note the distribution that each parameter starts from."""
+
+import torch
+
+from graphdiff.graph.model import PARAMETER
+from graphdiff.graph.probe import ScenarioRecord
+from graphdiff.graph.scenarios import InitialValues, Omission
+from graphdiff.record.torch.construction import Contents, Origin
+from graphdiff.record.torch.scenarios.stage import Stage
+from graphdiff.record.torch.sketching import as_reals, sketch_of_sample
+
+_MOST_SAMPLES = 1 << 16
+_CHANCE_ZEROS = (
+    1e-5  # the share of random values that may be exactly 0; float16 gives up to 2e-6 at a deviation of 0.02
+)
+
+
+def record(stage: Stage) -> ScenarioRecord | None:
+    watcher, state = stage.recipe.watcher, stage.backend.inventory.state.values()
+    parameters = [(each.names[0], each.tensor) for each in state if each.role == PARAMETER and each.tensor is not None]
+    if not watcher:
+        return ScenarioRecord(Omission.NO_RECIPE) if parameters else None
+    found = (
+        _start_of(name, tensor, watcher.contents_of(tensor), watcher.origin_of(tensor)) for name, tensor in parameters
+    )
+    starts = () if watcher.has_trained else tuple(filter(None, found))
+    return ScenarioRecord(starts=starts) if starts else None
+
+
+def _start_of(name: str, tensor: torch.Tensor, contents: Contents, origin: Origin) -> InitialValues | None:
+    """Return where a parameter starts, or None if it was loaded or has no values."""
+    if origin > Origin.RANDOM or not tensor.numel():
+        return None
+    if contents.is_unwritten:
+        return InitialValues(name, 0.0, 0.0, is_unwritten=True)
+    if (law := contents.law) and law.deviation:
+        return InitialValues(name, _short(law.mean), _short(law.deviation), law.kurtosis)
+    if tensor.is_meta:
+        return None
+    flat = as_reals(tensor).flatten()
+    step = len(flat) // _MOST_SAMPLES + 1
+    values = (
+        (flat if step == 1 else flat[torch.arange(_MOST_SAMPLES, device=flat.device) * 2_654_435_761 % len(flat)])
+        .cpu()
+        .double()
+    )
+    if not values.isfinite().all():
+        return InitialValues(name, 0.0, 0.0, is_unwritten=True)
+    mean, deviation = float(values.mean()), float(values.std(correction=0)) if values.max() > values.min() else 0.0
+    if contents.origin is Origin.COMPUTED and (origin is Origin.COMPUTED or (not deviation and mean in (0, 1))):
+        pattern = round(sketch_of_sample(flat).marks[0], 3) if deviation else 0.0
+        return InitialValues(name, _short(mean), _short(deviation), pattern=pattern)
+    # Values that repeat, as when one draw fills a whole row, are no independent samples.
+    distinct = len(values.unique())
+    samples = len(values) if distinct > 100 or (1 < distinct <= 3 < len(values) // 16) else distinct
+    kurtosis = float(((values - mean) / deviation).pow(4).mean()) if deviation else 3.0
+    zeros = len(flat) - int(flat.count_nonzero())
+    zeros = zeros if zeros > 3 + _CHANCE_ZEROS * len(flat) else 0
+    return InitialValues(name, _short(mean), _short(deviation), round(kurtosis, 1), samples, zeros)
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.4g}") + 0.0

@@ -1,0 +1,114 @@
+"""Find the batch axis and the length axes of a model's inputs, and draw inputs of other sizes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from graphdiff.graph.probe import Flow, Reach
+from graphdiff.record.backend import Inputs
+from graphdiff.record.torch import noise
+from graphdiff.record.torch.drawn_inputs import DrawnInput, DrawnInputs, are_positions
+
+_MOST_CHANNELS = 4  # of an image that has them last
+
+
+@dataclass(frozen=True)
+class InputLayout:
+    main: DrawnInput  # the largest input that is drawn
+    batch_axis: int
+    length_axes: tuple[int, ...]  # one for a sequence, two for an image
+    drawn: frozenset[str]  # the inputs that hold data or ids, and not masks, lengths or positions
+
+    @classmethod
+    def of(cls, example: DrawnInputs, flows: Sequence[Flow]) -> "InputLayout | None":
+        drawn = [each for each in example.inputs if each.can_vary and each.value.dim()]
+        if not drawn:
+            return None
+        main = max(drawn, key=lambda each: each.value.numel())
+        rank = main.value.dim() + bool(main.choices)  # ids become rows of features
+        reaches = {flow.axis: flow.reach for flow in flows if flow.input == main.name}
+        batch_axis = int(rank == 3 and reaches.get(0, Reach.OWN) is not Reach.OWN and reaches.get(1) is Reach.OWN)
+        if rank < 4 or main.choices:
+            lengths: tuple[int, ...] = (1 - batch_axis,) if rank > 2 else ()
+        else:
+            has_channels_last = main.value.size(-1) <= _MOST_CHANNELS < main.value.size(1)
+            lengths = (rank - 3, rank - 2) if has_channels_last else (rank - 2, rank - 1)
+        names = {each.name for each in drawn}
+        return cls(
+            main, batch_axis, lengths, frozenset(names | {twin for twin, of in example.twins.items() if of in names})
+        )
+
+    @property
+    def batch(self) -> int:
+        return self.main.value.size(self.batch_axis)
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        return tuple(self.main.value.size(axis) for axis in self.length_axes)
+
+    def sizes_in(self, inputs: Inputs) -> tuple[int, tuple[int, ...]]:
+        """Return the batch size and the lengths that these inputs have."""
+        main = inputs[self.main.name]
+        return main.size(self.batch_axis), tuple(main.size(axis) for axis in self.length_axes)
+
+    def resized(self, inputs: Inputs, batch: int, lengths: Sequence[int]) -> dict[str, torch.Tensor]:
+        """Return the inputs with another batch size and other lengths. Masks and lengths are stretched to fit."""
+        had, (old_batch, old_lengths) = inputs[self.main.name].shape, self.sizes_in(inputs)
+        wanted = {self.batch_axis: batch, **dict(zip(self.length_axes, lengths, strict=True))}
+        resized = {}
+        for name, value in inputs.items():
+            if name in self.drawn:
+                shape = [
+                    wanted[axis] if axis in wanted and had[axis] == size else size
+                    for axis, size in enumerate(value.shape)
+                ]
+                resized[name] = _drawn_like(value, shape)
+                continue
+            news = dict(zip(old_lengths, lengths, strict=True))
+            is_batch_first = value.dim() > 0 and len(value) == old_batch and not _is_square(value, old_lengths)
+            shape = [
+                batch if is_batch_first and not axis else news.get(size, size) for axis, size in enumerate(value.shape)
+            ]
+            resized[name] = _stretched(value, shape)
+            if old_lengths and are_lengths(value, old_batch, old_lengths[0]):
+                resized[name] = -(-resized[name] * lengths[0] // old_lengths[0])
+        return resized
+
+
+def are_lengths(value: torch.Tensor, batch: int, length: int) -> bool:
+    """Return True if an input holds a length for each sample, of which the longest fills the sequence."""
+    is_whole = not value.is_floating_point() and value.dtype != torch.bool
+    return is_whole and value.shape == (batch,) and int(value.max()) == length and int(value.min()) > 0
+
+
+def _is_square(value: torch.Tensor, lengths: Sequence[int]) -> bool:
+    """Return True for a mask of positions against positions, such as a causal one."""
+    return (
+        value.dim() == 2
+        and len(value) == value.size(1) in lengths
+        and not torch.equal(value[0], value[-1])
+        and len(value) > 2
+    )
+
+
+def _drawn_like(value: torch.Tensor, shape: list[int]) -> torch.Tensor:
+    """Return values of the same kind in another shape: those that are there, picked at random."""
+    if list(value.shape) == shape:
+        return value
+    places = (noise.fractions(f"resized {shape}", shape) * value.numel()).long()
+    picked = value.flatten()[places]
+    return picked * (0.75 + noise.fractions("jitter", shape) / 4) if value.is_floating_point() else picked
+
+
+def _stretched(value: torch.Tensor, shape: list[int]) -> torch.Tensor:
+    if not value.is_floating_point() and value.dtype != torch.bool and are_positions(value):
+        return (torch.arange(shape[-1]) + int(value.min())).to(value.dtype).expand(shape).clone()
+    if value.dim() > 1 and shape[-1] == shape[-2] and value.size(-1) == value.size(-2) > 2:  # keeps a triangle exact
+        ahead = (torch.arange(shape[-1]) - torch.arange(shape[-1])[:, None]).clamp(-1, 1)
+        if bool((value[..., 0, 1:] == value[..., :1, 1]).all()) and not torch.equal(value[..., 0, 1], value[..., 1, 0]):
+            corners = torch.stack([value[..., 1, 0], value[..., 0, 0], value[..., 0, 1]], -1)
+            value = corners[..., ahead + 1]
+    for axis, size in enumerate(shape):
+        value = value.index_select(axis, torch.arange(size) * value.size(axis) // size)
+    return value

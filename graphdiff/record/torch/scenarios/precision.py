@@ -1,0 +1,110 @@
+"""Measure the error in float16, in bfloat16 and under autocast, on usual, large, zero and long inputs."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+from graphdiff.graph.probe import ScenarioRecord
+from graphdiff.graph.scenarios import NOT_FINITE, Consistency
+from graphdiff.record.backend import Inputs
+from graphdiff.record.torch.observation import Detail, Observation
+from graphdiff.record.torch.scenarios.consistency import first_output, first_parting, rounded
+from graphdiff.record.torch.scenarios.stage import Stage
+from graphdiff.record.weights import Weights
+
+_FORMATS = {"float16": ("float16", ""), "bfloat16": ("bfloat16", ""), "autocast": ("float32", "bfloat16")}
+_SCALES = (32, 90, 256)  # a factor of 8 in a square, such as an attention's scale, always falls between two of them
+_LONG = 400  # bfloat16 cannot count past 256
+_WORTH_PLACING = 0.02
+
+
+class _Case(NamedTuple):
+    name: str
+    weights: Weights
+    inputs: Inputs
+    formats: tuple[str, ...]
+
+
+def record(stage: Stage) -> ScenarioRecord | None:
+    if not stage.layout:
+        return None
+    cases, runs = list[_Case](), list[Inputs]()
+    for case in _cases(stage):  # the first must fit the limit, and the others are taken as far as they do
+        own = [case.inputs] * (1 + len(case.formats))
+        if not cases:
+            stage.afford(own)
+        if sum(map(stage.cost_of, runs + own)) <= stage.limit:
+            cases.append(case)
+            runs += own
+    checks = tuple(check for case in cases for check in _checks(stage, case))
+    return ScenarioRecord(checks=checks) if checks else None
+
+
+def _cases(stage: Stage) -> Iterator[_Case]:
+    inputs, layout = stage.inputs, stage.layout
+    assert layout
+    yield _Case("", stage.weights, inputs, tuple(_FORMATS))
+    floats = [name for name in inputs if name in layout.drawn and inputs[name].is_floating_point()]
+    for scale in reversed(_SCALES) if floats or stage.tables else ():
+        tables = {
+            name: draw._replace(spread=draw.spread * scale)
+            for name, draw in stage.weights.items()
+            if name in stage.tables
+        }
+        larger = {**inputs, **{name: inputs[name] * scale for name in floats}}
+        yield _Case(f" on inputs times {scale}", {**stage.weights, **tables}, larger, ("float16",))
+    if layout.main.name in floats:
+        zeroed = inputs[layout.main.name].clone()
+        zeroed.select(layout.batch_axis, -1).zero_()
+        yield _Case(" on a sample of zeros", stage.weights, {**inputs, layout.main.name: zeroed}, ("float16",))
+    if len(layout.lengths) == 1:
+        yield _Case(
+            f" on {_LONG} positions", stage.weights, layout.resized(inputs, 1, [_LONG]), ("bfloat16", "autocast")
+        )
+
+
+def _checks(stage: Stage, case: _Case) -> Iterator[Consistency]:
+    """Yield the error of each narrow format against the wide run, unless the model does not take these inputs."""
+    try:
+        exact = stage.backend.observe(case.weights, case.inputs, stage.conditions, Detail.TENSORS)
+    except Exception:
+        return
+    for name in case.formats if exact.is_finite and first_output(exact).is_floating_point() else ():
+        dtype, autocast = _FORMATS[name]
+        conditions = stage.conditions._replace(dtype=dtype, widens=False, autocast=autocast)
+        try:
+            narrow = stage.backend.observe(case.weights, case.inputs, conditions, Detail.TENSORS)
+        except Exception as error:
+            if not _lacks_a_kernel(error):
+                yield Consistency(name + case.name, None, stage.backend.running[-1])
+        else:
+            yield _check(name + case.name, exact, narrow)
+
+
+def _check(trial: str, exact: Observation, narrow: Observation) -> Consistency:
+    error = _typical_error(first_output(exact), first_output(narrow)) or 0.0
+    module = first_parting(exact, narrow, _typical_error, min(error, 1) / 4) if error > _WORTH_PLACING else None
+    return Consistency(trial, rounded(error, 1e-6), module)
+
+
+def _typical_error(exact: torch.Tensor, narrow: torch.Tensor) -> float | None:
+    """Return the error that a quarter of the rows exceed. Rounding alone can flip a choice in a few rows."""
+    if exact.shape != narrow.shape or not exact.is_floating_point():
+        return None
+    counts = exact.abs() < 1e8  # masked values differ with the dtype, and are no error
+    if not narrow[counts].isfinite().all():
+        return NOT_FINITE
+    rows, others = (
+        each.double().where(counts, 0).reshape(-1, exact.size(-1) if exact.dim() else 1) for each in (exact, narrow)
+    )
+    sizes = rows.norm(dim=1)
+    errors = (others - rows).norm(dim=1) / sizes.clamp(min=float(sizes.mean()) / 10 + 1e-30)
+    return float(errors.kthvalue(len(errors) - len(errors) // 4).values)
+
+
+def _lacks_a_kernel(error: Exception) -> bool:
+    """Return True if torch has no CPU kernel for this dtype, which says nothing about the model on a GPU."""
+    return isinstance(error, NotImplementedError) or any(
+        words in str(error) for words in ("not implemented for", "nsupported dtype")
+    )

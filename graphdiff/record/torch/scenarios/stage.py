@@ -1,0 +1,123 @@
+"""What every scenario starts from: the model's backend, its drawn weights, and inputs of any size."""
+
+import inspect
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from graphdiff.graph.costs import costs_of
+from graphdiff.graph.model import SNAPSHOT, Graph
+from graphdiff.graph.probe import Flow, Trace
+from graphdiff.graph.visibility import FORWARD_PASS
+from graphdiff.record.backend import Conditions, Inputs
+from graphdiff.record.torch.backend import TorchBackend
+from graphdiff.record.torch.construction import RecipeFacts
+from graphdiff.record.torch.drawn_inputs import DrawnInputs
+from graphdiff.record.torch.guards import GuardWatcher
+from graphdiff.record.torch.scenarios.layout import InputLayout
+from graphdiff.record.torch.tape import Tape
+from graphdiff.record.weights import Weights
+
+# Measured on ResNet-50 and GPT-2: a call's overhead and a weight's reading take as long as so many FLOPs.
+_COST_OF_A_CALL, _COST_OF_A_WEIGHT = 2_000_000, 20
+_SMALL_IMAGE, _SHORT_SEQUENCE = 64, 32
+
+
+class TooCostlyError(Exception):
+    """A scenario would take more operations than the limit. The message is their number."""
+
+
+@dataclass(eq=False)
+class Stage:
+    backend: TorchBackend
+    example: DrawnInputs
+    varied: Inputs
+    weights: Weights
+    tables: set[str]  # the names of the weights in which ids are looked up
+    first_conditions: Conditions
+    guards: GuardWatcher
+    flows: Sequence[Flow]
+    tape: Tape
+    recipe: RecipeFacts
+    limit: int = 0
+    shared: dict[str, Any] = field(default_factory=dict)  # runs that several scenarios read
+
+    @cached_property
+    def conditions(self) -> Conditions:
+        """Those of a run in eval mode with no backward pass."""
+        return self.first_conditions._replace(mode="eval", has_autograd=self.tape.takes_derivatives)
+
+    @cached_property
+    def layout(self) -> InputLayout | None:
+        """None if the model has no input that can be drawn in another size."""
+        return InputLayout.of(self.example, self.flows)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        """The example with two samples at most, and shortened if it is costly and the model takes that."""
+        inputs = {name: value for name, value in self.varied.items() if isinstance(value, torch.Tensor)}
+        if not (layout := self.layout) or self.cost_of(inputs) < 10 * len(self.tape.nodes) * _COST_OF_A_CALL:
+            return inputs
+        batch, longest = min(layout.batch, 2), _SMALL_IMAGE if len(layout.lengths) > 1 else _SHORT_SEQUENCE
+        for lengths in (tuple(min(size, longest) for size in layout.lengths), layout.lengths):
+            smaller = layout.resized(inputs, batch, lengths)
+            if self.takes(smaller):
+                return smaller
+        return inputs
+
+    @cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        """Those of the model's `forward`, or of the method that is recorded."""
+        return inspect.signature(self.backend.inventory.function).parameters
+
+    def keywords(self, inputs: Inputs, conditions: Conditions) -> dict[str, Any]:
+        """Return the model's arguments by name. Raise TypeError if it takes some only by position."""
+        args, kwargs = self.backend.arguments(inputs, conditions)
+        named = [name for name, each in self.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+        if len(args) > len(named):
+            raise TypeError("the arguments have no names")
+        return dict(zip(named, args, strict=False)) | kwargs
+
+    def keyword_of(self, input_name: str) -> str:
+        """Return the name of the argument that an input is given as, or "" if it lies inside one."""
+        args, _ = self.backend.example
+        tensors = [name for name, value in zip(self.parameters, args, strict=False) if isinstance(value, torch.Tensor)]
+        if not input_name.startswith("#"):
+            return input_name if input_name in self.backend.example[1] else ""
+        return tensors[int(input_name[1:])] if int(input_name[1:]) < len(tensors) else ""
+
+    def takes(self, inputs: Inputs) -> bool:
+        """Return True if the model runs on these inputs."""
+        try:
+            return self.backend.observe(self.weights, inputs, self.conditions).is_finite
+        except Exception:
+            return False
+
+    def cost_of(self, inputs: Inputs) -> int:
+        """Return an estimate of one run's operations. It is computed, not timed, so it is the same on every machine."""
+        given = self.example.values()
+        share = max((inputs[name].numel() / max(given[name].numel(), 1) for name in given if name in inputs), default=1)
+        return int(self._fixed_cost + self._flops * share)
+
+    def afford(self, runs: Iterable[Inputs], factor: float = 1) -> None:
+        """Raise TooCostlyError unless these runs fit the limit."""
+        if (cost := factor * sum(map(self.cost_of, runs))) > self.limit:
+            raise TooCostlyError(f"{math.ceil(cost / 10**9)}G")
+
+    def stored(self, trace: Trace) -> Trace:
+        """Return a trace in the short form that scenarios store."""
+        return self.backend.thinned(trace).shortened(Trace((), (), ()))
+
+    @cached_property
+    def _flops(self) -> int:
+        costs = costs_of(Graph(self.tape.nodes, SNAPSHOT, FORWARD_PASS, ordered=True))
+        return costs.total.flops if costs else 0
+
+    @cached_property
+    def _fixed_cost(self) -> int:
+        weights = sum(math.prod(draw.shape) for name, draw in self.weights.items() if name not in self.tables)
+        return len(self.tape.nodes) * _COST_OF_A_CALL + weights * _COST_OF_A_WEIGHT

@@ -1,0 +1,21 @@
+"""Note the outputs, the loss, the noise and the written state in train mode."""
+
+from graphdiff.graph.probe import ScenarioRecord
+from graphdiff.graph.scenarios import NoiseSource
+from graphdiff.record.torch.scenarios.stage import Stage
+from graphdiff.record.torch.scenarios.training_step import sampled_digest, training_step
+
+_NEGLIGIBLE = 1e-9
+
+
+def record(stage: Stage) -> ScenarioRecord:
+    step = training_step(stage)
+    reached = step.noise.sites.values()
+    amounts = (
+        (site.module, site.deviation * float(site.leaf.grad.nan_to_num().norm()))
+        for site in reached
+        if site.leaf.grad is not None
+    )
+    sources = tuple(NoiseSource(module, float(f"{amount:.4g}")) for module, amount in amounts if amount > _NEGLIGIBLE)
+    traces = {"step": stage.stored(step.trace)}
+    return ScenarioRecord(traces=traces, noise=sources, sampled=sampled_digest(step), state=step.state)

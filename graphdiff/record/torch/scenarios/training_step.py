@@ -1,0 +1,134 @@
+"""Make one forward and backward pass in train mode. The scenarios `training` and `gradients` both read it."""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from graphdiff.graph.names import parent
+from graphdiff.graph.probe import Sketch, Trace, digest
+from graphdiff.record.backend import Conditions
+from graphdiff.record.torch import noise
+from graphdiff.record.torch.backend import Session, inputs_digest
+from graphdiff.record.torch.observation import Detail, Observation
+from graphdiff.record.torch.outputs import named_outputs
+from graphdiff.record.torch.preserve import random_state_outside_torch
+from graphdiff.record.torch.scenarios.consistency import first_output
+from graphdiff.record.torch.scenarios.expected_noise import ExpectedNoise
+from graphdiff.record.torch.scenarios.stage import Stage
+from graphdiff.record.torch.sketching import sketch
+from graphdiff.record.torch.tracing import Arguments
+
+_LABELS = ("labels", "targets", "target")
+_IGNORED = -100  # torch's default for a label that does not count
+_COST_OF_BOTH_PASSES = 4  # in forward passes, with the weights drawn in full
+
+
+class TrainingStep(NamedTuple):
+    observed: Observation
+    trace: Trace
+    noise: ExpectedNoise
+    gradients: dict[str, torch.Tensor | None]  # by the name of each trainable parameter
+    state: tuple[tuple[str, Sketch], ...]
+
+
+def training_step(stage: Stage) -> TrainingStep:
+    """Return the step, which is made only once. It has labels if the model takes some and the example gives none."""
+    if "step" not in stage.shared:
+        stage.afford([stage.inputs], _COST_OF_BOTH_PASSES)
+        conditions = stage.first_conditions._replace(mode="train")
+        args, kwargs = stage.backend.arguments(stage.inputs, conditions)
+        for labels in _labels(stage):
+            try:
+                stage.shared["step"] = _step(stage, conditions, (args, kwargs | labels), labels)
+                break
+            except Exception:  # these are not the labels that it takes
+                if not labels:
+                    raise
+    step: TrainingStep = stage.shared["step"]
+    return step
+
+
+def _labels(stage: Stage) -> list[dict[str, torch.Tensor]]:
+    """Return the arguments to try for labels: a class for each row of the first output, and at last none."""
+    args, kwargs = stage.backend.example
+    free = [name for name in list(stage.parameters)[len(args) :] if name in _LABELS and kwargs.get(name) is None]
+    if not free:
+        return [{}]
+    scores = first_output(stage.backend.observe(stage.weights, stage.inputs, stage.conditions))
+    shapes = [
+        scores.shape[:-1],
+        *([stage.inputs[stage.layout.main.name].shape] if stage.layout and stage.layout.main.choices else []),
+    ]
+    drawn = [(noise.fractions("labels", shape) * scores.size(-1)).long() for shape in dict.fromkeys(shapes)]
+    for labels in drawn:
+        if labels.numel() > 4:
+            labels.view(-1)[-2:] = _IGNORED
+    return [*({free[0]: labels} for labels in drawn), {}]
+
+
+def _step(stage: Stage, conditions: Conditions, arguments: Arguments, labels: dict[str, torch.Tensor]) -> TrainingStep:
+    expected = ExpectedNoise(0, stage.backend.running)
+    with stage.backend.session(stage.weights, conditions) as session:
+        session.new_rng, leaves, before = (
+            lambda salt: expected,
+            _swap_in_leaves(stage, session),
+            _saved_floats(stage, session),
+        )
+        outside = random_state_outside_torch()
+        observed = session.call(arguments, Detail.SKETCHES | Detail.GRADIENTS)
+        if random_state_outside_torch() != outside:
+            expected.sampled.append("outside torch")
+        trace = observed.trace(inputs_digest({**stage.inputs, **labels}))
+        written: dict[str, list[torch.Tensor]] = {}
+        for name, value in sorted(_saved_floats(stage, session).items()):
+            if name not in before or not torch.equal(value, before[name]):
+                written.setdefault(parent(name), []).append(value.flatten())
+        expected.is_backward = True
+        _backward(session, observed.result)
+    state = tuple((module, _short(sketch(torch.cat(values), 1))) for module, values in written.items())
+    return TrainingStep(observed, trace, expected, {name: leaf.grad for name, leaf in leaves.items()}, state)
+
+
+def _swap_in_leaves(stage: Stage, session: Session) -> dict[str, torch.Tensor]:
+    """Put drawn leaves in the trainable parameters' places, so custom functions get them too, and return them."""
+    inventory, leaves = stage.backend.inventory, {}
+    for name, key in stage.backend.ids.items():
+        if name in stage.weights and key in inventory.state and (tensor := inventory.state[key].tensor) is not None:
+            if tensor.requires_grad:
+                leaves[name] = session.substitution.keep(tensor, torch.nn.Parameter(session.substitution.wide(tensor)))
+    by_id = {stage.backend.ids[name]: leaf for name, leaf in leaves.items()}
+    for _, module in inventory.modules.values():
+        own: Any = module._parameters
+        own.update({name: by_id[id(tensor)] for name, tensor in own.items() if id(tensor) in by_id})
+    return leaves
+
+
+def _saved_floats(stage: Stage, session: Session) -> dict[str, torch.Tensor]:
+    """Return copies of the float buffers that a checkpoint would hold now."""
+    modules = stage.backend.inventory.modules.values()
+    return {
+        f"{path}.{name}".lstrip("."): session.substitution.wide(buffer).detach().clone()
+        for path, module in modules
+        for name, buffer in module._buffers.items()
+        if buffer is not None and buffer.is_floating_point() and name not in module._non_persistent_buffers_set
+    }
+
+
+def _backward(session: Session, result: Any) -> None:
+    """Send one drawn direction back through every output."""
+    outputs = [each for _, each in named_outputs(result) if each.requires_grad and each.is_floating_point()]
+    directions = tuple(noise.normal(f"direction {tuple(each.shape)}", each.shape).to(each.dtype) for each in outputs)
+    if outputs:
+        with session.substituting():  # `backward` would leave the substitution, which checkpointed modules need again
+            torch.autograd.graph._engine_run_backward(
+                tuple(outputs), directions, False, False, (), allow_unreachable=True, accumulate_grad=True
+            )
+
+
+def _short(whole: Sketch) -> Sketch:
+    return Sketch(whole.count, float(f"{whole.size:.6g}"), tuple(round(mark, 5) for mark in whole.marks))
+
+
+def sampled_digest(step: TrainingStep) -> str:
+    """Return a digest of the draws that kept their sampled values, or "" if there are none."""
+    return digest(" ".join(step.noise.sampled)) if step.noise.sampled else ""

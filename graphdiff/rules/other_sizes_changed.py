@@ -1,0 +1,12 @@
+"""At another batch size, length or image size, the model fails or gives other outputs."""
+
+from functools import partial
+
+from graphdiff.graph.scenarios import Scenario
+from graphdiff.rules.rule import Rule
+from graphdiff.rules.scenario import breach_in
+from graphdiff.rules.violation import WARNING
+
+RULE = Rule(
+    "other-sizes-changed", WARNING, "The example passes, and real inputs do not.", partial(breach_in, Scenario.SIZES)
+)
