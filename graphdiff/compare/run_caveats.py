@@ -45,4 +45,5 @@ class RunCaveat(Enum):
     SETTING_UNREACHED = auto()
     MAY_BE_UNREACHED = auto()
     GUESSED = auto()
+    INPUT_UNVARIED = auto()
     EPSILON_UNREACHED = auto()

@@ -46,11 +46,14 @@ class ScenarioResult(NamedTuple):
     differences: tuple[Difference, ...] = ()
     why_unknown: Doubt | Omission | None = None
     about: str = ""  # the omission
+    follows_results_at: str | None = None  # where it differs if the plain run does too, which is reported instead
 
     @property
     def answer(self) -> Answer:
-        return Answer.DIFFERENT if self.differences else Answer.UNKNOWN if self.why_unknown else Answer.SAME
+        if self.differences or self.follows_results_at is not None:
+            return Answer.DIFFERENT
+        return Answer.UNKNOWN if self.why_unknown else Answer.SAME
 
     @property
     def diverges_at(self) -> str | None:
-        return next((each.module for each in self.differences if each.module is not None), None)
+        return next((each.module for each in self.differences if each.module is not None), self.follows_results_at)

@@ -7,9 +7,9 @@ from graphdiff.compare.agreement import Agreement, compare_runs
 from graphdiff.compare.comparison import Comparison
 from graphdiff.compare.initial_weights import starts_otherwise
 from graphdiff.compare.module_pairs import module_pairs
-from graphdiff.compare.scenario_results import Difference, Doubt, Fault, ScenarioResult
+from graphdiff.compare.scenario_results import Answer, Difference, Doubt, Fault, ScenarioResult
 from graphdiff.compare.tolerance import tolerance_of
-from graphdiff.graph.model import PARAMETER
+from graphdiff.graph.model import STATE_ROLES
 from graphdiff.graph.names import parent
 from graphdiff.graph.probe import Probe, ScenarioRecord, Trace, gap
 from graphdiff.graph.scenarios import Consistency, NoiseSource, Omission, Scenario
@@ -67,12 +67,16 @@ class _ScenarioJudge:
         old, new = self.comparison.old, self.comparison.new
         before, after = ({each.name: each for each in record.starts} for record in (was, now))
         for x, y in ((old.nodes[a], new.nodes[b]) for b, a in enumerate(new.partner) if a >= 0):
-            if y.role == PARAMETER and x.shape == y.shape and x.name in before and y.name in after:
+            if y.role in STATE_ROLES and x.shape == y.shape and x.name in before and y.name in after:
                 starts = before[x.name], after[y.name]
                 if starts_otherwise(*starts):
                     yield Difference(Fault.STARTS_OTHERWISE, parent(y.name), starts=starts)
 
     def _training(self, was: ScenarioRecord, now: ScenarioRecord) -> ScenarioResult:
+        if self.comparison.results.answer is Answer.DIFFERENT and self.comparison.results.by_name:
+            found = self._compared(was, now, "step")
+            if not isinstance(found, Doubt) and not found.is_same:
+                return ScenarioResult(follows_results_at=found.diverges_at or "")
         agreement = self._agreement(was, now, "step")
         if isinstance(agreement, Doubt):
             return ScenarioResult((), agreement)
@@ -114,9 +118,10 @@ class _ScenarioJudge:
         )
 
     def _agreement(self, was: ScenarioRecord, now: ScenarioRecord, trial: str) -> Agreement | Doubt:
+        return self._compared(was, now, trial) if self.can_compare_values else Doubt.OTHER_RESULTS
+
+    def _compared(self, was: ScenarioRecord, now: ScenarioRecord, trial: str) -> Agreement | Doubt:
         before, after = was.traces.get(trial), now.traces.get(trial)
-        if not self.can_compare_values:
-            return Doubt.OTHER_RESULTS
         if not before or not after or before.inputs != after.inputs:
             return Doubt.OTHER_INPUTS
         return (

@@ -23,6 +23,8 @@ _LIMITS = {
     GuardKind.NOT_FINITE: RunCaveat.NAN_UNREACHED,
     GuardKind.LENGTH: RunCaveat.LENGTH_UNREACHED,
 }
+_TESTS = (GuardKind.THRESHOLD, GuardKind.NOT_FINITE)
+_TESTING = ops.COMPARISONS | {"isnan", "isinf", "isfinite"}
 _TRAINING_SETTINGS = frozenset(("p", "dropout", "dropout_p", "momentum", "padding_idx"))
 _ARITHMETIC = frozenset((ops.ADD, ops.SUB, ops.MUL, ops.DIV))
 _DECISIONS = {"gt", "ge", "lt", "le", "argmax", "argmin", "topk", "bucketize", "round", "floor", "ceil", "sign"}
@@ -43,11 +45,13 @@ def unexercised_edits(
     """Yield each edit that had no chance to show in the first run and in the further `runs`."""
     old, new = _Side(comparison, comparison.old, runs), _Side(comparison, comparison.new, runs)
     yield from _traded_limits(old, new)
+    yield from _traded_inputs(old, new)
     yield from _traded_casts(old, new)
     yield from _traded_epsilons(old, new)
     yield from _numbers_without_effect(comparison, new, agreeing)
     for side in (new, old):
         yield from side.behind_closed_ops()
+        yield from side.behind_idle_tests()
         yield from side.behind_few_decisions(agreeing)
 
 
@@ -87,6 +91,20 @@ class _Side:
             if self.carries_data[index] and not (reached[index] and fed[index]):
                 yield _found(RunCaveat.BRANCH_UNREACHED, self.nodes[index])
 
+    def behind_idle_tests(self) -> Iterator[Unexercised]:
+        """Yield the edits that read a test of the data which had one outcome in every run."""
+        tests = {(each.module, each.op): each for each in self.idle if each.kind in _TESTS}
+        for node in map(self.nodes.__getitem__, sorted(self.edited) if tests else ()):
+            for source in (source for source in node.inputs if self.carries_data[source]):
+                test = self.nodes[source]
+                if test.op in _TESTING and (guard := tests.get((test.module or "", test.op or ""))):
+                    yield _idle(guard)
+
+    def read_inputs(self) -> list[bool]:
+        """Return for each input whether an op reads it."""
+        read = {source for node in self.nodes for source in node.inputs}
+        return [index in read for index, node in enumerate(self.nodes) if node.role == INPUT]
+
     def behind_few_decisions(self, agreeing: Collection[str]) -> Iterator[Unexercised]:
         """Yield the edits that reach the outputs only as whole numbers or truth values, which can agree by luck."""
         probe = self.version.probe
@@ -119,7 +137,21 @@ def _traded_limits(old: _Side, new: _Side) -> Iterator[Unexercised]:
         rest = list(other.version.probe.idle_guards) if other.version.probe else []
         for guard in (guard for guard in side.idle if guard.kind in _LIMITS):
             if not any(_is_one_guard(guard, twin) for twin in rest) and side.matters(guard):
-                yield Unexercised(guard.module, Note(_LIMITS[guard.kind], (guard.op, guard.module or ".", guard.limit)))
+                yield _idle(guard)
+
+
+def _idle(guard: IdleGuard) -> Unexercised:
+    return Unexercised(guard.module, Note(_LIMITS[guard.kind], (guard.op, guard.module or ".", guard.limit)))
+
+
+def _traded_inputs(old: _Side, new: _Side) -> Iterator[Unexercised]:
+    """Yield the inputs that only one version reads and no run varied, as when code assumes the example's positions."""
+    before, after = old.read_inputs(), new.read_inputs()
+    inputs = [node for node in new.nodes if node.role == INPUT]
+    fixed = {place for side in (old, new) if side.version.probe for place in side.version.probe.fixed_inputs}
+    for place in sorted(fixed) if len(before) == len(after) else ():
+        if place < len(after) and before[place] != after[place]:
+            yield Unexercised("", Note(RunCaveat.INPUT_UNVARIED, (inputs[place].name or str(place),)))
 
 
 def _is_one_guard(first: IdleGuard, second: IdleGuard) -> bool:
@@ -129,13 +161,14 @@ def _is_one_guard(first: IdleGuard, second: IdleGuard) -> bool:
 
 
 def _traded_casts(old: _Side, new: _Side) -> Iterator[Unexercised]:
-    """Yield the casts to narrow floats that only one version has. The probe widens them all."""
+    """Yield the casts to or from the usual floats that only one version has. The probe widens them all."""
 
     def narrow(node: Node) -> str:
         dtype = (
             node.details.call.rpartition(" ")[2] if node.op == ops.RESHAPE else node.attr("dtype") or node.details.dtype
         )
-        return dtype if dtype in NARROW_DTYPES and _is_float(dtype) else ""
+        is_widening = node.op == "cast" and dtype == "float64"
+        return dtype if is_widening or (dtype in NARROW_DTYPES and _is_float(dtype)) else ""
 
     counts = [Counter(narrow(side.nodes[index]) for index in side.edited) for side in (old, new)]
     dtypes = [{node.attr("dtype") for node in side.nodes if node.role == PARAMETER} for side in (old, new)]

@@ -174,6 +174,7 @@ class Probe(Struct, frozen=True, omit_defaults=True):
     kept: str = ""  # a digest of the whole numbers that may be learned, and that were used as they are
     peak: float = 0.0  # a power of two, at least 8, above the example's floats
     is_lazy: bool = False  # some input of the example holds only one value
+    fixed_inputs: tuple[int, ...] = ()  # the places of those that no run varied, such as positions
     scenarios: Mapping[str, ScenarioRecord] = {}  # by `Scenario`; one that does not apply is left out
 
 

@@ -18,6 +18,9 @@ def as_format_2(graph: Graph) -> Graph:
     graph = replace(graph, nodes=[_as_format_2(node) for node in graph.nodes])
     inputs = graph.having(INPUT)
     twins = {index: inputs[first] for index in inputs if (first := graph.nodes[index].details.same_as) is not None}
+    for twin, first in twins.items():  # format 2 kept the last keyword
+        graph.nodes[first] = graph.nodes[first].reading([])
+        graph.nodes[first].name = graph.nodes[twin].name or graph.nodes[first].name
     return graph.keeping([i for i in range(len(graph.nodes)) if i not in twins], twins) if twins else graph
 
 

@@ -76,6 +76,9 @@ RUN_SENTENCES = {
     RunCaveat.EPSILON_UNREACHED: (
         "Results are unknown: the {2} of {0} in {module} acts only near zero. Give an example that comes so near there."
     ),
+    RunCaveat.INPUT_UNVARIED: (
+        "Results are unknown: only one version reads the input {0}, and no run varied it. Give it less regular values."
+    ),
     RunCaveat.NAN_UNREACHED: (
         "Results are unknown: {0} in {module} never met NaN or infinity. Give an example that leads to one there."
     ),
@@ -103,7 +106,7 @@ RUN_SENTENCES = {
     ),
 }
 _FURTHER_RUNS: dict[str, str] = {
-    Variation.VARIED: "when masks have padding, whole numbers vary, and each argument has values of its own",
+    Variation.VARIED: "when masks have padding, plain numbers vary, and each argument has values of its own",
     Variation.LARGE: "on far larger values, exact zeros and negative scales, without autograd",
     Variation.GIVEN: "on the example's own values",
     Variation.AGAIN: "when the model is called again",

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from msgspec.structs import replace
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from graphdiff.graph.probe import ModuleCall, Trace, digest
 from graphdiff.record.backend import Conditions, Inputs
@@ -63,8 +64,8 @@ class TorchBackend:
         """Run the model, and return its outputs as tensors."""
         arguments = self.arguments(inputs, conditions)
         with self.session(weights, conditions) as session:
-            for _ in range(conditions.calls - 1):
-                session.call(arguments)
+            for call in range(conditions.calls - 1):  # the first has other inputs, which a stale cache would keep
+                session.call(arguments if call else self.arguments(_rolled(inputs), conditions))
             return session.call(arguments, detail)
 
     def thinned(self, trace: Trace) -> Trace:
@@ -94,9 +95,9 @@ class TorchBackend:
             value = inputs.get(name, given)
             copy = value.to(dtype if value.is_floating_point() else value.dtype, copy=True)
             fresh[id(given)] = copy.detach().requires_grad_(given.requires_grad).clone()
-        args, kwargs = values.replaced(self.example, lambda given: fresh[id(given)])
-        args = tuple(inputs.get(f"@{place}", value) for place, value in enumerate(args))
-        return args, {name: inputs.get(f"@{name}", value) for name, value in kwargs.items()}
+        leaves, structure = tree_flatten(values.replaced(self.example, lambda given: fresh[id(given)]))
+        args, kwargs = tree_unflatten([inputs.get(f"@{place}", leaf) for place, leaf in enumerate(leaves)], structure)
+        return args, kwargs
 
     @contextlib.contextmanager
     def session(self, weights: Weights, conditions: Conditions) -> Iterator["Session"]:
@@ -154,6 +155,16 @@ class Session:
             self.substitution,
         ):
             yield
+
+
+def _rolled(inputs: Inputs) -> Inputs:
+    """Return the inputs with their values in other places, which keeps them valid. Masks stay as they are."""
+
+    def is_data(value: Any) -> bool:
+        is_plain = isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested
+        return is_plain and len(as_reals(value).unique()) > 2
+
+    return {name: value.roll(1) if is_data(value) else value for name, value in inputs.items()}
 
 
 def inputs_digest(inputs: Inputs) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import math
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ class Origin(IntEnum):
     """A result has the highest origin among its operands."""
 
     COMPUTED = 0  # by torch, from numbers in the code
-    LITERAL = 1  # handed over by Python or NumPy, which may have computed or drawn it
+    LITERAL = 1  # handed over by Python or NumPy, or filled in parts: a second build tells whether it is computed
     RANDOM = 2  # or memory that nothing wrote
     UNKNOWN = 3  # it was there before the recipe ran, or C code made it
     LOADED = 4
@@ -44,7 +44,7 @@ class Contents:
     origin: Origin
     law: Law | None = None
     is_unwritten: bool = False
-    overwritten: int = 0  # bytes; once they cover the storage, only the writes count
+    overwritten: dict[object, int] = field(default_factory=dict)  # the bytes of each part; together they may cover it
     origin_of_writes: Origin = Origin.COMPUTED
 
 
@@ -95,8 +95,10 @@ class ConstructionWatcher(TorchDispatchMode):
         operands = [] if name.startswith("new_") or name.endswith("_like") else tensors([args, dict(kwargs)])
         read = (each for each in operands if not (overwrites and any(each is target for target in written)))
         origin = max(map(self._origin, read), default=Origin.COMPUTED)
-        if torch.Tag.nondeterministic_seeded in func.tags or "empty" in name:
+        if torch.Tag.nondeterministic_seeded in func.tags:
             origin = max(origin, Origin.RANDOM)
+        elif "empty" in name:
+            origin = Origin.LITERAL
         law = self._law_after(name, args, kwargs)
         self.has_trained |= torch._C._current_graph_task_id() != -1
         self._has_python_randomness |= isinstance(result, float) and origin > Origin.LITERAL
@@ -133,7 +135,8 @@ class ConstructionWatcher(TorchDispatchMode):
         return contents or Contents(Origin.UNKNOWN)
 
     def _origin(self, tensor: torch.Tensor) -> Origin:
-        return self.contents_of(tensor).origin
+        contents = self.contents_of(tensor)
+        return Origin.RANDOM if contents.is_unwritten else contents.origin
 
     def _set(self, tensor: torch.Tensor, contents: Contents) -> None:
         if (storage := _storage(tensor)) is not None:
@@ -142,19 +145,15 @@ class ConstructionWatcher(TorchDispatchMode):
     def _write(self, tensor: torch.Tensor, origin: Origin, overwrites: bool, law: Law | None) -> None:
         if (storage := _storage(tensor)) is None:
             return
-        contents, is_whole = (
-            self._storages.setdefault(storage, Contents(Origin.UNKNOWN)),
-            tensor.nbytes >= storage.nbytes(),
-        )
-        contents.origin, contents.law, contents.is_unwritten = (
-            max(contents.origin, origin),
-            law if is_whole else None,
-            False,
-        )
+        contents = self._storages.setdefault(storage, Contents(Origin.UNKNOWN))
+        is_whole = tensor.nbytes >= storage.nbytes()
+        contents.origin, contents.is_unwritten = max(contents.origin, origin), False
+        contents.law = law if is_whole else None
         if overwrites:
             contents.origin_of_writes = origin if is_whole else max(contents.origin_of_writes, origin)
-            contents.overwritten += tensor.nbytes
-            if contents.overwritten >= storage.nbytes():
+            contents.overwritten[tensor.storage_offset(), tensor.stride()] = tensor.nbytes
+            has_enough = len(contents.overwritten) * tensor.nbytes >= storage.nbytes()  # spares a sum for each row
+            if has_enough and sum(contents.overwritten.values()) >= storage.nbytes():
                 self._storages[storage] = Contents(contents.origin_of_writes, contents.law)
 
 

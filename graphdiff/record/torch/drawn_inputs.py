@@ -32,6 +32,7 @@ class DrawnInput(NamedTuple):
     value: torch.Tensor
     choices: int  # for ids, how many there are
     can_vary: bool
+    ignored_label: int | None = None  # for labels, the value that their loss leaves out
 
     def varied(self) -> torch.Tensor:
         """Return another value for every position, from the same range."""
@@ -82,7 +83,12 @@ class DrawnInputs:
         value = value.double() if value.is_floating_point() else value
         marks = [round(mark, 4) for mark in sketch(value).marks]
         self._facts.append(f"{seed} {marks} {name if self._seen[form] > 1 else ''}")
-        return DrawnInput(name, given, value, choices, can_vary=choices > 1 or (drawn is not None and not choices))
+        can_vary = choices > 1 or (drawn is not None and not choices)
+        ignored = (int(node.attr("ignore_index") or -100) for node, _ in uses if node.op in ops.CLASS_LOSSES)
+        is_looked_up = any(node.op in ops.LOOK_UPS for node, _ in uses)
+        return DrawnInput(
+            name, given, value, choices, can_vary, None if is_looked_up or not choices else next(ignored, None)
+        )
 
     def _uses(self, nodes: list[int]) -> Iterator[tuple[Node, int]]:
         """Yield the ops that read an input's values, each with the place of that operand."""

@@ -20,8 +20,11 @@ _BOUNDS = {
     **dict.fromkeys(("minimum", "min"), ("", "other")),
 }
 _FOR_NAN = frozenset(("nan_to_num", "isnan", "isinf", "isfinite", "isposinf", "isneginf"))
+_SKIPPING_NAN = frozenset(("nanmean", "nansum", "nanmedian", "nanquantile"))
 _CLOSABLE = frozenset(("relu", "mul"))
-GUARD_OPS = frozenset((*_BOUNDS, *_FOR_NAN, *_CLOSABLE, *COMPARISONS, "relu6", "where", "slice", "tril", "triu"))
+GUARD_OPS = frozenset(
+    (*_BOUNDS, *_FOR_NAN, *_SKIPPING_NAN, *_CLOSABLE, *COMPARISONS, "relu6", "where", "slice", "tril", "triu")
+)
 _ENDLESS = 1e30  # a bound at the lowest or highest float only stands for infinity
 
 _Finding = tuple[GuardKind, str, bool]  # with the limit, and whether it acted
@@ -69,8 +72,8 @@ class GuardWatcher:
             if subject.is_floating_point() and "" not in self._acted.get((module, op, GuardKind.ZERO, ""), ()):
                 factors = [each for each in args[:2] if isinstance(each, torch.Tensor) and unwrapped(each) is each]
                 yield GuardKind.ZERO, "", bool(subject.max() > 0) if op == "relu" else all(map(torch.any, factors))
-        elif op in _FOR_NAN:
-            yield GuardKind.NOT_FINITE, "", not subject.isfinite().all()
+        elif op in _FOR_NAN | _SKIPPING_NAN:
+            yield GuardKind.NOT_FINITE, "" if op in _FOR_NAN else op, not subject.isfinite().all()
         elif op == "where" and subject.dtype == torch.bool and len(args) > 1:
             yield from ((GuardKind.BRANCH, "1", bool(subject.any())), (GuardKind.BRANCH, "2", not subject.all()))
         elif op == "slice":

@@ -26,7 +26,7 @@ class Provenance(Enum):
     COMPUTED = auto()  # part of the code: the probe uses its values, and they are compared
     LEARNED = auto()  # the probe draws other values; whole numbers it has to use, but a difference is no change
     PLACEHOLDER = auto()  # saved zeros or ones, which a checkpoint may replace: drawn, but compared with constants
-    NOISE = auto()  # treated as learned only for its look: likewise
+    NOISE = auto()  # treated as learned on a guess: likewise
     TRANSIENT = auto()  # no module holds it, and `forward` may have drawn it: only its effect is compared
 
 
@@ -106,7 +106,13 @@ def _provenance(held: HeldTensor, origin: Origin, is_written: Callable[[HeldTens
         return Provenance.LEARNED if is_left_over else Provenance.COMPUTED
     if held.is_parameter:  # trained weights can be sorted or smooth, so only typed-in ones pass for code
         is_computed = origin is Origin.COMPUTED or (held.is_real and provenance.is_typed_in(tensor))
-        return Provenance.COMPUTED if is_computed and not provenance.is_uniform(tensor) else Provenance.LEARNED
+        if provenance.is_uniform(tensor):
+            is_suspect = is_computed and float(as_reals(tensor).sum()) not in (0, tensor.numel())
+        elif is_computed:
+            return Provenance.COMPUTED
+        else:
+            is_suspect = tensor.numel() >= 16 and provenance.looks_computed(tensor)
+        return Provenance.NOISE if is_suspect and origin is Origin.UNKNOWN else Provenance.LEARNED
     if is_written(held):
         return Provenance.LEARNED
     if held.is_real and tensor.numel() > 1 and provenance.is_uniform(tensor) and as_reals(tensor).max() in (0, 1):

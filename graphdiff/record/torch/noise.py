@@ -56,7 +56,10 @@ def drawn(draw: WeightDraw) -> torch.Tensor:
         return torch.view_as_complex(uniform(draw.seed, (*draw.shape, 2), draw.spread))
     values = uniform(draw.seed, draw.shape, draw.spread)
     values = values.add_(draw.centre) if draw.centre else values
-    return values.where(uniform(f"sign {draw.seed}", draw.shape) > -0.5, -values) if draw.has_either_sign else values
+    if not draw.has_either_sign:
+        return values
+    signs = uniform(f"sign {draw.seed}", draw.shape)
+    return values.where(signs > signs.min().clamp(min=-0.5), -values)  # a quarter is negative, and at least one
 
 
 class SharedDraws:

@@ -96,6 +96,8 @@ class Substitution(TorchFunctionMode):
         """Return the dtype that the tensor would have in a plain run, as far as that is known."""
         if not self._conditions.widens:
             return self._dtype_for(tensor)
+        if torch._C._current_graph_task_id() != -1 and not torch.is_grad_enabled():
+            return tensor.dtype  # checkpointing compares what it recomputed with what it saw inside a call
         is_widened = tensor.dtype == self._dtype and id(tensor) not in self._tensors.held
         return self._tensors.dtype if is_widened else tensor.dtype
 

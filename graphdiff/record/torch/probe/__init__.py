@@ -158,6 +158,7 @@ def _probed(
         random_in=behaviour.first_difference(base, rerun({}, salt=1)) if base.is_random else None,
         not_finite_in=None if base.is_finite else behaviour.first_not_finite(base),
         dtype=conditions.dtype,
+        fixed_inputs=variations.fixed_inputs(),
         further={name: trace.shortened(by_name) for name, trace in further.items()},
         further_by_order={name: replace(trace, sketches=(), calls=()) for name, trace in reordered.items()},
     )

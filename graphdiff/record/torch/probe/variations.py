@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from msgspec.structs import replace
+from torch.utils._pytree import tree_leaves
 
 from graphdiff.graph.ops import LOOK_UPS
 from graphdiff.graph.probe import Trace, Variation, digest
@@ -15,10 +16,12 @@ from graphdiff.record.torch.backend import TorchBackend, inputs_digest
 from graphdiff.record.torch.drawn_inputs import DrawnInput, DrawnInputs
 from graphdiff.record.torch.held import HeldTensor
 from graphdiff.record.torch.tape import Tape
+from graphdiff.record.torch.values import named_inputs
 from graphdiff.record.weights import Weights
 
 _LARGE = 32  # past ReLU6 and common clamps, while attention scores stay above the values that mask them
 _RANGES = (1000, 30, 8, 4, 2)  # of whole numbers; the first that the model takes is used
+_LAST = torch.tensor([-1], device="cpu")
 _ZEROED = 0.1  # the share of exact zeros among large inputs
 
 
@@ -59,6 +62,13 @@ class Variations:
                 replace(trace, inputs=digest(f"{trace.inputs} {enlarged}") if enlarged else trace.inputs),
             )
 
+    def fixed_inputs(self) -> tuple[int, ...]:
+        """Return the places of the inputs that have the example's values in every run."""
+        fixed = {
+            each.name for each in self._example.inputs if not each.can_vary and self.varied[each.name] is each.value
+        }
+        return tuple(place for place, name in enumerate(named_inputs(self._backend.example)) if name in fixed)
+
     def _runs(self, weights: Weights, inputs: Inputs) -> bool:
         with contextlib.suppress(Exception):
             return self._backend.observe(weights, inputs, self._conditions).is_finite
@@ -70,13 +80,19 @@ class Variations:
         for each in own.values():
             if not each.can_vary:
                 yield each.name, _other_values(each, [other.value for other in own.values() if other is not each])
+            elif each.ignored_label is not None and each.value.numel() > 2:
+                yield (
+                    each.name,
+                    iter([each.value.flatten().index_fill(0, _LAST, each.ignored_label).view_as(each.value)]),
+                )
         for twin, name in self._example.twins.items():
             if own[name].can_vary:
                 yield twin, iter([own[name].varied()])
-        args, kwargs = self._backend.example
-        for key, value in (*enumerate(args), *kwargs.items()):
+        for place, value in enumerate(tree_leaves(self._backend.example)):
             if type(value) is int and value == 0:  # such as a position to start from
-                yield f"@{key}", iter([3, 1])
+                yield f"@{place}", iter([3, 1])
+            elif type(value) is float and value in (0, 1):  # such as a time or a temperature
+                yield f"@{place}", iter([0.7])
 
     def _large(self) -> Inputs:
         floats = {each.name for each in self._example.inputs if each.can_vary and not each.choices}
@@ -131,17 +147,26 @@ def _other_values(each: DrawnInput, others: list[torch.Tensor]) -> Iterator[torc
         yield _padded(given, int(not value))
     elif given.dim() == 1 and value > 1 and any(value in other.shape[1:] for other in others):  # lengths
         yield (given - (torch.arange(len(given)) + (len(given) == 1)) * max(value // 3, 1)).clamp(min=1).to(given.dtype)
-    elif given.dtype == torch.bool:
-        yield noise.fractions(each.name, given.shape) < 0.5
+    elif given.dtype == torch.bool or _may_be_mask(given, others):
+        yield (noise.fractions(str(given.shape), given.shape) < 0.5).to(given.dtype)
     elif not given.is_floating_point():
         tops = (torch.iinfo(given.dtype).max, *_RANGES) if given.dtype.itemsize <= 2 else _RANGES
         fitting = (top for top in tops if top <= torch.iinfo(given.dtype).max)
         yield from ((noise.fractions(str(given.shape), given.shape) * top).to(given.dtype) for top in fitting)
 
 
+def _may_be_mask(given: torch.Tensor, others: list[torch.Tensor]) -> bool:
+    """Return True for whole numbers with one entry for each row of another input. One zero per sample is a step."""
+    is_beside = any(other.dim() > given.dim() and other.shape[: given.dim()] == given.shape for other in others)
+    lazy_values = (0, 1) if given.dim() > 1 else (1,)
+    return is_beside and not given.is_floating_point() and given.numel() > 1 and given.flatten()[0] in lazy_values
+
+
 def _padded(mask: torch.Tensor, padding: int) -> torch.Tensor:
-    """Return a mask in which the last sample ends in padding, as every way of writing a mask allows."""
+    """Return a mask in which the samples end in padding, as every way of writing a mask allows."""
     padded = mask.clone()
+    if mask.dim() == 2 and len(mask) < mask.size(-1) > 5:  # then no sample has the full length
+        padded[:, -1] = padding
     padded[-1, ..., -max(mask.size(-1) // 3, 1) :] = padding
     return padded
 

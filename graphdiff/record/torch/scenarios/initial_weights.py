@@ -1,4 +1,4 @@
-"""Note the distribution that each parameter starts from."""
+"""Note the distribution that each parameter and each random buffer starts from."""
 
 import torch
 
@@ -10,9 +10,7 @@ from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.sketching import as_reals, sketch_of_sample
 
 _MOST_SAMPLES = 1 << 16
-_CHANCE_ZEROS = (
-    1e-5  # the share of random values that may be exactly 0; float16 gives up to 2e-6 at a deviation of 0.02
-)
+_CHANCE_ZEROS = 1e-5  # the share of random values that may round to exactly 0, as some do in float16
 
 
 def record(stage: Stage) -> ScenarioRecord | None:
@@ -20,9 +18,14 @@ def record(stage: Stage) -> ScenarioRecord | None:
     parameters = [(each.names[0], each.tensor) for each in state if each.role == PARAMETER and each.tensor is not None]
     if not watcher:
         return ScenarioRecord(Omission.NO_RECIPE) if parameters else None
-    found = (
-        _start_of(name, tensor, watcher.contents_of(tensor), watcher.origin_of(tensor)) for name, tensor in parameters
-    )
+    buffers = [(each.names[0], each.tensor) for each in state if each.role != PARAMETER and each.tensor is not None]
+    parameters += [(name, tensor) for name, tensor in buffers if watcher.contents_of(tensor).law]  # random features
+    found = []
+    for name, tensor in parameters:
+        contents = watcher.contents_of(tensor)
+        is_typed_in = contents.origin is Origin.LITERAL and stage.recipe.origin_of(name, tensor) is Origin.COMPUTED
+        origin = Origin.COMPUTED if is_typed_in else watcher.origin_of(tensor)
+        found.append(_start_of(name, tensor, contents, origin))
     starts = () if watcher.has_trained else tuple(filter(None, found))
     return ScenarioRecord(starts=starts) if starts else None
 
@@ -47,7 +50,7 @@ def _start_of(name: str, tensor: torch.Tensor, contents: Contents, origin: Origi
     if not values.isfinite().all():
         return InitialValues(name, 0.0, 0.0, is_unwritten=True)
     mean, deviation = float(values.mean()), float(values.std(correction=0)) if values.max() > values.min() else 0.0
-    if contents.origin is Origin.COMPUTED and (origin is Origin.COMPUTED or (not deviation and mean in (0, 1))):
+    if origin is Origin.COMPUTED or (contents.origin is Origin.COMPUTED and not deviation and mean in (0, 1)):
         pattern = round(sketch_of_sample(flat).marks[0], 3) if deviation else 0.0
         return InitialValues(name, _short(mean), _short(deviation), pattern=pattern)
     # Values that repeat, as when one draw fills a whole row, are no independent samples.

@@ -38,12 +38,10 @@ def record(stage: Stage) -> ScenarioRecord | None:
         unused = [name for name in stage.parameters if "pad" in name or name == "mask"]
         return ScenarioRecord(Omission.NOT_FOUND, unused[0]) if unused else None
     inputs = layout.resized(stage.inputs, 2, [_PADDED])
-    modes = ("eval", "train") if stage.tape.mode_readers else ("eval",)
-    stage.afford([inputs] * 4 * len(modes))
+    stage.afford([inputs] * 8)
     runner = _Runner(stage, layout, mask, inputs)
-    return ScenarioRecord(
-        checks=tuple(check for mode in modes for check in runner.checks(stage.conditions._replace(mode=mode)))
-    )
+    both_modes = (stage.conditions, stage.conditions._replace(mode="train"))
+    return ScenarioRecord(checks=tuple(check for conditions in both_modes for check in runner.checks(conditions)))
 
 
 def _mask_of(stage: Stage, layout: InputLayout) -> _Mask | None:

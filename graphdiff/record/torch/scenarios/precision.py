@@ -15,7 +15,7 @@ from graphdiff.record.weights import Weights
 
 _FORMATS = {"float16": ("float16", ""), "bfloat16": ("bfloat16", ""), "autocast": ("float32", "bfloat16")}
 _SCALES = (32, 90, 256)  # a factor of 8 in a square, such as an attention's scale, always falls between two of them
-_LONG = 400  # bfloat16 cannot count past 256
+_LONG = 640  # bfloat16 cannot count past 256, and gets a third of these positions wrong
 _WORTH_PLACING = 0.02
 
 
