@@ -9,6 +9,8 @@ import os
 import subprocess
 import sys
 import warnings
+from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -66,22 +68,38 @@ def build(name, **settings):
     return model, {"input_ids": ids, **({"decoder_input_ids": ids[:, :7]} if config.is_encoder_decoder else {})}
 
 
+def recipe(name):
+    torch.manual_seed(int(os.environ["SWEEP_SEED"]))
+    return build(name)
+
+
 def main(folder, only="", side=None):
     warnings.simplefilter("ignore")
     paths = {name: Path(folder, name.replace(":", "-")) for name in NAMES if only in name}
     if side:
         for name, path in paths.items():
-            graphdiff.save(graphdiff.snapshot(*build(name)), f"{path}.{side}.dot")
+            graphdiff.save(graphdiff.snapshot(partial(recipe, name)), f"{path}.{side}.dot")
         return 0
-    kernels = {"first": {}, "second": {"ATEN_CPU_CAPABILITY": "default", "OMP_NUM_THREADS": "1"}}
+    kernels = {
+        "first": {"SWEEP_SEED": "1"},
+        "second": {"SWEEP_SEED": "2", "ATEN_CPU_CAPABILITY": "default", "OMP_NUM_THREADS": "1"},
+    }
     for side, variables in kernels.items():
         subprocess.run([sys.executable, __file__, folder, only, side], env={**os.environ, **variables}, check=True)
     probed = differing = 0
+    answers = Counter()
     for name, path in paths.items():
         result = graphdiff.diff(f"{path}.first.dot", f"{path}.second.dot")
         probed, differing = probed + (result.results == "same"), differing + (not result.identical)
+        scenarios = result.to_dict().get("scenarios", {})
+        answers.update((scenario, found["results"]) for scenario, found in scenarios.items())
+        for scenario, found in scenarios.items():
+            if found["results"] != "same":
+                print(name, scenario, found["results"], found["message"])
         if result.results != "same" or not result.identical:
             print(name, result, sep="\n", end="\n\n")
+    for (scenario, answer), count in sorted(answers.items()):
+        print(f"{scenario}: {count} {answer}")
     print(f"{len(paths)} models: {probed} have the same results as themselves, and {differing} differ from themselves")
     return int(differing > 0 or probed < 0.95 * len(paths))
 

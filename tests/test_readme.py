@@ -31,7 +31,7 @@ def test_golden_readme(tmp_path):
     assert_shown("$ graphdiff diff fixtures/resnet-old.dot fixtures/resnet-new.dot\n", "```", demo)
 
     for name in ("before", *CALLS):
-        graphdiff.save(graphdiff.snapshot(*getattr(decoder, name)()), tmp_path / name)
+        graphdiff.save(graphdiff.snapshot(getattr(decoder, name)), tmp_path / name)
     cells = []
     for name in CALLS:
         lines = run("check", "--old", "before", "--new", name, cwd=tmp_path).stdout.splitlines()[1:]

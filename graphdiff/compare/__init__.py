@@ -77,23 +77,13 @@ def _own_probe(graph: Graph) -> Probe | None:
 
 def _unexplained(comparison: Comparison) -> list[Change]:
     """Return a change for results or a scenario that differ although the graphs agree, at the differing module."""
-    outcomes: dict[str, Results | ScenarioResult] = {RESULTS: comparison.results}
-    outcomes.update((name.value, result) for name, result in comparison.scenarios.items())
-    differing = [(key, each.diverges_at or "") for key, each in outcomes.items() if each.answer is Answer.DIFFERENT]
-    if not differing:
+    outcomes: list[Results | ScenarioResult] = [comparison.results, *comparison.scenarios.values()]
+    if not (differing := [each.diverges_at or "" for each in outcomes if each.answer is Answer.DIFFERENT]):
         return []
-    (key, module), new = differing[0], comparison.new
-    ops = [b for b in new.graph.having(OP) if is_within(new.nodes[b].module or "", module)]
+    new = comparison.new
+    ops = [b for b in new.graph.having(OP) if is_within(new.nodes[b].module or "", differing[0])]
     b = ops[-1] if ops else len(new.nodes) - 1
-    return [
-        Change(
-            MODIFIED,
-            new.partner[b],
-            b,
-            (Setting(RESULTS, "as before", "others" if key == RESULTS else key),),
-            is_detail=True,
-        )
-    ]
+    return [Change(MODIFIED, new.partner[b], b, (Setting(RESULTS, "as before", "others"),), is_detail=True)]
 
 
 def compare_with_nothing(graph: Graph, is_new: bool) -> Comparison:

@@ -6,7 +6,9 @@ from graphdiff.compare.caveats import Note
 from graphdiff.compare.comparison import Comparison
 from graphdiff.compare.details import have_other_values
 from graphdiff.compare.run_caveats import RunCaveat
+from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.details import NOISE
+from graphdiff.graph.scenarios import Scenario
 
 
 def recording_notes(comparison: Comparison) -> Iterator[Note]:
@@ -31,5 +33,6 @@ def example_notes(comparison: Comparison) -> Iterator[Note]:
     if comparison.changes and new.probe:
         for name, axis in new.probe.single_axes:
             yield Note(RunCaveat.ONE_POSITION if axis else RunCaveat.ONE_SAMPLE, (name,))
-    if new.graph.facts.training:
+    training = comparison.scenarios.get(Scenario.TRAINING)
+    if new.graph.facts.training and (not training or training.answer is Answer.UNKNOWN):
         yield Note(RunCaveat.TRAINING_UNSEEN, new.graph.facts.training)

@@ -28,7 +28,7 @@ WHERE = {
     Scenario.PRECISION: "in half precision",
 }
 _REASONS: dict[Doubt | Omission, str] = {
-    Omission.TOO_COSTLY: "over the limit; `--scenario-limit {}`, or `scenario-limit` in the configuration, raises it",
+    Omission.TOO_COSTLY: "over the limit; `snapshot --scenario-limit {}`, or that key in the configuration, raises it",
     Omission.FAILED: "{}; GRAPHDIFF_DEBUG=1 shows why",
     Omission.NO_RECIPE: "a bare module may be trained; give a recipe",
     Omission.NOT_FOUND: "it is not clear how to use `{}`; the recipe can say so, as docs/scenarios.md shows",
@@ -110,7 +110,7 @@ def _difference_text(scenario: Scenario, difference: Difference) -> str:
         return {
             Scenario.DECODING: f"{when} no longer agrees with a whole pass (off by {error})",
             Scenario.PADDING: f"{when} now changes a sample's outputs (by {error})",
-        }.get(scenario, f"error {when} {before:.2g} → {error}")
+        }.get(scenario, f"error {when}: {before:.2g} → {error}")
     if difference.fault is Fault.OTHER_NOISE:
         amount = "is gone" if not after else "is new" if not before else f"is {after / before:.3g} times what it was"
         return f"noise in training {amount}"

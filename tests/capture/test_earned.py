@@ -291,3 +291,68 @@ def test_a_norm_that_training_now_thaws_is_no_other_example():
 def test_one_tensor_for_two_arguments_is_two_inputs():
     graph = snap(Free(lambda m, x, y: m.a(x) - y), (Z(2, 4),) * 2)
     assert (sum(data["role"] == "input" for _, data in graph.nodes(data=True)), ops(graph)) == (2, ["linear", "sub"])
+
+
+def remembering(is_stale):
+    def forward(m, x):
+        if not is_stale or not hasattr(m, "kept"):
+            m.kept = m.b(x)
+        return m.a(x) + m.kept
+
+    return forward
+
+
+def test_a_stale_cache_differs():
+    assert diff(remembering(False), remembering(True)).results == "different"
+
+
+BEYOND_THE_EXAMPLE = {
+    "a temperature of 1": (lambda m, x, t: m.a(x) / t, lambda m, x, t: m.a(x) * t, (Z(2, 4), 1.0)),
+    "a nested offset of 0": (lambda m, x, c: m.a(x) + c["at"], lambda m, x, c: m.a(x) + 0, (Z(2, 4), {"at": 0})),
+    "ignored labels": (
+        lambda m, x, y: F.cross_entropy(m.a(x), y),
+        lambda m, x, y: F.cross_entropy(m.a(x), y, reduction="sum") / len(y),
+        (Z(6, 4), Z(6).long()),
+    ),
+    "no row of full length": (
+        lambda m, x, mask: m.a(x) / mask.sum(1).max(),
+        lambda m, x, mask: m.a(x) / mask.size(1),
+        (Z(2, 6, 4), torch.ones(2, 6).long()),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", BEYOND_THE_EXAMPLE)
+def test_the_varied_run_goes_beyond_the_example(case):
+    assert diff(*BEYOND_THE_EXAMPLE[case]).results == "different"
+
+
+ASSUMING = {
+    "only one version reads": (
+        lambda m, x, at: m.a(x) + at,
+        lambda m, x, at: m.a(x) + torch.arange(4),
+        (Z(2, 4), torch.arange(4)),
+    ),
+    "NaN": (lambda m, x: m.a(x).nanmean(0), lambda m, x: m.a(x).mean(0)),
+    "beyond -999": (lambda m, x: m.a(x.masked_fill(x == -999, 0)), lambda m, x: m.a(x).masked_fill(x == -999, 0)),
+    "float64": (lambda m, x: m.a(x.double().sin().float()), lambda m, x: m.a(x.sin())),
+}
+
+
+@pytest.mark.parametrize("why", ASSUMING)
+def test_an_edit_that_assumes_the_example_is_unknown(why):
+    change = diff(*ASSUMING[why])
+    assert change.results == "unknown"
+    assert why in str(change)
+
+
+def test_a_mask_of_whole_numbers_stays_a_mask():
+    old, new = (lambda m, x, k: m.a(x) * k[:, None]), (lambda m, x, k: m.a(x).where(k[:, None] != 0, 0))
+    assert diff(old, new, (Z(6, 4), torch.ones(6).long())).results == "same"
+
+
+def test_a_branch_on_the_data_gets_a_note():
+    def forward(m, x):
+        return m.a(x / 255 if x.max().item() > 200 else x)
+
+    assert "what Python would do with other values" in str(diff(forward, forward))

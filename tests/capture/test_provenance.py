@@ -120,3 +120,23 @@ def test_whole_numbers_are_compared_exactly():
 
     old, new = stopping([128001, 128008, 128009]), stopping([128001, 128007, 128009])
     assert ("128008" in titles(old, new)[0], list(rules(old, new))) == (True, ["results-unverified"])
+
+
+def test_a_table_that_fills_an_empty_tensor_from_its_own_half_is_code():
+    def table(base):
+        values = torch.empty(6, 8)
+        values[:, :4] = (torch.arange(6.0)[:, None] * base ** -(torch.arange(4) / 4)).sin()
+        values[:, 4:] = values[:, :4].flip(1)
+        return values
+
+    old, new = (recipe(lambda base=base: table(base), "unsaved") for base in (100.0, 1e4))
+    assert graphdiff.diff(old, new).results == "different"
+
+
+@pytest.mark.parametrize(
+    ("make", "how"),
+    [(lambda scale: torch.tensor(scale), "frozen"), (lambda scale: torch.randn(8) * scale, "unsaved")],
+    ids=["a frozen number", "random features"],
+)
+def test_the_scale_of_a_drawn_tensor_is_an_initial_weight(make, how):
+    assert "init-changed" in rules(*(recipe(lambda scale=scale: make(scale), how) for scale in (0.5, 2.0)))

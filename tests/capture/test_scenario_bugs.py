@@ -536,3 +536,34 @@ def test_a_recipe_says_how_to_use_an_unusual_model(case):
 def test_a_wrong_third_part_is_refused(third):
     with pytest.raises(graphdiff.GraphdiffError, match="must be a dict of functions named step or masked"):
         graphdiff.snapshot(lambda: (Three(), torch.ones(2, 4), third))
+
+
+# Rewrites that only training or long inputs reach
+
+
+def recomputed(options):
+    def forward(m, x):
+        return checkpoint(m.inner, x, use_reentrant=False, **options) if options and m.training else m.inner(x)
+
+    return between_layers(forward, inner=nn.Sequential(nn.Linear(4, 4), nn.Dropout(0.2), nn.Linear(4, 4)))
+
+
+def checkpointed(keeps_noise):
+    return recomputed({} if keeps_noise is None else {"preserve_rng_state": keeps_noise})
+
+
+def test_checkpointing_is_quiet_unless_it_draws_other_noise():
+    assert_quiet("gradients", checkpointed, None, True)
+    assert_caught("gradients", checkpointed, None, False, "other noise", "b.inner.1")
+
+
+def counted_positions(is_narrow):
+    def forward(m, x):
+        positions = torch.arange(x.size(1), dtype=x.dtype if is_narrow else torch.float32)
+        return x * positions.cos()[:, None].to(x.dtype)
+
+    return between_layers(forward)
+
+
+def test_positions_that_bfloat16_cannot_count_are_caught():
+    assert_caught("precision", counted_positions, False, True, "bfloat16")

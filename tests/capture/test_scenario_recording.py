@@ -150,7 +150,7 @@ def test_a_snapshot_is_steady_and_survives_writing_and_reading(example, old, new
     graphdiff.save(graphdiff.snapshot(example), again)
     graphdiff.save(graphdiff.load(first), copied)
     assert first.read_bytes() == again.read_bytes()
-    assert sorted(copied.read_bytes().splitlines()) == sorted(first.read_bytes().splitlines())
+    assert copied.read_bytes() == first.read_bytes()
     graphdiff.save(new, changed)
     assert entries(first, changed) == entries(old, new) != {}
 

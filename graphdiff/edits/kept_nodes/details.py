@@ -1,6 +1,7 @@
 """Other values in a constant, another dtype or form of what is returned, or other results for no reason in sight."""
 
 from graphdiff.compare.comparison import RESULTS, Change
+from graphdiff.compare.scenario_results import Answer
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts import values
@@ -34,7 +35,8 @@ def _told(context: Context, change: Change) -> tuple[Fact, list[Place]]:
     node, (key, old, new) = context.new.nodes[change.new], change.settings[0]
     place, op = context.new_places.of(change.new), op_at(context.new.graph, change.new)
     if key == RESULTS:
-        scenario = next((name for name in context.comparison.scenarios if name == new), None)
+        differing = (name for name, result in context.comparison.scenarios.items() if result.differences)
+        scenario = None if context.comparison.results.answer is Answer.DIFFERENT else next(differing, None)
         module = (context.comparison.scenarios[scenario] if scenario else context.comparison.results).diverges_at
         return values.OtherResults(scenario), [Module(module) if module else Fixed.MODEL]
     if key == details.VALUES:

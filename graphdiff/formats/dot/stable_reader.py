@@ -66,7 +66,7 @@ def _probe(dot: Dot) -> Probe | None:
         return _record(dot, PROBE, Probe)
     whole: dict[str, Any] = {}
     try:
-        for key in sorted(parts, key=lambda key: (len(key), key)):
+        for key in sorted(parts, key=lambda key: int(n) if (n := key.rpartition(".")[2]).isdecimal() else 0):
             *path, last = key.split(".")
             value, is_part = msgspec.json.decode(parts[key]), last.isdecimal()
             owner = reduce(lambda inner, name: inner.setdefault(name, {}), path[:-1] if is_part else path, whole)
