@@ -66,11 +66,14 @@ class _ScenarioJudge:
     def _other_starts(self, was: ScenarioRecord, now: ScenarioRecord) -> Iterator[Difference]:
         old, new = self.comparison.old, self.comparison.new
         before, after = ({each.name: each for each in record.starts} for record in (was, now))
-        for x, y in ((old.nodes[a], new.nodes[b]) for b, a in enumerate(new.partner) if a >= 0):
-            if y.role in STATE_ROLES and x.shape == y.shape and x.name in before and y.name in after:
-                starts = before[x.name], after[y.name]
-                if starts_otherwise(*starts):
-                    yield Difference(Fault.STARTS_OTHERWISE, parent(y.name), starts=starts)
+        paired = ((old.nodes[a], new.nodes[b]) for b, a in enumerate(new.partner) if a >= 0)
+        names = [(x.name, y.name) for x, y in paired if y.role in STATE_ROLES and x.shape == y.shape]
+        # A weight that was tied or untied has a node on one side only, and is still held under its name.
+        one_sided = {node.name for node in old.nodes} ^ {node.name for node in new.nodes}
+        names += [(name, name) for name in after if name in one_sided]
+        for x, y in names:
+            if x in before and y in after and starts_otherwise(before[x], after[y]):
+                yield Difference(Fault.STARTS_OTHERWISE, parent(y), starts=(before[x], after[y]))
 
     def _training(self, was: ScenarioRecord, now: ScenarioRecord) -> ScenarioResult:
         if self.comparison.results.answer is Answer.DIFFERENT and self.comparison.results.by_name:

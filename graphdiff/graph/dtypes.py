@@ -20,13 +20,16 @@ class Dtype(NamedTuple):
 
 
 _TRUTH, _INDEX, _FLOAT = Dtype(0, 8), Dtype(1, 64), Dtype(2, 32)
+_COMPLEX_RANK = 3
+_TAKING_REALS = frozenset(("view_as_real", "real", "imag", "abs", "angle"))
+_MAKING_COMPLEX = frozenset(("view_as_complex", "complex", "polar"))
 _NAME = re.compile(r"(?:(q?u?int|bits)|(b?float)|(complex))(\d{1,3})")
 
 
 @lru_cache(maxsize=256)
 def named(name: str | None) -> Dtype | None:
     if found := _NAME.match(name or ""):
-        return Dtype(1 if found[1] else 2 if found[2] else 3, int(found[4]))
+        return Dtype(1 if found[1] else 2 if found[2] else _COMPLEX_RANK, int(found[4]))
     return _TRUTH if name == "bool" else None
 
 
@@ -49,6 +52,10 @@ def _result(node: Node, nodes: list[Node], operands: list[Dtype], usual: Dtype) 
         return _INDEX
     if node.op == ops.ITEM and node.inputs and node.attr("index") == "1" and nodes[node.inputs[0]].op in ops.RANKINGS:
         return _INDEX
+    if node.op in _TAKING_REALS and operands[0].rank == _COMPLEX_RANK:
+        return Dtype(_FLOAT.rank, operands[0].bits // 2)
+    if node.op in _MAKING_COMPLEX and operands[0].rank == _FLOAT.rank:
+        return Dtype(_COMPLEX_RANK, operands[0].bits * 2)
     if node.op in ops.REARRANGING or node.op in ops.NORMS:
         return operands[0]
     return max(operands) if node.op != ops.DIV or max(operands).rank >= usual.rank else usual

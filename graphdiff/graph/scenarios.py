@@ -15,7 +15,7 @@ class Scenario(StrEnum):
     PRECISION = "precision"
 
 
-DEFAULT_SCENARIO_LIMIT = 30 * 10**9  # estimated operations for one scenario; about a second on one core
+DEFAULT_SCENARIO_LIMIT = 30 * 10**9  # estimated operations for one scenario; about two seconds
 
 
 class Omission(StrEnum):

@@ -1,6 +1,7 @@
 """'Same' is said only of edits that some run exercised."""
 
 import copy
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -356,3 +357,18 @@ def test_a_branch_on_the_data_gets_a_note():
         return m.a(x / 255 if x.max().item() > 200 else x)
 
     assert "what Python would do with other values" in str(diff(forward, forward))
+
+
+def test_values_that_leave_complex_numbers_are_counted_as_floats():
+    def turned(m, x):
+        return m.a(torch.view_as_real(torch.view_as_complex(x.view(2, 2, 2)) * m.turn).flatten(1))
+
+    def holding(register):
+        model = Free(turned)
+        register(model, "turn", torch.tensor([1j, -1j]))
+        return snap(model)
+
+    def activations(register):
+        return re.search(r"[\d.]+ k?B activations", str(graphdiff.diff(holding(register), holding(register))))[0]
+
+    assert activations(setattr) == activations(nn.Module.register_buffer)

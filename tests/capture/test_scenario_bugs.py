@@ -567,3 +567,14 @@ def counted_positions(is_narrow):
 
 def test_positions_that_bfloat16_cannot_count_are_caught():
     assert_caught("precision", counted_positions, False, True, "bfloat16")
+
+
+def tied(is_tied):
+    model = Three(lambda m, ids: m.b(m.a(ids)), a=nn.Embedding(40, 16), b=nn.Linear(16, 40))
+    if is_tied:
+        model.b.weight = model.a.weight
+    return model, torch.zeros(2, 5).long()
+
+
+def test_tying_a_weight_changes_where_it_starts():
+    assert_caught("initial-weights", tied, False, True, "b.weight")

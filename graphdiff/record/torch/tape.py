@@ -145,7 +145,7 @@ class Tape:
         if left := self._transformed.get(storage_of(tensor)):
             return self.add_op("vmap", [left[1]], None, tensor)
         if sources := self._known_sources(tensor.grad_fn):
-            self.unseen[f"what compiled code does in {self.modules[-1] or 'the model'}"] = None
+            self.unseen[f"the compiled code whose result {self.modules[-1] or 'the model'} reads"] = None
             return self.add_op("unseen", sources, None, tensor)
         self.constants[index := self.add_op("constant", [], None, tensor)] = tensor
         return index

@@ -146,8 +146,12 @@ def _probed(
     by_name, by_order = base.trace(inputs_digest(example.values())), seeded_by_order(weights)
     variations, large = Variations(backend, example, weights, conditions, tape), enlarged_weights(weights, held, tape)
     with patched(backend, "guards", guards):
-        further = dict(variations.traces(weights, large, base.keeps_state))
-    reordered = dict(variations.traces(by_order, seeded_by_order(large), base.keeps_state)) if size <= _SMALL else {}
+        further = dict(variations.traces(weights, large, base.keeps_state, size <= _SMALL))
+    reordered = (
+        dict(variations.traces(by_order, seeded_by_order(large), base.keeps_state, is_small=True))
+        if size <= _SMALL
+        else {}
+    )
     found = replace(
         _about_values(example, held, tape),
         weights=tuple(DrawnWeight(name, draw.form) for name, draw in weights.items()),

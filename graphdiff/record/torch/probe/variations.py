@@ -38,13 +38,16 @@ class Variations:
             if (value := next(accepted, None)) is not None:
                 self.varied[name] = value
 
-    def traces(self, weights: Weights, large_weights: Weights, keeps_state: bool) -> Iterator[tuple[str, Trace]]:
-        """Yield each further run that applies."""
+    def traces(
+        self, weights: Weights, large_weights: Weights, keeps_state: bool, is_small: bool
+    ) -> Iterator[tuple[str, Trace]]:
+        """Yield each further run that applies. An example of zeros is worth a run only in a small model."""
         first, conditions = self._example.values(), self._conditions
         runs = {Variation.LARGE: (large_weights, self._large(), conditions)}
         if any(value is not first.get(name) for name, value in self.varied.items()):
             runs[Variation.VARIED] = weights, self.varied, conditions
-        if given := self._given():
+        is_telling = is_small or not all(is_lazy(each.given) for each in self._example.inputs)
+        if is_telling and (given := self._given()):
             runs[Variation.GIVEN] = weights, given, conditions
         if keeps_state:
             runs[Variation.AGAIN] = weights, first, conditions._replace(calls=3)

@@ -15,10 +15,11 @@ _CHANCE_ZEROS = 1e-5  # the share of random values that may round to exactly 0, 
 
 def record(stage: Stage) -> ScenarioRecord | None:
     watcher, state = stage.recipe.watcher, stage.backend.inventory.state.values()
-    parameters = [(each.names[0], each.tensor) for each in state if each.role == PARAMETER and each.tensor is not None]
+    held = [(each.role, name, each.tensor) for each in state for name in each.names if each.tensor is not None]
+    parameters = [(name, tensor) for role, name, tensor in held if role == PARAMETER]
     if not watcher:
         return ScenarioRecord(Omission.NO_RECIPE) if parameters else None
-    buffers = [(each.names[0], each.tensor) for each in state if each.role != PARAMETER and each.tensor is not None]
+    buffers = [(name, tensor) for role, name, tensor in held if role != PARAMETER]
     parameters += [(name, tensor) for name, tensor in buffers if watcher.contents_of(tensor).law]  # random features
     found = []
     for name, tensor in parameters:

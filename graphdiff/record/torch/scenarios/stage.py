@@ -22,8 +22,8 @@ from graphdiff.record.torch.scenarios.layout import InputLayout
 from graphdiff.record.torch.tape import Tape
 from graphdiff.record.weights import Weights
 
-# Measured on ResNet-50 and GPT-2: a call's overhead and a weight's reading take as long as so many FLOPs.
-_COST_OF_A_CALL, _COST_OF_A_WEIGHT = 2_000_000, 20
+# These are in FLOPs of equal time. Drawing a weight took about 100 in GPT-2 and 200 in ResNet-50, at 20 GFLOP/s.
+_COST_OF_A_CALL, _COST_OF_A_WEIGHT = 2_000_000, 100
 _SMALL_IMAGE, _SHORT_SEQUENCE = 64, 32
 
 
@@ -65,7 +65,7 @@ class Stage:
         batch, longest = min(layout.batch, 2), _SMALL_IMAGE if len(layout.lengths) > 1 else _SHORT_SEQUENCE
         for lengths in (tuple(min(size, longest) for size in layout.lengths), layout.lengths):
             smaller = layout.resized(inputs, batch, lengths)
-            if self.takes(smaller):
+            if 3 * self.cost_of(smaller) > self.limit or self.takes(smaller):  # no scenario makes fewer runs
                 return smaller
         return inputs
 
