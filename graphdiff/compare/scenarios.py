@@ -66,8 +66,11 @@ class _ScenarioJudge:
     def _other_starts(self, was: ScenarioRecord, now: ScenarioRecord) -> Iterator[Difference]:
         old, new = self.comparison.old, self.comparison.new
         before, after = ({each.name: each for each in record.starts} for record in (was, now))
-        paired = ((old.nodes[a], new.nodes[b]) for b, a in enumerate(new.partner) if a >= 0)
-        names = [(x.name, y.name) for x, y in paired if y.role in STATE_ROLES and x.shape == y.shape]
+        paired = [
+            (old.nodes[a], y) for y, a in zip(new.nodes, new.partner, strict=True) if a >= 0 and y.role in STATE_ROLES
+        ]
+        resized = {parent(y.name or "") for x, y in paired if x.shape != y.shape}  # a bias follows its layer's fan-in
+        names = [(x.name, y.name) for x, y in paired if parent(y.name or "") not in resized]
         # A weight that was tied or untied has a node on one side only, and is still held under its name.
         one_sided = {node.name for node in old.nodes} ^ {node.name for node in new.nodes}
         names += [(name, name) for name in after if name in one_sided]

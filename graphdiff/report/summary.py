@@ -28,7 +28,7 @@ class Summary:
     @property
     def notes(self) -> list[str]:
         notes = list(map(note_text, self.analysis.notes))
-        notes += omission_notes(self.comparison.scenarios) if self.comparison.changes else []
+        notes += omission_notes(self.comparison.scenarios, has_edits=bool(self.comparison.changes))
         uncounted = [op for costs in self.analysis.costs if costs for op in costs.uncounted]
         return [*notes, uncounted_text(uncounted)] if uncounted else notes
 

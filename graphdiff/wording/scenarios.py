@@ -60,14 +60,13 @@ def reason_text(result: ScenarioResult) -> str | None:
     )
 
 
-def omission_notes(results: ScenarioResults) -> list[str]:
-    """Return a note for each reason why scenarios did not run, where the user can do something about it."""
+def omission_notes(results: ScenarioResults, has_edits: bool) -> list[str]:
+    """Return a note for each reason why scenarios did not run. Without edits, only the limit is worth a note."""
     omitted: dict[object, list[Scenario]] = {}
     for name, result in results.items():
-        if result.answer is Answer.UNKNOWN and (
-            isinstance(result.why_unknown, Omission) or result.why_unknown is Doubt.OTHER_DRAWS
-        ):
-            is_costly = result.why_unknown is Omission.TOO_COSTLY
+        is_costly = result.why_unknown is Omission.TOO_COSTLY
+        is_avoidable = isinstance(result.why_unknown, Omission) or result.why_unknown is Doubt.OTHER_DRAWS
+        if result.answer is Answer.UNKNOWN and (is_costly or (has_edits and is_avoidable)):
             omitted.setdefault(result.why_unknown if is_costly else reason_text(result), []).append(name)
     dearest = (
         max((results[name] for name in names), key=lambda each: (len(each.about), each.about))

@@ -187,7 +187,8 @@ def test_what_the_probe_did_not_reach_is_named_and_not_verified(guarded, named):
     for attend in (by_hand, fused(is_causal=True)):
         old, new = decoder(), decoder(lambda q, k, v, attend=attend: guarded(attend(q, k, v)))
         assert (verdict(old, new)[0], f"{named} in blocks.0.attn" in notes(old, new)) == ("unknown", True)
-        assert list(rules(old, new)) == ["results-unverified"]
+        # A result that is always float32 no longer fits the next layer of a half-precision model.
+        assert list(rules(old, new)) == ["results-unverified", *(["precision-lost"] if named == "cast" else [])]
 
 
 def test_with_the_same_results_rewrites_fold_and_break_no_rule():

@@ -578,3 +578,11 @@ def tied(is_tied):
 
 def test_tying_a_weight_changes_where_it_starts():
     assert_caught("initial-weights", tied, False, True, "b.weight")
+
+
+def widened(width):
+    return Three(lambda m, x: m.c(m.b(m.a(x))), b=nn.Linear(4, width), c=nn.Linear(width, 4)), torch.zeros(2, 4)
+
+
+def test_a_bias_that_follows_a_wider_layer_does_not_start_otherwise():
+    assert_quiet("initial-weights", widened, 8, 32)

@@ -121,11 +121,7 @@ def test_the_key_map_leaves_out_a_tensor_that_is_used_in_another_way(use, expect
             lambda x: (x - x.mean(1, True)) / (x.std(1, keepdim=True) + 1e-5),
             "layer_norm → written-out LayerNorm: eps now outside the root, variance now divided by n − 1",
         ),
-        (
-            F.relu,
-            lambda x: x.relu().clamp(max=1e4),
-            "clamp(max=10000) added; same results, but the probe may not reach it",
-        ),
+        (F.relu, lambda x: x.relu().clamp(max=1e4), "clamp(max=10000) added"),
         (F.relu, lambda x: x.relu() / 8, "div by 8 added"),
         (lambda x: F.gelu(x, approximate="tanh"), F.gelu, "gelu: approximate tanh → none"),
     ],

@@ -88,7 +88,7 @@ def checkpoint():
         ("digraph {}".encode("utf-16")[:-1], "UTF-16"),
         (b"digraph {" + b"{" * 1001, "nested deeper"),
         (b"digraph { {%s} -> {%s} }" % ((" ".join(map(str, range(2000))).encode(),) * 2), "expand past"),
-        (b"digraph { graphdiff_format=3 }", "format 3.*upgrade"),
+        (b"digraph { graphdiff_format=99 }", "format 99.*upgrade"),
         (b"digraph { graphdiff_format=1\n a [role=op]\n a -> b }", "bad:3: node 'b' has no role"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
