@@ -37,7 +37,11 @@ def run(
         given = [side for side in (old, new) if side is not None]
         if not model and (len(given) < 2 or inputs):
             raise GraphdiffError("give two dumps, OLD and NEW, or --model MODULE:FUNCTION")
-        comparing = _of_code(model, inputs or [], given, strict) if model else _of_dumps(given, strict, name == "html")
+        comparing = (
+            _compare_revisions(model, inputs or [], given, strict)
+            if model
+            else _compare_dumps(given, strict, name == "html")
+        )
         with comparing as summary:
             report = formats.render(summary, name, terminal.wants_colour(output), everything, matches)
     terminal.emit(report, output)
@@ -47,7 +51,7 @@ def run(
 
 
 @contextlib.contextmanager
-def _of_dumps(given: list[str], strict: bool, shows_old_code: bool) -> Iterator[Summary]:
+def _compare_dumps(given: list[str], strict: bool, shows_old_code: bool) -> Iterator[Summary]:
     before, after = sources.read_sources(*given)
     old_files = sources.code_of(given[0], before) if shows_old_code else contextlib.nullcontext()
     with old_files as old_code, sources.code_of(given[1], after) as code:
@@ -55,7 +59,7 @@ def _of_dumps(given: list[str], strict: bool, shows_old_code: bool) -> Iterator[
 
 
 @contextlib.contextmanager
-def _of_code(name: str, inputs: list[str], given: list[str], strict: bool) -> Iterator[Summary]:
+def _compare_revisions(name: str, inputs: list[str], given: list[str], strict: bool) -> Iterator[Summary]:
     from graphdiff.gate.from_code import changed_models
     from graphdiff.git import revisions, trees
     from graphdiff.git.repository import Repository

@@ -31,7 +31,11 @@ class _Keys:
 def check(evidence: Evidence) -> Breach | None:
     if not evidence.old.nodes or not evidence.new.nodes or evidence.shows.exporter_names:
         return None
-    keys = _by_name(evidence) if evidence.shows.all_state or _has_names(evidence) else _by_place(evidence)
+    keys = (
+        _broken_keys_by_name(evidence)
+        if evidence.shows.all_state or _has_names(evidence)
+        else _broken_keys_by_matching(evidence)
+    )
     if not evidence.shows.all_state:
         keys.mismatched |= _resized_when_untied(evidence)
     resized = (f"{key} {show_shape(x.shape)} → {show_shape(y.shape)}" for key, (x, y) in keys.mismatched.items())
@@ -55,7 +59,7 @@ def _has_names(evidence: Evidence) -> bool:
     return evidence.old.graph.has_names() and evidence.new.graph.has_names()
 
 
-def _by_name(evidence: Evidence) -> _Keys:
+def _broken_keys_by_name(evidence: Evidence) -> _Keys:
     """Return the keys that break, by their names alone, as PyTorch loads them however the graphs were matched."""
     old, new = (
         {
@@ -75,7 +79,7 @@ def _by_name(evidence: Evidence) -> _Keys:
         norms = {node.module or "" for node in evidence.old.nodes if node.op in ops.NORMS_WITH_STATISTICS}
         keys.missing = {k: y for k, y in keys.missing.items() if last(k) != "num_batches_tracked" or parent(k) in norms}
     else:
-        hidden_before = {evidence.new.nodes[change.new].name for change in _only_uncovered(evidence)}
+        hidden_before = {evidence.new.nodes[change.new].name for change in _only_newly_visible(evidence)}
         keys.missing = {key: y for key, y in keys.missing.items() if key not in hidden_before}
         renamed = _certainly_renamed(evidence, keys)
         keys.unexpected = [key for key in keys.unexpected if key in renamed]
@@ -91,7 +95,7 @@ def _certainly_renamed(evidence: Evidence, keys: _Keys) -> set[str | None]:
     return {name for edit, name in renames if edit not in deletions}
 
 
-def _only_uncovered(evidence: Evidence) -> list[Change]:
+def _only_newly_visible(evidence: Evidence) -> list[Change]:
     """Return the parameters that are new to a torchviz dump, but that the old model must have had too."""
     return [
         change
@@ -143,23 +147,25 @@ def _resized_when_untied(evidence: Evidence) -> dict[str, tuple[Node, Node]]:
     return {y.key: (x, y) for x, y in weights if x and y and x.shape != y.shape}
 
 
-def _by_place(evidence: Evidence) -> _Keys:
-    keys, uncovered = _Keys(), set(_only_uncovered(evidence))
+def _broken_keys_by_matching(evidence: Evidence) -> _Keys:
+    keys, uncovered = _Keys(), set(_only_newly_visible(evidence))
     pairs = [(change, *evidence.comparison.nodes_of(change)) for _, change in evidence.of_kind(ADDED, RESHAPED)]
-    batches = {_leading(x, y) for _, x, y in pairs if x and y and y.role == OUTPUT and len(y.shape or ()) > 1}
+    batches = {_first_axis_sizes(x, y) for _, x, y in pairs if x and y and y.role == OUTPUT and len(y.shape or ()) > 1}
     for change, x, y in pairs:
         if not y or y.role != PARAMETER or change in uncovered:
             continue
         if not x:
             keys.missing[y.key] = y
         elif (
-            (x.shape or ())[1:] != (y.shape or ())[1:] or _leading(x, y) not in batches or not _is_fed(evidence, change)
+            (x.shape or ())[1:] != (y.shape or ())[1:]
+            or _first_axis_sizes(x, y) not in batches
+            or not _is_fed(evidence, change)
         ):
             keys.mismatched[y.key] = x, y
     return keys
 
 
-def _leading(x: Node, y: Node) -> tuple[int, ...]:
+def _first_axis_sizes(x: Node, y: Node) -> tuple[int, ...]:
     return (x.shape or ())[:1] + (y.shape or ())[:1]
 
 

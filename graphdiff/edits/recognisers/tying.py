@@ -27,7 +27,7 @@ def recognise(region: Region) -> EditDraft | None:
     return None
 
 
-def _kept_tensors_gained(context: Context, change: Change) -> list[int]:
+def _old_tensors_now_read(context: Context, change: Change) -> list[int]:
     new = context.new
     return [b for b in context.comparison.traded(change)[1] if new.nodes[b].role in STATE_ROLES and not new.is_alone(b)]
 
@@ -35,7 +35,7 @@ def _kept_tensors_gained(context: Context, change: Change) -> list[int]:
 def _new_owner(context: Context, change: Change) -> int | None:
     """Return a layer that already read a tensor which the rewired layer now reads too."""
     old, new = context.old, context.new
-    users = ((b, user) for b in _kept_tensors_gained(context, change) for user in new.consumers[b])
+    users = ((b, user) for b in _old_tensors_now_read(context, change) for user in new.consumers[b])
     kept = ((b, user) for b, user in users if user != change.new and not new.is_alone(user))
     return next((user for b, user in kept if new.partner[b] in old.nodes[new.partner[user]].inputs), None)
 
@@ -43,7 +43,7 @@ def _new_owner(context: Context, change: Change) -> int | None:
 def _former_owner(context: Context, change: Change, has_own_now: bool) -> int | None:
     """Return the layer, or else the tensor, that the rewired layer no longer shares its weight with."""
     old, new = context.old, context.new
-    was_idle = any(not old.consumers[new.partner[b]] for b in _kept_tensors_gained(context, change))
+    was_idle = any(not old.consumers[new.partner[b]] for b in _old_tensors_now_read(context, change))
     for a in context.comparison.traded(change)[0]:
         if old.nodes[a].role in STATE_ROLES and not old.is_alone(a):
             users = new.consumers[old.partner[a]]
