@@ -586,3 +586,23 @@ def widened(width):
 
 def test_a_bias_that_follows_a_wider_layer_does_not_start_otherwise():
     assert_quiet("initial-weights", widened, 8, 32)
+
+
+class OwnDropout(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.kept = torch.empty_like(x).bernoulli_(0.8)
+        return x * ctx.kept / 0.8
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * ctx.kept / 0.8
+
+
+def dropping(is_own):
+    return between_layers(lambda m, x: OwnDropout.apply(x) if is_own and m.training else F.dropout(x, 0.2, m.training))
+
+
+def test_noise_inside_a_custom_function_is_unknown_and_not_new():
+    _, entry, violation = judged("training", dropping, True, False)
+    assert (entry["results"], violation) == ("unknown", None)

@@ -33,6 +33,7 @@ class Site(NamedTuple):
     module: str
     leaf: torch.Tensor
     deviation: float
+    has_autograd: bool  # False inside a custom function, whose backward passes no gradient to the leaf
 
 
 class _Noise(NamedTuple):
@@ -140,7 +141,7 @@ class ExpectedNoise(DeterministicRng):
     ) -> torch.Tensor:
         if (key, shape, mean) not in self.sites:
             leaf = torch.full(shape, float(mean), dtype=dtype, requires_grad=True)
-            self.sites[key, shape, mean] = Site(self._running[-1], leaf, deviation)
+            self.sites[key, shape, mean] = Site(self._running[-1], leaf, deviation, torch.is_grad_enabled())
         return self.sites[key, shape, mean].leaf
 
     def _key(self) -> int:

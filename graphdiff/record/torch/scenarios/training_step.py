@@ -130,5 +130,7 @@ def _short(whole: Sketch) -> Sketch:
 
 
 def sampled_digest(step: TrainingStep) -> str:
-    """Return a digest of the draws that kept their sampled values, or "" if there are none."""
-    return digest(" ".join(step.noise.sampled)) if step.noise.sampled else ""
+    """Return a digest of the draws that kept their sampled values or could not be measured, or "" if there are none."""
+    unmeasured = (site for site in step.noise.sites.values() if not site.has_autograd and site.leaf.grad is None)
+    draws = [*step.noise.sampled, *(f"{site.deviation:.3f}" for site in unmeasured)]
+    return digest(" ".join(draws)) if draws else ""
