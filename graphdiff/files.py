@@ -81,22 +81,52 @@ def check_onnx_size(size: int, source: str) -> None:
 
 def write_atomically(path: str, text: str) -> None:
     """Write a file such that it is always whole, and that `git add -A` finds nothing even after a kill."""
-    data, target = text.encode(errors="replace"), os.path.realpath(path)
-    scratch = Path(os.path.dirname(target), f".graphdiff-{os.urandom(6).hex()}.tmp")
-    try:
-        if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device cannot be replaced
+    data = text.encode(errors="replace")
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device cannot be replaced
+        with _writing(path):
             Path(path).write_bytes(data)
-            return
-        scratch.mkdir(parents=True)
-        (scratch / ".gitignore").write_text("*")
-        with open(scratch / "partial", "xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+        return
+    with replacing(path) as file:
+        file.write(data)
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[BinaryIO]:
+    """Open a new file, which takes the place of `path` once the block has ended without an exception."""
+    target = os.path.realpath(path)
+    with scratch_folder(os.path.dirname(target), path) as scratch:
+        with created(scratch / "partial") as file:
+            yield file
         if os.path.exists(target):
             shutil.copymode(target, scratch / "partial")
         os.replace(scratch / "partial", target)
-    except OSError as error:
-        raise GraphdiffError(f"cannot be written: {error.strerror}", path) from None
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: str, output: str) -> Iterator[Path]:
+    """Make a temporary folder that git ignores. An OSError in the block is told as a failure to write `output`."""
+    scratch = Path(parent, f".graphdiff-{os.urandom(6).hex()}.tmp")
+    try:
+        with _writing(output):
+            scratch.mkdir(parents=True)
+            (scratch / ".gitignore").write_text("*")
+            yield scratch
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def created(path: Path) -> Iterator[BinaryIO]:
+    """Open a new file, whose content is on the disk when the block ends."""
+    with open(path, "xb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def _writing(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise GraphdiffError(f"cannot be written: {error.strerror}", path) from None

@@ -1,0 +1,80 @@
+"""Tell a checkpoint's kind: by its first bytes for reading, and by its name for writing."""
+
+import enum
+import os
+from pathlib import Path
+
+from graphdiff.errors import GraphdiffError
+from graphdiff.files import LFS_POINTER, read_head
+
+SAFETENSORS_SUFFIX = ".safetensors"
+INDEX_SUFFIX = ".safetensors.index.json"
+PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".pth.tar")
+ZIP_START = b"PK\x03\x04"
+_PICKLE_START = b"\x80"
+# In the order in which transformers looks for them, so that a folder means here what it means there.
+_IN_FOLDER = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "*.safetensors.index.json",
+    "*.safetensors",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+
+
+class Kind(enum.Enum):
+    SAFETENSORS = enum.auto()
+    SHARDED = enum.auto()
+    PICKLE = enum.auto()
+
+
+def main_file(path: str) -> str:
+    """Return the checkpoint or the index that a folder holds, and any other path as it is."""
+    if not os.path.isdir(path):
+        return path
+    for pattern in _IN_FOLDER:
+        names = sorted(file.name for file in Path(path).glob(pattern))
+        if len(names) > 1:
+            raise GraphdiffError(f"holds both {names[0]} and {names[1]}; pass one checkpoint, or its index", path)
+        if names:
+            return os.path.join(path, names[0])
+    raise GraphdiffError("holds no .safetensors file and no index of shards; pass the checkpoint's file", path)
+
+
+def kind_of_file(path: str) -> Kind:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise GraphdiffError("is not a regular file, as a checkpoint must be", path)
+    head = read_head(path, 64)
+    if head.startswith(LFS_POINTER):
+        raise GraphdiffError("is a git LFS pointer, not the checkpoint itself; run `git lfs pull`", path)
+    if not head:
+        raise GraphdiffError("is empty", path)
+    # The header's length comes first, and its low bytes can look like any signature.
+    if head[7:9] == b"\x00{":
+        return Kind.SAFETENSORS
+    if head.startswith((ZIP_START, _PICKLE_START)):
+        return Kind.PICKLE
+    if path.endswith(SAFETENSORS_SUFFIX):
+        return Kind.SAFETENSORS  # its reader tells what is wrong with it
+    if head.lstrip().startswith(b"{"):
+        return Kind.SHARDED
+    raise GraphdiffError("is neither a .safetensors file, an index of shards, nor a file from torch.save", path)
+
+
+def kind_of_output(path: str) -> Kind:
+    """Return the kind of checkpoint that a name asks for.
+
+    >>> [kind_of_output(name).name for name in ("new.safetensors", "new.ckpt", "llama-3.1/")]
+    ['SAFETENSORS', 'PICKLE', 'SHARDED']
+    """
+    if os.path.isdir(path) or path.endswith((INDEX_SUFFIX, "/", os.sep)):
+        return Kind.SHARDED
+    if path.endswith(SAFETENSORS_SUFFIX):
+        return Kind.SAFETENSORS
+    if path.endswith(PICKLE_SUFFIXES):
+        return Kind.PICKLE
+    if path and not os.path.splitext(path)[1]:
+        return Kind.SHARDED
+    endings = ", ".join((SAFETENSORS_SUFFIX, INDEX_SUFFIX, *PICKLE_SUFFIXES))
+    raise GraphdiffError(f"names no kind of checkpoint; end it with {endings}, or with / for a folder", path)

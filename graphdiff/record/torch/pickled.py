@@ -1,0 +1,196 @@
+"""Read and write the files of `torch.save` without holding their tensors in memory."""
+
+import copy
+import ctypes
+import mmap
+import os
+import pickle
+import re
+import sys
+import tempfile
+import warnings
+import zipfile
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, BinaryIO, TypeGuard, cast
+
+import torch
+
+from graphdiff.errors import GraphdiffError
+from graphdiff.files import read_head
+from graphdiff.formats.checkpoints.kinds import ZIP_START
+
+Route = tuple[Any, ...]  # the keys and indices that lead from a file's content to something inside it
+
+_DEEPEST = 32  # a training state nests about five deep
+_LARGEST_EXPANDED = 1 << 28  # bytes; an expanded mask may be larger than its file, but weights never are
+
+
+class PickleFile:
+    """The content of a file from `torch.save`. It is mapped, unless it has the format from before torch 1.6."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.content, record_sizes = _load(path)
+        tensors = [value for _, held in containers(self.content) for _, value in entries(held) if is_dense(value)]
+        if any(tensor.nbytes > max(os.path.getsize(path), _LARGEST_EXPANDED) for tensor in tensors):
+            raise GraphdiffError("is damaged: it declares a tensor that is larger than the file", path)
+        # A storage that the pickle made by itself can be resized, and one from the map cannot.
+        storages = [tensor.untyped_storage() for tensor in tensors] if record_sizes else []
+        self._mapped = [storage for storage in storages if storage.nbytes() and not storage.resizable()]
+        # torch does not check this when it maps a file, and would read on into the next record.
+        if any(storage.nbytes() not in record_sizes for storage in self._mapped):
+            raise GraphdiffError("is damaged: a tensor's size is not that of its data", path)
+        self._start = min((storage.data_ptr() for storage in self._mapped), default=0)
+        self._end = max((storage.data_ptr() + storage.nbytes() for storage in self._mapped), default=0)
+
+    def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
+        copied = tensor.detach().clone(memory_format=torch.contiguous_format)
+        self.release_pages()
+        return copied
+
+    def release_pages(self) -> None:
+        """Take what was read out of resident memory. The system reads it from the file again when it is needed."""
+        if self._mapped and sys.platform != "win32":
+            start = self._start - self._start % mmap.PAGESIZE
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(self._end - start), mmap.MADV_DONTNEED)
+
+    def close(self) -> None:
+        self.content, self._mapped = None, []
+
+
+def _load(path: str) -> tuple[Any, set[int]]:
+    """Return a file's content, and the sizes of its records if it was mapped."""
+    try:
+        record_sizes = _mappable_record_sizes(path)
+        with warnings.catch_warnings(action="ignore"):
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=bool(record_sizes)), record_sizes
+    except GraphdiffError:
+        raise
+    except pickle.UnpicklingError as error:
+        raise GraphdiffError(_refusal(error), path) from None
+    except Exception as error:  # a damaged pickle can raise anything
+        reason = _first_sentence(str(error)) or type(error).__name__
+        raise GraphdiffError(f"is truncated, damaged or not from torch.save ({reason})", path) from None
+
+
+def _mappable_record_sizes(path: str) -> set[int]:
+    if read_head(path, len(ZIP_START)) != ZIP_START:
+        return set()
+    with zipfile.ZipFile(path) as archive:
+        records = {record.filename.partition("/")[2]: record for record in archive.infolist()}
+        if "constants.pkl" in records:
+            raise GraphdiffError("is a TorchScript program; save its state_dict() with torch.save", path)
+        # Mapping would take compressed bytes for values, and unpacking them could fill the memory.
+        if any(record.compress_type != zipfile.ZIP_STORED for record in archive.infolist()):
+            raise GraphdiffError("is a compressed archive, which torch.save never writes; unpack it first", path)
+        if any(record.header_offset + record.file_size > os.path.getsize(path) for record in archive.infolist()):
+            raise GraphdiffError("is damaged: a record reaches past the end of the file", path)
+        byte_order = archive.open(records["byteorder"]).read(8).decode() if "byteorder" in records else "little"
+    # torch swaps bytes in place, which releasing the pages would undo.
+    return {record.file_size for record in records.values()} if byte_order == sys.byteorder else set()
+
+
+def _refusal(error: pickle.UnpicklingError) -> str:
+    # torch wraps the reason in advice on how to load the file unsafely, and keeps it as the context.
+    reason = str(error.__context__ or error)
+    if needed := re.search(r"GLOBAL (\S+)", reason):
+        return f"needs {needed[1][:200]!r} to load, which could run code; save only tensors and plain values"
+    return f"cannot be loaded with weights_only=True ({_first_sentence(reason)})"
+
+
+def _first_sentence(text: str) -> str:
+    return " ".join(text.split()).partition(". ")[0][:200]
+
+
+def is_dense(value: object) -> TypeGuard[torch.Tensor]:
+    """Return True for an ordinary tensor that has values."""
+    if not isinstance(value, torch.Tensor) or type(value) not in (torch.Tensor, torch.nn.Parameter):
+        return False
+    return value.layout is torch.strided and not (value.is_meta or value.is_quantized or value.is_nested)
+
+
+def entries(container: Any) -> Iterable[tuple[Any, Any]]:
+    return container.items() if isinstance(container, dict) else enumerate(container)
+
+
+def containers(content: Any) -> Iterator[tuple[Route, Any]]:
+    """Yield each dict, list and tuple once, the outermost first. A pickle can hold one many times, or in itself."""
+    waiting: deque[tuple[Route, Any]] = deque([((), content)] if isinstance(content, dict | list | tuple) else [])
+    seen = {id(content)}
+    while waiting:
+        route, container = waiting.popleft()
+        yield route, container
+        for key, value in entries(container):
+            if isinstance(value, dict | list | tuple) and id(value) not in seen and len(route) < _DEEPEST:
+                seen.add(id(value))
+                waiting.append(((*route, key), value))
+
+
+def replaced(content: Any, route: Route, value: Any) -> Any:
+    """Return a shallow copy of `content` that has `value` at the end of the route."""
+    if not route:
+        return value
+    copied = list(content) if isinstance(content, tuple) else copy.copy(content)
+    copied[route[0]] = replaced(content[route[0]], route[1:], value)
+    return tuple(copied) if isinstance(content, tuple) else copied
+
+
+def tensor_over(buffer: Any, shape: tuple[int, ...], dtype: torch.dtype, offset: int = 0) -> torch.Tensor:
+    """Return a tensor whose memory is a part of `buffer`."""
+    if not (count := torch.Size(shape).numel()):  # frombuffer refuses to make an empty one
+        return torch.empty(shape, dtype=dtype)
+    return torch.frombuffer(buffer, dtype=dtype, count=count, offset=offset).view(shape)
+
+
+def write_pickle(
+    file: BinaryIO,
+    forms: Mapping[str, tuple[tuple[int, ...], torch.dtype]],
+    bytes_of: Callable[[str], bytearray],
+    wrap: Callable[[dict[str, torch.Tensor]], Any],
+    source: PickleFile | None,
+) -> None:
+    """Save `wrap(tensors)`, which may also hold tensors of `source`.
+
+    `torch.save` wants all tensors at once. So they go to a temporary file first, and it gets them as a map of that.
+    """
+    with tempfile.TemporaryFile(dir=os.path.dirname(file.name)) as spool:
+        starts = {}
+        for key in forms:
+            starts[key] = spool.tell()
+            spool.write(bytes_of(key))
+            spool.write(bytes(64 - spool.tell() % 64))  # aligns the next tensor
+        spool.write(b"\0")  # an empty file cannot be mapped
+        spool.flush()
+        # The map is never closed by hand, since a traceback may still hold its tensors.
+        mapped = mmap.mmap(spool.fileno(), 0)
+        content = wrap({key: tensor_over(mapped, *form, starts[key]) for key, form in forms.items()})
+        writer = _ReleasingWriter(file, mapped, source)
+        try:
+            torch.save(content, cast(BinaryIO, writer))
+        finally:
+            if writer.failure:
+                raise writer.failure
+
+
+class _ReleasingWriter:
+    """A file that takes the mapped tensors out of resident memory after each write."""
+
+    def __init__(self, file: BinaryIO, mapped: mmap.mmap, source: PickleFile | None) -> None:
+        self._file, self._mapped, self._source = file, mapped, source
+        self.failure: BaseException | None = None  # torch replaces it, even a full disk, with an error of its own
+
+    def write(self, data: bytes) -> int:
+        try:
+            count = self._file.write(data)
+            if sys.platform != "win32":
+                self._mapped.madvise(mmap.MADV_DONTNEED)
+            if self._source:
+                self._source.release_pages()
+        except BaseException as error:
+            self.failure = self.failure or error
+            raise
+        return count
+
+    def flush(self) -> None:
+        self._file.flush()
