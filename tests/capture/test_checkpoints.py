@@ -200,6 +200,7 @@ def safetensors_with(entry):
     ("data", "cause"),
     [
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git LFS pointer"),
+        (b"PK\x03\x04" + bytes(30), "rename it"),
         ((1 << 50).to_bytes(8, "little") + b"{}", "truncated or damaged"),
         (safetensors_with({"dtype": "F32", "shape": [1 << 40], "data_offsets": [0, 1 << 42]}), "truncated or damaged"),
         (safetensors_with({"dtype": "F4", "shape": [8], "data_offsets": [0, 4]}), "holds 'w' as F4"),

@@ -54,6 +54,8 @@ def kind_of_file(path: str) -> Kind:
     if head[7:9] == b"\x00{":
         return Kind.SAFETENSORS
     if head.startswith((ZIP_START, _PICKLE_START)):
+        if path.endswith(SAFETENSORS_SUFFIX):  # torch.load goes by that name
+            raise GraphdiffError("starts like a file from torch.save; if it is one, rename it to end in .pt", path)
         return Kind.PICKLE
     if path.endswith(SAFETENSORS_SUFFIX):
         return Kind.SAFETENSORS  # its reader tells what is wrong with it

@@ -67,7 +67,7 @@ class SafetensorsFile:
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
-        advice = "needs safetensors 0.8 or newer: pip install 'model-graphdiff[safetensors]'"
+        advice = "needs safetensors 0.8 or newer, and numpy: pip install 'model-graphdiff[safetensors]'"
         try:
             import safetensors
         except ImportError:
@@ -76,6 +76,8 @@ class SafetensorsFile:
             raise MissingPackageError(advice, self.path)
         try:
             yield
+        except ImportError:  # of numpy, which the extra brings too
+            raise MissingPackageError(advice, self.path) from None
         except safetensors.SafetensorError as error:
             reason = " ".join(str(error).split())[:200]
             raise GraphdiffError(f"is a truncated or damaged .safetensors file ({reason})", self.path) from None

@@ -146,7 +146,7 @@ class Checkpoint:
         stored_forms |= {stored: self._part_of[stored].forms[stored] for stored in carried}
 
         def stored_bytes(stored: str) -> bytearray:
-            return bytes_of(keys[stored]) if stored in keys else _bytes(self._part_of[stored].tensor(stored))
+            return bytes_of(keys[stored]) if stored in keys else pickled.raw_bytes(self._part_of[stored].tensor(stored))
 
         with replacing(path) as file:
             source = self._wrapper.file if self._wrapper else None
@@ -182,7 +182,7 @@ def write_checkpoint(
         tensor, form = tensor_of(key), forms[key]
         if tuple(tensor.shape) != tuple(form.shape):
             raise GraphdiffError(f"{key!r} came out with shape {tuple(tensor.shape)}, not {tuple(form.shape)}", path)
-        return _bytes(tensor.to(form.dtype))
+        return pickled.raw_bytes(tensor.to(form.dtype))
 
     if kind is Kind.PICKLE:
         like._write_pickle(path, forms, bytes_of)
@@ -209,9 +209,3 @@ def _stored_form(key: str, form: TensorForm, path: str) -> StoredForm:
     if form.dtype not in _CODE_OF_DTYPE:
         raise GraphdiffError(f"cannot hold {key!r}, which is {form.dtype}; write a .pt file", path)
     return StoredForm(tuple(form.shape), _CODE_OF_DTYPE[form.dtype])
-
-
-def _bytes(tensor: torch.Tensor) -> bytearray:
-    data = bytearray(tensor.nbytes)
-    pickled.tensor_over(data, tuple(tensor.shape), tensor.dtype).copy_(tensor.detach())
-    return data

@@ -45,7 +45,8 @@ class PickleFile:
         self._end = max((storage.data_ptr() + storage.nbytes() for storage in self._mapped), default=0)
 
     def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
-        copied = tensor.detach().clone(memory_format=torch.contiguous_format)
+        # glibc reuses torch's aligned blocks badly: with clone(), the peak was 157 MiB for tensors of 16 MiB.
+        copied = tensor_over(raw_bytes(tensor), tuple(tensor.shape), tensor.dtype)
         self.release_pages()
         return copied
 
@@ -141,6 +142,13 @@ def tensor_over(buffer: Any, shape: tuple[int, ...], dtype: torch.dtype, offset:
     if not (count := torch.Size(shape).numel()):  # frombuffer refuses to make an empty one
         return torch.empty(shape, dtype=dtype)
     return torch.frombuffer(buffer, dtype=dtype, count=count, offset=offset).view(shape)
+
+
+def raw_bytes(tensor: torch.Tensor) -> bytearray:
+    """Return a copy of a tensor's values in row-major order. Going through numpy would fail for bfloat16."""
+    data = bytearray(tensor.nbytes)
+    tensor_over(data, tuple(tensor.shape), tensor.dtype).copy_(tensor.detach())
+    return data
 
 
 def write_pickle(
