@@ -4,13 +4,13 @@ MERMAID := tests/mermaid/node_modules/mermaid
 SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 WITHOUT_TORCH := -p without_torch --ignore tests/capture --ignore graphdiff/record/torch
 
-.PHONY: demo test lowest lint golden needs
+.PHONY: demo test lowest lint golden needs bytecode
 
 # The diff exits with 1 because the two models differ.
 demo: .venv/.installed
 	@$(BIN)/graphdiff diff fixtures/resnet-old.dot fixtures/resnet-new.dot || test $$? -eq 1
 
-test: needs .venv/.torch $(MERMAID)
+test: needs bytecode .venv/.torch $(MERMAID)
 	if [ -e .venv/.torch ]; then $(BIN)/pytest -q -n auto --dist loadgroup; \
 	else PYTHONPATH=tests $(BIN)/pytest -q -n auto --dist loadgroup $(WITHOUT_TORCH); fi
 
@@ -20,6 +20,10 @@ lowest: .venv/.torch $(MERMAID)
 	.venv-lowest/bin/pip install -q $$($(BIN)/python .ci/lowest.py) -e .
 	$(BIN)/python $(SITE) > "$$(.venv-lowest/bin/python $(SITE))/tools.pth"
 	PATH="$(CURDIR)/$(BIN):$$PATH" .venv-lowest/bin/python -m pytest -q -n auto --dist loadgroup --ignore tests/capture
+
+# An editable install has none, and under PYTHONDONTWRITEBYTECODE every command would compile the package anew.
+bytecode: .venv/.installed
+	$(BIN)/python -m compileall -q graphdiff
 
 needs:
 	@sh .ci/needs $(PYTHON) git

@@ -34,6 +34,7 @@ if __name__ == "__main__":
         Path(folder, "model.py").write_text(MODEL)
         for step in (["git", "init", "-q"], [sys.executable, "-m", "graphdiff", "init", "model:example"]):
             seconds(step, folder)
+        Path(folder, "model.py").write_text(MODEL + "# An edit, since `init` left its recording in the cache.\n")
         seconds(["git", "add", "-A"], folder)
         print(f"hook that records  {seconds(COMMANDS['idle hook'], folder):.2f} s")
         Path(folder, "README.md").write_text("A change that the model does not read.\n")

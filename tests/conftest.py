@@ -6,6 +6,9 @@ from hypothesis import HealthCheck, settings
 from repo import BEFORE, Repo
 from stand_in import StandIn
 
+# The tests fill every core, where torch's threads would spin while they wait for each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile(
     "seeded",
     derandomize=not os.environ.get("EXAMPLES"),

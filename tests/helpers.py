@@ -9,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from fork_server import ForkServer
 
 import graphdiff
 
@@ -16,6 +17,7 @@ ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
 OLD, NEW = FIXTURES / "resnet-old.dot", FIXTURES / "resnet-new.dot"
 HEADER = 'digraph {\n\tgraph [size="12,12"]\n\tnode [align=left fontsize=10 ranksep=0.1 shape=box style=filled]\n'
+FORKS = ForkServer()
 
 
 def missing(what):
@@ -26,14 +28,17 @@ def need(*programs):
     return next(filter(None, map(shutil.which, programs)), None) or missing(programs[0])
 
 
-def run(*arguments, cwd=None, stdin=None, **environment):
+def run(*arguments, cwd=None, stdin=None, fresh=False, **environment):
+    """Run the command. Without `fresh`, it may start with its imports done."""
+    environment = {**os.environ, **environment}
+    program = [sys.executable, "-m", "graphdiff"] if fresh else FORKS.command(environment)
     return subprocess.run(
-        [sys.executable, "-m", "graphdiff", *map(str, arguments)],
+        [*program, *map(str, arguments)],
         cwd=cwd,
         input=stdin or "",
         capture_output=True,
         encoding="utf-8",
-        env={**os.environ, **environment},
+        env=environment,
     )
 
 

@@ -14,7 +14,7 @@ import graphdiff
 
 
 def test_exit_codes():
-    assert [run("diff", OLD, new).returncode for new in (OLD, NEW, "absent")] == [0, 1, 2]
+    assert [run("diff", OLD, new, fresh=True).returncode for new in (OLD, NEW, "absent")] == [0, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -117,4 +117,4 @@ def test_the_wheel_holds_all_that_the_command_needs(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "-wn", "-o", tmp_path, ROOT], check=True, capture_output=True)
     shutil.unpack_archive(next(tmp_path.glob("model_graphdiff-*.whl")), tmp_path, "zip")
     assert (tmp_path / "graphdiff/py.typed").exists() and (tmp_path / "graphdiff/schema.json").exists()
-    assert "<svg" in run("diff", OLD, NEW, "--format", "html", cwd=tmp_path).stdout
+    assert "<svg" in run("diff", OLD, NEW, "--format", "html", cwd=tmp_path, fresh=True).stdout

@@ -3,12 +3,16 @@
 import json
 
 import pytest
+import torch
 from helpers import FIXTURES, NEW, OLD, titles
 from models import ResNet, image
 from toys import snap
 
 import graphdiff
+from graphdiff.formats import read_data
 from graphdiff.gate import acceptance_file
+from graphdiff.graph.model import INPUT
+from graphdiff.graph.versions import as_format_2
 
 STORED = FIXTURES / "formats"
 
@@ -21,6 +25,17 @@ def test_each_stored_file_has_a_test():
 def test_a_snapshot_is_still_its_model_and_no_other(path):
     assert titles(path, snap(ResNet((1, 1, 1)), image())) == []
     assert titles(path, snap(ResNet((1, 1, 1), classes=3), image())) == ["fc: linear 64→100 becomes 64→3"]
+
+
+def test_format_2_names_a_tensor_that_was_given_twice_by_its_last_keyword(tmp_path):
+    x = torch.ones(2, 4)
+    graphdiff.save(snap(torch.nn.Bilinear(4, 4, 3), {"input1": x, "input2": x}), path := tmp_path / "model.dot")
+    graph = read_data(path.read_bytes(), path.name)
+    older = as_format_2(graph)
+    (only,) = older.having(INPUT)
+    assert older.nodes[only].name == "input2"
+    assert [node.inputs[:2] for node in older.nodes if node.op == "bilinear"] == [[only, only]]
+    assert [graph.nodes[index].name for index in graph.having(INPUT)] == ["input1", "input2"]
 
 
 @pytest.mark.parametrize("path", sorted(STORED.glob("accepted-*")), ids=lambda path: path.name)

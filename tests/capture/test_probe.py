@@ -261,7 +261,10 @@ graphdiff.save(graph, sys.argv[1])
 
 
 def test_other_kernels_and_threads_are_no_change(tmp_path):
-    for name, variables in (("a", {}), ("b", {"ATEN_CPU_CAPABILITY": "default", "OMP_NUM_THREADS": "1"})):
+    for name, variables in (
+        ("a", {"OMP_NUM_THREADS": "2"}),
+        ("b", {"ATEN_CPU_CAPABILITY": "default", "OMP_NUM_THREADS": "1"}),
+    ):
         subprocess.run(
             [sys.executable, "-c", STEADY, tmp_path / name], env={**os.environ, **variables}, cwd=ROOT, check=True
         )

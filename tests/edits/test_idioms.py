@@ -53,7 +53,7 @@ def language_model(family="llama", seed=0, **settings):
     model = transformers.AutoModel.from_config(
         transformers.AutoConfig.for_model(family, **{**sizes, **heads, **settings})
     )
-    return graphdiff.snapshot(model, torch.randint(20, (2, 6)))
+    return graphdiff.snapshot(model, torch.randint(20, (2, 6)), scenarios=False)
 
 
 EAGER, ROUTED = {"attn_implementation": "eager"}, {"family": "mixtral", "experts_implementation": "eager"}

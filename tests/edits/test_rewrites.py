@@ -9,7 +9,7 @@ import transformers
 from helpers import dump, titles
 from torch import nn
 from torch.nn.utils import parametrizations
-from toys import rules
+from toys import rules, snap
 
 import graphdiff
 
@@ -83,7 +83,7 @@ class Decoder(nn.Module):
 
 def graph(edit, origin):
     model, tokens = Decoder(edit), torch.zeros(2, 6, dtype=torch.long)
-    return graphdiff.snapshot(model, tokens) if origin == "snapshot" else graphdiff.loads(dump(model, tokens))
+    return snap(model, tokens) if origin == "snapshot" else graphdiff.loads(dump(model, tokens))
 
 
 BOTH = {
@@ -140,7 +140,7 @@ def test_other_groups_are_not_told_as_another_width():
 def language_model(family, **options):
     sizes = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "vocab_size": 20, "use_cache": False}
     model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(family, **sizes, **options))
-    return graphdiff.snapshot(model, torch.ones(1, 4, dtype=torch.long))
+    return snap(model, torch.ones(1, 4, dtype=torch.long))
 
 
 def test_a_removed_layer_does_not_hide_a_change_of_order_beside_it():

@@ -13,7 +13,11 @@ ORIGINS = ["snapshot", "torchviz"]
 
 
 def graph(model, inputs, origin="snapshot"):
-    return graphdiff.snapshot(model, inputs) if origin == "snapshot" else graphdiff.loads(dump(model, inputs))
+    return (
+        graphdiff.snapshot(model, inputs, scenarios=False)
+        if origin == "snapshot"
+        else graphdiff.loads(dump(model, inputs))
+    )
 
 
 class Hourglass(nn.Module):
