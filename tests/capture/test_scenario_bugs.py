@@ -213,6 +213,10 @@ def test_other_training_is_caught(case):
     {
         "rand": dropout_by_hand,
         "bernoulli": lambda m, x: x * torch.empty_like(x).bernoulli_(0.75).div_(0.75) if m.training else x,
+        "in place": lambda m, x: F.dropout(x * 1, 0.25, m.training, inplace=True),
+        "filled in place": lambda m, x: (x / 0.75).masked_fill_(torch.rand_like(x) < 0.25, 0) if m.training else x,
+        "scaled in place": lambda m, x: (x / 0.75).mul_(torch.rand_like(x) >= 0.25) if m.training else x,
+        "overwritten later": lambda m, x: (h := x * 1).copy_(dropout_by_hand(m, h)),
     }
 )
 def test_another_way_to_draw_the_same_dropout_is_quiet(case):

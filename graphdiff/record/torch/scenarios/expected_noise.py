@@ -101,7 +101,7 @@ class ExpectedNoise(DeterministicRng):
     def _dropped(self, tensor: torch.Tensor, rate: float, shape: Sequence[int] | None = None) -> torch.Tensor:
         if rate >= 1:
             return tensor * 0
-        return tensor * self._leaf(
+        return _own(tensor) * self._leaf(
             self._key(), tuple(shape or tensor.shape), 1.0, math.sqrt(rate / (1 - rate)), tensor.dtype
         )
 
@@ -127,14 +127,17 @@ class ExpectedNoise(DeterministicRng):
             noise.tensor
         )
         if name.op in ("where", "masked_fill"):
-            first, second = (each for each in (*args, *kwargs.values()) if each is not noise.tensor)
+            first, second = (_own(each) for each in (*args, *kwargs.values()) if each is not noise.tensor)
             chosen, other = (first, second) if name.op == "where" else (second, first)
             result = leaf * chosen + (1 - leaf) * other
             return args[0].copy_(result) if name.is_in_place else result
         if name.is_in_place and args[0] is noise.tensor:
             del self._noise[id(noise.tensor)]
             return func(args[0].copy_(leaf), *args[1:], **kwargs)
-        return func(*(leaf if each is noise.tensor else each for each in args), **kwargs)
+        target = args[0] if name.is_in_place else None
+        return func(
+            *(leaf if each is noise.tensor else each if each is target else _own(each) for each in args), **kwargs
+        )
 
     def _leaf(
         self, key: int, shape: tuple[int, ...], mean: float, deviation: float, dtype: torch.dtype
@@ -151,6 +154,11 @@ class ExpectedNoise(DeterministicRng):
             self.redrawn_in = self._running[-1]
         self._keys.add(key)
         return key
+
+
+def _own(data: Any) -> Any:
+    """Return a copy of the data that a leaf's gradient needs, since the model may overwrite it later."""
+    return data.clone() if isinstance(data, torch.Tensor) else data
 
 
 @functools.cache
