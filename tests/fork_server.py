@@ -67,9 +67,10 @@ def _serve(listener):
 
     from graphdiff.record import worker_client
 
-    for name in ("cli.app", "cli.refresh", "gate.command", "record.worker", "record.torch.entry"):
+    own = ("cli.app", "cli.refresh", "gate.command", "record.worker", "record.torch.entry")
+    for name in (*(f"graphdiff.{name}" for name in own), "onnx", "deepdiff", "pydot", "jinja2"):
         with contextlib.suppress(ModuleNotFoundError):  # torch is optional
-            importlib.import_module(f"graphdiff.{name}")
+            importlib.import_module(name)
     worker_client._START = f"{_CLIENT}({listener.getsockname()!r}, 'worker')"
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that finished forks need no waiting for

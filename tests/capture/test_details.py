@@ -123,7 +123,8 @@ def test_inputs_inside_an_object_are_drawn_and_left_alone():
 def test_what_callers_unpack_is_output_changed(old, new, title):
     old, new = (snap(lambda m, x, pack=pack: pack(m.a(x))) for pack in (old, new))
     (found,) = titles(old, new)
-    assert (title in found, list(rules(old, new))) == (True, ["output-changed"])
+    unverified = ["results-unverified"] if title == "cast" else []  # the probe runs in one dtype, where no cast acts
+    assert (title in found, list(rules(old, new))) == (True, ["output-changed", *unverified])
 
 
 def test_an_outputs_dtype_under_autocast():

@@ -101,7 +101,7 @@ class ExpectedNoise(DeterministicRng):
     def _dropped(self, tensor: torch.Tensor, rate: float, shape: Sequence[int] | None = None) -> torch.Tensor:
         if rate >= 1:
             return tensor * 0
-        return _own(tensor) * self._leaf(
+        return tensor.clone() * self._leaf(
             self._key(), tuple(shape or tensor.shape), 1.0, math.sqrt(rate / (1 - rate)), tensor.dtype
         )
 
