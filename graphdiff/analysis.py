@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from graphdiff.compare import compare, compare_with_nothing
 from graphdiff.compare.caveats import Caveat, Note
@@ -18,6 +19,9 @@ from graphdiff.graph.costs import Cost, Costs, costs_of
 from graphdiff.graph.lines import SourceLine
 from graphdiff.graph.model import Graph
 from graphdiff.project import Code, CodeOnDisk
+
+if TYPE_CHECKING:
+    from graphdiff.weights.conversion import Port
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,10 +83,13 @@ def analyse(
     code: Code | None = None,
     old_code: Code | None = None,
     notes: Sequence[Note] = (),
+    port: "Port | None" = None,
+    model: Sequence[str] = (),
 ) -> Analysis:
     """Compare two graphs. One side is None for a file that was added or deleted. `notes` are the caller's caveats."""
     if old and new:
-        comparison, heading = compare(*read_alike(old, new), strict), heading or f"{old.source} → {new.source}"
+        comparison = compare(*read_alike(old, new), strict, port, model)
+        heading = heading or f"{old.source} → {new.source}"
     elif graph := new or old:
         comparison = compare_with_nothing(graph, is_new=graph is new)
     else:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from graphdiff.analysis import analyse
-from graphdiff.compare.checkpoint_keys import key_map
+from graphdiff.compare.checkpoint_keys import key_map, verified_key_map
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import write_atomically
 from graphdiff.formats import path_as_drawn, read_onnx_model, text_as_drawn, unboxed, warned_if_blank
@@ -44,8 +44,8 @@ Source: TypeAlias = "str | os.PathLike[str] | _GraphvizObject | _PydotObject | _
 class Diff:
     """What differs between two graphs. `diff` makes one; `print` it, or let a notebook show it."""
 
-    def __init__(self, summary: Summary) -> None:
-        self._summary = summary
+    def __init__(self, summary: Summary, convert: Callable[[Mapping[str, Any]], dict[str, Any]] | None = None) -> None:
+        self._summary, self._convert = summary, convert
 
     @property
     def identical(self) -> bool:
@@ -65,6 +65,18 @@ class Diff:
     def key_map(self) -> dict[str, str]:
         """Return the new name of each renamed checkpoint key. A torchviz dump shows no buffers; a snapshot does."""
         return key_map(self._summary.comparison)
+
+    def convert(self, state_dict: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a state dict on which the new model gives the results that the old one gave on this one.
+
+        Raises `GraphdiffError` unless a run has verified that. An optimiser's state is not converted.
+        """
+        comparison = self._summary.comparison
+        if comparison.port and self._convert:
+            return self._convert(state_dict)
+        if (renamed := verified_key_map(comparison)) is None:
+            raise GraphdiffError(f"no conversion was verified: {self._summary.why_unconverted()}")
+        return {renamed.get(key, key): value for key, value in state_dict.items()}
 
     def render(self, format: str = "text") -> str:
         """Return the report as text, json, markdown, html, dot or svg."""
@@ -113,15 +125,45 @@ def save(graph: Source, path: str | os.PathLike[str]) -> None:
         write_atomically(os.fspath(path), stable_writer.render(_graph(graph)))
 
 
-def diff(old: Source, new: Source, *, strict: bool = False) -> Diff:
-    """Compare two sources or loaded graphs. With `strict`, layout ops and op spellings count too.
+def diff(
+    old: Source | Callable[..., Any],
+    new: Source | Callable[..., Any],
+    *,
+    strict: bool = False,
+    example: Any = None,
+    converter: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
+) -> Diff:
+    """Compare two sources, loaded graphs, live modules or recipes. With `strict`, layout ops and spellings count too.
+
+    `example` is what a live module takes: a tensor, a tuple or a dict. If both sides are live and the weights moved,
+    a conversion is inferred and verified. A `converter` from an old state dict to a new one is verified in its place.
 
     >>> before, after = loads("digraph { a -> b }"), loads("digraph { a -> b -> c }")
     >>> [change["kind"] for change in diff(before, after).to_dict()["changes"]]
     ['added']
     """
+    if converter and not (callable(old) and callable(new)):
+        raise GraphdiffError("a converter is verified by running both models, so give two live modules or recipes")
+    if callable(old) or callable(new):
+        return _live_diff(old, new, strict, example, converter)
     with collector_paused():
         return Diff(Summary(analyse(_graph(old), _graph(new), strict=strict)))
+
+
+def _live_diff(old: Any, new: Any, strict: bool, example: Any, converter: Callable[..., Any] | None) -> Diff:
+    require_torch()
+    from graphdiff.record import live
+    from graphdiff.record.torch import is_model
+
+    if example is None and any(map(is_model, (old, new))):
+        raise GraphdiffError("a live module needs its inputs: diff(old, new, example=inputs)")
+    how, args = Recording(), () if example is None else example
+    before, after = (live.captured(side, args, None, how) if callable(side) else None for side in (old, new))
+    found = live.ported(before, after, how, converter) if before and after else None
+    was, now = (_graph(to_digraph(own.graph) if own else side) for own, side in ((before, old), (after, new)))
+    with collector_paused():
+        analysis = analyse(was, now, strict=strict, port=found and found.port)
+    return Diff(Summary(analysis), found and found.convert)
 
 
 def check(diff: Diff, *, config: str | os.PathLike[str] | Mapping[str, Any] | None = None) -> list[Violation]:
@@ -171,17 +213,14 @@ def snapshot(
     `scenarios` chooses among the further ways of running it, and each is skipped if it costs over `scenario_limit`.
     """
     require_torch()
-    from graphdiff.record.torch import capture, is_model
-    from graphdiff.record.torch.entry import record_recipe
+    from graphdiff.record.live import captured
 
     try:
         patterns = (opaque,) if isinstance(opaque, str) else tuple(opaque)
         how = Recording(mode, seed, patterns, probe, probe_limit, chosen_scenarios(scenarios), scenario_limit)
     except ValueError as error:
         raise GraphdiffError(str(error)) from None
-    if callable(model) and not is_model(model) and isinstance(args, tuple) and not args and kwargs is None:
-        return to_digraph(record_recipe(lambda: model, how)[0])
-    return to_digraph(capture(model, args, kwargs, how))
+    return to_digraph(captured(model, args, kwargs, how).graph)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,8 @@
 """Pair the nodes of two graphs, and list every difference between them."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.changes import list_changes
 from graphdiff.compare.common_ground import ambiguous_spellings, common_ground
@@ -29,12 +32,18 @@ from graphdiff.graph.names import is_within
 from graphdiff.graph.probe import Probe
 from graphdiff.progress import announce
 
+if TYPE_CHECKING:
+    from graphdiff.weights.conversion import Port
 
-def compare(old: Graph, new: Graph, strict: bool = False) -> Comparison:
+
+def compare(
+    old: Graph, new: Graph, strict: bool = False, port: "Port | None" = None, model: Sequence[str] = ()
+) -> Comparison:
     """Return the comparison of two graphs. With `strict`, layout ops and spellings count too."""
     ground = common_ground(old, new, strict)
     before, after = ground.old, ground.new
-    matching = match_nodes(before, after)
+    renames = port.conversion.renames() if port else {}
+    matching = match_nodes(before, after, renames)
     unfolded = unfold_biases(before, after, matching.forward), unfold_biases(after, before, matching.backward)
     if unfolded == (before, after) and before.shows.conversions and not strict:
         unfolded = (
@@ -44,17 +53,18 @@ def compare(old: Graph, new: Graph, strict: bool = False) -> Comparison:
         ground.notes += [Note(Caveat.FACTORS_FOLDED)] if unfolded != (before, after) else []
     if unfolded != (before, after):
         before, after = unfolded
-        matching = match_nodes(before, after)
+        matching = match_nodes(before, after, renames)
     announce("checking every node and edge")
     comparison = Comparison(
         Version(before, matching.forward, old.trainable_elements(), _own_probe(old)),
         Version(after, matching.backward, new.trainable_elements(), _own_probe(new)),
         notes=ground.notes,
         parameters_only=ground.parameters_only,
+        model=tuple(model),
     )
     list_changes(comparison, strict, ambiguous_spellings(before, after))
-    comparison.shares_little = shares_little(comparison)
-    if not comparison.shows.exporter_names and part_strangers(comparison):
+    comparison.shares_little = not renames and shares_little(comparison)
+    if not comparison.shows.exporter_names and not renames and part_strangers(comparison):
         comparison.changes.clear()
         list_changes(comparison, strict, ambiguous_spellings(before, after))
         comparison.notes = list(dict.fromkeys(comparison.notes))
@@ -62,7 +72,7 @@ def compare(old: Graph, new: Graph, strict: bool = False) -> Comparison:
         drop_routing(comparison)
     if comparison.shows.conversions:
         tell_what_was_set_aside(comparison, strict)
-    comparison.results = judge_results(comparison)
+    comparison.results = judge_results(comparison, port)
     comparison.scenarios = judge_scenarios(comparison)
     if not comparison.changes:
         comparison.changes += _unexplained(comparison)

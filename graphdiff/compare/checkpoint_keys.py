@@ -1,16 +1,10 @@
 """A graph's parameters and buffers as a checkpoint sees them."""
 
-from graphdiff.compare.comparison import MODIFIED, RENAMED, Comparison
+from graphdiff.compare.comparison import MODIFIED, RENAMED, Comparison, Version
 from graphdiff.compare.false_renames import following_families
+from graphdiff.compare.portability import checkpoint_names
 from graphdiff.compare.scenario_results import Answer
-from graphdiff.graph.model import STATE_ROLES, Graph, Node
-
-
-def checkpoint_names(node: Node) -> list[str]:
-    """Return the keys that a checkpoint saves this tensor under. A tied tensor has several."""
-    if node.role not in STATE_ROLES or not node.name or node.attr("persistent") == "False":
-        return []
-    return [node.name, *filter(None, (node.attr("tied") or "").split(", "))]
+from graphdiff.graph.model import Graph
 
 
 def checkpoint_entries(graph: Graph) -> dict[str, int]:
@@ -20,22 +14,27 @@ def checkpoint_entries(graph: Graph) -> dict[str, int]:
 def _is_safe_to_load(comparison: Comparison, a: int, b: int) -> bool:
     """Return True if the old values fit the new tensor, and are used in the same way."""
     old, new = comparison.old, comparison.new
-    before, after = (
-        {(node.op, node.attr("weight_transposed")) for node in map(side.nodes.__getitem__, side.consumers[index])}
-        for side, index in ((old, a), (new, b))
-    )
-    is_alike = (
-        not before
-        or not after
-        or not (before.isdisjoint(after) or following_families(old, a).isdisjoint(following_families(new, b)))
-    )
-    is_alike = is_alike or comparison.results.answer is not Answer.UNKNOWN
-    return old.nodes[a].shape == new.nodes[b].shape and is_alike
+    if old.nodes[a].shape != new.nodes[b].shape:
+        return False
+    before, after = _uses(old, a), _uses(new, b)
+    if not before or not after or comparison.results.answer is Answer.SAME:
+        return True
+    if len(old.nodes[a].shape or ()) > 1 and before != after:  # as for a square weight that is now used transposed
+        return False
+    return not (before.isdisjoint(after) or following_families(old, a).isdisjoint(following_families(new, b)))
+
+
+def _uses(version: Version, tensor: int) -> set[tuple[str | None, str | None]]:
+    return {
+        (node.op, node.attr("weight_transposed")) for node in map(version.nodes.__getitem__, version.consumers[tensor])
+    }
 
 
 def key_map(comparison: Comparison) -> dict[str, str]:
     """Return the new name of each checkpoint key that was renamed and is safe to load."""
     old, new = comparison.old, comparison.new
+    if comparison.port and not comparison.port.is_given:
+        return comparison.port.conversion.renamed_keys()
     renamed: dict[str, str] = {}
     for kind, a, b, *_ in comparison.changes:
         if kind in (RENAMED, MODIFIED) and _is_safe_to_load(comparison, a, b):
@@ -43,3 +42,12 @@ def key_map(comparison: Comparison) -> dict[str, str]:
             left, come = [key for key in before if key not in after], [key for key in after if key not in before]
             renamed.update(zip(left, come, strict=False))
     return renamed
+
+
+def verified_key_map(comparison: Comparison) -> dict[str, str] | None:
+    """Return the renames if they alone make a checkpoint that loads and gives the old results, and else None."""
+    if comparison.results.answer is not Answer.SAME or comparison.results.is_converted:
+        return None
+    renamed = key_map(comparison)
+    before, after = (checkpoint_entries(side.graph) for side in (comparison.old, comparison.new))
+    return renamed if {renamed.get(key, key) for key in before} == after.keys() else None

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.scenario_results import Answer, ScenarioResult
@@ -13,6 +13,11 @@ from graphdiff.graph.model import Graph, Node
 from graphdiff.graph.probe import Probe
 from graphdiff.graph.scenarios import Scenario
 from graphdiff.graph.visibility import Visibility
+
+from graphdiff.weights.move import Move
+
+if TYPE_CHECKING:
+    from graphdiff.weights.conversion import Port
 
 ADDED, REMOVED, RESHAPED, RENAMED = "added", "removed", "reshaped", "renamed"
 REPLACED, MODIFIED, REWIRED = "replaced", "modified", "rewired"
@@ -45,6 +50,7 @@ class Results(NamedTuple):
     differs_in: str | None = None  # where the answer is unknown, the first differing module that can be compared
     runs_agree: bool = False  # all runs did, even if the answer is unknown
     run: str = ""  # the further run in which results differ, if they agree in the first
+    is_converted: bool = False  # the new model ran on converted weights
 
 
 @dataclass(eq=False)
@@ -79,6 +85,9 @@ class Comparison:
     shares_little: bool = False
     results: Results = field(default_factory=Results)
     scenarios: dict[Scenario, ScenarioResult] = field(default_factory=dict)  # those that apply
+    port: Port | None = None  # if its conversion was verified
+    moves: Sequence[Move] = ()  # of the conversion that the results were judged with
+    model: tuple[str, ...] = ()  # the options that name the two versions to `convert`, if they have code
 
     @cached_property
     def shows(self) -> Visibility:

@@ -1,5 +1,6 @@
 """What two exported models need before and after they are compared."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from graphdiff.compare.caveats import Caveat, Note
@@ -14,11 +15,11 @@ _ONLY_IN_MODE = {"nearest_mode": "nearest", "cubic_coeff_a": "cubic"}
 _HALF_PRECISION = 5e-3  # how far rounding moves a table
 
 
-def match_nodes(old: Graph, new: Graph) -> Matching:
+def match_nodes(old: Graph, new: Graph, renames: Mapping[str, str]) -> Matching:
     """Pair the nodes. A file does not always say whether a tensor is a parameter, so that does not part a pair."""
     if old.shows.own_weights and new.shows.own_weights and old.shows.details and new.shows.details:
         old, new = _with_one_tensor_role(old), _with_one_tensor_role(new)
-    return match(old, new)
+    return match(old, new, renames)
 
 
 def _with_one_tensor_role(graph: Graph) -> Graph:

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from graphdiff.compare.agreement import Agreement, compare_runs
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.comparison import Comparison, Results, Version
 from graphdiff.compare.module_pairs import module_pairs
+from graphdiff.compare.portability import has_other_layout
 from graphdiff.compare.run_caveats import RunCaveat
 from graphdiff.compare.scenario_results import Answer
 from graphdiff.compare.tolerance import further_tolerance, tolerance_of
@@ -16,6 +18,9 @@ from graphdiff.graph.model import OP, STATE_ROLES
 from graphdiff.graph.names import is_within
 from graphdiff.graph.probe import PROBE_VERSION, Obstacle, Probe, Trace, Variation
 from graphdiff.graph.scenarios import Scenario
+
+if TYPE_CHECKING:
+    from graphdiff.weights.conversion import Port
 
 _OBSTACLES = {
     Obstacle.OFF: RunCaveat.PROBE_OFF,
@@ -32,8 +37,11 @@ def obstacle_note(probe: Probe, side: str) -> Note:
     return Note(_OBSTACLES[probe.obstacle or Obstacle.FAILED], (side, probe.about))
 
 
-def judge_results(comparison: Comparison) -> Results:
-    """Return the verdict, and add a note to the comparison wherever the answer is unknown."""
+def judge_results(comparison: Comparison, port: "Port | None" = None) -> Results:
+    """Return the verdict, and add a note to the comparison wherever the answer is unknown.
+
+    Where the verdict is that of the port, the comparison's probes become the port's.
+    """
     old, new = comparison.old.probe, comparison.new.probe
     if obstacle := _obstacle(comparison):
         if old and new and old.random_in is None and new.obstacle is Obstacle.UNSTEADY and not old.obstacle:
@@ -41,7 +49,12 @@ def judge_results(comparison: Comparison) -> Results:
         comparison.notes.append(obstacle)
         return Results()
     assert old and new
-    return _Judge(comparison, old, new).results()
+    if port and port.graphs == (old.graph, new.graph):
+        from graphdiff.compare.port_verdict import judge_port
+
+        if results := judge_port(comparison, port, old, new):
+            return results
+    return Judge(comparison, old, new).results()
 
 
 def _obstacle(comparison: Comparison) -> Note | None:
@@ -60,7 +73,9 @@ def _obstacle(comparison: Comparison) -> Note | None:
     return Note(RunCaveat.OTHER_MODE) if len(modes) > 1 else None
 
 
-class _Judge:
+class Judge:
+    """Holds the runs of two probes against each other."""
+
     def __init__(self, comparison: Comparison, old: Probe, new: Probe) -> None:
         self.comparison, self.old, self.new = comparison, old, new
         self.pairs, self.tolerance = module_pairs(comparison), tolerance_of(comparison, old, new)
@@ -81,12 +96,15 @@ class _Judge:
         has_same_inputs = before.inputs == after.inputs if self.is_current else self.old.example == self.new.example
         if self.lacking and self.by_name:
             return self._as_far_as_weights_go() if has_same_inputs else self._unknown(self._not_carried_note())
-        found = {"": compare_runs(before, after, self.pairs, self.tolerance)} if has_same_inputs else {}
+        found = {"": self.compared(before, after, self.tolerance)} if has_same_inputs else {}
         found |= self._further()
         for run, agreement in found.items():
             if not agreement.is_same:
                 return self._different(run, found)
         return self._earned(found)
+
+    def compared(self, old: Trace, new: Trace, tolerance: float) -> Agreement:
+        return compare_runs(old, new, self.pairs, tolerance)
 
     def _further(self) -> Iterator[tuple[str, Agreement]]:
         """Yield the comparison of each further run that both sides made on the same inputs."""
@@ -105,7 +123,7 @@ class _Judge:
                 continue  # equal values tie, and each machine may break a tie in its own way
             if was.digits != now.digits:
                 was, now = (trace if trace.digits < 8 else trace.shortened(Trace((), (), ())) for trace in (was, now))
-            yield variation.value, compare_runs(was, now, self.pairs, further_tolerance(self.tolerance, variation))
+            yield variation.value, self.compared(was, now, further_tolerance(self.tolerance, variation))
 
     def _further_runs(self, probe: Probe, first: Trace) -> Mapping[str, Trace]:
         return (
@@ -117,6 +135,8 @@ class _Judge:
     def _different(self, run: str, found: Mapping[str, Agreement]) -> Results:
         if self.old.version != self.new.version and not self.comparison.changes:
             return self._unknown(Note(RunCaveat.OTHER_METHOD))
+        if not self.by_name and has_other_layout(self.comparison.old.graph, self.comparison.new.graph):
+            return self._unknown(self._not_carried_note())
         if run:
             self.comparison.notes.append(Note(RunCaveat.ONLY_IN_FURTHER_RUN, (run,)))
         agreeing = (

@@ -17,6 +17,7 @@ from graphdiff.graph.scenarios import Consistency, NoiseSource, Omission, Scenar
 _FACTOR = 50  # on the first run's tolerance, since other lengths and a backward pass enlarge rounding errors
 _INCONSISTENT = 1e-4  # a right cache or mask gives under 1e-6
 _NOISE_TOLERANCE = 0.01
+_STATE_TOLERANCE = 1e-4  # its marks are stored in five digits
 # Rounding moves the error in a narrow format up to threefold. Above a tenth, the old version was already unusable.
 _PRECISION_RATIO, _PRECISION_FLOOR, _USABLE = 8, 0.02, 0.1
 
@@ -45,7 +46,8 @@ class _ScenarioJudge:
     def __init__(self, comparison: Comparison, old: Probe, new: Probe) -> None:
         self.comparison, self.old, self.new = comparison, old, new
         self.pairs, self.tolerance = module_pairs(comparison), min(_FACTOR * tolerance_of(comparison, old, new), 5e-3)
-        self.can_compare_values = comparison.results.runs_agree and comparison.results.by_name
+        results = comparison.results
+        self.can_compare_values = results.runs_agree and (results.by_name or results.is_converted)
 
     def result(self, name: Scenario) -> ScenarioResult:
         was, now = self.old.scenarios.get(name), self.new.scenarios[name]
@@ -74,6 +76,8 @@ class _ScenarioJudge:
         # A weight that was tied or untied has a node on one side only, and is still held under its name.
         one_sided = {node.name for node in old.nodes} ^ {node.name for node in new.nodes}
         names += [(name, name) for name in after if name in one_sided]
+        if port := self.comparison.port:  # a converted weight rightly starts from other values
+            names = [(x, y) for x, y in names if port.conversion.is_copied(x or "", y or "")]
         for x, y in names:
             if x in before and y in after and starts_otherwise(before[x], after[y]):
                 yield Difference(Fault.STARTS_OTHERWISE, parent(y), starts=(before[x], after[y]))
@@ -89,10 +93,14 @@ class _ScenarioJudge:
         if not agreement.is_same:
             return ScenarioResult((Difference(Fault.OTHER_OUTPUTS, agreement.diverges_at),))
         before, after = dict(was.state), dict(now.state)
+        if self.comparison.results.is_converted:  # the modules may have other names, so the values pair them
+            twins = {own: name for own in before for name in after if gap(before[own], after[name]) <= _STATE_TOLERANCE}
+            before = {twins.get(own, own): value for own, value in before.items()}
         written = (
             module
             for module in after | before
-            if module not in before.keys() & after or gap(before[module], after[module]) > max(self.tolerance, 1e-4)
+            if module not in before.keys() & after
+            or gap(before[module], after[module]) > max(self.tolerance, _STATE_TOLERANCE)
         )
         return ScenarioResult(
             (*_other_noise(was.noise, now.noise), *(Difference(Fault.OTHER_STATE, module) for module in written))
@@ -107,6 +115,8 @@ class _ScenarioJudge:
         module = backward.diverges_at if is_comparable and not isinstance(backward, Doubt) else None
         if before and after and before.is_finite and not after.is_finite and now.traces["forward"].is_finite:
             return ScenarioResult((Difference(Fault.NOT_FINITE, module),))
+        if self.comparison.results.is_converted:
+            return ScenarioResult((), Doubt.OTHER_RESULTS)
         if not is_comparable or isinstance(backward, Doubt):
             return ScenarioResult((), backward if isinstance(backward, Doubt) else Doubt.OTHER_RESULTS)
         return ScenarioResult(() if backward.is_same else (Difference(Fault.OTHER_GRADIENTS, module),))
@@ -130,9 +140,13 @@ class _ScenarioJudge:
         before, after = was.traces.get(trial), now.traces.get(trial)
         if not before or not after or before.inputs != after.inputs:
             return Doubt.OTHER_INPUTS
-        return (
-            Doubt.OTHER_DRAWS if was.sampled != now.sampled else compare_runs(before, after, self.pairs, self.tolerance)
-        )
+        if was.sampled != now.sampled:
+            return Doubt.OTHER_DRAWS
+        if self.comparison.results.is_converted:
+            from graphdiff.compare.ported import compare_ported_runs
+
+            return compare_ported_runs(before, after, self.pairs, self.tolerance)
+        return compare_runs(before, after, self.pairs, self.tolerance)
 
 
 def _ran(trace: Trace | None) -> bool:

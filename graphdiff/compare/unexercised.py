@@ -184,6 +184,8 @@ def _traded_epsilons(old: _Side, new: _Side) -> Iterator[Unexercised]:
     """Yield the tiny offsets that only one version has. They act only on values near zero."""
 
     def epsilon(node: Node) -> str:
+        if node.op == "batch_norm" and new.version.graph.facts.mode == "eval":  # there it meets only weights
+            return ""
         text = node.attr("eps") or (node.attr("constant") if node.op == ops.ADD else "") or ""
         return text if re.fullmatch(_NUMBER, text) and 0 < float(text) < _TINY else ""
 

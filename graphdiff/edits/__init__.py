@@ -1,7 +1,7 @@
 """Turn changes into typed edits: one edit for each thing that the author did.
 
-1. Conversions of an exported model claim their own changes (`conversions`), and so do idioms that both versions have,
-   such as attention (`idiom_edits`).
+1. Conversions of an exported model claim their own changes (`conversions`). So do weights that moved (`moved_weights`),
+   and idioms that both versions have, such as attention (`idiom_edits`).
 2. Other changes of structure that touch each other form a region (`regions`), which a recogniser reads (`recognisers`).
 3. Names, settings and shapes of kept nodes join the edit that caused them, or become edits (`kept_nodes`).
    Edits are mutable drafts only up to here, while their effects are being gathered.
@@ -21,6 +21,7 @@ from graphdiff.edits.facts.base import OtherModel, WholeModel
 from graphdiff.edits.fallback import attempt, unclaimed_drafts
 from graphdiff.edits.idiom_edits import idiom_edits
 from graphdiff.edits.kept_nodes import kept_node_edits
+from graphdiff.edits.moved_weights import move_edits
 from graphdiff.edits.place import Fixed
 from graphdiff.edits.recognisers import structural_edits
 from graphdiff.progress import announce
@@ -37,6 +38,7 @@ def find_edits(comparison: Comparison) -> list[Group]:
         return grouped([Edit(WholeModel(comparison.changes[0].kind == ADDED), (Fixed.MODEL,), everything)])
     announce("grouping the changes")
     conversions = attempt(conversion_edits, Context(comparison)) if comparison.shows.conversions else None
+    conversions = attempt(move_edits, comparison) if comparison.moves else conversions
     groups = grouped(_with_other_edits(comparison, conversions) if conversions else _read_edits(comparison))
     if comparison.shares_little and len(groups) > _MOST_GROUPS_IF_UNRELATED:
         return grouped([Edit(OtherModel(), (Fixed.MODEL,), everything)])

@@ -12,6 +12,7 @@
 Every phase has a bound on its work. Hitting one gives a larger answer that is still correct.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from graphdiff.graph.model import Graph
@@ -21,7 +22,7 @@ from graphdiff.match.cost import FORBIDDEN, UNIT, Pairing, Problem
 from graphdiff.match.leaves import pair_leaves, pair_moved_layers
 from graphdiff.match.modules import pair_within_modules
 from graphdiff.match.order import by_structure, in_file_order
-from graphdiff.match.pins import pairs_to_pin, unique_labels
+from graphdiff.match.pins import pairs_to_pin, renamed_tensors, unique_labels
 from graphdiff.match.repair import repair
 from graphdiff.match.slide import slide
 from graphdiff.match.symmetry import exact_copy
@@ -37,12 +38,14 @@ class Matching(NamedTuple):
     bounded: bool  # a phase ran out of work, so a smaller answer may exist
 
 
-def match(old: Graph, new: Graph) -> Matching:
+def match(old: Graph, new: Graph, renames: Mapping[str, str] = {}) -> Matching:
+    """Return the pairs. `renames` holds the new name of each tensor for which that is known."""
     announce("matching")
     if _comes_after(old, new):  # always solve in one direction, so that the answers mirror
-        backward, forward, bounded = match(new, old)
+        backward, forward, bounded = match(new, old, {after: before for before, after in renames.items()})
         return Matching(forward, backward, bounded)
     problem = Problem(old, new)
+    problem.pin(renamed_tensors(problem, renames))
     problem.pin(unique_labels(problem))
     best = _cheapest(problem)
     for _ in range(_PIN_ROUNDS):

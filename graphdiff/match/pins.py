@@ -9,7 +9,7 @@ also leave a list or enter one under another name, if the others are renumbered 
 """
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from itertools import pairwise
 
 from graphdiff.graph.names import differing_parts, stem
@@ -25,6 +25,12 @@ def unique_labels(problem: Problem) -> list[tuple[int, int]]:
         for side, uses in ((side, Counter(side.labels)) for side in (problem.old, problem.new))
     )
     return [(a, new[label]) for label, a in old.items() if label in new]
+
+
+def renamed_tensors(problem: Problem, renames: Mapping[str, str]) -> list[tuple[int, int]]:
+    old, new = problem.old, problem.new
+    pairs = ((old.by_name[x], new.by_name[y]) for x, y in renames.items() if x in old.by_name and y in new.by_name)
+    return [(a, b) for a, b in pairs if old.nodes[a].role == new.nodes[b].role]
 
 
 def pairs_to_pin(pairing: Pairing) -> list[tuple[int, int]]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 from graphdiff.graph.probe import Trace
-from graphdiff.record.weights import Weights
+from graphdiff.record.weights import Draws, Weights
 
 Inputs = Mapping[str, Any]  # the backend's tensors or plain numbers, by input; one that is left out keeps its value
 
@@ -19,6 +19,14 @@ class Conditions(NamedTuple):
     has_autograd: bool = True
     widens: bool = True  # whether the model's own casts and dtypes give way to `dtype` too
     autocast: str = ""  # the dtype of autocast, if that is on
+
+
+class Run(NamedTuple):
+    """All that is needed to repeat one of the probe's runs."""
+
+    weights: Draws
+    inputs: Inputs
+    conditions: Conditions
 
 
 class Backend(Protocol):

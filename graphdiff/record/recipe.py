@@ -46,7 +46,7 @@ def _recorded(job: Job) -> JobAnswer:
     sys.path[:0] = filter(os.path.isdir, (os.getcwd(), os.path.abspath("src")))
     sys.path.append(job.folder)  # for a model in a subfolder that imports from the root
     watcher = ReadWatcher(job.folder, partial(unshare, job.folder)) if is_checkout else ReadWatcher(job.folder)
-    graph, classes = entry.record_recipe(partial(_imported, job.target), job.how, job.inputs, owns_process=True)
+    (graph, _), classes = entry.record_recipe(partial(_imported, job.target), job.how, job.inputs, owns_process=True)
     reads = watcher.finish()
     is_self_contained = job.sources is None or verify_origin(job, classes, watcher.opened)
     return JobAnswer(stable_writer.render(graph), reads if is_self_contained else None)

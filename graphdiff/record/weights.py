@@ -3,8 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from graphdiff.graph.model import show_shape
 from graphdiff.graph.names import last
@@ -31,7 +31,15 @@ class WeightDraw(NamedTuple):
         return show_shape(self.shape) + ("+" if self.centre else "") + ("j" if self.is_complex else "")
 
 
-Weights = Mapping[str, WeightDraw]  # by name, in the order of first use
+class GivenWeight(NamedTuple):
+    """Values that the caller makes, anew each time that they are needed."""
+
+    shape: tuple[int, ...]
+    values: Callable[[], Any]
+
+
+Draws = Mapping[str, WeightDraw]  # by name, in the order of first use
+Weights = Mapping[str, WeightDraw | GivenWeight]  # a tensor that is left out keeps its own values
 
 
 def draw_for(name: str, shape: tuple[int, ...], is_parameter: bool, is_complex: bool, all_positive: bool) -> WeightDraw:
@@ -43,7 +51,7 @@ def draw_for(name: str, shape: tuple[int, ...], is_parameter: bool, is_complex: 
     return WeightDraw(name, shape, float(is_scale or all_positive or not shape), _SPREAD_OF_A_VECTOR, is_complex)
 
 
-def seeded_by_order(weights: Weights) -> Weights:
+def seeded_by_order(weights: Draws) -> Draws:
     """Return the draws seeded by their order among the weights of one form, which a rename leaves as it is."""
     counts: Counter[str] = Counter()
     reseeded = {}

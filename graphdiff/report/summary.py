@@ -6,6 +6,7 @@ from functools import cached_property
 
 from graphdiff.analysis import Analysis
 from graphdiff.compare.comparison import KINDS, MODIFIED, RENAMED, REPLACED, RESHAPED, REWIRED, Change
+from graphdiff.compare.run_caveats import RunCaveat
 from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.model import SNAPSHOT, Node, show_shape
 from graphdiff.report.finding import Finding, finding_of
@@ -41,10 +42,16 @@ class Summary:
         results, exceptions = self.comparison.results, exceptions_text(self.comparison.scenarios)
         text = results_text(results, quote)
         if exceptions and results.answer is Answer.SAME:
-            text = f"Same results in one pass, but not {exceptions}"
+            converted = " with converted weights" if results.is_converted else ""
+            text = f"Same results in one pass{converted}, but not {exceptions}"
         elif exceptions and results.answer is Answer.UNKNOWN:
             text += f", and not the same {exceptions}"
         return f"{text} · {self._edits_and_parameters()}"
+
+    def why_unconverted(self) -> str:
+        """Return the answer, and the notes on the runs."""
+        notes = (note_text(note) for note in self.analysis.notes if isinstance(note.caveat, RunCaveat))
+        return " ".join([f"{results_text(self.comparison.results)}.", *notes])
 
     def checked_line(self) -> str:
         """Return the line that says what else is the same, or "" if nothing is."""

@@ -1,5 +1,6 @@
 """A strict `load_state_dict` of an old checkpoint would fail."""
 
+from graphdiff.wording.results import convert_command
 from dataclasses import dataclass, field
 
 from graphdiff.compare.checkpoint_keys import checkpoint_entries
@@ -52,6 +53,8 @@ def check(evidence: Evidence) -> Breach | None:
     present = {**{key: y for key, (_, y) in keys.mismatched.items()}, **keys.missing}
     subjects = {key: show_shape(node.shape) for key, node in present.items()} | dict.fromkeys(keys.unexpected, ABSENT)
     line = next((node.lines[0] for node in present.values() if node.lines), None)
+    if evidence.comparison.port:
+        return Breach(f"old checkpoints need converting: {convert_command(evidence.comparison.model)}", subjects, line)
     return Breach(f"old checkpoints will not load: {'; '.join(parts)}", subjects, line)
 
 

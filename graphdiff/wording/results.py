@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from graphdiff import shell
 from graphdiff.compare.comparison import Results
 from graphdiff.compare.run_caveats import RunCaveat
 from graphdiff.compare.scenario_results import Answer
@@ -101,6 +102,17 @@ RUN_SENTENCES = {
         "Results are unknown: a snapshot in format 2 does not tell whether {0} in {module} ever acted. "
         "`graphdiff snapshot --rewrite` adds that."
     ),
+    RunCaveat.CONVERTED_RUN_FAILS: "On converted weights, the new model raises an error in {module}.",
+    RunCaveat.CONVERSION_OFFERED: "Converting the checkpoints would restore the old results: {convert}",
+    RunCaveat.CONVERSION_UNTRIED: "The weights may only have moved. To convert them and compare the results: {diff}",
+    RunCaveat.LEFT_OVER: "No conversion was verified: the new model has no place for {all}.",
+    RunCaveat.WEIGHTS_UNREACHED: "No conversion was verified: no run used {all}. Give an example that reaches them.",
+    RunCaveat.NOT_NEEDED: "The conversion drops {all}, which had no effect on the results.",
+    RunCaveat.KEPT_AS_BUILT: "These weights are new, and keep the values that they are built with: {all}.",
+    RunCaveat.NO_CONVERSION_HELPS: (
+        "The weights pair up, but in no layout that graphdiff knows do the results agree. If you have a converter, "
+        "verify it with --converter."
+    ),
     RunCaveat.GUESSED: (
         "Other values in {all} were taken for learned ones, by their look alone. A snapshot of a recipe would know."
     ),
@@ -117,7 +129,17 @@ def run_sentence(caveat: RunCaveat, about: Sequence[str], **counted: str) -> str
     """Return a caveat's sentence. Its first subject may be a further run, and its second a module."""
     run, module = (*about, "", "")[:2]
     module = "the model's own forward" if module == "." else module
-    return RUN_SENTENCES[caveat].format(*about, run=_FURTHER_RUNS.get(run, ""), module=module, **counted)
+    commands = {"convert": convert_command(about), "diff": _diff_command(about)}
+    return RUN_SENTENCES[caveat].format(*about, run=_FURTHER_RUNS.get(run, ""), module=module, **commands, **counted)
+
+
+def convert_command(model: Sequence[str]) -> str:
+    """Return how to convert a checkpoint. `model` holds the options that name the two versions, if there are any."""
+    return shell.command_line(["graphdiff", "convert", "old.pt", "-o", "new.pt", *model]) if model else "Diff.convert"
+
+
+def _diff_command(model: Sequence[str]) -> str:
+    return shell.command_line(["graphdiff", "diff", *model])
 
 
 def module_text(module: str, quote: Callable[[str], str] = str) -> str:
@@ -136,8 +158,11 @@ def first_in(module: str | None, quote: Callable[[str], str] = str) -> str:
 
 
 def results_text(results: Results, quote: Callable[[str], str] = str) -> str:
+    if results.is_converted and results.answer is Answer.SAME:
+        return "Same results, with converted weights"
     if results.answer is Answer.DIFFERENT:
-        return f"Results differ{first_in(results.diverges_at, quote)}"
+        converted = " with converted weights" if results.is_converted else ""
+        return f"Results differ{converted}{first_in(results.diverges_at, quote)}"
     if results.differs_in is not None:
         return f"Results unknown, but {module_text(results.differs_in, quote)} gives other outputs"
     return "Same results" if results.answer is Answer.SAME else "Results unknown"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from graphdiff.weights.move import Move, MoveKind
 from graphdiff.compare.comparison import Setting
 from graphdiff.edits.facts.base import Fact
 from graphdiff.edits.steps import IdiomSummary, Layer
@@ -58,3 +59,13 @@ class ModuleSettings(Fact, frozen=True):
 
     def group_key(self) -> Fact:
         return ModuleSettings(self.owner, self.settings, self.effects if len(self.effects) == 1 else ())
+
+
+class WeightsMoved(Fact, frozen=True):
+    """Weights are laid out anew. The move's names are those of layers, inside the module that holds them all."""
+
+    move: Move
+
+    @property
+    def kind(self) -> str:
+        return "fused" if self.move.kind in (MoveKind.FUSED, MoveKind.SPLIT) else "weights-moved"

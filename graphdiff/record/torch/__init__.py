@@ -8,8 +8,8 @@ import contextlib
 import copy
 import threading
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from msgspec.structs import replace
@@ -31,12 +31,29 @@ from graphdiff.record.torch.held import add_details, held_tensors
 from graphdiff.record.torch.inventory import ROOT, Inventory
 from graphdiff.record.torch.preserve import seeded
 from graphdiff.record.torch.probe import probe
+from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.sharding import unsharded
 from graphdiff.record.torch.sources import add_anchors
 from graphdiff.record.torch.tracing import Arguments, record
 
 _BARE = RecipeFacts()
 _one_at_a_time = threading.RLock()  # parts of torch are patched meanwhile
+
+
+class Captured(NamedTuple):
+    graph: Graph
+    stage: Stage | None  # for more runs, if the model could be probed
+
+
+@contextlib.contextmanager
+def exclusively(model: torch.nn.Module) -> Iterator[None]:
+    """Meanwhile no other model is recorded, and this one has all its weights at hand."""
+    with _one_at_a_time, unsharded(model):
+        yield
+
+
+def on_cpu() -> contextlib.AbstractContextManager[object]:
+    return torch.device("cpu") if torch.get_default_device().type != "cpu" else contextlib.nullcontext()
 
 
 def is_model(model: Any) -> bool:
@@ -50,7 +67,7 @@ def capture(
     kwargs: Mapping[str, Any] | None,
     how: Recording,
     recipe: RecipeFacts = _BARE,
-) -> Graph:
+) -> Captured:
     """Return the graph of a module, or of a method of one, on these arguments."""
     if not is_model(model):
         raise GraphdiffError(f"the model must be a torch.nn.Module or a method of one, not {type(model).__name__}")
@@ -60,13 +77,13 @@ def capture(
     if isinstance(args, Mapping) and kwargs is None:
         args, kwargs = (), args
     inputs, twins = values.separated((tuple(args) if type(args) in (tuple, list) else (args,), dict(kwargs or {})))
-    with _one_at_a_time, unsharded(model):
+    with exclusively(model):
         inventory = Inventory(_with_shapes(model, method, inputs, how), how.opaque, method)
-        graph = _captured(inventory, inputs, twins, how, recipe)
-    if varying := unrouted(graph):
+        captured = _captured(inventory, inputs, twins, how, recipe)
+    if varying := unrouted(captured.graph):
         message = f"the graph of {', '.join(varying)} can vary from run to run; set opaque = {varying}"
         warnings.warn(message.replace("'", '"'), GraphdiffWarning, stacklevel=4)
-    return graph
+    return captured
 
 
 def _captured(
@@ -75,7 +92,7 @@ def _captured(
     twins: dict[int, int],
     how: Recording,
     recipe: RecipeFacts,
-) -> Graph:
+) -> Captured:
     announce("recording the model")
     run = inventory, inputs, how.mode, how.seed
     tape = record(*run)
@@ -86,10 +103,10 @@ def _captured(
     training = other_runs.TrainingRun(tape, *run)
     other_runs.mark_used_in_training(tape, inventory, training)
     other_runs.note_autocast_dtypes(tape, *run)
-    with torch.device("cpu") if torch.get_default_device().type != "cpu" else contextlib.nullcontext():
+    with on_cpu():
         held = held_tensors(tape, inventory, recipe.origin_of, training.written)
         add_details(tape, held)
-        found = probe(tape, inventory, held, inputs, how, recipe) if how.probe else Probe(Obstacle.OFF)
+        found, stage = probe(tape, inventory, held, inputs, how, recipe) if how.probe else (Probe(Obstacle.OFF), None)
     module_anchors = add_anchors(tape, inventory, recipe.sites)
     graph = assemble(tape)
     graph.module_anchors = module_anchors
@@ -102,7 +119,7 @@ def _captured(
         graph.add_facts(training=tuple(dict.fromkeys(patterns)))
     graph.glossary = glossary_of(tape, inventory)
     graph.probe = replace(found, graph=outline_digest(graph) if found.by_name else "", version=PROBE_VERSION)
-    return assign_keys(graph)
+    return Captured(assign_keys(graph), stage)
 
 
 def _with_shapes(model: torch.nn.Module, method: str, inputs: Arguments, how: Recording) -> torch.nn.Module:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from graphdiff.graph.probe import ModuleCall, Trace, digest
-from graphdiff.record.backend import Conditions, Inputs
+from graphdiff.record.backend import Conditions, Inputs, Run
 from graphdiff.record.torch import noise, values
 from graphdiff.record.torch.eager import eagerly
 from graphdiff.record.torch.guards import GuardWatcher
@@ -40,7 +40,7 @@ class TorchBackend:
     """Runs one model on any weights and inputs, and leaves the model as it was."""
 
     def __init__(self, inventory: Inventory, held: Sequence[HeldTensor], example: Arguments, written: set[int]) -> None:
-        self.inventory, self.example = inventory, example
+        self.inventory, self.held, self.example = inventory, held, example
         self.ids = {each.name: id(each.tensor) for each in held}
         floats = (*(each.tensor for each in held if each.is_parameter), *values.named_inputs(example).values())
         registered = {id(state.tensor) for state in inventory.state.values()}
@@ -53,6 +53,7 @@ class TorchBackend:
         )
         self.running = [""]  # after a failure, the last is the module that failed
         self.compares_plain_outputs = True
+        self.runs: dict[str, Run] = {}  # those of the probe, by their variation; the first has none
         self.guards: GuardWatcher | None = None  # watches the runs while it is set
 
     def run(self, weights: Weights, inputs: Inputs, conditions: Conditions) -> Trace:

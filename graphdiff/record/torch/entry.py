@@ -11,10 +11,9 @@ import torch
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.graph.example import Example
-from graphdiff.graph.model import Graph
 from graphdiff.graph.recording import Recording
 from graphdiff.record.origin import ModelClass
-from graphdiff.record.torch import capture
+from graphdiff.record.torch import Captured, capture
 from graphdiff.record.torch.building import BuildSites
 from graphdiff.record.torch.construction import ConstructionWatcher, Origin, RecipeFacts
 from graphdiff.record.torch.examples import with_examples
@@ -29,7 +28,7 @@ _USAGES = ("step", "masked")
 
 def record_recipe(
     load: Callable[[], Callable[[], Any]], how: Recording, examples: Sequence[Example] = (), owns_process: bool = False
-) -> tuple[Graph, list[ModelClass]]:
+) -> tuple[Captured, list[ModelClass]]:
     """Return the graph of the model that a recipe builds, and the classes of its modules. `load` imports the recipe.
 
     With `owns_process`, no tensor is older than that import, so one that torch did not make was loaded from a file.

@@ -14,7 +14,7 @@ from graphdiff.record.backend import Conditions
 from graphdiff.record.torch import calls, noise
 from graphdiff.record.torch.guards import GUARD_OPS
 from graphdiff.record.torch.rng import DeterministicRng
-from graphdiff.record.weights import WeightDraw
+from graphdiff.record.weights import GivenWeight, WeightDraw
 
 _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 _COMPLEX = (torch.complex64, torch.complex128)
@@ -37,7 +37,9 @@ class ModelTensors(NamedTuple):
 
 
 class Substitution(TorchFunctionMode):
-    def __init__(self, draws: Mapping[int, WeightDraw], tensors: ModelTensors, conditions: Conditions) -> None:
+    def __init__(
+        self, draws: Mapping[int, WeightDraw | GivenWeight], tensors: ModelTensors, conditions: Conditions
+    ) -> None:
         super().__init__()
         self.rng = DeterministicRng(0)
         self.before_guard: CallListener | None = None
@@ -60,8 +62,8 @@ class Substitution(TorchFunctionMode):
                 return func(torch.empty(()).expand(draw.shape), *args[1:], **kwargs)
             if (name.is_in_place or name.spelling == "set") and id(args[0]) not in self._copies:
                 self.keep(args[0], self.wide(args[0]).clone())
-        if func is F.embedding and len(args) > 1 and kwargs.get("max_norm") is None and self._is_plain_table(args[1]):
-            return self._rows(self._draws[id(args[1])], self.wide(args[0]))
+        if func is F.embedding and len(args) > 1 and kwargs.get("max_norm") is None and (table := self._table(args[1])):
+            return self._rows(table, self.wide(args[0]))
         if func is torch.Tensor.cuda:
             return self.wide(args[0])
         if func in _CASTS and self._conditions.widens:
@@ -106,10 +108,11 @@ class Substitution(TorchFunctionMode):
         is_cast = id(tensor) in self._tensors.registered and tensor.is_floating_point()
         return self._dtype if is_cast else self._wider.get(tensor.dtype, tensor.dtype)
 
-    def _is_plain_table(self, tensor: torch.Tensor) -> bool:
+    def _table(self, tensor: torch.Tensor) -> WeightDraw | None:
+        """Return the draw of a table whose rows can be drawn one by one."""
         draw = self._draws.get(id(tensor))
         is_kept = id(tensor) in self._tensors.stateful or id(tensor) in self._copies
-        return bool(draw and not draw.centre and not draw.is_complex) and not is_kept
+        return draw if isinstance(draw, WeightDraw) and not (draw.centre or draw.is_complex or is_kept) else None
 
     def _rows(self, table: WeightDraw, numbers: torch.Tensor) -> torch.Tensor:
         if numbers.numel() and not 0 <= numbers.min() <= numbers.max() < table.shape[0]:
@@ -120,7 +123,10 @@ class Substitution(TorchFunctionMode):
         if known := self._copies.get(id(tensor)):
             return known[1]
         dtype = self._dtype_for(tensor)
-        if draw := self._draws.get(id(tensor)):
+        if isinstance(draw := self._draws.get(id(tensor)), GivenWeight):
+            given: torch.Tensor = draw.values().to(dtype)
+            return self.keep(tensor, given) if id(tensor) in self._tensors.stateful else given
+        if draw:
             if id(tensor) in self._tensors.stateful:
                 return self.keep(tensor, noise.drawn(draw).to(dtype))
             may_be_written = self._conditions.mode == "train" or draw.is_complex

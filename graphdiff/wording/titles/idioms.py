@@ -4,6 +4,7 @@ from graphdiff.edits.facts import idioms, parts
 from graphdiff.graph.idioms.norm import Placement
 from graphdiff.wording.counts import listing
 from graphdiff.wording.idioms import change_text, trade_text
+from graphdiff.wording.moves import move_text
 from graphdiff.wording.ops import layer_text, settings_text
 from graphdiff.wording.titles.sentence import sentence
 
@@ -29,6 +30,11 @@ def _fused(fact: idioms.Fused) -> str:
     apart = f"{', '.join(fact.parts[:-1])} and {fact.parts[-1]}"
     whole = fact.whole + (f" ({layer_text(fact.layer)})" if fact.layer else "")
     return f"{apart} fused into {whole}" if fact.is_fused else f"fused {whole} split into {apart}"
+
+
+@sentence.register
+def _weights_moved(fact: idioms.WeightsMoved) -> str:
+    return move_text(fact.move)
 
 
 @sentence.register

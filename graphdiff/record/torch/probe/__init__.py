@@ -15,7 +15,7 @@ from graphdiff.graph.ops import REARRANGING
 from graphdiff.graph.probe import DrawnWeight, Flow, Obstacle, Probe, Reach, digest
 from graphdiff.graph.recording import Recording
 from graphdiff.progress import announce
-from graphdiff.record.backend import Conditions, Inputs
+from graphdiff.record.backend import Conditions, Inputs, Run
 from graphdiff.record.torch.backend import TorchBackend, inputs_digest
 from graphdiff.record.torch.construction import RecipeFacts
 from graphdiff.record.torch.drawn_inputs import DrawnInputs, InputStyle
@@ -32,14 +32,14 @@ from graphdiff.record.torch.sketching import exact_bytes, sketch
 from graphdiff.record.torch.tape import Tape
 from graphdiff.record.torch.tracing import Arguments
 from graphdiff.record.torch.values import input_tensors
-from graphdiff.record.weights import Weights, draw_for, seeded_by_order
+from graphdiff.record.weights import Draws, draw_for, seeded_by_order
 
 _SMALL = 3_000_000  # weights and results; one run of such a model takes about 50 ms
 
 
 class FirstRun(NamedTuple):
     example: DrawnInputs
-    weights: Weights
+    weights: Draws
     conditions: Conditions
     observed: Observation
     guards: GuardWatcher
@@ -47,25 +47,25 @@ class FirstRun(NamedTuple):
 
 def probe(
     tape: Tape, inventory: Inventory, held: list[HeldTensor], inputs: Arguments, how: Recording, recipe: RecipeFacts
-) -> Probe:
-    """Return the probe. This never raises, since a model that cannot be probed still has its snapshot."""
+) -> tuple[Probe, Stage | None]:
+    """Return the probe, and if it succeeded the stage for more runs. A model that fails still has its snapshot."""
     size = sum(node.elements for node in tape.nodes if node.op not in REARRANGING and node.role != INPUT)
     if size > how.probe_limit:
-        return Probe(Obstacle.TOO_LARGE, f"{size:,}")
+        return Probe(Obstacle.TOO_LARGE, f"{size:,}"), None
     if blank := next((each.name for each in held if each.provenance is None), None):
-        return Probe(Obstacle.NO_VALUES, blank)
+        return Probe(Obstacle.NO_VALUES, blank), None
     if compiled := [path for path, module in inventory.modules.values() if is_scripted(module) and module.state_dict()]:
-        return Probe(Obstacle.COMPILED, compiled[0] or "the model")
+        return Probe(Obstacle.COMPILED, compiled[0] or "the model"), None
     if packed := [each.name for each in held if each.tensor.is_quantized]:
-        return Probe(Obstacle.QUANTISED, packed[0])
-    idle = idle_tensors(tape, inventory, held, recipe.origin_of) if how.scenarios else []
+        return Probe(Obstacle.QUANTISED, packed[0]), None
+    idle = idle_tensors(tape, inventory, held, recipe.origin_of)
     backend = TorchBackend(inventory, held + idle, inputs, tape.written)
     try:
         with warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.enable_grad():
             first = _first_run(backend, tape, held, how.mode)
             found, varied = _probed(backend, first, held, tape, size)
             if found.obstacle:
-                return found
+                return found, None
             weights = {**first.weights, **_draws(idle, all_positive=False)}
             stage = Stage(
                 backend,
@@ -79,11 +79,11 @@ def probe(
                 tape,
                 recipe,
             )
-            return replace(found, scenarios=run_scenarios(stage, how), idle_guards=first.guards.idle())
+            return replace(found, scenarios=run_scenarios(stage, how), idle_guards=first.guards.idle()), stage
     except Exception as error:  # whatever the model's code raises
         if os.environ.get("GRAPHDIFF_DEBUG"):
             traceback.print_exc()
-        return Probe(Obstacle.FAILED, f"{type(error).__name__} in {backend.running[-1] or 'the model'}")
+        return Probe(Obstacle.FAILED, f"{type(error).__name__} in {backend.running[-1] or 'the model'}"), None
 
 
 def _first_run(backend: TorchBackend, tape: Tape, held: list[HeldTensor], mode: str) -> FirstRun:
@@ -113,7 +113,7 @@ def _first_run(backend: TorchBackend, tape: Tape, held: list[HeldTensor], mode: 
     raise failures[-1]
 
 
-def _draws(held: list[HeldTensor], all_positive: bool) -> Weights:
+def _draws(held: list[HeldTensor], all_positive: bool) -> Draws:
     return {
         each.name: draw_for(
             each.name, tuple(each.tensor.shape), each.is_parameter, each.tensor.is_complex(), all_positive
@@ -143,6 +143,7 @@ def _probed(
     if again and list(map(sketch, again.plain_outputs)) != list(map(sketch, base.plain_outputs)):
         backend.compares_plain_outputs, base.plain_outputs = False, []  # such as the time that the call took
     announce("probing other inputs")
+    backend.runs[""] = Run(weights, example.values(), conditions)
     by_name, by_order = base.trace(inputs_digest(example.values())), seeded_by_order(weights)
     variations, large = Variations(backend, example, weights, conditions, tape), enlarged_weights(weights, held, tape)
     with patched(backend, "guards", guards):

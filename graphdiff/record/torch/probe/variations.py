@@ -10,14 +10,14 @@ from torch.utils._pytree import tree_leaves
 
 from graphdiff.graph.ops import LOOK_UPS
 from graphdiff.graph.probe import Trace, Variation, digest
-from graphdiff.record.backend import Conditions, Inputs
+from graphdiff.record.backend import Conditions, Inputs, Run
 from graphdiff.record.torch import noise
 from graphdiff.record.torch.backend import TorchBackend, inputs_digest
 from graphdiff.record.torch.drawn_inputs import DrawnInput, DrawnInputs
 from graphdiff.record.torch.held import HeldTensor
 from graphdiff.record.torch.tape import Tape
 from graphdiff.record.torch.values import named_inputs
-from graphdiff.record.weights import Weights
+from graphdiff.record.weights import Draws
 
 _LARGE = 32  # past ReLU6 and common clamps, while attention scores stay above the values that mask them
 _RANGES = (1000, 30, 8, 4, 2)  # of whole numbers; the first that the model takes is used
@@ -27,7 +27,7 @@ _ZEROED = 0.1  # the share of exact zeros among large inputs
 
 class Variations:
     def __init__(
-        self, backend: TorchBackend, example: DrawnInputs, weights: Weights, conditions: Conditions, tape: Tape
+        self, backend: TorchBackend, example: DrawnInputs, weights: Draws, conditions: Conditions, tape: Tape
     ) -> None:
         self._backend, self._example, self._conditions = backend, example, conditions._replace(has_autograd=False)
         if tape.takes_derivatives:
@@ -39,7 +39,7 @@ class Variations:
                 self.varied[name] = value
 
     def traces(
-        self, weights: Weights, large_weights: Weights, keeps_state: bool, is_small: bool
+        self, weights: Draws, large_weights: Draws, keeps_state: bool, is_small: bool
     ) -> Iterator[tuple[str, Trace]]:
         """Yield each further run that applies. An example of zeros is worth a run only in a small model."""
         first, conditions = self._example.values(), self._conditions
@@ -52,6 +52,7 @@ class Variations:
         if keeps_state:
             runs[Variation.AGAIN] = weights, first, conditions._replace(calls=3)
         for variation, run in runs.items():
+            self._backend.runs.setdefault(variation.value, Run(*run))
             if self._backend.guards:
                 self._backend.guards.run = variation.value
             try:
@@ -72,7 +73,7 @@ class Variations:
         }
         return tuple(place for place, name in enumerate(named_inputs(self._backend.example)) if name in fixed)
 
-    def _runs(self, weights: Weights, inputs: Inputs) -> bool:
+    def _runs(self, weights: Draws, inputs: Inputs) -> bool:
         with contextlib.suppress(Exception):
             return self._backend.observe(weights, inputs, self._conditions).is_finite
         return False
@@ -116,7 +117,7 @@ def table_names(held: list[HeldTensor], tape: Tape) -> set[str]:
     return {each.name for each in held if each.node in tables}
 
 
-def enlarged_weights(weights: Weights, held: list[HeldTensor], tape: Tape) -> Weights:
+def enlarged_weights(weights: Draws, held: list[HeldTensor], tape: Tape) -> Draws:
     """Return the weights with far larger tables, which are a text model's input, and with scales of either sign."""
     tables, changed = table_names(held, tape), dict(weights)
     for each in (each for each in held if each.name in weights):

@@ -1,0 +1,65 @@
+"""Judge a port: whether the new model gives the old results once the weights are converted."""
+
+from graphdiff.weights.classifying import moves_of
+import dataclasses
+
+from msgspec.structs import replace
+
+from graphdiff.compare.agreement import Agreement
+from graphdiff.compare.caveats import Note
+from graphdiff.compare.comparison import Comparison, Results
+from graphdiff.compare.portability import loads_as_it_is
+from graphdiff.compare.ported import compare_ported_runs, ported_probes, reordered_modules
+from graphdiff.compare.results import Judge
+from graphdiff.compare.run_caveats import RunCaveat
+from graphdiff.compare.scenario_results import Answer
+from graphdiff.graph.probe import GuardKind, Probe, Trace
+from graphdiff.weights import steps
+from graphdiff.weights.conversion import Port
+
+
+def judge_port(comparison: Comparison, port: Port, old: Probe, new: Probe) -> Results | None:
+    """Return the verdict on converted weights, or None if the weights have to be judged as they load."""
+    conversion, notes = port.conversion, comparison.notes
+    before, after = ported_probes(port, old, new)
+    if conversion.kept:  # a new branch is meant to start closed
+        after = replace(after, idle_guards=tuple(each for each in after.idle_guards if each.kind is not GuardKind.ZERO))
+    versions = [
+        dataclasses.replace(side, probe=probe) for side, probe in ((comparison.old, before), (comparison.new, after))
+    ]
+    trial = dataclasses.replace(comparison, old=versions[0], new=versions[1], notes=[])
+    if (failed_in := port.runs[""][1].failed_in) is not None:
+        notes.append(Note(RunCaveat.CONVERTED_RUN_FAILS, ("", failed_in or ".")))
+        return None
+    results = _PortJudge(trial, port, before, after).results()
+    is_verified = results.answer is Answer.SAME and not conversion.unreached
+    if is_verified:
+        comparison.port = port
+    if loads_as_it_is(comparison.old.graph, comparison.new.graph) and not port.is_given:
+        if is_verified:
+            notes.append(Note(RunCaveat.CONVERSION_OFFERED, comparison.model))
+        return None
+    if conversion.unreached or (conversion.left_over and not results.runs_agree):
+        caveat = RunCaveat.LEFT_OVER if conversion.left_over else RunCaveat.WEIGHTS_UNREACHED
+        notes.append(Note(caveat, conversion.left_over or conversion.unreached))
+        return None
+    comparison.old.probe, comparison.new.probe = before, after
+    comparison.moves = moves_of(conversion)
+    notes += trial.notes
+    if conversion.left_over:
+        notes.append(Note(RunCaveat.NOT_NEEDED, conversion.left_over))
+    if conversion.kept:
+        notes.append(Note(RunCaveat.KEPT_AS_BUILT, conversion.kept))
+    is_computed = port.is_given or not all(isinstance(s, steps.Key | steps.Initial) for s in conversion.values.values())
+    if results.answer is Answer.DIFFERENT and is_computed and not port.is_given and not conversion.kept:
+        notes.append(Note(RunCaveat.NO_CONVERSION_HELPS))
+    return results._replace(by_name=False, is_converted=True)
+
+
+class _PortJudge(Judge):
+    def __init__(self, comparison: Comparison, port: Port, old: Probe, new: Probe) -> None:
+        super().__init__(comparison, old, new)
+        self._exempt = reordered_modules(port.conversion)
+
+    def compared(self, old: Trace, new: Trace, tolerance: float) -> Agreement:
+        return compare_ported_runs(old, new, self.pairs, tolerance, self._exempt)

@@ -1,0 +1,65 @@
+"""Tell from two snapshots whether old checkpoints load, and whether looking for a conversion is worth its time."""
+
+import math
+from collections import Counter
+
+from graphdiff.graph import ops
+from graphdiff.graph.model import STATE_ROLES, Graph, Node, Shape
+from graphdiff.graph.probe import PROBE_VERSION, Probe, gap
+
+_LAYOUT_OPS = ops.REARRANGING | ops.CONCATENATIONS | ops.SPLITS | {ops.SLICE, "neg"}
+_ROUNDING = 1e-4
+
+
+def checkpoint_names(node: Node) -> list[str]:
+    """Return the keys that a checkpoint saves this tensor under. A tied tensor has several."""
+    if node.role not in STATE_ROLES or not node.name or node.attr("persistent") == "False":
+        return []
+    return [node.name, *filter(None, (node.attr("tied") or "").split(", "))]
+
+
+def loads_as_it_is(old: Graph, new: Graph) -> bool:
+    return _shapes(old) == _shapes(new)
+
+
+def may_need_converting(old: Graph, new: Graph) -> bool:
+    """Return True if a conversion could tell more than the two probes do."""
+    if not (old.probe and new.probe and _has_runs(old.probe) and _has_runs(new.probe)):
+        return False
+    before, after = _shapes(old), _shapes(new)
+    if before == after:
+        return not _give_the_same(old.probe, new.probe) and has_other_layout(old, new)
+    return not any(_is_resized(before[key], after[key]) for key in before.keys() & after)
+
+
+def has_other_layout(old: Graph, new: Graph) -> bool:
+    """Return True if the models arrange values otherwise, or compute otherwise from a weight alone."""
+    return _layout(old) != _layout(new)
+
+
+def _layout(graph: Graph) -> Counter[tuple[object, ...]]:
+    nodes, found = graph.nodes, Counter[tuple[object, ...]]()
+    for node in nodes:
+        sources = [nodes[source] for source in node.inputs]
+        is_on_weight = len(sources) == 1 and (sources[0].role in STATE_ROLES or sources[0].op in ops.LOOK_UPS)
+        if node.op in _LAYOUT_OPS or (node.op and is_on_weight):
+            found[node.op, str(node.attrs), *(source.shape for source in sources)] += 1
+    return found
+
+
+def _shapes(graph: Graph) -> dict[str, Shape]:
+    return {key: node.shape or () for node in graph.nodes for key in checkpoint_names(node)}
+
+
+def _is_resized(old: Shape, new: Shape) -> bool:
+    """Return True if a layer reads another number of features, which no layout explains."""
+    return len(old) == len(new) > 1 and old[1:] != new[1:] and math.prod(old) != math.prod(new)
+
+
+def _has_runs(probe: Probe) -> bool:
+    return bool(probe.by_name) and not probe.obstacle and probe.version >= PROBE_VERSION
+
+
+def _give_the_same(old: Probe, new: Probe) -> bool:
+    before, after = ([sketch for _, sketch in each.by_name.outputs] if each.by_name else [] for each in (old, new))
+    return len(before) == len(after) and max(map(gap, before, after), default=0) < _ROUNDING

@@ -1,0 +1,102 @@
+"""Prepare the runs of a port for judging. Its modules may have other names and borders, so values pair them."""
+
+from collections.abc import Collection, Iterable
+
+from msgspec.structs import replace
+
+from graphdiff.compare.agreement import Agreement, compare_runs
+from graphdiff.compare.module_pairs import ModulePairs
+from graphdiff.graph.names import is_within, parent
+from graphdiff.graph.probe import ModuleCall, Probe, Sketch, Trace, gap
+from graphdiff.weights import steps
+from graphdiff.weights.conversion import Conversion, Port
+
+
+def ported_probes(port: Port, old: Probe, new: Probe) -> tuple[Probe, Probe]:
+    """Return the two probes as they would be if the new model had been probed on the converted weights."""
+    before, after = ({name: traces[side] for name, traces in port.runs.items()} for side in (0, 1))
+    return (
+        replace(old, by_name=before.pop(""), further=before),
+        replace(
+            new,
+            by_name=after.pop(""),
+            further=after,
+            weights=old.weights,
+            idle_guards=port.idle_guards,
+            scenarios={**new.scenarios, **port.scenarios},
+        ),
+    )
+
+
+def reordered_modules(conversion: Conversion) -> set[str]:
+    """Return the new modules whose own results may be in another order or at another scale, in a right port too."""
+    changing = (steps.Take, steps.Join, steps.Multiply)
+    return {
+        parent(n) for n, step in conversion.values.items() if any(isinstance(s, changing) for s in steps.walk(step))
+    }
+
+
+def compare_ported_runs(
+    old: Trace, new: Trace, pairs: ModulePairs, tolerance: float, exempt: Collection[str] = ()
+) -> Agreement:
+    """Return how far two runs agree. A module agrees if the old run has its result anywhere.
+
+    One of the `exempt` modules is blamed only if it has others inside.
+    """
+    found = compare_runs(*_with_paired_outputs(old, new), pairs, tolerance)
+    limit = max(tolerance, 10.0 ** (1 - min(old.digits, new.digits)))
+    twins = [{a for a, other in enumerate(old.sketches) if _are_close(own, other, limit)} for own in new.sketches]
+    known = set[int]().union(*twins)
+    agreeing = {call.module for call in new.calls} - {call.module for call in new.calls if not twins[call.outputs[0]]}
+    last_good = max((n for n, call in enumerate(new.calls) if _is_news(call, twins[call.outputs[0]])), default=-1)
+    parents = {parent(call.module) for call in new.calls}
+    right = {call.module for call in old.calls if call.outputs[0] in known}
+
+    def has_counterpart(call: ModuleCall) -> bool:
+        """Return True if an old module got the same input, and gave as many values which the new run lacks."""
+        count = new.sketches[call.outputs[0]].count
+        return any(
+            was.inputs and was.inputs[0] in twins[call.inputs[0]] and old.sketches[was.outputs[0]].count == count
+            for was in old.calls
+            if was.outputs[0] not in known and not _lies_in(was.module, right)
+        )
+
+    blamed = (
+        call.module
+        for call in new.calls[last_good + 1 :]
+        if call.inputs and not twins[call.outputs[0]] and (call.module in parents or call.module not in exempt)
+        if has_counterpart(call)
+    )
+    first = None if found.is_same else next(blamed, None)
+    differing = frozenset(() if first is None else (first,))
+    return found._replace(diverges_at=first, agreeing=frozenset(agreeing), differing=differing)
+
+
+def _is_news(call: ModuleCall, twins: set[int]) -> bool:
+    """Return True if a call made a right result from its inputs, and did not only pass one on."""
+    return bool(twins) and bool(call.inputs) and call.outputs[0] not in call.inputs
+
+
+def _lies_in(module: str, others: Iterable[str]) -> bool:
+    return any(other != module and is_within(module, other) for other in others)
+
+
+def _are_close(first: Sketch, second: Sketch, limit: float) -> bool:
+    is_near = first.count == second.count and abs(first.size - second.size) <= 2 * limit * first.size
+    return is_near and gap(first, second) <= limit
+
+
+def _with_paired_outputs(old: Trace, new: Trace) -> tuple[Trace, Trace]:
+    """Return the traces without the outputs that only one side has, if each of the other side's has a partner."""
+    if len(old.outputs) == len(new.outputs):
+        return old, new
+    few, many = sorted((old, new), key=lambda trace: len(trace.outputs))
+    free, chosen = dict(many.outputs), []
+    for name, own in few.outputs:
+        fitting = [other for other, sketch in free.items() if sketch.count == own.count]
+        if not fitting:
+            return old, new
+        partner = name if name in fitting and not name.startswith("#") else fitting[0]
+        chosen.append((name, free.pop(partner)))
+    cut = replace(many, outputs=tuple(chosen), whole_numbers="")
+    return (few, cut) if few is old else (cut, few)

@@ -1,0 +1,49 @@
+"""Compare models that live in this process: record them, and carry the weights over where they moved."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from graphdiff.compare.portability import may_need_converting
+from graphdiff.graph.recording import Recording
+from graphdiff.record.torch import Captured, capture, is_model
+from graphdiff.record.torch.entry import record_recipe
+from graphdiff.record.torch.port import attempted, initial_tensors, port_of, reference_of
+from graphdiff.record.torch.port.applying import ConvertedState
+from graphdiff.record.torch.port.converter import Converter
+from graphdiff.weights.conversion import Port
+
+StateDict = Mapping[str, Any]
+
+
+class LivePort(NamedTuple):
+    port: Port
+    convert: Callable[[StateDict], dict[str, Any]]
+
+
+def captured(model: Any, args: Any, kwargs: Mapping[str, Any] | None, how: Recording) -> Captured:
+    """Record a module, a method of one, or a recipe. A recipe that gives only a model gets these arguments."""
+    if is_model(model) or not callable(model):
+        return capture(model, args, kwargs, how)
+    has_example = kwargs is not None or not isinstance(args, tuple) or bool(args)
+
+    def recipe() -> Any:
+        made = model()
+        return (made[0] if isinstance(made, tuple | list) else made, args) if has_example else made
+
+    return record_recipe(lambda: recipe, how)[0] if kwargs is None else capture(model, args, kwargs, how)
+
+
+def ported(old: Captured, new: Captured, how: Recording, converter: Converter | None) -> LivePort | None:
+    """Return the port, or None if no conversion could tell more than the two snapshots do."""
+    if not (old.stage and new.stage and (converter or may_need_converting(old.graph, new.graph))):
+        return None
+    if not (port := attempted(lambda: port_of(reference_of(old), new, how, converter))):
+        return None
+    initial = initial_tensors(new, port.conversion)
+
+    def convert(state: StateDict) -> dict[str, Any]:
+        forms = {key: (tuple(value.shape), value.dtype) for key, value in state.items() if hasattr(value, "dtype")}
+        converted = ConvertedState(port.conversion, forms, state.__getitem__, initial, converter)
+        return {key: converted.tensor(key) for key in converted.forms}
+
+    return LivePort(port, convert)

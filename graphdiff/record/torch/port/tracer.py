@@ -1,0 +1,272 @@
+"""Watch one run below the level of torch's functions, and note how the model uses each weight."""
+
+import contextlib
+import itertools
+import math
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from msgspec.structs import replace
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from graphdiff.record.torch.port import marks
+from graphdiff.record.torch.port.decomposing import decomposed
+from graphdiff.record.torch.port.row_labels import RowLabels
+from graphdiff.record.torch.port.weight_ops import described
+from graphdiff.record.torch.preserve import patched
+from graphdiff.record.torch.values import tensors
+from graphdiff.weights import steps
+from graphdiff.weights.steps import Step
+from graphdiff.weights.wiring import Layer, LayerKind, Role, RowOp, RowOpKind
+
+_COPYING = frozenset(("clone", "_to_copy"))
+_KEEPING_PLACES = _COPYING | {"native_layer_norm", "native_group_norm", "native_batch_norm", "_fused_rms_norm"}
+_MOVING = frozenset(
+    (
+        "cat",
+        "stack",
+        "index",
+        "index_select",
+        "gather",
+        "repeat",
+        "roll",
+        "flip",
+        "constant_pad_nd",
+        "copy",
+        "index_copy",
+    )
+)
+_ROW_OPS = {"add": RowOpKind.SHIFT, "sub": RowOpKind.SHIFT, "mul": RowOpKind.SCALE, "div": RowOpKind.SCALE}
+
+
+class _ReachedError(BaseException):
+    """Ends a run at the layer that was asked for. The model's own handlers must not catch it."""
+
+
+class _Flow(NamedTuple):
+    """What is known about the values in one storage."""
+
+    source: int
+    layers: tuple[int, ...] = ()  # whose result it is, with nothing done to it but what their chains hold
+    size: int = 0  # the number of that result's values
+    depth: int = 0  # how much of the chains was done; -1 once it is a sum
+    gain: float = 1.0
+
+
+class WiringTracer(TorchDispatchMode):
+    def __init__(self, until: Step | None = None) -> None:
+        super().__init__()
+        self._until, self._is_paused, self._sources = until, False, itertools.count()
+        self._steps = WeakIdKeyDictionary()  # of the tensors that are made from weights alone
+        self._flows: weakref.WeakKeyDictionary[Any, _Flow] = weakref.WeakKeyDictionary()
+        self._labels, self._first_rows = RowLabels(), dict[int, int]()
+        self._layers: list[Layer] = []
+        self._used: set[Step] = set()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # else torch imports its compiler, which takes seconds
+
+    def weight(self, name: str, values: Callable[[], torch.Tensor]) -> torch.Tensor:
+        """Return a weight's values, which the tracer knows by this name from then on."""
+        with patched(self, "_is_paused", True):
+            tensor = values()
+        self._steps[tensor] = steps.key(name, tensor.shape)
+        return tensor
+
+    def watching(self, entry: Callable[..., Any]) -> Callable[..., Any]:
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return entry(*args, **kwargs)
+
+        return watched
+
+    @staticmethod
+    def until_reached() -> contextlib.AbstractContextManager[None]:
+        """Return a context that ends quietly at the layer which was asked for."""
+        return contextlib.suppress(_ReachedError)
+
+    def layers(self, outputs: Sequence[torch.Tensor]) -> list[Layer]:
+        """Return the layers, once the run has given these outputs."""
+        for output in outputs:
+            self._labels.arrive(output)
+        for index, first in self._first_rows.items():
+            layer = self._layers[index]
+            layer.arrivals = self._labels.arrivals(first, layer.rows)
+            layer.head_size = self._labels.head_size(layer.arrivals)
+        return self._layers
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        with torch._C.DisableTorchFunction():
+            return func(*args, **kwargs or {}) if self._is_paused else self._call(func, *args, **kwargs or {})
+
+    def _call(self, func: Any, *args: Any, **kwargs: Any) -> Any:
+        name, operands = func.__name__.partition(".")[0].removesuffix("_"), tensors([args, kwargs])
+        weights = [each for each in operands if each in self._steps]
+        if any(each.layout != torch.strided for each in operands):
+            return self._other(name, func, args, kwargs, [], weights)
+        if (result := decomposed(name, args, kwargs, self._call)) is not None:
+            return result
+        data = [each for each in operands if each not in self._steps and each.is_floating_point()]
+        if len(weights) == 1 == len(data) and name in ("mm", "bmm", "convolution") and args[0].dim() > 1:
+            if name != "convolution" or weights[0] is args[1]:
+                return self._product(name, func, args, data[0], self._steps[weights[0]])
+        if data and data[0].numel() > 1 and (op := self._row_op(name, args, kwargs, weights)):
+            return self._applied(op, func, args, data[0], weights[0])
+        return self._other(name, func, args, kwargs, [each for each in operands if each not in self._steps], weights)
+
+    def _product(self, name: str, func: Any, args: Sequence[Any], data: torch.Tensor, weight: Step) -> Any:
+        self._labels.arrive(data)
+        result, flow = func(*args), self._flow_of(data)
+        product = marks.of_convolution(args, weight) if name == "convolution" else marks.of_product(args, data, weight)
+        if not (parts := [part for part in product.parts if part.weight not in self._used]) or not result.numel():
+            return result
+        follows = (flow.layers[0], flow.gain) if len(flow.layers) == 1 and flow.depth >= 0 else None
+        added = tuple(self._add(replace(part, source=flow.source, follows=follows)) for part in parts)
+        if len(parts) == len(product.parts):
+            first = self._labels.start(result, product.row_shape)
+            self._first_rows |= {index: first + place * parts[0].rows for place, index in enumerate(added)}
+            self._flows[result.untyped_storage()] = _Flow(next(self._sources), added, result.numel())
+        return result
+
+    def _row_op(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], weights: list[Any]) -> RowOp | None:
+        """Return the op that a call is, if it scales, shifts or normalises data by weights."""
+        vectors = [self._steps[each] for each in weights]
+        if name == "native_batch_norm" and len(weights) == 2 and not args[5]:
+            return RowOp(RowOpKind.NORMALISE, tuple(vectors), args[7])
+        if name not in _ROW_OPS or len(weights) != 1 or kwargs or (name in ("sub", "div") and weights[0] is args[0]):
+            return None
+        vector = steps.flat(vectors[0].operands[0] if isinstance(vectors[0], steps.Broadcast) else vectors[0])
+        inverses = {"sub": steps.multiply(vector, steps.fill(-1)), "div": steps.power(vector, -1)}
+        return RowOp(_ROW_OPS[name], (inverses.get(name, vector),))
+
+    def _applied(self, op: RowOp, func: Any, args: Sequence[Any], data: torch.Tensor, weight: torch.Tensor) -> Any:
+        """Make a call that is a row op. It joins the chain of the layer before it, or else is a layer of its own."""
+        flow, vector = self._flow_of(data), op.vectors[0]
+        owners = [self._layers[index] for index in flow.layers]
+        is_chained = flow.gain == 1 and bool(owners) and flow.depth == len(owners[0].chain)
+        is_chained = is_chained and steps.size(vector) in (1, sum(layer.rows for layer in owners))
+        layers: tuple[int, ...] = ()
+        if vector in self._used:
+            pass
+        elif is_chained:
+            layers = flow.layers
+            for place, layer in enumerate(owners):
+                rows = range(place * layer.rows, (place + 1) * layer.rows) if steps.size(vector) > 1 else (0,)
+                layer.chain.append(replace(op, vectors=tuple(steps.take(each, 0, rows) for each in op.vectors)))
+        elif op.kind is RowOpKind.SHIFT:
+            self._add_tables([vector])
+        else:
+            read = marks.of_scale(data, weight, by_channel=op.kind is RowOpKind.NORMALISE)
+            layers = (self._add(replace(read, weight=vector, source=flow.source, chain=[op])),)
+        self._used.update(op.vectors)
+        result = func(*args)
+        first = tensors(result)[0]
+        self._labels.combine([data], first)
+        depth = len(self._layers[layers[0]].chain) if layers else 0
+        self._flows[first.untyped_storage()] = _Flow(next(self._sources), layers, first.numel(), depth)
+        return result
+
+    def _other(
+        self, name: str, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], data: list[Any], weights: list[Any]
+    ) -> Any:
+        result = func(*args, **kwargs)
+        if not (results := tensors(result)) or name.endswith("_like") or name.startswith("new_"):
+            return result
+        if weights and (found := described(name, func, args, kwargs, results, self._step_of)):
+            self._steps.update(zip(results, found, strict=False))
+            return result
+        self._add_tables([self._steps[each] for each in weights], is_looked_up=name in ("embedding", "index"))
+        first = results[0]
+        if first.layout != torch.strided or (self._is_view(func, first, data) and not weights):
+            return result
+        self._steps.pop(first, None)
+        flow = self._flow_after(name, args, kwargs, data)
+        self._follow_rows(name, func, args, kwargs, data, first)
+        self._flows[first.untyped_storage()] = flow if flow and flow.size in (0, first.numel()) else self._new_flow()
+        return result
+
+    def _follow_rows(
+        self, name: str, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], data: list[Any], result: Any
+    ) -> None:
+        labels = self._labels
+        if "scaled_dot_product" in name:
+            self._note_factor(kwargs.get("scale") or args[0].size(-1) ** -0.5)
+            for operand, role in zip(args, (Role.QUERY, Role.KEY, Role.VALUE), strict=False):
+                labels.arrive(operand, role)
+        elif name in ("mm", "bmm"):
+            roles = (Role.QUERY, Role.KEY) if all(map(labels.is_labelled, args)) else (Role.VALUE, Role.VALUE)
+            for operand, role in zip(args, roles, strict=True):
+                labels.arrive(operand, role)
+        elif torch.Tag.pointwise in func.tags or name in _KEEPING_PLACES:
+            labels.combine(data, result)
+        elif name in _MOVING and any(map(labels.is_labelled, data)):
+            labels.move(func, args, kwargs, result)
+        else:
+            for operand in data:
+                labels.arrive(operand, is_final=False)
+            labels.clear(result)
+
+    def _flow_after(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], data: list[Any]) -> _Flow | None:
+        """Return what is known of a result that is a copy, a multiple or a sum of layers' results, or else None."""
+        large = [each for each in data if each.numel() > 1]
+        flows = [self._flow_of(each) for each in large]
+        if name in _COPYING and flows:
+            return flows[0]
+        numbers = [number for each in args[:2] if isinstance(number := self._step_of(each), steps.Fill)]
+        if name in ("mul", "div") and len(flows) == 1 == len(numbers) and (name == "mul" or large[0] is args[0]):
+            factor = numbers[0].value if name == "mul" or not numbers[0].value else 1 / numbers[0].value
+            self._note_factor(factor)
+            return flows[0]._replace(source=next(self._sources), gain=flows[0].gain * factor)
+        if name != "add" or len(flows) != 2 or kwargs or any(len(flow.layers) != 1 for flow in flows):
+            return None
+        if any(flow.depth < 0 and flow.gain != 1 for flow in flows):
+            return None
+        first = min(flow.layers[0] for flow in flows)
+        for flow in (flow for flow in flows if flow.depth >= 0):
+            self._layers[flow.layers[0]].adds_to = first, flow.gain
+        sums = {flow.layers[0] for flow in flows}
+        for layer in (layer for layer in self._layers[first:] if layer.adds_to and layer.adds_to[0] in sums):
+            layer.adds_to = first, layer.adds_to[1] if layer.adds_to else 1
+        return _Flow(next(self._sources), (first,), flows[0].size, -1)
+
+    def _add(self, layer: Layer) -> int:
+        self._layers.append(layer)
+        self._used.add(layer.weight)
+        if layer.weight == self._until:
+            raise _ReachedError
+        return len(self._layers) - 1
+
+    def _add_tables(self, used: Sequence[Step], is_looked_up: bool = False) -> None:
+        for key in (key for step in used for key in steps.keys_in(step)):
+            if not any(layer.kind is LayerKind.TABLE and layer.weight == key for layer in self._layers):
+                self._layers.append(Layer(LayerKind.TABLE, key, is_looked_up=is_looked_up and len(key.shape) == 2))
+
+    def _note_factor(self, factor: float) -> None:
+        if self._layers and abs(factor) not in (0, 1) and math.isfinite(factor):
+            self._layers[-1].factors.append(factor)
+
+    def _step_of(self, value: Any) -> Step | None:
+        """Return the step that made a weight, or a number as a step."""
+        if isinstance(value, torch.Tensor) and value in self._steps:
+            found: Step = self._steps[value]
+            return found
+        is_single = isinstance(value, torch.Tensor) and value.numel() == 1 and not value.is_complex()
+        return steps.fill(float(value)) if is_single or isinstance(value, int | float) else None
+
+    def _flow_of(self, tensor: torch.Tensor) -> _Flow:
+        flow = self._flows.setdefault(tensor.untyped_storage(), self._new_flow())
+        return flow if flow.size in (0, tensor.numel()) else self._new_flow()
+
+    def _new_flow(self) -> _Flow:
+        return _Flow(next(self._sources))
+
+    @staticmethod
+    def _is_view(func: Any, result: torch.Tensor, data: list[torch.Tensor]) -> bool:
+        is_alias = bool(data) and result.untyped_storage() is data[0].untyped_storage()
+        return is_alias and (not func._schema.is_mutable or torch.Tag.inplace_view in func.tags)

@@ -1,0 +1,103 @@
+"""A conversion from one model's checkpoints to another's, and what running the new model on it showed."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from graphdiff.graph.names import last, parent
+from graphdiff.graph.probe import IdleGuard, ScenarioRecord, Trace
+from graphdiff.weights import steps
+from graphdiff.weights.move import Order
+from graphdiff.weights.steps import Shape, Step
+
+
+class Entry(Struct, frozen=True):
+    """A tensor that a model holds."""
+
+    name: str
+    shape: Shape
+    keys: tuple[str, ...]  # in a checkpoint: none if it is not saved, and several if it is tied
+    is_weight: bool  # the runs draw it
+    is_used: bool
+    is_computed: bool  # by the code, so no checkpoint has to supply it
+
+
+class Conversion(Struct, frozen=True):
+    old: tuple[Entry, ...]
+    new: tuple[Entry, ...]
+    values: Mapping[str, Step]  # by the new name; empty if the user's own function converts
+    orders: Mapping[str, tuple[Order, ...]] = {}
+    kept: tuple[str, ...] = ()  # the new weights that stay as they are built
+    left_over: tuple[str, ...] = ()  # the old weights that are used, and have no place
+    unreached: tuple[str, ...] = ()  # the new weights that no run used, and that may have an old value
+
+    def is_copied(self, old: str, new: str) -> bool:
+        return isinstance(step := self.values.get(new), steps.Key) and step.name == old
+
+    def renames(self) -> dict[str, str]:
+        """Return the new name of each old tensor that alone gives one new tensor, if all old weights have a place."""
+        sources = {name: steps.keys_in(value) for name, value in self.values.items()}
+        uses = Counter(key.name for keys in sources.values() for key in keys)
+        single = ((keys[0].name, name) for name, keys in sources.items() if len(keys) == 1)
+        return {} if self.left_over else {old: new for old, new in single if uses[old] == 1}
+
+    def renamed_keys(self) -> dict[str, str]:
+        """Return the new key of each old one whose tensor is only renamed."""
+        old_keys, renamed = {entry.name: entry.keys for entry in self.old}, dict[str, str]()
+        for entry in self.new:
+            if isinstance(step := self.values[entry.name], steps.Key):
+                free = (key for key in old_keys[step.name] if key not in renamed and key not in entry.keys)
+                renamed |= zip(free, [key for key in entry.keys if key not in old_keys[step.name]], strict=False)
+        return renamed
+
+
+class Port(Struct, frozen=True):
+    """A conversion, and the old model's runs as the new model repeats them on converted weights."""
+
+    conversion: Conversion
+    graphs: tuple[str, str]  # the `outline_digest` of the old and the new graph
+    runs: Mapping[str, tuple[Trace, Trace]]  # the old and the new trace, by the run's name; the first run has none
+    scenarios: Mapping[str, ScenarioRecord] = {}  # of the new model, for those that depend on the weights
+    idle_guards: tuple[IdleGuard, ...] = ()  # of the new model
+    is_given: bool = False  # the user's own function converted
+
+
+def completed(
+    old: Sequence[Entry], new: Sequence[Entry], inferred: Mapping[str, Step], partly_used: set[str]
+) -> Conversion:
+    """Return the conversion that has these values, and one for each other tensor of the new model."""
+    before = {entry.name: entry for entry in old}
+    values = {
+        entry.name: value
+        for entry in new
+        if (value := inferred.get(entry.name))
+        if all(bool(before[key.name].keys) == bool(entry.keys) for key in steps.keys_in(value))
+    }
+    sources = {name: [key.name for key in steps.keys_in(value)] for name, value in values.items()}
+    used = {source for own in sources.values() for source in own}
+    homes = {parent(name): parent(own[0]) for name, own in sources.items() if own}
+    for entry in (entry for entry in new if entry.name not in values):
+        sibling = f"{homes.get(parent(entry.name), '')}.{last(entry.name)}".lstrip(".")
+        names = (sibling if parent(entry.name) in homes else entry.name, entry.name)
+        found = (each for name in names if (each := before.get(name)) and name not in used)
+        if twin := next((each for each in found if _can_stand_for(each, entry)), None):
+            values[entry.name] = steps.key(twin.name, twin.shape)
+            used.add(twin.name)
+        else:
+            values[entry.name] = steps.Initial(entry.shape, (), entry.name)
+    kept = [entry for entry in new if entry.is_weight and isinstance(values[entry.name], steps.Initial)]
+    unplaced = [entry for entry in old if entry.is_weight and (entry.name not in used or entry.name in partly_used)]
+    is_cut = any(isinstance(step, steps.Take) for value in values.values() for step in steps.walk(value))
+    return Conversion(
+        tuple(old),
+        tuple(new),
+        values,
+        kept=tuple(entry.name for entry in kept),
+        left_over=tuple(entry.name for entry in unplaced if entry.is_used),
+        unreached=tuple(entry.name for entry in kept if not entry.is_used and (unplaced or is_cut)),
+    )
+
+
+def _can_stand_for(old: Entry, new: Entry) -> bool:
+    return old.shape == new.shape and bool(old.keys) == bool(new.keys) and not new.is_computed

@@ -1,0 +1,61 @@
+"""Pair the pools of two models by their order and their sizes. Names only break ties."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphdiff.weights import steps
+from graphdiff.weights.wiring import LayerKind, Pool
+
+
+class _Outline(NamedTuple):
+    kind: LayerKind
+    columns: int
+    rows: int
+    is_blank: bool
+    table_width: int  # of a table that is looked up
+    names: frozenset[str]
+
+
+def pair_pools(old: Sequence[Pool], new: Sequence[Pool]) -> dict[int, int]:
+    """Return the old pool for each new one that has any, in the new model's order."""
+    before, after = list(map(_outline, old)), list(map(_outline, new))
+    best = [[0] * (len(after) + 1) for _ in range(len(before) + 1)]  # for the pools from here on
+    for a in reversed(range(len(before))):
+        for b in reversed(range(len(after))):
+            likeness = _likeness(before[a], after[b])
+            best[a][b] = max(best[a + 1][b], best[a][b + 1], likeness + best[a + 1][b + 1])
+    pairs, a, b = {}, 0, 0
+    while a < len(before) and b < len(after):
+        if (likeness := _likeness(before[a], after[b])) and best[a][b] == likeness + best[a + 1][b + 1]:
+            pairs[b], a, b = a, a + 1, b + 1
+        elif best[a][b] == best[a + 1][b]:
+            a += 1
+        else:
+            b += 1
+    free = dict.fromkeys(sorted(set(range(len(before))) - set(pairs.values())))
+    for b in (b for b in range(len(after)) if b not in pairs):  # these are called in another order
+        alike = (a for a in free if before[a][:3] == after[b][:3])
+        if (found := next(alike, None)) is not None:
+            pairs[b] = found
+            del free[found]
+    return dict(sorted(pairs.items()))
+
+
+def can_pair(old: Pool, new: Pool) -> bool:
+    return bool(_likeness(_outline(old), _outline(new)))
+
+
+def _outline(pool: Pool) -> _Outline:
+    first = pool[0]
+    columns = first.weight.shape[1] if first.kind is LayerKind.PRODUCT else steps.size(first.weight)
+    width = first.weight.shape[-1] if first.is_looked_up else 0
+    names = frozenset(name for layer in pool for name in layer.names)
+    return _Outline(first.kind, columns, sum(layer.rows for layer in pool), first.is_blank, width, names)
+
+
+def _likeness(old: _Outline, new: _Outline) -> int:
+    """Return how well two pools fit, or 0 if one cannot stand for the other."""
+    is_padded = old.table_width == new.table_width > 0 and old.columns < new.columns
+    if old.kind is not new.kind or (old.columns != new.columns and not is_padded):
+        return 0
+    return 2 + 4 * (old.rows == new.rows) + 2 * (old.is_blank == new.is_blank) + (not old.names.isdisjoint(new.names))
