@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from graphdiff.api import collector_paused
-from graphdiff.cli import accept, canon, check, diff, git_diff, init, log, merge_driver, show, snapshot
+from graphdiff.cli import accept, canon, check, convert, diff, git_diff, init, log, merge_driver, show, snapshot
 from graphdiff.cli.plain_values import PlainValuesCommand, PlainValuesGroup
 from graphdiff.cli.terminal import TROUBLE, complain
 from graphdiff.errors import GraphdiffError, GraphdiffWarning
@@ -29,6 +29,7 @@ app.command("show", cls=PlainValuesCommand)(show.run)
 app.command("canon", cls=PlainValuesCommand)(canon.run)
 app.command("check", cls=PlainValuesCommand)(check.run)
 app.command("accept", cls=PlainValuesCommand)(accept.run)
+app.command("convert", cls=PlainValuesCommand)(convert.run)
 app.command("log", cls=PlainValuesCommand)(log.run)
 app.command("snapshot", cls=PlainValuesCommand)(snapshot.run)
 app.command("init", cls=PlainValuesCommand)(init.run)

@@ -6,18 +6,30 @@ import typer
 
 from graphdiff.analysis import analyse
 from graphdiff.cli import terminal
-from graphdiff.cli.check import Inputs, ModelOption
+from graphdiff.cli.check import Inputs
 from graphdiff.errors import GraphdiffError
 from graphdiff.git import sources
 from graphdiff.report import formats
 from graphdiff.report.summary import Summary
 
+Models = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--model", metavar="MODEL", help="MODULE:FUNCTION, FILE.py:FUNCTION or a name. Give it twice for a port."
+    ),
+]
+ConverterOption = Annotated[
+    str | None,
+    typer.Option(metavar="FUNCTION", help="Verify this function from an old state dict to a new one, as FILE.py:NAME."),
+]
+
 
 def run(
     old: Annotated[str | None, typer.Argument(metavar="OLD", help=f"{sources.HELP} With --model, a revision.")] = None,
     new: Annotated[str | None, typer.Argument(metavar="NEW", help="Likewise.")] = None,
-    model: ModelOption = None,
+    model: Models = None,
     inputs: Inputs = None,
+    converter: ConverterOption = None,
     format: terminal.FormatOption = None,
     output: terminal.OutputOption = None,
     strict: Annotated[bool, typer.Option("--strict", help="Count layout ops and op spellings as changes.")] = False,
@@ -37,8 +49,10 @@ def run(
         given = [side for side in (old, new) if side is not None]
         if not model and (len(given) < 2 or inputs):
             raise GraphdiffError("give two dumps, OLD and NEW, or --model MODULE:FUNCTION")
+        if converter and not model:
+            raise GraphdiffError("--converter is verified by running both models, so it goes with --model")
         comparing = (
-            _compare_revisions(model, inputs or [], given, strict)
+            _compare_code(model, inputs or [], given, strict, converter or "")
             if model
             else _compare_dumps(given, strict, name == "html")
         )
@@ -59,20 +73,12 @@ def _compare_dumps(given: list[str], strict: bool, shows_old_code: bool) -> Iter
 
 
 @contextlib.contextmanager
-def _compare_revisions(name: str, inputs: list[str], given: list[str], strict: bool) -> Iterator[Summary]:
-    from graphdiff.gate.from_code import changed_models
-    from graphdiff.git import revisions, trees
-    from graphdiff.git.repository import Repository
-    from graphdiff.record import models
-    from graphdiff.record.recorder import Recorder
+def _compare_code(
+    names: list[str], inputs: list[str], given: list[str], strict: bool, converter: str
+) -> Iterator[Summary]:
+    from graphdiff.gate.code_pair import code_pair
 
-    with contextlib.closing(Repository.around()) as repository:
-        base, head = revisions.between(repository, given)
-        today = head if head.kind is trees.TreeKind.WORKING_TREE else trees.of_working_tree(repository)
-        with Recorder(repository) as recorder:
-            (changed,) = changed_models(recorder, base, head, [models.named(name, inputs, today)], today)
-        if not changed.old or not changed.new:
-            raise changed.error or GraphdiffError(changed.notes[0].about[0])
-        terminal.mention_cache(recorder.cached_sides)
-        heading, notes = f"{name}   {base.label} → {head.label}", changed.notes
-        yield Summary(analyse(changed.old, changed.new, heading, strict=strict, code=head, old_code=base, notes=notes))
+    with code_pair(names, inputs, given) as pair:
+        analysis, _ = pair.analysed(strict, converter)
+        terminal.mention_cache(pair.recorder.cached_sides)
+        yield Summary(analysis)

@@ -13,7 +13,6 @@ from graphdiff.graph.model import Graph, Node
 from graphdiff.graph.probe import Probe
 from graphdiff.graph.scenarios import Scenario
 from graphdiff.graph.visibility import Visibility
-
 from graphdiff.weights.move import Move
 
 if TYPE_CHECKING:

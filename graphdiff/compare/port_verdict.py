@@ -1,6 +1,5 @@
 """Judge a port: whether the new model gives the old results once the weights are converted."""
 
-from graphdiff.weights.classifying import moves_of
 import dataclasses
 
 from msgspec.structs import replace
@@ -9,12 +8,13 @@ from graphdiff.compare.agreement import Agreement
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.comparison import Comparison, Results
 from graphdiff.compare.portability import loads_as_it_is
-from graphdiff.compare.ported import compare_ported_runs, ported_probes, reordered_modules
+from graphdiff.compare.ported import comparable_modules, compare_ported_runs, ported_probes
 from graphdiff.compare.results import Judge
 from graphdiff.compare.run_caveats import RunCaveat
 from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.probe import GuardKind, Probe, Trace
 from graphdiff.weights import steps
+from graphdiff.weights.classifying import moves_of
 from graphdiff.weights.conversion import Port
 
 
@@ -35,7 +35,8 @@ def judge_port(comparison: Comparison, port: Port, old: Probe, new: Probe) -> Re
     is_verified = results.answer is Answer.SAME and not conversion.unreached
     if is_verified:
         comparison.port = port
-    if loads_as_it_is(comparison.old.graph, comparison.new.graph) and not port.is_given:
+    loads = loads_as_it_is(comparison.old.graph, comparison.new.graph) and not port.is_given
+    if loads and not (is_verified and conversion.is_plain_load):  # an untied weight is loaded in both places
         if is_verified:
             notes.append(Note(RunCaveat.CONVERSION_OFFERED, comparison.model))
         return None
@@ -44,8 +45,10 @@ def judge_port(comparison: Comparison, port: Port, old: Probe, new: Probe) -> Re
         notes.append(Note(caveat, conversion.left_over or conversion.unreached))
         return None
     comparison.old.probe, comparison.new.probe = before, after
-    comparison.moves = moves_of(conversion)
     notes += trial.notes
+    if loads:
+        return results
+    comparison.moves = moves_of(conversion)
     if conversion.left_over:
         notes.append(Note(RunCaveat.NOT_NEEDED, conversion.left_over))
     if conversion.kept:
@@ -59,7 +62,7 @@ def judge_port(comparison: Comparison, port: Port, old: Probe, new: Probe) -> Re
 class _PortJudge(Judge):
     def __init__(self, comparison: Comparison, port: Port, old: Probe, new: Probe) -> None:
         super().__init__(comparison, old, new)
-        self._exempt = reordered_modules(port.conversion)
+        self._is_comparable = comparable_modules(port.conversion)
 
     def compared(self, old: Trace, new: Trace, tolerance: float) -> Agreement:
-        return compare_ported_runs(old, new, self.pairs, tolerance, self._exempt)
+        return compare_ported_runs(old, new, self.pairs, tolerance, self._is_comparable)

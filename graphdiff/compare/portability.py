@@ -28,7 +28,7 @@ def may_need_converting(old: Graph, new: Graph) -> bool:
         return False
     before, after = _shapes(old), _shapes(new)
     if before == after:
-        return not _give_the_same(old.probe, new.probe) and has_other_layout(old, new)
+        return _is_untied(old, new) or (not _give_the_same(old.probe, new.probe) and has_other_layout(old, new))
     return not any(_is_resized(before[key], after[key]) for key in before.keys() & after)
 
 
@@ -49,6 +49,11 @@ def _layout(graph: Graph) -> Counter[tuple[object, ...]]:
 
 def _shapes(graph: Graph) -> dict[str, Shape]:
     return {key: node.shape or () for node in graph.nodes for key in checkpoint_names(node)}
+
+
+def _is_untied(old: Graph, new: Graph) -> bool:
+    before, after = (sum(len(checkpoint_names(node)[1:]) for node in graph.nodes) for graph in (old, new))
+    return after < before
 
 
 def _is_resized(old: Shape, new: Shape) -> bool:

@@ -1,6 +1,6 @@
 """Prepare the runs of a port for judging. Its modules may have other names and borders, so values pair them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -10,6 +10,8 @@ from graphdiff.graph.names import is_within, parent
 from graphdiff.graph.probe import ModuleCall, Probe, Sketch, Trace, gap
 from graphdiff.weights import steps
 from graphdiff.weights.conversion import Conversion, Port
+
+Comparable = Callable[[str, str], bool]
 
 
 def ported_probes(port: Port, old: Probe, new: Probe) -> tuple[Probe, Probe]:
@@ -28,43 +30,44 @@ def ported_probes(port: Port, old: Probe, new: Probe) -> tuple[Probe, Probe]:
     )
 
 
-def reordered_modules(conversion: Conversion) -> set[str]:
-    """Return the new modules whose own results may be in another order or at another scale, in a right port too."""
+def comparable_modules(conversion: Conversion) -> Comparable:
+    """Return a test of whether an old and a new module hold the same weights, and would give results in one order."""
+    sources = {name: [key.name for key in steps.keys_in(step)] for name, step in conversion.values.items()}
     changing = (steps.Take, steps.Join, steps.Multiply)
-    return {
-        parent(n) for n, step in conversion.values.items() if any(isinstance(s, changing) for s in steps.walk(step))
-    }
+    steps_of = {name: steps.walk(step) for name, step in conversion.values.items()}
+    reordered = {parent(name) for name, own in steps_of.items() if any(isinstance(step, changing) for step in own)}
+
+    def is_comparable(old: str, new: str) -> bool:
+        held = {name for name, own in sources.items() if own and is_within(name, new)}
+        made = {name for name, own in sources.items() if any(is_within(source, old) for source in own)}
+        return held == made and not (new in reordered and all(parent(name) == new for name in held))
+
+    return is_comparable
 
 
 def compare_ported_runs(
-    old: Trace, new: Trace, pairs: ModulePairs, tolerance: float, exempt: Collection[str] = ()
+    old: Trace, new: Trace, pairs: ModulePairs, tolerance: float, is_comparable: Comparable = lambda old, new: True
 ) -> Agreement:
-    """Return how far two runs agree. A module agrees if the old run has its result anywhere.
-
-    One of the `exempt` modules is blamed only if it has others inside.
-    """
+    """Return how far two runs agree. A module agrees if the old run has its result anywhere."""
     found = compare_runs(*_with_paired_outputs(old, new), pairs, tolerance)
     limit = max(tolerance, 10.0 ** (1 - min(old.digits, new.digits)))
     twins = [{a for a, other in enumerate(old.sketches) if _are_close(own, other, limit)} for own in new.sketches]
     known = set[int]().union(*twins)
     agreeing = {call.module for call in new.calls} - {call.module for call in new.calls if not twins[call.outputs[0]]}
     last_good = max((n for n, call in enumerate(new.calls) if _is_news(call, twins[call.outputs[0]])), default=-1)
-    parents = {parent(call.module) for call in new.calls}
     right = {call.module for call in old.calls if call.outputs[0] in known}
 
     def has_counterpart(call: ModuleCall) -> bool:
         """Return True if an old module got the same input, and gave as many values which the new run lacks."""
         count = new.sketches[call.outputs[0]].count
-        return any(
-            was.inputs and was.inputs[0] in twins[call.inputs[0]] and old.sketches[was.outputs[0]].count == count
-            for was in old.calls
-            if was.outputs[0] not in known and not _lies_in(was.module, right)
-        )
+        fed = (was for was in old.calls if was.inputs and was.inputs[0] in twins[call.inputs[0]])
+        unmatched = (was for was in fed if was.outputs[0] not in known and old.sketches[was.outputs[0]].count == count)
+        return any(not _lies_in(was.module, right) and is_comparable(was.module, call.module) for was in unmatched)
 
     blamed = (
         call.module
         for call in new.calls[last_good + 1 :]
-        if call.inputs and not twins[call.outputs[0]] and (call.module in parents or call.module not in exempt)
+        if call.inputs and not twins[call.outputs[0]]
         if has_counterpart(call)
     )
     first = None if found.is_same else next(blamed, None)

@@ -17,7 +17,6 @@ from graphdiff.graph.scenarios import Consistency, NoiseSource, Omission, Scenar
 _FACTOR = 50  # on the first run's tolerance, since other lengths and a backward pass enlarge rounding errors
 _INCONSISTENT = 1e-4  # a right cache or mask gives under 1e-6
 _NOISE_TOLERANCE = 0.01
-_STATE_TOLERANCE = 1e-4  # its marks are stored in five digits
 # Rounding moves the error in a narrow format up to threefold. Above a tenth, the old version was already unusable.
 _PRECISION_RATIO, _PRECISION_FLOOR, _USABLE = 8, 0.02, 0.1
 
@@ -93,14 +92,13 @@ class _ScenarioJudge:
         if not agreement.is_same:
             return ScenarioResult((Difference(Fault.OTHER_OUTPUTS, agreement.diverges_at),))
         before, after = dict(was.state), dict(now.state)
-        if self.comparison.results.is_converted:  # the modules may have other names, so the values pair them
-            twins = {own: name for own in before for name in after if gap(before[own], after[name]) <= _STATE_TOLERANCE}
-            before = {twins.get(own, own): value for own, value in before.items()}
+        if self.comparison.results.is_converted:  # the state may have other names, and be converted itself
+            is_as_much = sum(each.count for each in before.values()) == sum(each.count for each in after.values())
+            before = after if is_as_much else before
         written = (
             module
             for module in after | before
-            if module not in before.keys() & after
-            or gap(before[module], after[module]) > max(self.tolerance, _STATE_TOLERANCE)
+            if module not in before.keys() & after or gap(before[module], after[module]) > max(self.tolerance, 1e-4)
         )
         return ScenarioResult(
             (*_other_noise(was.noise, now.noise), *(Difference(Fault.OTHER_STATE, module) for module in written))

@@ -1,16 +1,20 @@
-"""Tell each move of a conversion as one edit, with the ops that read its weights and cut up their results."""
+"""Tell each move of a conversion as one edit, with the ops that read its weights and cut up their results.
 
-from collections.abc import Collection, Iterable
+Where the results are the same, the other ops of the move's module were rewritten along with it, and belong to it too.
+"""
 
-from graphdiff.compare.comparison import REWIRED, Change, Comparison, Version
+from collections.abc import Collection, Iterable, Iterator
+
+from graphdiff.compare.comparison import RENAMED, REWIRED, Change, Comparison, Version
 from graphdiff.compare.scenario_results import Answer
 from graphdiff.edits.edit import Edit
 from graphdiff.edits.facts.idioms import WeightsMoved
 from graphdiff.edits.facts.remarks import SameResults
-from graphdiff.edits.place import Fixed, Module
+from graphdiff.edits.guards import Guards
+from graphdiff.edits.place import Fixed, Module, Place
 from graphdiff.graph import ops
 from graphdiff.graph.model import OP, STATE_ROLES
-from graphdiff.graph.names import common_module, is_within, parent
+from graphdiff.graph.names import common_module, is_within, parent, prefixes
 from graphdiff.weights.move import Move, MoveKind, layer_of
 
 _CARRYING = ops.REARRANGING | ops.SPLITS | ops.CONCATENATIONS | {ops.SLICE, ops.ITEM}
@@ -24,6 +28,12 @@ def move_edits(comparison: Comparison) -> list[Edit]:
         old_owners |= dict.fromkeys(_nodes_of(comparison.old, move.old, move), number)
         new_owners |= dict.fromkeys(_nodes_of(comparison.new, move.new, move), number)
 
+    is_same = comparison.results.answer is Answer.SAME
+    for version, owners, side in ((comparison.old, old_owners, "old"), (comparison.new, new_owners, "new")):
+        homes = {_home(getattr(move, side), move): number for number, move in reversed(list(enumerate(moves)))}
+        for index, home in _ops_within(version, homes.keys()) if is_same else ():
+            owners.setdefault(index, homes[home])
+
     def owner(change: Change) -> int | None:
         own = [new_owners.get(change.new), old_owners.get(change.old)]
         if change.kind == REWIRED and own == [None, None]:
@@ -35,17 +45,49 @@ def move_edits(comparison: Comparison) -> list[Edit]:
     claimed: dict[int | None, list[int]] = {}
     for index, change in enumerate(comparison.changes):
         claimed.setdefault(owner(change), []).append(index)
-    remarks = (SameResults(),) if comparison.results.answer is Answer.SAME else ()
+    for number, move in enumerate(moves):  # a lone layer's new name is left to the edit that tells all renames
+        if (own := claimed.get(number)) and not told_locally(move)[0].old:
+            own[:] = [index for index in own if comparison.changes[index].kind != RENAMED] or own
+    remarks = (SameResults(),) if is_same else ()
     return [_edit(move, claimed[number], remarks) for number, move in enumerate(moves) if number in claimed]
 
 
-def _edit(move: Move, changes: list[int], remarks: tuple[SameResults, ...]) -> Edit:
+def told_locally(move: Move) -> tuple[Move, Place]:
+    """Return a move by its layers' own names, and the module that holds them. A lone layer needs no name."""
     old, new = (list(dict.fromkeys(map(layer_of, names))) for names in (move.old, move.new))
-    home = common_module(map(parent, new)) if len(old) > 1 or len(new) > 1 else new[0]
-    if len(old) > 1 and all(is_within(name, new[0]) for name in old):  # a wrapper such as LoRA's became its layer
-        home = new[0]
-    fact = WeightsMoved(move._replace(old=_short_names(old), new=_short_names(new)))
-    return Edit(fact, (Module(home) if home else Fixed.MODEL,), tuple(changes), remarks=remarks)
+    if move.kind is MoveKind.NORM_ADDED:
+        return move._replace(old=(), new=()), Module(old[0])
+    if len(old) == len(new) == 1 or move.kind is MoveKind.NORM_FOLDED:
+        return move._replace(old=(), new=()), Module(new[0])
+    if len(new) == 1 and all(is_within(name, new[0]) for name in old):  # as when LoRA is merged
+        inner = (name.removeprefix(f"{new[0]}.").partition(".")[0] for name in old if name != new[0])
+        return move._replace(old=tuple(sorted(set(inner))), new=()), Module(new[0])
+    if move.kind is MoveKind.FOLDED:  # a layer that only took something in is not among what was folded
+        old = [name for name in old if name not in new] or [name for name in move.old if name not in move.new] or old
+    home = common_module(map(parent, new))
+    return move._replace(old=_short_names(old), new=_short_names(new)), Module(home) if home else Fixed.MODEL
+
+
+def _edit(move: Move, changes: list[int], remarks: tuple[SameResults, ...]) -> Edit:
+    local, place = told_locally(move)
+    return Edit(WeightsMoved(local), (place,), tuple(changes), remarks=remarks)
+
+
+def _home(names: Collection[str], move: Move) -> str:
+    """Return the module whose computation a move rewrites: the one around its layers, or else the layer itself."""
+    is_local = (
+        move.kind not in (MoveKind.FUSED, MoveKind.SPLIT, MoveKind.STACKED, MoveKind.UNSTACKED) and not move.orders
+    )
+    return common_module(parent(name if is_local else layer_of(name)) for name in names)
+
+
+def _ops_within(version: Version, homes: Collection[str]) -> Iterator[tuple[int, str]]:
+    """Yield each op in these modules with the innermost of them, unless it may act where no run reached."""
+    guards = Guards(version)
+    for index in version.graph.having(OP):
+        home = next((own for own in reversed(prefixes(version.nodes[index].module or "")) if own in homes), None)
+        if home is not None and not guards.at(index):
+            yield index, home
 
 
 def _short_names(layers: list[str]) -> tuple[str, ...]:
@@ -70,7 +112,9 @@ def _nodes_of(version: Version, names: Collection[str], move: Move) -> Iterable[
     todo = list(found)
     for index in todo:
         for user in (user for user in version.consumers[index] if user not in found and nodes[user].role == OP):
-            is_inner = is_folded and nodes[user].op in _FOLDABLE and all(source in found for source in nodes[user].inputs)
+            is_inner = (
+                is_folded and nodes[user].op in _FOLDABLE and all(source in found for source in nodes[user].inputs)
+            )
             if nodes[user].op in _CARRYING or is_inner:
                 found[user] = None
                 todo.append(user)

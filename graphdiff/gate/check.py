@@ -7,11 +7,13 @@ from graphdiff.analysis import analyse
 from graphdiff.gate import acceptances
 from graphdiff.gate.acceptance_file import entries_of
 from graphdiff.gate.dumps import FileChange, ModelChange, changed_files
+from graphdiff.gate.from_code import with_port
 from graphdiff.gate.ownership import assign_acceptances
 from graphdiff.gate.weakening import weakened_by_moves, weakened_by_settings
 from graphdiff.gate.weighing import apply_acceptances, verdict_on
 from graphdiff.git.trees import Tree
 from graphdiff.project import Code
+from graphdiff.record.recorder import Recorder
 from graphdiff.rules.judge import judge
 from graphdiff.rules.policy import Policy
 from graphdiff.verdict import Checked, Verdict
@@ -27,10 +29,12 @@ def check_trees(
     is_checked: Callable[[FileChange], bool] = lambda file: False,
     from_code: Sequence[ModelChange] = (),
     with_dumps: bool = True,
+    recorder: Recorder | None = None,
 ) -> Verdict:
     """Return the verdict on the dumps that differ between two trees, and on the models recorded `from_code`.
 
     `left_over` are acceptance files to ignore, and `is_checked` picks the changes that need no second check.
+    With a `recorder`, weights that moved between two stored snapshots are carried over by running their code.
     """
     head.config("")  # an invalid configuration is reported even when no dump changed
 
@@ -41,7 +45,7 @@ def check_trees(
         return check_dump(changed, f"{changed.path}   {base.label} → {head.label}", policy(changed.path), head, base)
 
     def check_file(file: FileChange) -> Checked | None:
-        return check_changed(changed) if (changed := file.loaded()) else None
+        return check_changed(with_port(recorder, changed, base, head)) if (changed := file.loaded()) else None
 
     files = [path for path in paths if all(path != changed.path for changed in from_code)]
     changes = changed_files(base, head, files) if with_dumps and (files or not paths) else []
@@ -69,6 +73,8 @@ def check_dump(
     status = "added" if not old else "deleted" if not new else "modified"
     if status == "modified" and changed.path != changed.old_path:
         status, heading = "renamed", f"{heading} (renamed from {changed.old_path})"
-    analysis = analyse(old, new, heading, code=code, old_code=old_code, notes=changed.notes).with_code_read()
+    analysis = analyse(
+        old, new, heading, code=code, old_code=old_code, notes=changed.notes, port=changed.port, model=changed.options
+    ).with_code_read()
     violations = list(judge(analysis.comparison, analysis.groups, policy))
     return Checked(changed.path, status, analysis, old_path=changed.old_path, violations=violations)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.run_caveats import RunCaveat
@@ -15,6 +16,9 @@ from graphdiff.git.trees import Tree
 from graphdiff.graph.model import Graph
 from graphdiff.rules.judge import refuse_if_blank
 
+if TYPE_CHECKING:
+    from graphdiff.weights.conversion import Port
+
 
 @dataclass
 class ModelChange:
@@ -26,6 +30,8 @@ class ModelChange:
     new: Graph | None = None
     error: GraphdiffError | None = None
     notes: Sequence[Note] = ()
+    port: "Port | None" = None
+    options: Sequence[str] = ()  # those that name the two versions to `convert`, if the model has code
 
 
 @dataclass

@@ -1,15 +1,22 @@
 """The two sides of a model that is recorded from its code."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
 from graphdiff.compare.caveats import Note
+from graphdiff.compare.portability import loads_as_it_is, may_need_converting
 from graphdiff.compare.run_caveats import RunCaveat
 from graphdiff.errors import GraphdiffError
+from graphdiff.formats.dot import stable_writer
 from graphdiff.gate.dumps import ModelChange
-from graphdiff.git.trees import Tree
+from graphdiff.git.trees import Tree, TreeKind
+from graphdiff.graph.model import Graph
+from graphdiff.record.job import CarryOver
 from graphdiff.record.models import Model, configured
 from graphdiff.record.recorder import Recorded, Recorder, UnbuiltError
+from graphdiff.record.states import digest
+from graphdiff.weights.conversion import Port
 
 
 def changed_models(
@@ -17,10 +24,56 @@ def changed_models(
 ) -> list[ModelChange]:
     """Record each model at both revisions, and return the pairs."""
     found = recorder.record([(as_configured_in(side, model), side) for model in models for side in (base, head)], today)
-    return [_paired(model, base, head, *found[2 * place : 2 * place + 2]) for place, model in enumerate(models)]
+    changes = [
+        recorded_change(model, base, head, *found[2 * place : 2 * place + 2]) for place, model in enumerate(models)
+    ]
+    for model, changed in zip(models, changes, strict=True):
+        changed.options = options_naming([model], base, head)
+        if has_moved_weights(changed):
+            changed.port = _port(recorder, changed, model, base, head, today)
+    return changes
 
 
-def _paired(
+def has_moved_weights(changed: ModelChange) -> bool:
+    """Return True if old checkpoints no longer load, and a conversion might mend that."""
+    old, new = changed.old, changed.new
+    return bool(old and new and not loads_as_it_is(old, new) and may_need_converting(old, new))
+
+
+def with_port(recorder: Recorder | None, changed: ModelChange, base: Tree, head: Tree) -> ModelChange:
+    """Return a change of a stored snapshot with its port, or with a note on how to get one if its code cannot run."""
+    if has_moved_weights(changed) and (model := next((m for m in configured(head) if m.name == changed.path), None)):
+        changed.options = options_naming([model], base, head)
+        changed.port = _port(recorder, changed, model, base, head, head) if recorder else None
+        if not changed.port:
+            changed.notes = [*changed.notes, Note(RunCaveat.CONVERSION_UNTRIED, tuple(changed.options))]
+    return changed
+
+
+def carry_over(old: Graph) -> CarryOver:
+    """Return the task of carrying this model's weights over. Its name stands for the model in the cache."""
+    return CarryOver(digest(stable_writer.render(old)))
+
+
+def options_naming(models: Sequence[Model], base: Tree | None, head: Tree | None) -> list[str]:
+    """Return the options that name the two versions to `convert`, without those that it takes by default."""
+    words = [word for model in models for word in ("--model", model.key or model.recipe.model)]
+    words += [word for example in models[0].inputs for word in ("--input", str(example))]
+    for flag, side in (("--from", base), ("--to", head)):
+        if side and side.kind is TreeKind.COMMIT and (side.label != "HEAD" or side is head or len(models) > 1):
+            words += [flag, side.label]
+    return words
+
+
+def _port(recorder: Recorder, changed: ModelChange, model: Model, base: Tree, head: Tree, today: Tree) -> Port | None:
+    assert changed.old
+    old, new = ((as_configured_in(side, model), side) for side in (base, head))
+    with contextlib.suppress(UnbuiltError):  # the two snapshots are still judged
+        return recorder.port(old, new, today, carry_over(changed.old))
+    return None
+
+
+def recorded_change(
     model: Model, base: Tree, head: Tree, old: Recorded | UnbuiltError, new: Recorded | UnbuiltError
 ) -> ModelChange:
     if isinstance(new, UnbuiltError):

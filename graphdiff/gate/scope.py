@@ -69,35 +69,33 @@ class Scope:
 
     def verdict(self) -> Verdict:
         """Hold all that changed to the rules, and return the verdict."""
-        with contextlib.closing(self.repository):
+        with contextlib.closing(self.repository), contextlib.ExitStack() as exits:
             if self.old is not None and self.new is not None:
                 return self._of_files(self.old, self.new)
+            recorder = exits.enter_context(Recorder(self.repository))
+            self.cached_sides = recorder.cached_sides
             base, head, _, merge = self.sides
             paths = list(map(self.repository.relative, self.paths))
             left_over = [] if self.head else self._drafts.left_over()
 
             def check(old: Tree, is_checked: Callable[[FileChange], bool] = lambda file: False) -> Verdict:
-                command, from_code = self._accept_command(), self._from_code(old, head, paths)
+                command, from_code = self._accept_command(), self._from_code(recorder, old, head, paths)
                 verdict = check_trees(
-                    old, head, paths, self.fail_on, command, left_over, is_checked, from_code, not self.model
+                    old, head, paths, self.fail_on, command, left_over, is_checked, from_code, not self.model, recorder
                 )
                 verdict.unchecked += unchecked_models(from_code)
                 return verdict
 
             return verdict_on_merge(base, merge, check) if merge else check(base)
 
-    def _from_code(self, base: Tree, head: Tree, paths: list[str]) -> list[ModelChange]:
+    def _from_code(self, recorder: Recorder, base: Tree, head: Tree, paths: list[str]) -> list[ModelChange]:
         """Record both sides of the models that have no stored snapshot."""
         if self.model:
             chosen = [models.named(self.model, self.inputs, head)]
         else:
             unstored = [model for model in models.configured(head) if not model.recipe.output]
             chosen = [model for model in unstored if not paths or any(is_under(model.name, path) for path in paths)]
-        if not chosen:
-            return []
-        with Recorder(self.repository) as recorder:
-            self.cached_sides = recorder.cached_sides
-            return changed_models(recorder, base, head, chosen, head)
+        return changed_models(recorder, base, head, chosen, head)
 
     @cached_property
     def _drafts(self) -> Drafts:

@@ -12,6 +12,7 @@ from graphdiff.files import read_bytes, write_atomically
 from graphdiff.formats import read_data
 from graphdiff.formats.dot import stable_writer
 from graphdiff.gate.dumps import ModelChange
+from graphdiff.weights.conversion import Port
 
 
 class _Receipt(msgspec.Struct):
@@ -21,6 +22,8 @@ class _Receipt(msgspec.Struct):
     has_new: bool = False
     error: str | None = None
     notes: list[tuple[RunCaveat, tuple[str, ...]]] = []
+    port: Port | None = None
+    options: tuple[str, ...] = ()
 
 
 def write(folder: str, changed: ModelChange) -> None:
@@ -30,7 +33,7 @@ def write(folder: str, changed: ModelChange) -> None:
             write_atomically(f"{stem}.{side}.dot", stable_writer.render(graph))
     error = str(changed.error).encode(errors="backslashreplace").decode() if changed.error else None
     notes = [(note.caveat, note.about) for note in changed.notes if isinstance(note.caveat, RunCaveat)]
-    receipt = _Receipt(bool(changed.old), bool(changed.new), error, notes)
+    receipt = _Receipt(bool(changed.old), bool(changed.new), error, notes, changed.port, tuple(changed.options))
     write_atomically(f"{stem}.json", msgspec.json.encode(receipt).decode())
 
 
@@ -45,12 +48,13 @@ def read(folder: str, name: str) -> ModelChange:
         )
     except msgspec.DecodeError:
         return ModelChange(name, name, error=GraphdiffError("its recording is damaged", name))
-    except GraphdiffError as error:
-        return ModelChange(name, name, error=error)
+    except GraphdiffError as fault:
+        return ModelChange(name, name, error=fault)
     if not new and not receipt.error:
         return ModelChange(name, name, error=GraphdiffError("was not recorded", name))
     notes = [Note(*note) for note in receipt.notes]
-    return ModelChange(name, name, old, new, GraphdiffError(receipt.error) if receipt.error else None, notes)
+    error = GraphdiffError(receipt.error) if receipt.error else None
+    return ModelChange(name, name, old, new, error, notes, receipt.port, receipt.options)
 
 
 def _path_without_extension(folder: str, name: str) -> str:

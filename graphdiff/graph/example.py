@@ -13,6 +13,10 @@ class Example(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
 
+    def __str__(self) -> str:
+        text = "x".join(map(str, self.shape)) + ("" if self.dtype == "float32" else f":{self.dtype}")
+        return f"{self.keyword}={text}" if self.keyword else text
+
 
 def parse_example(text: str) -> Example:
     if not (found := re.fullmatch(rf"(?:(\w+)=)?([1-9]\d*(?:[x×,][1-9]\d*)*)(?::({'|'.join(DTYPES)}))?", text)):

@@ -55,9 +55,8 @@ class Cache:
     def _key(self, job: Job) -> str:
         """Name all that decides an answer besides what is read. A job whose sources are checked is stricter."""
         variables = [os.environ.get(name) for name in _PYTHON_VARIABLES]
-        return digest(
-            (self._python, variables, job.target, job.start, job.how, job.inputs, job.loan, job.sources is None)
-        )
+        recipe = job.target, job.start, job.how, job.inputs, job.loan
+        return digest((self._python, variables, *recipe, job.sources is None, job.task))
 
     def _entries(self, job: Job) -> list[Path]:
         """Return the entries for the job's model, the most recently used first."""

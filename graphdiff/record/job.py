@@ -6,9 +6,42 @@ from graphdiff.graph.example import Example
 from graphdiff.graph.recording import Recording
 from graphdiff.record.borrowing import Loan
 from graphdiff.record.states import Reads
+from graphdiff.weights.conversion import Conversion, Port
 
 # The files in a job's scratch folder.
 JOB, ANSWER, OUTPUT, STEP, STACK, EXIT_CODE = "job", "answer", "output", "step", "stack", "exit-code"
+
+
+class Refer(Struct, frozen=True, tag=True):
+    """Leave in the shared folder what a new model needs to know of this one."""
+
+    reference: str  # the file's name there
+
+
+class CarryOver(Struct, frozen=True, tag=True):
+    """Carry the weights of the reference's model over to this one, and verify that."""
+
+    reference: str
+    converter: str = ""  # the user's own, as module:function or file.py:function
+    keeps_initial: bool = False  # the tensors that stay as they are built are left beside the reference
+
+
+class Convert(Struct, frozen=True, tag=True):
+    """Write a converted checkpoint. No model is built, so that memory does not grow with the checkpoint."""
+
+    after: CarryOver
+    conversion: Conversion
+    checkpoint: str
+    output: str
+
+
+Task = Refer | CarryOver | Convert | None  # None only records
+
+
+class Written(Struct, frozen=True):
+    files: list[str]
+    dropped: list[str]  # entries of the checkpoint that the output lacks
+    unconverted: list[str]  # entries that it has as they were
 
 
 class Job(Struct):
@@ -21,10 +54,14 @@ class Job(Struct):
     seconds: float  # the time limit
     sources: list[str] | None = None  # the revision's Python files, if the model's code has to come from them
     loan: Loan | None = None
+    task: Task = None
+    shared: str = ""  # a folder that all jobs of one worker see
 
 
 class JobAnswer(Struct):
     dot: str = ""
+    port: Port | None = None
+    written: Written | None = None
     reads: Reads | None = None  # None if the answer must not be cached
     fault: str = ""
     is_placed: bool = False  # the fault starts with a file and a line

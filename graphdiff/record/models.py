@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from graphdiff.config.loading import FILE_NAMES
+from graphdiff.config.loading import FILE_NAMES, nearest_config
 from graphdiff.config.model import Config, Recipe, suggestion
 from graphdiff.errors import GraphdiffError
 from graphdiff.git.trees import Tree
@@ -54,9 +54,7 @@ def named(text: str, inputs: Sequence[str], tree: Tree) -> Model:
     examples, known = tuple(map(parse_example, inputs)), configured(tree)
     if ":" not in text:
         if not (found := [model for model in known if text in (model.key, model.name)]):
-            keys = [model.key for model in known]
-            advice = suggestion(text, keys) if keys else "give MODULE:FUNCTION or FILE.py:FUNCTION"
-            raise GraphdiffError(f"no model is configured as {text!r}; {advice}")
+            raise _unknown_name(text, [model.key for model in known])
         return replace(min(found, key=lambda model: model.recipe.folder != here), inputs=examples)
     file, _, function = text.rpartition(":")
     if file.endswith(".py"):
@@ -67,3 +65,19 @@ def named(text: str, inputs: Sequence[str], tree: Tree) -> Model:
         name = posixpath.join(here, text)
     same = (model for model in known if (model.recipe.folder, model.recipe.model) == (here, text) and not examples)
     return next(same, Model(name, Recipe(f"{file}:{function}", "", folder=here), inputs=examples))
+
+
+def named_on_disk(text: str, inputs: Sequence[str]) -> Model:
+    """Return the model that a name or a recipe stands for, outside any repository."""
+    examples = tuple(map(parse_example, inputs))
+    if ":" in text:
+        return Model(text, Recipe(text, ""), inputs=examples)
+    config = nearest_config()
+    if text not in config.snapshots:
+        raise _unknown_name(text, list(config.snapshots))
+    return Model(text, replace(config.snapshots[text], folder=config.folder), text, examples)
+
+
+def _unknown_name(text: str, keys: list[str]) -> GraphdiffError:
+    advice = suggestion(text, keys) if keys else "give MODULE:FUNCTION or FILE.py:FUNCTION"
+    return GraphdiffError(f"no model is configured as {text!r}; {advice}")

@@ -12,7 +12,7 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.formats.dot import stable_writer
 from graphdiff.git.checkout import unshare
 from graphdiff.record import require_torch
-from graphdiff.record.job import Job, JobAnswer
+from graphdiff.record.job import CarryOver, Convert, Job, JobAnswer
 from graphdiff.record.origin import AbsentError, verify_origin
 from graphdiff.record.reads import ReadWatcher, is_installed
 from graphdiff.record.redirect import Redirect
@@ -36,6 +36,15 @@ def _recorded(job: Job) -> JobAnswer:
     require_torch()
     from graphdiff.record.torch import entry
 
+    task, work = job.task, None
+    if task:  # before the reads are watched, and the revision's code takes the place of the working tree's
+        from graphdiff.record.torch.port import tasks
+
+        own = task.after if isinstance(task, Convert) else task
+        converter = _converter(own.converter) if isinstance(own, CarryOver) and own.converter else None
+        if isinstance(task, Convert):
+            return tasks.convert(task, job.shared, converter)
+        work = tasks.prepared(task, job, converter)
     start, is_checkout = os.path.join(job.folder, job.start), job.folder != job.root
     if not os.path.isdir(start):
         raise AbsentError(f"it has no folder {job.start}")
@@ -46,10 +55,28 @@ def _recorded(job: Job) -> JobAnswer:
     sys.path[:0] = filter(os.path.isdir, (os.getcwd(), os.path.abspath("src")))
     sys.path.append(job.folder)  # for a model in a subfolder that imports from the root
     watcher = ReadWatcher(job.folder, partial(unshare, job.folder)) if is_checkout else ReadWatcher(job.folder)
-    (graph, _), classes = entry.record_recipe(partial(_imported, job.target), job.how, job.inputs, owns_process=True)
+    how = job.how._replace(scenarios=()) if work else job.how
+    captured, classes = entry.record_recipe(partial(_imported, job.target), how, job.inputs, owns_process=True)
+    port = work(captured) if work else None
     reads = watcher.finish()
     is_self_contained = job.sources is None or verify_origin(job, classes, watcher.opened)
-    return JobAnswer(stable_writer.render(graph), reads if is_self_contained else None)
+    dot = "" if work else stable_writer.render(captured.graph)
+    return JobAnswer(dot, port, reads=reads if is_self_contained else None)
+
+
+def _converter(target: str) -> Any:
+    """Import the user's converter, and forget the project's modules that came with it."""
+    known, paths = set(sys.modules), list(sys.path)
+    sys.path.insert(0, os.getcwd())
+    try:
+        return _imported(target)
+    except (ImportError, AttributeError, FileNotFoundError) as error:
+        raise GraphdiffError(f"cannot be imported: {error}", target) from None
+    finally:
+        sys.path[:] = paths
+        for name in set(sys.modules) - known:
+            if (file := getattr(sys.modules[name], "__file__", None)) and not is_installed(file):
+                del sys.modules[name]
 
 
 def _imported(target: str) -> Any:

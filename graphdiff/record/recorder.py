@@ -21,9 +21,10 @@ from graphdiff.graph.model import Graph
 from graphdiff.record.borrowing import lend, loan_for
 from graphdiff.record.cache import Cache
 from graphdiff.record.interpreter import project_python
-from graphdiff.record.job import Job, JobAnswer
+from graphdiff.record.job import CarryOver, Convert, Job, JobAnswer, Refer, Task, Written
 from graphdiff.record.models import Model
 from graphdiff.record.states import files_of
+from graphdiff.weights.conversion import Port
 
 if TYPE_CHECKING:
     from graphdiff.record.worker_client import RunningJob, Worker
@@ -40,6 +41,7 @@ class Recorded:
     dot: str
     is_recipe_lent: bool
     is_traced: bool  # all that the recipe read is known, and none of it is a file of another revision
+    port: Port | None = None
 
     @cached_property
     def graph(self) -> Graph:
@@ -98,6 +100,29 @@ class Recorder:
         """Record each model as it is now, wherever its code comes from."""
         return self._record_all([self._steps(model, working_tree, None) for model in models])
 
+    def port(
+        self, old: tuple[Model, Tree | None], new: tuple[Model, Tree | None], today: Tree | None, task: CarryOver
+    ) -> Port | None:
+        """Carry the old model's weights over to the new one. Without `today`, both are taken as they are on disk."""
+        is_cached = not task.converter and not task.keeps_initial
+        if is_cached and (answer := self._cached(self._job(*new, today, task), new[1])):
+            return answer.port
+        for (model, side), own in ((old, Refer(task.reference)), (new, task)):
+            (result,) = self._record_all([self._steps(model, side, today, own, is_cached and own is task)])
+            if isinstance(result, UnbuiltError):
+                raise result
+            port = result.port
+        return port
+
+    def convert(self, model: Model, task: Convert) -> Written:
+        """Write a converted checkpoint, after `port` has run with the task that this one names."""
+        running, _ = self._start(self._job(model, None, None, task), task.checkpoint, None)
+        while not (answer := self._worker.answer(running)):
+            time.sleep(_POLL_SECONDS)
+        if not answer.written:
+            raise GraphdiffError(answer.fault)
+        return answer.written
+
     def _record_all(self, waiting: list[Iterator[Recorded | UnbuiltError | None]]) -> list[Recorded | UnbuiltError]:
         results, unfinished = {}, dict(enumerate(waiting))
         at_once = min(max(os.cpu_count() or 2, 2), _MOST_AT_ONCE)
@@ -110,16 +135,28 @@ class Recorder:
             time.sleep(_POLL_SECONDS if len(unfinished) == before else 0)
         return [results[place] for place in range(len(waiting))]
 
-    def _steps(self, model: Model, side: Tree | None, today: Tree | None) -> Iterator[Recorded | UnbuiltError | None]:
-        """Yield None while the model is being recorded, and then the result."""
-        recipe, compared = model.recipe, side if today else None
-        if side and side.kind is TreeKind.COMMIT and not side.commits:
-            yield UnbuiltError(model, side, JobAnswer(fault="there is no commit yet", is_absent=True))
-        job = Job(recipe.model, recipe.folder, recipe.how, model.inputs, self._root, self._root, _time_limit())
+    def _job(self, model: Model, side: Tree | None, today: Tree | None, task: Task) -> Job:
+        recipe = model.recipe
+        job = Job(
+            recipe.model, recipe.folder, recipe.how, model.inputs, self._root, self._root, _time_limit(), task=task
+        )
         if side and today:
             job.sources = [path for path in side.blobs if path.endswith(".py")]
             job.loan = loan_for(recipe, today, side) if side.kind is not TreeKind.WORKING_TREE else None
-        answer = self._cache.find(job, self._files_of(side)) if self._cache and side and self._trusts_cache else None
+        return job
+
+    def _cached(self, job: Job, side: Tree | None) -> JobAnswer | None:
+        return self._cache.find(job, self._files_of(side)) if self._cache and side and self._trusts_cache else None
+
+    def _steps(
+        self, model: Model, side: Tree | None, today: Tree | None, task: Task = None, is_cached: bool = True
+    ) -> Iterator[Recorded | UnbuiltError | None]:
+        """Yield None while the model is being recorded, and then the result."""
+        compared = side if today else None
+        if side and side.kind is TreeKind.COMMIT and not side.commits:
+            yield UnbuiltError(model, side, JobAnswer(fault="there is no commit yet", is_absent=True))
+        job = self._job(model, side, today, task)
+        answer = self._cached(job, side) if is_cached else None
         if answer and side:
             self.cached_sides[side.label] = None
         else:
@@ -135,9 +172,10 @@ class Recorder:
                 )
                 yield UnbuiltError(model, compared, answer)
             read = [f"{path}/" for _, path, _ in answer.reads.paths] if answer.reads else []
-            if self._cache and side and not any(path.startswith(f"{lacking}/") for lacking in missing for path in read):
+            is_whole = not any(path.startswith(f"{lacking}/") for lacking in missing for path in read)
+            if self._cache and side and is_cached and is_whole:
                 self._cache.keep(job, self._files_of(side), answer)
-        yield Recorded(model.name, answer.dot, bool(job.loan), bool(answer.reads))
+        yield Recorded(model.name, answer.dot, bool(job.loan), bool(answer.reads), answer.port)
 
     def _start(self, job: Job, name: str, side: Tree | None) -> tuple["RunningJob", list[str]]:
         """Check the revision out and start the job. Return it, with the files and submodules that the clone lacks."""

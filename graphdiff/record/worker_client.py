@@ -68,6 +68,7 @@ class Worker:
         return Path(tempfile.mkdtemp(dir=self._scratch))
 
     def start(self, running: RunningJob) -> None:
+        running.job.shared = str(self._scratch)
         (running.folder / JOB).write_bytes(msgspec.json.encode(running.job))
         for name in (OUTPUT, STEP, STACK):
             (running.folder / name).touch()

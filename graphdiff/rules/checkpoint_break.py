@@ -1,6 +1,5 @@
 """A strict `load_state_dict` of an old checkpoint would fail."""
 
-from graphdiff.wording.results import convert_command
 from dataclasses import dataclass, field
 
 from graphdiff.compare.checkpoint_keys import checkpoint_entries
@@ -20,6 +19,7 @@ from graphdiff.rules.evidence import Evidence
 from graphdiff.rules.rule import ABSENT, Breach, Rule
 from graphdiff.rules.violation import ERROR
 from graphdiff.wording.counts import listing
+from graphdiff.wording.results import convert_command
 
 
 @dataclass

@@ -8,6 +8,7 @@ from graphdiff.compare.scenario_results import Answer
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import Edit, Group
 from graphdiff.edits.facts.conversions import Conversion
+from graphdiff.edits.facts.idioms import WeightsMoved
 from graphdiff.edits.facts.parts import Skip
 from graphdiff.edits.facts.wiring import SkipRewired
 from graphdiff.graph.model import OP, STATE_ROLES
@@ -43,7 +44,9 @@ class Evidence(Context):
         """The edits, less those that were seen to keep the results, or are meant to."""
         is_same = self.comparison.results.answer is Answer.SAME
         edits = [] if is_same else self.edits
-        return [(e, changes) for e, changes in edits if not e.keeps_results and not isinstance(e.fact, Conversion)]
+        return [
+            (e, own) for e, own in edits if not e.keeps_results and not isinstance(e.fact, Conversion | WeightsMoved)
+        ]
 
     def of_kind(self, *kinds: str) -> Iterator[tuple[Edit, Change]]:
         return ((edit, change) for edit, changes in self.edits for change in changes if change.kind in kinds)

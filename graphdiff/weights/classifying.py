@@ -1,15 +1,12 @@
 """Classify the steps of a conversion as the moves that its author made."""
 
 from collections.abc import Iterator
-from enum import Enum, auto
 from itertools import groupby, pairwise
-from typing import NamedTuple
 
-from graphdiff.graph.names import last, parent
 from graphdiff.weights import steps
 from graphdiff.weights.conversion import Conversion
-from graphdiff.weights.move import Move, MoveKind, Order, layer_of
 from graphdiff.weights.equations import Choices
+from graphdiff.weights.move import Move, MoveKind, Order, layer_of
 from graphdiff.weights.rows import Row, pair_rows
 from graphdiff.weights.steps import Step
 from graphdiff.weights.wiring import LayerKind, Pool, Role
@@ -69,18 +66,22 @@ def _move(conversion: Conversion, names: list[str]) -> Move:
 
 def _kind(values: list[Step], keys: list[steps.Key]) -> tuple[MoveKind, float]:
     every = [step for value in values for step in steps.walk(value)]
-    computed = (s for s in every if isinstance(s, steps.Add | steps.Multiply | steps.MatMul | steps.WeightNorm))
+    if any(isinstance(step, steps.WeightNorm | steps.Length) for step in every):
+        return MoveKind.NORM_ADDED if steps.Length in map(type, every) else MoveKind.NORM_FOLDED, 0
+    computed = (s for s in every if isinstance(s, steps.Add | steps.Multiply | steps.MatMul))
     if any(all(map(steps.keys_in, step.operands)) for step in computed):
         return MoveKind.FOLDED, 0
     uses = [len(steps.keys_in(value)) for value in values]
     is_joined, is_shared = max(uses) > 1, sum(uses) > len(keys)
     old_rank, new_rank = (max(len(step.shape) for step in side) for side in (keys, values))
+    numbers = (step.operands[1] for step in every if isinstance(step, steps.Multiply))
+    factor = next((number.value for number in numbers if isinstance(number, steps.Fill)), 0)
     if is_joined:
-        return MoveKind.REGROUPED if is_shared else MoveKind.STACKED if new_rank > old_rank else MoveKind.FUSED, 0
+        return MoveKind.REGROUPED if is_shared else MoveKind.STACKED if new_rank > old_rank else MoveKind.FUSED, factor
     if is_shared and not any(isinstance(step, steps.Take) for step in every):
-        return MoveKind.COPIED, 0
+        return MoveKind.COPIED, factor
     if is_shared:
-        return MoveKind.UNSTACKED if new_rank < old_rank else MoveKind.SPLIT, 0
+        return MoveKind.UNSTACKED if new_rank < old_rank else MoveKind.SPLIT, factor
     for step in every:
         if isinstance(step, steps.Add | steps.Multiply | steps.Join) and isinstance(
             end := step.operands[-1], steps.Fill

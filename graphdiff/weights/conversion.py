@@ -32,6 +32,13 @@ class Conversion(Struct, frozen=True):
     left_over: tuple[str, ...] = ()  # the old weights that are used, and have no place
     unreached: tuple[str, ...] = ()  # the new weights that no run used, and that may have an old value
 
+    @property
+    def is_plain_load(self) -> bool:
+        """True if each weight gets what loading an old checkpoint would give it."""
+        old_keys = {entry.name: entry.keys for entry in self.old}
+        sources = ((entry, self.values.get(entry.name)) for entry in self.new if entry.is_weight and entry.keys)
+        return all(isinstance(step, steps.Key) and entry.keys[-1] in old_keys[step.name] for entry, step in sources)
+
     def is_copied(self, old: str, new: str) -> bool:
         return isinstance(step := self.values.get(new), steps.Key) and step.name == old
 

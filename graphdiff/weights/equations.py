@@ -29,7 +29,10 @@ def equations(old: Pool, new: Pool, choices: Choices) -> Iterator[Equation]:
             _times(each, choices.factor[1]) if place == choices.factor[0] else each for place, each in enumerate(old)
         ]
     if new[0].kind is LayerKind.TABLE:
-        yield new[0].weight, _fitted(old[0].weight, new[0].weight.shape)
+        yield (
+            new[0].weight,
+            _fitted(old[0].weight, new[0].weight.shape, (new[0].lowest_id or 0) - (old[0].lowest_id or 0)),
+        )
     elif new[0].kind is LayerKind.SCALE:
         yield from _chain_equations(old, new[0], [(0, row) for row in choices.columns or range(new[0].rows)])
     else:
@@ -90,10 +93,12 @@ def _gathered(parts: Mapping[int, Step], sources: Sequence[Row | None]) -> Step:
     return steps.take(joined, 0, [starts[row[0]] + row[1] if row else next(spare) for row in sources])
 
 
-def _fitted(table: Step, shape: steps.Shape) -> Step:
-    """Return a table in another shape: with more rows, with its axes in another order, or else reshaped."""
-    if len(shape) == len(table.shape) and shape[1:] == table.shape[1:]:
-        return steps.padded(table, 0, 0, shape[0] - table.shape[0]) if shape else table
+def _fitted(table: Step, shape: steps.Shape, offset: int) -> Step:
+    """Return a table in another shape: with more rows or an offset, with its axes in another order, or reshaped."""
+    if shape and len(shape) == len(table.shape) and shape[1:] == table.shape[1:]:
+        offset = offset if offset == shape[0] - table.shape[0] else 0
+        table = steps.take(table, 0, range(max(-offset, 0), table.shape[0]))
+        return steps.padded(table, 0, max(offset, 0), shape[0] - table.shape[0] - max(offset, 0))
     own, wanted = ([size for size in each if size > 1] for each in (table.shape, shape))
     orders = permutations(range(len(own))) if sorted(own) == sorted(wanted) else ()
     order = next((each for each in orders if [own[axis] for axis in each] == wanted), range(len(own)))

@@ -1,6 +1,7 @@
 """Work what the new model lacks into the old layer beside it: a norm, a scale, LoRA or a parallel branch."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -35,6 +36,33 @@ def folded(old: Sequence[Layer], new: Sequence[Pool]) -> list[Layer]:
                 layers[main] = summed
                 del layers[index]
     return list(layers.values())
+
+
+def with_sums_joined(layers: Sequence[Layer], others: Sequence[Layer]) -> list[Layer]:
+    """Return the layers, with a sum of two products as one product of their joined inputs if the others have that."""
+    own, other = (
+        Counter(each.weight.shape for each in side if each.kind is LayerKind.PRODUCT) for side in (layers, others)
+    )
+    joined = dict(enumerate(layers))
+    for index, second in enumerate(layers):
+        first = joined.get(place := second.adds_to[0]) if second.adds_to and second.adds_to[0] != index else None
+        if (
+            first
+            and first.kind is second.kind is LayerKind.PRODUCT
+            and (first.rows, first.kernel) == (second.rows, second.kernel)
+        ):
+            shape = first.rows, first.weight.shape[1] + second.weight.shape[1]
+            if own[shape] < other[shape] and own[first.weight.shape] > other[first.weight.shape]:
+                (left, bias), (right, shift) = (
+                    _affine(each, each.adds_to[1] if each.adds_to else 1) for each in (first, second)
+                )
+                chain = [RowOp(RowOpKind.SHIFT, (bias,))] if steps.keys_in(bias := steps.add(bias, shift)) else []
+                weight, marks = steps.join([left, right], 1), first.marks + second.marks
+                joined[place] = replace(first, kind=LayerKind.ABSORBED)
+                joined[index] = replace(
+                    second, weight=weight, marks=marks, samples=[], chain=chain, follows=None, adds_to=None
+                )
+    return list(joined.values())
 
 
 def adapted(layer: Layer, chain: Sequence[RowOp]) -> tuple[Step | None, list[RowOp | None]]:

@@ -62,6 +62,8 @@ class _Solver:
         elif isinstance(pattern, steps.Add | steps.Multiply):  # the other operand stays as it is built
             if whole := next((each for each in pattern.operands if each.shape == pattern.shape), None):
                 self.equate(whole, value)
+            if isinstance(pattern, steps.Add) and isinstance(second := pattern.operands[1], steps.Key):  # a second bias
+                self.equate(second, steps.fill(0, second.shape))
 
     def assemble(self, place: tuple[Step, int]) -> None:
         """Solve a tensor from the values of its parts. One with a part that nothing read stays unsolved."""

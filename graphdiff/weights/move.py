@@ -1,9 +1,8 @@
 """What an author did to some layers' weights: fused them, split them, folded one into another."""
 
+import re
 from enum import Enum, auto
 from typing import NamedTuple
-
-from graphdiff.graph.names import last, parent
 
 
 class Order(Enum):
@@ -19,6 +18,8 @@ class Order(Enum):
 
 class MoveKind(Enum):
     FOLDED = auto()
+    NORM_FOLDED = auto()  # weight norm was worked into its weight
+    NORM_ADDED = auto()
     FUSED = auto()
     STACKED = auto()
     SPLIT = auto()
@@ -45,7 +46,9 @@ class Move(NamedTuple):
 
 
 def layer_of(name: str) -> str:
-    """Return the name by which an author knows a tensor: its layer's for a weight or a bias, and else its own."""
-    return parent(name) if last(name) in ("weight", "bias") and parent(name) else name
+    """Return the name by which an author knows a tensor: its layer's for a weight or a bias, and else its own.
 
-
+    >>> layer_of("attn.q.bias"), layer_of("attn.in_proj_weight"), layer_of("mlp.gamma")
+    ('attn.q', 'attn.in_proj', 'mlp.gamma')
+    """
+    return re.sub(r"(?<=.)[._](weight|bias|running_mean|running_var)$", "", name)

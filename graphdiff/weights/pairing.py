@@ -13,6 +13,7 @@ class _Outline(NamedTuple):
     rows: int
     is_blank: bool
     table_width: int  # of a table that is looked up
+    lowest_id: int
     names: frozenset[str]
 
 
@@ -26,16 +27,17 @@ def pair_pools(old: Sequence[Pool], new: Sequence[Pool]) -> dict[int, int]:
             best[a][b] = max(best[a + 1][b], best[a][b + 1], likeness + best[a + 1][b + 1])
     pairs, a, b = {}, 0, 0
     while a < len(before) and b < len(after):
-        if (likeness := _likeness(before[a], after[b])) and best[a][b] == likeness + best[a + 1][b + 1]:
+        likeness = _likeness(before[a], after[b])
+        if likeness and best[a][b] == likeness + best[a + 1][b + 1]:
             pairs[b], a, b = a, a + 1, b + 1
         elif best[a][b] == best[a + 1][b]:
             a += 1
         else:
             b += 1
     free = dict.fromkeys(sorted(set(range(len(before))) - set(pairs.values())))
-    for b in (b for b in range(len(after)) if b not in pairs):  # these are called in another order
+    for b in (b for b in range(len(after)) if b not in pairs):  # these are called in another order, or read only zeros
         alike = (a for a in free if before[a][:3] == after[b][:3])
-        if (found := next(alike, None)) is not None:
+        if (found := min(alike, key=lambda a: before[a].is_blank != after[b].is_blank, default=None)) is not None:
             pairs[b] = found
             del free[found]
     return dict(sorted(pairs.items()))
@@ -48,14 +50,18 @@ def can_pair(old: Pool, new: Pool) -> bool:
 def _outline(pool: Pool) -> _Outline:
     first = pool[0]
     columns = first.weight.shape[1] if first.kind is LayerKind.PRODUCT else steps.size(first.weight)
-    width = first.weight.shape[-1] if first.is_looked_up else 0
+    width = first.weight.shape[-1] if first.lowest_id is not None else 0
+    is_blank = first.is_blank and first.kind is not LayerKind.TABLE
     names = frozenset(name for layer in pool for name in layer.names)
-    return _Outline(first.kind, columns, sum(layer.rows for layer in pool), first.is_blank, width, names)
+    return _Outline(
+        first.kind, columns, sum(layer.rows for layer in pool), is_blank, width, first.lowest_id or 0, names
+    )
 
 
 def _likeness(old: _Outline, new: _Outline) -> int:
-    """Return how well two pools fit, or 0 if one cannot stand for the other."""
-    is_padded = old.table_width == new.table_width > 0 and old.columns < new.columns
-    if old.kind is not new.kind or (old.columns != new.columns and not is_padded):
+    """Return how well two pools fit, or 0 if they do not or their place says nothing."""
+    unused = max(old.lowest_id - new.lowest_id, 0) * old.table_width  # positions may have started at 2
+    is_padded = old.table_width == new.table_width > 0 and old.columns - unused <= new.columns
+    if old.kind is not new.kind or old.is_blank or new.is_blank or (old.columns != new.columns and not is_padded):
         return 0
-    return 2 + 4 * (old.rows == new.rows) + 2 * (old.is_blank == new.is_blank) + (not old.names.isdisjoint(new.names))
+    return 2 + 4 * (old.rows == new.rows) + (not old.names.isdisjoint(new.names))

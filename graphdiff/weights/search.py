@@ -11,7 +11,7 @@ from graphdiff.graph.names import stem
 from graphdiff.graph.probe import gap
 from graphdiff.weights.columns import column_order
 from graphdiff.weights.equations import Choices, equations, unpaired_layers
-from graphdiff.weights.folding import folded
+from graphdiff.weights.folding import folded, with_sums_joined
 from graphdiff.weights.inverse import solve
 from graphdiff.weights.pairing import can_pair, pair_pools
 from graphdiff.weights.rows import other_layouts, pair_rows
@@ -29,8 +29,8 @@ class Proposal:
     """The pairs of pools, each by the new pool's place, with the choices for them."""
 
     def __init__(self, old: Wiring, new: Wiring) -> None:
-        self.new = pools_of(new.layers)
-        self.old = pools_of(folded(old.layers, self.new))
+        self.new = pools_of(with_sums_joined(new.layers, old.layers))
+        self.old = pools_of(folded(with_sums_joined(old.layers, new.layers), self.new))
         self.partners = pair_pools(self.old, self.new)
         self.choices = dict.fromkeys(range(len(self.new)), Choices())
         self.seen = new  # in the last whole run
@@ -50,6 +50,10 @@ class Proposal:
         """Make a choice for one pool, and for the later ones that differ from it only in the numbers of their names."""
         form = self._form(place)
         self.choices |= {b: choices for b in self.partners if b >= place and self._form(b) == form}
+        if choices.rows.members:  # rows that arrive together, as the two halves of an LSTM's gates do, move together
+            arrived = {layer.arrivals[0] for layer in self.new[place]}
+            joint = (b for b in self.partners if any(arrived.intersection(layer.arrivals[:1]) for layer in self.new[b]))
+            self.choices |= {b: self.choices[b]._replace(rows=choices.rows) for b in joint}
 
     def _form(self, place: int) -> list[tuple[object, ...]]:
         layers = (*self.old[self.partners[place]], *self.new[place])

@@ -176,6 +176,8 @@ def padded(step: Step, axis: int, before: int, after: int) -> Step:
 def add(first: Step, second: Step) -> Step:
     first, second = (second, first) if isinstance(first, Fill) else (first, second)
     shape = _shared_shape(first, second)
+    if isinstance(first, Fill) and isinstance(second, Fill):
+        return fill(first.value + second.value, shape)
     if isinstance(second, Fill) and first.shape == shape:
         if isinstance(first, Add) and isinstance(earlier := first.operands[1], Fill):
             return add(first.operands[0], fill(earlier.value + second.value))
@@ -187,8 +189,8 @@ def add(first: Step, second: Step) -> Step:
 def multiply(first: Step, second: Step) -> Step:
     first, second = (second, first) if isinstance(first, Fill) else (first, second)
     shape = _shared_shape(first, second)
-    if isinstance(second, Fill) and not second.value:
-        return fill(0, shape)
+    if isinstance(second, Fill) and (isinstance(first, Fill) or not second.value):
+        return fill(first.value * second.value if isinstance(first, Fill) else 0, shape)
     if isinstance(second, Fill) and first.shape == shape:
         if isinstance(first, Multiply) and isinstance(earlier := first.operands[1], Fill):
             return multiply(first.operands[0], fill(earlier.value * second.value))

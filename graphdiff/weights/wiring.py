@@ -22,6 +22,7 @@ class LayerKind(IntEnum):
     PRODUCT = auto()  # a matrix product or a convolution
     SCALE = auto()  # a factor for each feature, as in a norm
     TABLE = auto()  # any other use, such as an embedding or a class token
+    ABSORBED = auto()  # another layer now stands for it; it only keeps the places of the others
 
 
 class Role(IntEnum):
@@ -69,7 +70,7 @@ class Layer(Struct):
     follows: tuple[int, float] | None = None  # the layer whose result it reads, and the number that multiplied that
     adds_to: tuple[int, float] | None = None  # likewise, the first layer of the sum that its result is a term of
     factors: list[float] = []  # the numbers that anything was multiplied by, from here to the next layer
-    is_looked_up: bool = False
+    lowest_id: int | None = None  # that was looked up in it
 
     @property
     def rows(self) -> int:
@@ -96,7 +97,7 @@ Pool = list[Layer]  # products that read one input, and so could be one layer; a
 
 def pools_of(layers: Sequence[Layer]) -> list[Pool]:
     pools: list[Pool] = []
-    for layer in layers:
+    for layer in (layer for layer in layers if layer.kind is not LayerKind.ABSORBED):
         earlier = reversed(pools) if layer.kind is LayerKind.PRODUCT and not layer.is_blank else ()
         if pool := next((each for each in earlier if _is_one_pool(each[0], layer)), None):
             pool.append(layer)

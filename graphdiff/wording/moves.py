@@ -13,13 +13,14 @@ _SENTENCES = {
     MoveKind.UNSTACKED: "stacked {old} split into {new}",
     MoveKind.COPIED: "tied {old} copied to {new}",
     MoveKind.REGROUPED: "{old} regrouped into {new}",
-    MoveKind.PADDED: "{both}padded with {rows}",
-    MoveKind.TRANSPOSED: "{both}stored transposed",
-    MoveKind.OFFSET: "{both}stored with an offset of {number:+.6g}",
-    MoveKind.SCALED: "{both}with a factor of {number:.6g} folded in",
-    MoveKind.REORDERED: "{both}stored",
-    MoveKind.RESHAPED: "{both}stored in another shape",
-    MoveKind.RENAMED: "{old} → {new}",
+    MoveKind.NORM_FOLDED: "weight norm folded into the weight",
+    MoveKind.NORM_ADDED: "weight norm added",
+    MoveKind.PADDED: "weights padded with {rows}",
+    MoveKind.TRANSPOSED: "weights stored transposed",
+    MoveKind.OFFSET: "weights stored with an offset of {number:+.6g}",
+    MoveKind.SCALED: "a factor of {number:.6g} folded into the weights",
+    MoveKind.REORDERED: "weights stored",
+    MoveKind.RESHAPED: "weights stored in another shape",
 }
 _ORDERS = {
     Order.BY_HEAD: "head by head",
@@ -40,12 +41,12 @@ def move_text(move: Move) -> str:
     old, new = _names_text(move.old), _names_text(move.new)
     orders = ", ".join(_ORDERS[order] for order in move.orders)
     if move.kind is MoveKind.FOLDED:
-        folded = [name for name in move.old if name not in move.new]
-        text = f"{_names_text(folded)} folded into {new}" if folded else f"the weights of {new} folded into one"
+        text = f"{old} folded into {new or 'one layer'}"
     else:
-        both = f"{new} " if old == new else f"{old} → {new}, "
         rows = plural(int(move.number), "row") if move.kind is MoveKind.PADDED else ""
-        text = _SENTENCES[move.kind].format(old=old, new=new, both=both, rows=rows, number=move.number)
+        text = _SENTENCES[move.kind].format(old=old, new=new, rows=rows, number=move.number)
+    if move.number and move.old:
+        text += f", with a factor of {move.number:.6g} folded in"
     if move.kind is MoveKind.REORDERED:
         return f"{text} {orders or 'in another order'}"
     return f"{text}, {orders}" if orders else text
@@ -55,5 +56,5 @@ def _names_text(names: Sequence[str]) -> str:
     """Return names as `a, b and c`. More than two that differ only in their numbers are one, with `*` for those."""
     stems = [stem(name) for name in names]
     short = [own.replace("#", "*") if stems.count(own) > 2 else name for name, own in zip(names, stems, strict=True)]
-    *others, final = dict.fromkeys(short)
+    *others, final = dict.fromkeys(short or [""])
     return f"{', '.join(others)} and {final}" if others else final

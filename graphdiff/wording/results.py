@@ -139,7 +139,7 @@ def convert_command(model: Sequence[str]) -> str:
 
 
 def _diff_command(model: Sequence[str]) -> str:
-    return shell.command_line(["graphdiff", "diff", *model])
+    return shell.command_line(["graphdiff", "diff", *(word for word in model if word not in ("--from", "--to"))])
 
 
 def module_text(module: str, quote: Callable[[str], str] = str) -> str:

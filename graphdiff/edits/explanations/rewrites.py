@@ -15,7 +15,7 @@ from graphdiff.edits.guards import Guards, is_guard_setting, traded_guards
 from graphdiff.edits.steps import traded_ops
 from graphdiff.graph.idioms.idiom import Kind
 from graphdiff.graph.model import BUFFER, OP, OUTPUT
-from graphdiff.graph.names import common_module, prefixes
+from graphdiff.graph.names import common_module, prefixes, stem
 from graphdiff.graph.ops import DETACH
 
 
@@ -35,10 +35,18 @@ def explain(context: Context, edits: list[Edit]) -> list[Edit]:
     if len(facts) < 2:
         marked |= {edit: replace(edit, remarks=remarks) for edit in rewrites}
         return [marked.get(edit, edit) for edit in edits]
-    kind = context.new.graph.glossary.modules.get(common_module(n.module or "" for n in context.nodes_at(numbers)))
+    kind = context.new.graph.glossary.modules.get(
+        _rewritten_module([n.module or "" for n in context.nodes_at(numbers)])
+    )
     fact = Rewritten(facts, kind.name if kind else None, *traded_ops(context.comparison, context.changes_at(numbers)))
     rewrite, taken = replace(merged(fact, rewrites), remarks=remarks), set(rewrites)
     return [*(marked.get(edit, edit) for edit in edits if edit not in taken), rewrite]
+
+
+def _rewritten_module(modules: list[str]) -> str:
+    """Return the module around these, or if they lie in several blocks of a list, the one around those of the first."""
+    depth = len(prefixes(shared)) if (shared := common_module(map(stem, modules))) else 0
+    return ".".join(modules[0].split(".")[:depth]) if modules else ""
 
 
 def _changes_formula(fact: Fact) -> bool:

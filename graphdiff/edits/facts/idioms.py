@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from graphdiff.weights.move import Move, MoveKind
 from graphdiff.compare.comparison import Setting
 from graphdiff.edits.facts.base import Fact
 from graphdiff.edits.steps import IdiomSummary, Layer
 from graphdiff.graph.idioms.idiom import Kind
 from graphdiff.graph.idioms.norm import Placement
+from graphdiff.weights.move import Move, MoveKind
 
 
 class IdiomChanged(Fact, frozen=True):

@@ -34,8 +34,8 @@ from graphdiff.record.torch.sketching import sketch
 from graphdiff.record.torch.values import named_inputs
 from graphdiff.record.weights import Draws, GivenWeight, Weights
 from graphdiff.weights import steps
-from graphdiff.weights.conversion import Conversion, Entry, Port, completed
 from graphdiff.weights.classifying import orders_of
+from graphdiff.weights.conversion import Conversion, Entry, Port, completed
 from graphdiff.weights.search import search
 from graphdiff.weights.steps import Step
 from graphdiff.weights.wiring import Wiring
@@ -74,7 +74,7 @@ def reference_of(old: Captured) -> Reference:
     with _running(old) as stage:
         backend = stage.backend
         runs = {name: run._replace(weights=_with_idle(stage, run.weights)) for name, run in backend.runs.items()}
-        wiring = _wiring(backend, runs[""].weights, runs[""])
+        wiring = _wiring(backend, _reseeded(runs[""].weights), runs[""])
         entries, held = _entries(stage, wiring), backend.inventory.checkpoint()
         return Reference(
             _digest_of(old),
@@ -106,7 +106,7 @@ def port_of(old: Reference, new: Captured, how: Recording, converter: Converter 
             kept = (each.name for each in _entries(stage, wiring) if each.is_weight and each.name not in given)
             conversion = Conversion(tuple(old.entries), tuple(_entries(stage, wiring)), {}, kept=tuple(kept))
         else:
-            conversion = _inferred(old, stage, wiring, first)
+            conversion = _inferred(old, stage, wiring, first._replace(weights=_reseeded(first.weights)))
             weights_for = partial(_converted, {n: v for n, v in conversion.values.items() if n in stage.weights})
         announce("verifying the conversion")
         guards, runs = GuardWatcher(), {}
@@ -212,6 +212,11 @@ def _entries(stage: Stage, wiring: Wiring) -> list[Entry]:
         )
         for name, (tensor, names) in named.items()
     ]
+
+
+def _reseeded(draws: Draws) -> Draws:
+    """Return the draws for the search. Those that verify are others, so a conversion cannot fit them by accident."""
+    return {name: draw._replace(seed=f"search {draw.seed}") for name, draw in draws.items()}
 
 
 def _with_idle(stage: Stage, draws: Draws) -> Draws:

@@ -181,7 +181,10 @@ class WiringTracer(TorchDispatchMode):
         if weights and (found := described(name, func, args, kwargs, results, self._step_of)):
             self._steps.update(zip(results, found, strict=False))
             return result
-        self._add_tables([self._steps[each] for each in weights], is_looked_up=name in ("embedding", "index"))
+        ids = [
+            each for each in data if name in ("embedding", "index") and each.numel() and not each.is_floating_point()
+        ]
+        self._add_tables([self._steps[each] for each in weights], int(ids[0].min()) if ids else None)
         first = results[0]
         if first.layout != torch.strided or (self._is_view(func, first, data) and not weights):
             return result
@@ -242,10 +245,10 @@ class WiringTracer(TorchDispatchMode):
             raise _ReachedError
         return len(self._layers) - 1
 
-    def _add_tables(self, used: Sequence[Step], is_looked_up: bool = False) -> None:
+    def _add_tables(self, used: Sequence[Step], lowest_id: int | None = None) -> None:
         for key in (key for step in used for key in steps.keys_in(step)):
             if not any(layer.kind is LayerKind.TABLE and layer.weight == key for layer in self._layers):
-                self._layers.append(Layer(LayerKind.TABLE, key, is_looked_up=is_looked_up and len(key.shape) == 2))
+                self._layers.append(Layer(LayerKind.TABLE, key, lowest_id=lowest_id if len(key.shape) == 2 else None))
 
     def _note_factor(self, factor: float) -> None:
         if self._layers and abs(factor) not in (0, 1) and math.isfinite(factor):

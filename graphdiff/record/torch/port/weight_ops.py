@@ -103,7 +103,14 @@ def _arithmetic(name: str, first: Step, second: Step | None, arguments: int) -> 
         return steps.add(first, second if name == "add" else steps.multiply(second, minus))
     if name in ("mul", "div"):
         return steps.multiply(first, second if name == "mul" else steps.power(second, -1))
-    return steps.matmul(first, second) if name == "mm" else None
+    if name not in ("mm", "mv", "dot", "vdot"):
+        return None
+    inner = first.shape[-1]
+    left, right = (
+        steps.reshape(first, (steps.size(first) // inner, inner)),
+        steps.reshape(second, (inner, steps.size(second) // inner)),
+    )
+    return steps.reshape(steps.matmul(left, right), (*first.shape[:-1], *second.shape[1:]))
 
 
 def _joined(

@@ -11,7 +11,7 @@ from graphdiff.record.backend import Inputs
 from graphdiff.record.torch.observation import Detail, Observation
 from graphdiff.record.torch.scenarios.consistency import first_output, first_parting, rounded
 from graphdiff.record.torch.scenarios.stage import Stage
-from graphdiff.record.weights import Weights
+from graphdiff.record.weights import WeightDraw, Weights
 
 _FORMATS = {"float16": ("float16", ""), "bfloat16": ("bfloat16", ""), "autocast": ("float32", "bfloat16")}
 _SCALES = (32, 90, 256)  # a factor of 8 in a square, such as an attention's scale, always falls between two of them
@@ -50,7 +50,7 @@ def _cases(stage: Stage) -> Iterator[_Case]:
         tables = {
             name: draw._replace(spread=draw.spread * scale)
             for name, draw in stage.weights.items()
-            if name in stage.tables
+            if name in stage.tables and isinstance(draw, WeightDraw)
         }
         larger = {**inputs, **{name: inputs[name] * scale for name in floats}}
         yield _Case(f" on inputs times {scale}", {**stage.weights, **tables}, larger, ("float16",))

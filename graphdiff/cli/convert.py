@@ -1,0 +1,44 @@
+import os
+from typing import Annotated
+
+import typer
+
+from graphdiff.cli import terminal
+from graphdiff.cli.check import Inputs
+from graphdiff.cli.diff import ConverterOption, Models
+from graphdiff.errors import GraphdiffError
+
+
+def run(
+    checkpoint: Annotated[str, typer.Argument(help="A .safetensors or .pt file, an index of shards, or a folder.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="Its name says which kind to write.")],
+    model: Models = None,
+    old: Annotated[str | None, typer.Option("--from", metavar="REV", help="The old code. Default: HEAD.")] = None,
+    new: Annotated[str | None, typer.Option("--to", metavar="REV", help="Default: the working tree.")] = None,
+    inputs: Inputs = None,
+    converter: ConverterOption = None,
+) -> None:
+    """Convert a checkpoint for a new version of its model. Exits with 1, and writes nothing, unless a run verifies it.
+
+    Example: graphdiff convert old.pt -o new.pt --model model.py:example
+    """
+    from graphdiff.formats.checkpoints.kinds import kind_of_file, kind_of_output, main_file
+    from graphdiff.gate.code_pair import code_pair
+    from graphdiff.record.job import Convert
+    from graphdiff.report import conversion
+    from graphdiff.report.summary import Summary
+
+    if not model:
+        raise GraphdiffError("give --model MODEL for two revisions of a model, or --model OLD --model NEW")
+    kind_of_output(output)  # these three refuse before anything slow is done
+    kind_of_file(main_file(checkpoint))
+    if os.path.exists(output) and os.path.samefile(checkpoint, output):
+        raise GraphdiffError("is the input; give the converted checkpoint another name", output)
+    given = [old or "HEAD", new] if new else [old] if old else []
+    with terminal.showing_progress(), code_pair(model, inputs or [], given) as pair:
+        analysis, task = pair.analysed(converter=converter or "", converts=True)
+        port, summary = analysis.comparison.port, Summary(analysis)
+        written = port and pair.recorder.convert(pair.new[0], Convert(task, port.conversion, checkpoint, output))
+        report = conversion.render(summary, port, written) if port and written else conversion.render_refusal(summary)
+    terminal.emit(report)
+    raise typer.Exit(terminal.SAME if written else terminal.DIFFERS)
