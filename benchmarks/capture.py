@@ -70,7 +70,7 @@ def main():
         bare, probed, forward = map(statistics.median, zip(*times, strict=True))
         with torch.device("meta"):
             same = graphdiff.diff(graph, graphdiff.snapshot(*build())).identical
-        spent = f"forward {forward:.2f} s, graph {bare:.2f} s, with the probe {probed:.2f} s"
+        spent = f"forward {forward:.2f} s, graph {bare:.2f} s, whole snapshot {probed:.2f} s"
         print(f"{name:10} {len(graph):4} nodes, {spent}, same on meta: {same}")
 
 

@@ -185,7 +185,8 @@ def test_a_hundred_layers_neither_drown_nor_overflow():
 )
 def test_what_the_probe_did_not_reach_is_named_and_not_verified(guarded, named):
     for attend in (by_hand, fused(is_causal=True)):
-        old, new = decoder(), decoder(lambda q, k, v, attend=attend: guarded(attend(q, k, v)))
+        old = decoder(scenarios=True)
+        new = decoder(lambda q, k, v, attend=attend: guarded(attend(q, k, v)), scenarios=True)
         assert (verdict(old, new)[0], f"{named} in blocks.0.attn" in notes(old, new)) == ("unknown", True)
         # A result that is always float32 no longer fits the next layer of a half-precision model.
         assert list(rules(old, new)) == ["results-unverified", *(["precision-lost"] if named == "cast" else [])]

@@ -155,6 +155,14 @@ def test_a_snapshot_is_steady_and_survives_writing_and_reading(example, old, new
     assert entries(first, changed) == entries(old, new) != {}
 
 
+def test_a_batch_norm_trains_the_same_on_the_meta_device():
+    def recorded(device):
+        with torch.device(device):
+            return graphdiff.snapshot(torch.nn.BatchNorm1d(4), torch.zeros(3, 4), scenarios=["training"])
+
+    assert answers(recorded("cpu"), recorded("meta")) == {"training": "same"}
+
+
 def test_the_json_follows_the_schema(example, old, new):
     schema = json.loads((ROOT / "graphdiff" / "schema.json").read_text())
     limited = graphdiff.snapshot(example, scenarios=["sizes"], scenario_limit=1)

@@ -43,7 +43,7 @@ def with_einsum(q, k, v):
     ],
 )
 def test_attention_in_any_spelling(old, new, title):
-    assert titles(decoder(old), decoder(new)) == [f"blocks.{{0,1}}.attn: {title}"]
+    assert titles(decoder(old, scenarios=True), decoder(new, scenarios=True)) == [f"blocks.{{0,1}}.attn: {title}"]
 
 
 def language_model(family="llama", seed=0, **settings):
