@@ -133,6 +133,8 @@ class Substitution(TorchFunctionMode):
             return noise.drawn(draw).to(dtype) if may_be_written else self._tensors.shared.drawn(draw, dtype)
         if id(tensor) not in self._tensors.held and tensor.dtype == dtype and tensor.is_cpu:
             return tensor
+        if tensor.is_meta and not tensor.dim() and id(tensor) in self._tensors.registered:
+            return self.keep(tensor, torch.zeros((), dtype=dtype, device=_CPU))  # a counter, such as a batch norm's
         return self.keep(tensor, tensor.to(_CPU, dtype, copy=True))
 
     def keep(self, tensor: torch.Tensor, copy: torch.Tensor) -> torch.Tensor:
