@@ -9,16 +9,15 @@ from graphdiff.files import opened, read_any_format
 from graphdiff.formats import dot, onnx
 from graphdiff.formats.dot import plain
 from graphdiff.formats.dot.statements import Dot
-from graphdiff.formats.reader import HEAD_BYTES, Reader
+from graphdiff.formats.model_file import FileInMemory, FileOnDisk, ModelFile
+from graphdiff.formats.reader import HEAD_BYTES, Reader, WeightsReader
 from graphdiff.graph.keys import assign_keys
 from graphdiff.graph.model import Graph
 from graphdiff.progress import announce
 
 # The first that accepts a file reads it. DOT accepts anything, so it stays last.
-READERS: list[Reader] = [
-    onnx.OnnxReader(),
-    dot.DotReader(),
-]
+WEIGHTS_READERS: list[WeightsReader] = [onnx.OnnxReader()]
+READERS: list[Reader] = [dot.DotReader()]
 
 
 def read_path(path: str) -> Graph:
@@ -28,11 +27,23 @@ def read_path(path: str) -> Graph:
 def path_as_drawn(path: str) -> Graph:
     """Read a file, and keep one node for each box if it is a drawing."""
     with opened(path) as file:
-        return _read(file if file.seekable() else io.BytesIO(read_any_format(file, path)), path)
+        if file.seekable():
+            return _read(file, FileOnDisk(path))
+        return _from_memory(read_any_format(file, path), path)
 
 
 def read_data(data: bytes, source: str) -> Graph:
-    return unboxed(_read(io.BytesIO(data), source))
+    return unboxed(_from_memory(data, source))
+
+
+def read_file(file: ModelFile) -> Graph:
+    with file.opened() as stream:
+        return unboxed(_read(stream, file))
+
+
+def holds_weights(head: bytes, name: str) -> bool:
+    """Return True for a file that should be read with `read_file`, since it may be large or name other files."""
+    return any(reader.accepts(head, name) for reader in WEIGHTS_READERS)
 
 
 def text_as_drawn(text: str, source: str) -> Graph:
@@ -84,12 +95,19 @@ def holds_model(data: bytes) -> bool:
     return any(reader.is_model(data[:HEAD_BYTES]) for reader in READERS)
 
 
-def _read(file: BinaryIO, source: str) -> Graph:
+def _from_memory(data: bytes, source: str) -> Graph:
+    return _read(io.BytesIO(data), FileInMemory(data, source))
+
+
+def _read(stream: BinaryIO, file: ModelFile) -> Graph:
+    source = file.source
     announce(f"reading {source}")
-    head = file.read(HEAD_BYTES)
-    file.seek(0)
+    head = stream.read(HEAD_BYTES)
+    stream.seek(0)
+    if with_weights := next((reader for reader in WEIGHTS_READERS if reader.accepts(head, source)), None):
+        return _finished(with_weights.read(file), source)
     reader = next(reader for reader in READERS if reader.accepts(head, source))
-    return _finished(reader.read(file, source), source)
+    return _finished(reader.read(stream, source), source)
 
 
 def _finished(graph: Graph, source: str) -> Graph:

@@ -1,16 +1,20 @@
 """A file on one side of a change, read no further than is needed."""
 
 import hashlib
+import io
 import posixpath
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import LFS_POINTER, ONNX_START, read_head
-from graphdiff.formats import holds_model, read_data
-from graphdiff.formats.onnx import OnnxReader, has_onnx_name
+from graphdiff.formats import holds_model, holds_weights, read_data, read_file
+from graphdiff.formats.model_file import ModelFile
+from graphdiff.formats.onnx import has_onnx_name
 from graphdiff.formats.reader import HEAD_BYTES
 from graphdiff.git import lfs
+from graphdiff.git.model_files import FileInTree
 from graphdiff.git.trees import Tree
 from graphdiff.graph.model import Graph
 
@@ -22,7 +26,6 @@ class FileVersion:
     tree: Tree
     path: str
     source: str  # how a message names it
-    _onnx_graph: Graph | GraphdiffError | None = field(default=None, init=False)
 
     @cached_property
     def may_be_dump(self) -> bool:
@@ -43,23 +46,25 @@ class FileVersion:
         return not self.may_be_dump if start.startswith(LFS_POINTER) else bool(ONNX_START.match(start))
 
     @cached_property
+    def _with_weights(self) -> ModelFile | None:
+        """The file, if it may be too large for memory or may name other files."""
+        start = self.tree.read(self.path, HEAD_BYTES) or b""
+        file = FileInTree(self.tree, self.path, self.source)
+        if start.startswith(LFS_POINTER) and not holds_weights(b"", self.path):
+            start = read_head(file.path, HEAD_BYTES)
+        return file if holds_weights(start, self.path) else None
+
+    @cached_property
     def content(self) -> bytes:
-        """The file's bytes. An ONNX file is mostly weights, so it is parsed at once and only its digest is kept."""
-        data = lfs.resolved(self.tree.repository, self.tree.read(self.path) or b"", self.tree.prefix + self.path)
-        if not OnnxReader().accepts(data, self.path):
-            return data
-        try:
-            self._onnx_graph = read_data(data, self.source)
-        except GraphdiffError as error:
-            self._onnx_graph = type(error)(error.cause, error.source)  # its traceback would keep the file alive
-        return hashlib.sha256(data).digest()
+        """The file's bytes, or their digest if they are mostly weights."""
+        if not self._with_weights:
+            return lfs.resolved(self.tree.repository, self.tree.read(self.path) or b"", self.tree.prefix + self.path)
+        with self._with_weights.opened() as stream:
+            return hashlib.file_digest(cast(io.BufferedReader, stream), "sha256").digest()
 
     @cached_property
     def graph(self) -> Graph:
-        content = self.content
-        if isinstance(self._onnx_graph, GraphdiffError):
-            raise self._onnx_graph
-        return self._onnx_graph or read_data(content, self.source)
+        return read_file(self._with_weights) if self._with_weights else read_data(self.content, self.source)
 
     @cached_property
     def content_or_none(self) -> bytes | None:

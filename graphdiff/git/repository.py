@@ -34,32 +34,46 @@ class Repository:
         return cls(os.fsdecode(output.removesuffix(b"\n")))
 
     def attempt(
-        self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, seconds: float | None = None
+        self,
+        *arguments: str,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        seconds: float | None = None,
+        into: str = "",
     ) -> GitResult:
-        """Run git, and return its output or its complaint."""
-        try:
-            done = subprocess.run(
-                ["git", *arguments],
-                cwd=self.root,
-                input=stdin,
-                capture_output=True,
-                env={**os.environ, "LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", **(env or {})},
-                timeout=seconds,
-            )
-        except FileNotFoundError:
-            return GitResult(None, "git is not installed")
-        except subprocess.TimeoutExpired:
-            return GitResult(None, f"git {arguments[0]} took too long")
+        """Run git, and return its output or its complaint. With `into`, the output goes to that file instead."""
+        with open(into, "wb") if into else contextlib.nullcontext(subprocess.PIPE) as output:
+            try:
+                done = subprocess.run(
+                    ["git", *arguments],
+                    cwd=self.root,
+                    input=stdin,
+                    stdout=output,
+                    stderr=subprocess.PIPE,
+                    env={**os.environ, "LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", **(env or {})},
+                    timeout=seconds,
+                )
+            except FileNotFoundError:
+                return GitResult(None, "git is not installed")
+            except subprocess.TimeoutExpired:
+                return GitResult(None, f"git {arguments[0]} took too long")
         complaint = done.stderr.decode(errors="replace").strip().partition("\n")[0].removeprefix("fatal: ")
-        return GitResult(None if done.returncode else done.stdout, complaint)
+        return GitResult(None if done.returncode else done.stdout or b"", complaint)
 
     def download(
-        self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, seconds: float | None = None
+        self,
+        *arguments: str,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        seconds: float | None = None,
+        into: str = "",
     ) -> GitResult:
         """Run a git command that uses the network: the clone's credentials go first, since two sets are refused."""
-        result = self.attempt(*arguments, stdin=stdin, env=env, seconds=seconds)
+        result = self.attempt(*arguments, stdin=stdin, env=env, seconds=seconds, into=into)
         if result.output is None and self.credentials:
-            return self.attempt(*arguments, stdin=stdin, env={**(env or {}), **self.credentials}, seconds=seconds)
+            return self.attempt(
+                *arguments, stdin=stdin, env={**(env or {}), **self.credentials}, seconds=seconds, into=into
+            )
         return result
 
     def run(self, *arguments: str, env: Mapping[str, str] | None = None) -> bytes:

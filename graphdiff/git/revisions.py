@@ -1,14 +1,22 @@
 """What a command line means in git: which two trees to compare, and what `REV:path` holds."""
 
+import contextlib
 import os
+import posixpath
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphdiff.errors import GraphdiffError
-from graphdiff.git import lfs, trees
+from graphdiff.files import LFS_POINTER
+from graphdiff.formats import holds_weights, read_data, read_file
+from graphdiff.formats.checkpoints.kinds import main_name
+from graphdiff.formats.reader import HEAD_BYTES
+from graphdiff.git import trees
+from graphdiff.git.model_files import FileInTree
 from graphdiff.git.repository import Repository
 from graphdiff.git.trees import Tree
+from graphdiff.graph.model import Graph
 
 
 class Merge(NamedTuple):
@@ -79,8 +87,8 @@ def _label(revision: str) -> str:
     return revision[:10] if len(revision) in (40, 64) and revision.isalnum() else revision
 
 
-def read_revision_path(source: str) -> bytes:
-    """Return the content of `REV:path`."""
+def read_revision_path(source: str) -> Graph:
+    """Return the graph in `REV:path`."""
     repository = Repository(os.curdir)  # git reads `REV:./path` from the current folder
     output, complaint = repository.attempt("rev-parse", "--verify", "--end-of-options", source)
     if output is None:
@@ -91,7 +99,30 @@ def read_revision_path(source: str) -> bytes:
         raise GraphdiffError(
             f"no such file in {revision or 'the index'}" if known else "no such file or revision", source
         )
-    try:
-        return lfs.resolved(repository, repository.blob(output.decode().strip(), source), source)
-    finally:
-        repository.close()
+    with contextlib.closing(repository):
+        blob = output.decode().strip()
+        if repository.line("cat-file", "-t", blob) == "blob":
+            head = repository.blob(blob, source, HEAD_BYTES)
+            if not head.startswith(LFS_POINTER) and not holds_weights(head, source):
+                return read_data(repository.blob(blob, source), source)
+        return _read_in_tree(repository, source, blob)
+
+
+def _read_in_tree(repository: Repository, source: str, blob: str) -> Graph:
+    """Read a file together with those that it names, from the tree of its revision."""
+    found = re.fullmatch(r"((?:[^:{]|\{[^}]*\})*):(?:[0-3]:(?=.))?(.*)", source, re.S)
+    revision, path = found.groups() if found else ("", "")
+    if path.startswith(("./", "../")) or path == ".":
+        path = (repository.line("rev-parse", "--show-prefix") or "") + path
+    path = posixpath.normpath(path)
+    whole = Repository(repository.line("rev-parse", "--show-toplevel") or repository.root)
+    with contextlib.closing(whole):
+        root = whole.line("rev-parse", "--verify", "--end-of-options", f"{revision}^{{tree}}") if revision else None
+        tree = trees.of_commit(whole, root, revision) if revision else trees.of_index(whole)
+        tree.prefix = f"{revision}:"
+        if repository.line("cat-file", "-t", blob) == "tree":
+            names = [posixpath.basename(name) for name in tree.blobs if (posixpath.dirname(name) or ".") == path]
+            name = main_name(names, source)
+            return read_file(FileInTree(tree, posixpath.normpath(f"{path}/{name}"), source))
+        tree.blobs[path] = blob  # as for one side of a conflict
+        return read_file(FileInTree(tree, path, source))

@@ -47,5 +47,5 @@ def _read(source: str) -> Graph:
     if _is_in_git(source):
         from graphdiff.git.revisions import read_revision_path
 
-        return read_data(read_revision_path(source), source)
+        return read_revision_path(source)
     return read_path(source)

@@ -20,6 +20,7 @@ from graphdiff.graph.file_details import FileDetails
 from graphdiff.graph.glossary import Glossary
 from graphdiff.graph.probe import Probe
 from graphdiff.graph.stored_values import StoredValues
+from graphdiff.graph.tensor_values import OwnWeights
 from graphdiff.graph.visibility import Visibility
 
 Shape = tuple[int, ...]
@@ -103,6 +104,7 @@ class Graph:
     glossary: Glossary = field(default_factory=Glossary)
     module_anchors: ModuleAnchors = field(default_factory=ModuleAnchors)
     parsed: object = None  # the file as its reader parsed it, which only `formats.read_alike` looks into
+    weights: OwnWeights | None = None  # those of a file or a live model; a snapshot has none
 
     def add_facts(self, **facts: Any) -> None:
         self.facts = structs.replace(self.facts, **facts)

@@ -22,3 +22,4 @@ class StoredValues(NamedTuple):
     is_layer_weight: bool = False
     is_external: bool = False  # the values are in another file, and were not read
     scales: frozenset[str] = frozenset()  # the numbers that quantise this tensor, or an op's result
+    origin: object = None  # where the values are, for the graph's `weights`

@@ -1,6 +1,5 @@
 """From a file to a model without weights, and what is refused on the way."""
 
-import io
 import subprocess
 import sys
 import tomllib
@@ -15,12 +14,13 @@ import graphdiff
 from graphdiff import limits
 from graphdiff.files import LFS_POINTER
 from graphdiff.formats import read_data
+from graphdiff.formats.model_file import FileInMemory
 from graphdiff.formats.onnx import REQUIREMENT
 from graphdiff.formats.onnx.loading import load
 
 
 def loaded(model):
-    return load(io.BytesIO(model.SerializeToString()), "model").proto
+    return load(FileInMemory(model.SerializeToString(), "model")).proto
 
 
 @pytest.mark.parametrize(

@@ -615,7 +615,11 @@ def test_packed_weights_have_their_bits_and_their_count():
 def test_a_file_with_all_its_tensors_outside_opens_and_says_what_was_not_read(tmp_path):
     cut = {"a": np.array([1]), "b": np.array([3]), "c": np.array([1])}
     model = parsed("{ h = Slice(x, a, b, c) y = MatMul(h, w) }", gives=ANY, w=noise(2, 2), **cut)
-    onnx.save(copy.deepcopy(model), file := tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    onnx.save(
+        copy.deepcopy(model), file := tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0, location="w"
+    )
+    assert titles(model, file) == [] and "external data" not in notes(file, file)
+    (tmp_path / "w").unlink()
     assert titles(file, file) == titles(model, file) == []
     assert "a, b, c are in external data" in notes(file, file)
     assert figures(file)["parameters"] == 4

@@ -2,7 +2,8 @@
 
 import enum
 import os
-from pathlib import Path
+from collections.abc import Collection
+from fnmatch import fnmatchcase
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import LFS_POINTER, read_head
@@ -31,15 +32,20 @@ class Kind(enum.Enum):
 
 def main_file(path: str) -> str:
     """Return the checkpoint or the index that a folder holds, and any other path as it is."""
-    if not os.path.isdir(path):
-        return path
+    return os.path.join(path, main_name(os.listdir(path), path)) if os.path.isdir(path) else path
+
+
+def main_name(files: Collection[str], folder: str) -> str:
+    """Return which of a folder's files is its checkpoint or its index."""
     for pattern in _IN_FOLDER:
-        names = sorted(file.name for file in Path(path).glob(pattern))
+        names = sorted(name for name in files if fnmatchcase(name, pattern))
         if len(names) > 1:
-            raise GraphdiffError(f"holds both {names[0]} and {names[1]}; pass one checkpoint, or its index", path)
+            raise GraphdiffError(f"holds both {names[0]} and {names[1]}; pass one checkpoint, or its index", folder)
         if names:
-            return os.path.join(path, names[0])
-    raise GraphdiffError("holds no .safetensors file and no index of shards; pass the checkpoint's file", path)
+            return names[0]
+    raise GraphdiffError(
+        "is a folder that holds no .safetensors file and no index of shards; pass a file inside it", folder
+    )
 
 
 def kind_of_file(path: str) -> Kind:

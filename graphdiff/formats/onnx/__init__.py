@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import shutil
+import tempfile
+from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, BinaryIO
 
 from graphdiff.errors import GraphdiffError, MissingPackageError
 from graphdiff.files import LFS_POINTER, ONNX_START, check_onnx_size
+from graphdiff.formats.model_file import FileOnDisk, ModelFile
 from graphdiff.graph.model import Graph
 
 if TYPE_CHECKING:
@@ -20,16 +25,13 @@ class OnnxReader:
     def accepts(self, head: bytes, name: str) -> bool:
         return bool(ONNX_START.match(head)) or has_onnx_name(name)
 
-    def is_model(self, head: bytes) -> bool:
-        """Return False: repositories hold ONNX files as test data too, so only those that are named are gated."""
-        return False
-
-    def read(self, file: BinaryIO, source: str) -> Graph:
-        _check_before_parsing(file, source)
+    def read(self, file: ModelFile) -> Graph:
+        with file.opened() as stream:
+            _check_before_parsing(stream, file.source)
         from graphdiff.formats.onnx.loading import load
         from graphdiff.formats.onnx.translate import translate
 
-        return translate(load(file, source), source)
+        return translate(load(file), file.source)
 
 
 def read_model(model: ModelProto, source: str) -> Graph:
@@ -38,6 +40,28 @@ def read_model(model: ModelProto, source: str) -> Graph:
     from graphdiff.formats.onnx.translate import translate
 
     return translate(light_copy(model, source), source)
+
+
+@contextlib.contextmanager
+def on_disk(graph: Graph) -> Iterator[str]:
+    """Give a path that a runtime can open for a graph that was read from ONNX, with its external data beside it."""
+    from graphdiff.formats.onnx.loading import ParsedModel
+
+    if not isinstance(model := graph.parsed, ParsedModel):
+        raise GraphdiffError("is not an ONNX model", graph.source)
+    with model.file.opened():  # raises if the file is no longer the one that was read
+        pass
+    # Runtimes refuse external data behind a link, as a download cache makes them.
+    is_linked = any(os.path.islink(file.path) for file in model.external.files.values())
+    if not model.external.files or (isinstance(model.file, FileOnDisk) and not is_linked):
+        yield model.file.path
+        return
+    with tempfile.TemporaryDirectory(prefix="graphdiff-") as folder:
+        main = f"{os.path.basename(folder)}.onnx"  # no external data has this name
+        for name, file in {**model.external.files, main: model.file}.items():
+            os.makedirs(os.path.dirname(target := os.path.join(folder, name)), exist_ok=True)
+            shutil.copyfile(file.path, target)
+        yield os.path.join(folder, main)
 
 
 def has_onnx_name(name: str) -> bool:

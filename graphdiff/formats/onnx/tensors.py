@@ -83,7 +83,7 @@ class Tensor:
                 node.add_file_settings({ops.MASK_VALUES: levels})
         summary, layout = self.origin.summary()
         is_constant = self.is_constant or is_buffer
-        node.stored = StoredValues(summary, layout, is_constant, is_weight, self.is_external, self.scales)
+        node.stored = StoredValues(summary, layout, is_constant, is_weight, self.is_external, self.scales, self.origin)
         return node
 
     def _is_typed_in(self) -> bool:

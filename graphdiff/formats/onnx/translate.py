@@ -19,6 +19,7 @@ from graphdiff.formats.onnx.reading import Reading
 from graphdiff.formats.onnx.size_limits import SizeLimits, add_limits
 from graphdiff.formats.onnx.views import View
 from graphdiff.formats.onnx.walk import GraphWalk, Scope
+from graphdiff.formats.onnx.weights import OnnxWeights
 from graphdiff.graph.facts import GraphFacts
 from graphdiff.graph.glossary import Glossary
 from graphdiff.graph.model import INPUT, OUTPUT, Graph, Node, post_order
@@ -30,7 +31,7 @@ _DAMAGE = (ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError
 
 def translate(model: ParsedModel, source: str, reading: Reading | None = None) -> Graph:
     try:
-        return replace(_graph(model, reading or Reading()), source=source, parsed=model)
+        return replace(_graph(model, reading or Reading()), source=source, parsed=model, weights=OnnxWeights(model))
     except GraphdiffError as error:
         raise GraphdiffError(error.cause, source) from None
     except CycleError:
