@@ -20,6 +20,7 @@ from graphdiff.compare.comparison import (
 from graphdiff.compare.exported import match_nodes, tell_what_was_set_aside, without_folded_factors
 from graphdiff.compare.false_renames import part_strangers
 from graphdiff.compare.notes import add_notes, shares_little
+from graphdiff.compare.respelling import compare_data_paths, is_respelled
 from graphdiff.compare.results import judge_results
 from graphdiff.compare.routing import drop_routing
 from graphdiff.compare.run_caveats import RunCaveat
@@ -63,12 +64,15 @@ def compare(
         model=tuple(model),
     )
     list_changes(comparison, strict, ambiguous_spellings(before, after))
-    comparison.shares_little = not renames and shares_little(comparison)
-    if not comparison.shows.exporter_names and not renames and part_strangers(comparison):
+    if comparison.changes and not strict and is_respelled(before, after):
+        compare_data_paths(comparison)
+    comparison.shares_little = not renames and shares_little(comparison.data_paths or comparison)
+    has_own_names = not (before.shows.exporter_names or after.shows.exporter_names)
+    if has_own_names and not renames and part_strangers(comparison):
         comparison.changes.clear()
         list_changes(comparison, strict, ambiguous_spellings(before, after))
         comparison.notes = list(dict.fromkeys(comparison.notes))
-    if not strict:
+    if not strict and not comparison.data_paths:
         drop_routing(comparison)
     if comparison.shows.conversions:
         tell_what_was_set_aside(comparison, strict)

@@ -35,6 +35,7 @@ class Caveat(Enum):
     SCALES_DIFFER = auto()
     VALUES_OUTSIDE = auto()
     FACTORS_FOLDED = auto()
+    ONLY_DATA_PATH = auto()
     ONLY_DRAWN = auto()
     PLACE_IS_A_TIE = auto()
 

@@ -82,6 +82,7 @@ class Comparison:
     notes: list[Note] = field(default_factory=list)
     parameters_only: bool = False
     shares_little: bool = False
+    data_paths: Comparison | None = None  # its changes come first in `changes`, and all others are spelling
     results: Results = field(default_factory=Results)
     scenarios: dict[Scenario, ScenarioResult] = field(default_factory=dict)  # those that apply
     port: Port | None = None  # if its conversion was verified

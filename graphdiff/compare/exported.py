@@ -70,6 +70,10 @@ def tell_what_was_set_aside(comparison: Comparison, strict: bool) -> None:
     ends = [b for b in new.graph.having(OUTPUT) if not new.is_alone(b)]
     if strict and differing and ends:
         comparison.changes.append(Change(MODIFIED, new.partner[ends[0]], ends[0], differing))
+    fusions = [", ".join(side.graph.facts.fused_ops) for side in (old, new)]
+    # Between two optimised files, other fused ops may only follow from an edit.
+    if ends and fusions[0] != fusions[1] and (not all(fusions) or not comparison.changes or comparison.data_paths):
+        comparison.changes.append(Change(MODIFIED, new.partner[ends[0]], ends[0], (Setting(ops.FUSED_OPS, *fusions),)))
     for setting in () if strict else differing:
         caveat = Caveat.OTHER_OPSET if setting.key == "opset" else Caveat.OTHER_PLUMBING
         comparison.notes.append(Note(caveat, (setting.old, setting.new)))

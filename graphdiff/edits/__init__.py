@@ -37,9 +37,13 @@ def find_edits(comparison: Comparison) -> list[Group]:
     if not comparison.parameters_only and not (comparison.old.nodes and comparison.new.nodes):
         return grouped([Edit(WholeModel(comparison.changes[0].kind == ADDED), (Fixed.MODEL,), everything)])
     announce("grouping the changes")
-    conversions = attempt(conversion_edits, Context(comparison)) if comparison.shows.conversions else None
+    is_converted = comparison.shows.conversions or comparison.data_paths
+    conversions = attempt(conversion_edits, Context(comparison)) if is_converted else None
     conversions = attempt(move_edits, comparison) if comparison.moves else conversions
-    groups = grouped(_with_other_edits(comparison, conversions) if conversions else _read_edits(comparison))
+    if comparison.data_paths and conversions is not None:
+        groups = grouped([*conversions, *_read_edits(comparison.data_paths)])
+    else:
+        groups = grouped(_with_other_edits(comparison, conversions) if conversions else _read_edits(comparison))
     if comparison.shares_little and len(groups) > _MOST_GROUPS_IF_UNRELATED:
         return grouped([Edit(OtherModel(), (Fixed.MODEL,), everything)])
     return groups

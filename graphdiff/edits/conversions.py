@@ -8,7 +8,7 @@ from graphdiff.compare.comparison import ADDED, MODIFIED, REMOVED, REWIRED, Chan
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import Edit
 from graphdiff.edits.facts.base import Fact
-from graphdiff.edits.facts.conversions import NormsFolded, OpenSizes, Precision
+from graphdiff.edits.facts.conversions import Exported, NormsFolded, OpenSizes, Optimised, Precision
 from graphdiff.edits.place import Fixed
 from graphdiff.graph import details, ops
 from graphdiff.graph.masks import MASKED_BELOW
@@ -21,16 +21,33 @@ _Found = tuple[Fact, list[int]] | None
 
 
 def conversion_edits(context: Context) -> list[Edit]:
-    found = (recognise(context) for recognise in (_precision, _folded_norms, _open_sizes))
+    recognisers = [_precision, _folded_norms, _open_sizes, _optimised]
+    if paths := context.comparison.data_paths:
+        context.claimed.update(range(len(paths.changes)))
+        recognisers = [_precision, _open_sizes, _optimised] if context.comparison.shows.conversions else [_precision]
+        recognisers.append(_exported)
+    found = (recognise(context) for recognise in recognisers)
     edits = []
     for fact, numbers in filter(None, found):
-        edits.append(Edit(fact, (Fixed.MODEL,), tuple(sorted(set(numbers) - context.claimed))))
+        if own := set(numbers) - context.claimed:
+            edits.append(Edit(fact, (Fixed.MODEL,), tuple(sorted(own))))
         context.claimed.update(numbers)
     return edits
 
 
 def _modified(context: Context, fits: Callable[[Setting], bool]) -> list[int]:
     return [n for n, change in context.open_changes() if change.kind == MODIFIED and all(map(fits, change.settings))]
+
+
+def _optimised(context: Context) -> _Found:
+    numbers = _modified(context, lambda setting: setting.key == ops.FUSED_OPS)
+    if numbers and context.comparison.data_paths:
+        numbers = [number for number, _ in context.open_changes()]
+    return Optimised((), (), context.old.graph.facts.fused_ops, context.new.graph.facts.fused_ops), numbers
+
+
+def _exported(context: Context) -> _Found:
+    return Exported((), (), context.new.graph.shows.conversions), [number for number, _ in context.open_changes()]
 
 
 def _precision(context: Context) -> _Found:

@@ -13,5 +13,6 @@ class GraphFacts(Struct, frozen=True):
     has_settings: bool = field(default=False, name="settings")  # torchviz's show_attrs
     opset: str = ""
     plumbing: str = ""  # the counts of the constants and shape arithmetic that were folded away
+    fused_ops: tuple[str, ...] = field(default=(), name="fused ops")  # of an optimiser, which were read as their steps
     sample_sizes: tuple[str, ...] = field(default=(), name="sample sizes")  # each as "batch = 2"
     channel_axis: int | None = field(default=None, name="channel axis")  # of a drawing that shows no weights

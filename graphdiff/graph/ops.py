@@ -48,7 +48,7 @@ CONSTANT = "constant"  # a tensor that is neither an input, registered with the 
 # Settings of exported models that some step looks for.
 OPEN_SIZES, QUANTIZED = "dynamic sizes", "quantized"
 SCALES, MASK_VALUES, SIZE_LIMITS, ADDEND = "scales", "mask values", "size limits", "added operand"
-CAST_THROUGH, CUT = "cast through", "cut"
+CAST_THROUGH, CUT, FUSED_OPS = "cast through", "cut", "fused ops"
 FROM_ZERO = " from 0"  # ends the value of QUANTIZED if the range holds no negative number
 
 # These ops move no numbers, and their count varies with the PyTorch version and the memory layout.
@@ -198,7 +198,7 @@ _WITHOUT_PRODUCTS = frozenset[str]().union(
         pixel_unshuffle channel_shuffle meshgrid hstack vstack dstack outer ger polar complex angle conj zeros ones
         empty full eye linspace logspace tensor new_tensor as_tensor scalar_tensor rand randn randint_like normal
         uniform bernoulli multinomial exponential weight_norm linalg_norm linalg_vector_norm cosine_similarity
-        pairwise_distance kl_div pack_padded_sequence pad_packed_sequence pad_sequence roi_align"""
+        pairwise_distance kl_div pack_padded_sequence pad_packed_sequence pad_sequence roi_align padding_mask"""
     ),
 )  # fmt: skip
 _KINDS_WITHOUT_PRODUCTS = re.compile(

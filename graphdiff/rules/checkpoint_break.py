@@ -30,7 +30,7 @@ class _Keys:
 
 
 def check(evidence: Evidence) -> Breach | None:
-    if not evidence.old.nodes or not evidence.new.nodes or evidence.shows.exporter_names:
+    if any(not side.nodes or side.graph.shows.exporter_names for side in (evidence.old, evidence.new)):
         return None
     keys = (
         _broken_keys_by_name(evidence)

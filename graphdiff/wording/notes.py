@@ -21,7 +21,7 @@ SENTENCES = {
     Caveat.CELU_AS_ELU: "Old PyTorch spells celu as elu, so the two were not told apart.",
     Caveat.HIDDEN_OUTPUT: "show_saved hides an output that is also a saved tensor, so one was not compared.",
     Caveat.LAYOUT_DIFFERS: "Layout-only ops (view, clone, expand...) differ in {places}; see --strict.",
-    Caveat.SPELLING_DIFFERS: "PyTorch spells {ops} differently in the two dumps; see --strict.",
+    Caveat.SPELLING_DIFFERS: "The two files spell {ops} differently; see --strict.",
     Caveat.SETTINGS_CUT: "Settings of {ops} are cut short (max_attr_chars) and were compared in part.",
     Caveat.SIZES_DIFFER: "The tensors at {ops} have other sizes or strides; was the input another?",
     Caveat.VARIES: "The graph of {0} can vary from run to run; make it opaque to compare only parameters.",
@@ -46,6 +46,7 @@ SENTENCES = {
     ),
     Caveat.VALUES_OUTSIDE: "The values of {all} are in external data and were not compared. They may be constants.",
     Caveat.FACTORS_FOLDED: "An optimiser folded factors into the layers before them, which is no change; see --strict.",
+    Caveat.ONLY_DATA_PATH: "Reshapes, masks, tables and biases are spelled otherwise and were not compared; see --run.",
     Caveat.ONLY_DRAWN: "Only what is drawn was compared, and not hidden settings or the inside of a closed box.",
     Caveat.PLACE_IS_A_TIE: "A block was added to or removed from a run of like blocks. Its place in the run is a tie.",
 }

@@ -24,3 +24,16 @@ class OpenSizes(Fact, frozen=True):
     KIND = "open-sizes"
     old: tuple[str, ...]
     new: tuple[str, ...]
+
+
+class Exported(Conversion, frozen=True):
+    """One side is a model and the other an export, which spells the same steps otherwise."""
+
+    KIND = "exported"
+    is_new_the_export: bool
+
+
+class Optimised(Conversion, frozen=True):
+    KIND = "optimised"
+    old: tuple[str, ...]  # the fused ops
+    new: tuple[str, ...]

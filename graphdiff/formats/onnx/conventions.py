@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from graphdiff.formats.onnx.call import OnnxCall, Value
+from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
 from graphdiff.formats.onnx.summaries import exact_text
 from graphdiff.formats.onnx.tensors import Tensor, computed
 
@@ -31,6 +31,9 @@ _FITTED = re.compile(
     r"coefficients|intercepts|support_vectors|vectors_per_class|n_supports|rho|prob_[ab]|offset|scale|imputed_value_\w+"
     r"|(nodes|leaf|class|target|base|tree|membership)_\w+"
 )
+
+# Steps of fused ops that no standard op covers, since they depend on their operand's rank.
+MOVE_AXES, PADDING_MASK = "graphdiff.MoveAxes", "graphdiff.PaddingMask"
 
 # ONNX Runtime's own ops have no schema in onnx. A test holds these to the installed runtime.
 _GEMM = {"alpha": 1.0, "transA": 0, "transB": 0}
@@ -61,6 +64,10 @@ def contrib_defaults(op: str) -> dict[str, Any]:
 
 def apply_conventions(call: OnnxCall) -> None:
     """Write into the call what its op implies."""
+    if call.op == MOVE_AXES and len(call.first.shape or ()) > 1:
+        _as_transpose(call)
+    if call.op == PADDING_MASK:
+        call.op, call.results = "PaddingMask", [TensorType(None, onnx.TensorProto.FLOAT)]
     until, implied = _IMPLIED.get(call.op, (0, {}))
     if call.opset < until:
         call.attributes |= implied
@@ -82,6 +89,16 @@ def apply_conventions(call: OnnxCall) -> None:
         for name in sorted(filter(_FITTED.fullmatch, call.attributes)):
             call.slots.append(name)
             call.operands.append(_fitted_tensor(name, call.attributes.pop(name)))
+
+
+def _as_transpose(call: OnnxCall) -> None:
+    """Move the first axis before the last one, or swap the last two, or both, as FusedMatMul does."""
+    shape = call.first.shape or ()
+    *axes, last = range(len(shape))
+    axes = [*axes[1:], axes[0], last] if call.attributes["batch"] else [*axes, last]
+    axes[-2:] = axes[:-3:-1] if call.attributes["last"] else axes[-2:]
+    call.op, call.attributes = "Transpose", {"perm": axes}
+    call.results = [TensorType(tuple(shape[axis] for axis in axes), call.first.dtype)]
 
 
 def _quantised_operand(value: Value | None) -> Value | None:

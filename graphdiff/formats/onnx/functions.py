@@ -20,7 +20,7 @@ def inlined(model: Any) -> Any:
         own = {entry.domain: entry.version for entry in function.opset_import}
         for node in _nodes(function.node):
             if node.domain in own:
-                node.metadata_props.add(key=_OPSET, value=str(own[node.domain]))
+                set_own_opset(node, own[node.domain])
         for entry in function.opset_import:
             entry.version = versions.setdefault(entry.domain, entry.version)
     # A call may pass on an attribute that its own caller left out, so outer functions are inlined first.
@@ -44,6 +44,10 @@ def _add_defaults(model: Any) -> None:
         given = {attribute.name for attribute in node.attribute}
         own = defaults.get((node.domain, node.op_type, node.overload), ())
         node.attribute.extend(attribute for attribute in own if attribute.name not in given)
+
+
+def set_own_opset(node: Any, opset: int) -> None:
+    node.metadata_props.add(key=_OPSET, value=str(opset))
 
 
 def own_opset(node: Any) -> int | None:

@@ -23,12 +23,18 @@ def read_alike(old: Graph, new: Graph) -> tuple[Graph, Graph]:
                 shapes=_input_shapes(other) if follows else {},
                 hidden=hidden if hidden & model.forms(is_external=False) else frozenset(),
                 finds_size_limits=not model.open_sizes or _open_axes(graph) == _open_axes(other),
+                writes_out_fused_ops=not _was_stored_fused(other, graph.facts.fused_ops),
                 file_details=other.shows.file_details or not other.shows.own_weights or other.shows.omissions,
             )
             if reading != Reading():
                 graph = assign_keys(translate(model, graph.source, reading))
         read.append(graph)
     return read[0], read[1]
+
+
+def _was_stored_fused(graph: Graph, fused_ops: tuple[str, ...]) -> bool:
+    """Return True if an earlier release stored the graph, with a node for one of these fused ops."""
+    return not graph.parsed and not graph.facts.fused_ops and any(node.spelling in fused_ops for node in graph.nodes)
 
 
 def _input_shapes(graph: Graph) -> dict[str, Shape]:

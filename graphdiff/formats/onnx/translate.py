@@ -10,7 +10,7 @@ import onnx.inliner
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats.fusing import with_activations_fused
-from graphdiff.formats.onnx import functions, interface, quantisation
+from graphdiff.formats.onnx import functions, fused_ops, interface, quantisation
 from graphdiff.formats.onnx.counting import count_parameters
 from graphdiff.formats.onnx.inference import type_of
 from graphdiff.formats.onnx.loading import ParsedModel
@@ -46,6 +46,8 @@ def _graph(parsed: ParsedModel, reading: Reading) -> Graph:
     model = parsed.proto
     if model.functions:
         model = functions.inlined(model) if reading.file_details else onnx.inliner.inline_local_functions(model)
+    writes_out = reading.file_details and reading.writes_out_fused_ops
+    model, fused = fused_ops.written_out(model) if writes_out else (model, set[str]())
     shapes = interface.sample_shapes(parsed.inputs, reading.shapes)
     open_axes = [(given.name, *entry) for given in parsed.inputs for entry in interface.symbols(given).items()]
     samples = {symbol: (shapes[name] or ())[axis] for name, axis, symbol in open_axes}
@@ -67,6 +69,7 @@ def _graph(parsed: ParsedModel, reading: Reading) -> Graph:
     facts = GraphFacts(
         opset=", ".join(f"{domain} {version}".strip() for domain, version in sorted(walk.opsets.items())),
         plumbing=", ".join(f"{count} {op}" for op, count in sorted(walk.plumbing.items())) or "none",
+        fused_ops=tuple(sorted(fused)),
         sample_sizes=tuple(f"{name} = {size}" for name, size in samples.items()),
     )
     shows, glossary = (

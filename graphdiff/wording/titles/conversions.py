@@ -1,6 +1,6 @@
 """Sentences for what a tool did to a whole model."""
 
-from graphdiff.edits.facts.conversions import Conversion, NormsFolded, OpenSizes, Precision
+from graphdiff.edits.facts.conversions import Conversion, Exported, NormsFolded, OpenSizes, Optimised, Precision
 from graphdiff.wording.counts import listing
 from graphdiff.wording.titles.sentence import sentence
 
@@ -28,6 +28,18 @@ def _open_sizes(fact: OpenSizes) -> str:
     if opened or fixed:
         return f"{'now' if opened else 'no longer'} dynamic: {listing(opened or fixed)}"
     return "dynamic sizes are shared in another way"
+
+
+@sentence.register
+def _exported(fact: Exported) -> str:
+    return "respelled by the exporter" if fact.is_new_the_export else "no longer spelled as the exporter does"
+
+
+@sentence.register
+def _optimised(fact: Optimised) -> str:
+    if not fact.new:
+        return f"no longer optimised for ONNX Runtime, which had fused {listing(fact.old, 4)}"
+    return f"optimised {'otherwise ' if fact.old else ''}for ONNX Runtime, with fused {listing(fact.new, 4)}"
 
 
 def _reach(fact: Conversion) -> str:
