@@ -6,7 +6,7 @@ An exporter works out masks and tables, rewrites reshapes, and folds norms and b
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from graphdiff.graph import ops
@@ -18,7 +18,7 @@ from graphdiff.graph.probe import Sketch
 
 _ROTARY = "rotary_embedding"
 _SYNONYMS = {"bmm": ops.MATMUL, "square": ops.POW, "sync_batch_norm": ops.BATCH_NORM, "hardtanh": ops.CLAMP}
-_SYNONYMS |= {"clamp_min": ops.CLAMP, "clamp_max": ops.CLAMP, ops.STACK: ops.CAT, ops.BMM: ops.MATMUL}
+_SYNONYMS |= {"clamp_min": ops.CLAMP, "clamp_max": ops.CLAMP, ops.STACK: ops.CAT}
 _MOVING = (ops.REARRANGING | ops.SPLITS | {"flatten", "unflatten", "movedim", "moveaxis"}) - {"flip", "roll"}
 _MOVING |= {"contiguous", "repeat", "repeat_interleave", ops.DETACH, ops.IDENTITY}
 _WITH_MATRIX = ops.LINEAR_MAPS | ops.LOOK_UPS
@@ -101,7 +101,9 @@ class _Reduction:
             while self._nodes[source].shape is None and self._nodes[source].op in _MOVING:
                 source = self._nodes[source].inputs[0]
             return node.shape is None or node.elements >= self._nodes[source].elements
-        if node.op == ops.MUL and node.attr("constant") == "1" or node.op == ops.ADD and node.attr("constant") == "0":
+        if (node.op == ops.MUL and node.attr("constant") == "1") or (
+            node.op == ops.ADD and node.attr("constant") == "0"
+        ):
             return True
         if node.op == ops.DIV and node.attr("constant") == "1":
             return True
@@ -128,6 +130,8 @@ class _Reduction:
             op, attrs = ops.EMBEDDING, {}
         elif op in _MOVING and len(self._operands(inputs)) == 1:
             return self._add_pick(index, node)
+        elif op == ops.DIV and (divisor := self._walker.number(index)):
+            op, attrs = ops.MUL, {"constant": f"{1 / divisor:.7g}"}
         elif op == _ROTARY:
             inputs, attrs = inputs[:1], {"pairs": "neighbours" if node.attr("interleaved") else "halves"}
         elif op in ("adaptive_avg_pool1d", "adaptive_avg_pool2d") and set((node.shape or ())[2:]) == {1}:
@@ -185,7 +189,9 @@ class _Reduction:
             self._step_of[index] = operands[0]
         else:
             attrs = {"eps": str(settings["eps"])} if "eps" in settings else {}
-            self._add(index, str(settings["type"]), operands, {**(node.attrs or {}), **attrs} if idiom.is_fused else attrs)
+            self._add(
+                index, str(settings["type"]), operands, {**(node.attrs or {}), **attrs} if idiom.is_fused else attrs
+            )
 
     def _add_attention(self, index: int, idiom: Idiom) -> None:
         """Add an attention that reads its query, key and value, and then whatever its mask depends on."""
@@ -227,7 +233,9 @@ class _Reduction:
         self._steps[index] = Node(PARAMETER, name=node.name, shape=node.shape, key=node.key, lines=node.lines)
         return index
 
-    def _add(self, index: int, op: str | None, operands: list[int], attrs: "dict[str, str] | None" = None) -> None:
+    def _add(self, index: int, op: str | None, operands: list[int], attrs: Mapping[str, str] | None = None) -> None:
         node = self._nodes[index]
-        self._steps[index] = replace(node, op=op, inputs=operands, attrs=attrs, spelling=None, details=NO_DETAILS, stored=None)
+        self._steps[index] = replace(
+            node, op=op, inputs=operands, attrs=attrs, spelling=None, details=NO_DETAILS, stored=None
+        )
         self._step_of[index] = index

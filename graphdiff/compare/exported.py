@@ -7,6 +7,7 @@ from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import MODIFIED, Change, Comparison, Setting, Version
 from graphdiff.graph import ops
 from graphdiff.graph.model import BUFFER, OUTPUT, PARAMETER, STATE_ROLES, Graph, Node, stand_ins
+from graphdiff.graph.open_sizes import differ_only_in_made_up_names
 from graphdiff.graph.probe import gap
 from graphdiff.match import Matching, match
 
@@ -36,6 +37,9 @@ def settings_that_act(x: Node, y: Node) -> tuple[dict[str, str], dict[str, str]]
         for key, mode in _ONLY_IN_MODE.items():
             if modes != {mode}:
                 own.pop(key, None)
+    if before.get(ops.OPEN_SIZES) != after.get(ops.OPEN_SIZES) and differ_only_in_made_up_names(x, y):
+        before.pop(ops.OPEN_SIZES, None)
+        after.pop(ops.OPEN_SIZES, None)
     if ops.CUT not in before or ops.CUT not in after:  # an exporter may have stored the part by itself
         before.pop(ops.CUT, None)
         after.pop(ops.CUT, None)
@@ -70,11 +74,14 @@ def tell_what_was_set_aside(comparison: Comparison, strict: bool) -> None:
     ends = [b for b in new.graph.having(OUTPUT) if not new.is_alone(b)]
     if strict and differing and ends:
         comparison.changes.append(Change(MODIFIED, new.partner[ends[0]], ends[0], differing))
-    fusions = [", ".join(side.graph.facts.fused_ops) for side in (old, new)]
+    fusions = [", ".join(side.graph.facts.fused_ops) or "none" for side in (old, new)]
     # Between two optimised files, other fused ops may only follow from an edit.
-    if ends and fusions[0] != fusions[1] and (not all(fusions) or not comparison.changes or comparison.data_paths):
+    if ends and fusions[0] != fusions[1] and ("none" in fusions or not comparison.changes or comparison.data_paths):
         comparison.changes.append(Change(MODIFIED, new.partner[ends[0]], ends[0], (Setting(ops.FUSED_OPS, *fusions),)))
+    is_optimised = old.graph.facts.is_optimised != new.graph.facts.is_optimised  # the runtime imports all its domains
     for setting in () if strict else differing:
+        if comparison.data_paths or (is_optimised and setting.key == "opset"):
+            continue
         caveat = Caveat.OTHER_OPSET if setting.key == "opset" else Caveat.OTHER_PLUMBING
         comparison.notes.append(Note(caveat, (setting.old, setting.new)))
     _count_constants_alike(old, new)

@@ -19,7 +19,7 @@ def add_notes(comparison: Comparison, ground: CommonGround, strict: bool, bounde
     old, new, notes = comparison.old, comparison.new, comparison.notes
     pairs = [(old.nodes[a], new.nodes[b]) for a, b in enumerate(old.partner) if b >= 0]
     ops = [(x, y) for x, y in pairs if x.role == OP and x.op == y.op]
-    if not strict:
+    if not strict and not comparison.data_paths:
         if count := _layout_differences(pairs, ground):
             notes.append(Note(Caveat.LAYOUT_DIFFERS, number=count))
         if count := sum(x.spelling != y.spelling and bool(x.spelling and y.spelling) for x, y in ops):

@@ -22,10 +22,14 @@ _OF_LAYOUT = ("dim", "at", "keepdim", "dims")
 
 
 def is_respelled(old: Graph, new: Graph) -> bool:
-    """Return True for a model and an export, and for two files of which one has its attention fused."""
+    """Return True for a model and an export, and for two files that were not optimised alike."""
     if not all(graph.shows.all_settings and graph.shows.modules for graph in (old, new)):
         return False
-    return old.shows.conversions != new.shows.conversions or _fuses_masks(old) != _fuses_masks(new)
+    return old.shows.conversions != new.shows.conversions or _optimisation(old) != _optimisation(new)
+
+
+def _optimisation(graph: Graph) -> tuple[bool, bool, bool]:
+    return graph.facts.is_optimised, bool(graph.facts.fused_ops), _fuses_masks(graph)
 
 
 def _fuses_masks(graph: Graph) -> bool:
@@ -37,7 +41,7 @@ def compare_data_paths(comparison: Comparison) -> None:
     old, new = comparison.old, comparison.new
     joins = any(_fuses_masks(s.graph) or any(n.op == ops.ATTENTION_LAYER for n in s.nodes) for s in (old, new))
     before, after = data_path(old.graph, joins), data_path(new.graph, joins)
-    matching = match(*(_unnamed_ends(path.graph) for path in (before, after)))
+    matching = match(_unnamed_ends(before.graph), _unnamed_ends(after.graph))
     inner = Comparison(
         Version(before.graph, matching.forward, old.trainable), Version(after.graph, matching.backward, new.trainable)
     )
@@ -58,8 +62,9 @@ def compare_data_paths(comparison: Comparison) -> None:
         change._replace(old=_origin(before, change.old), new=_origin(after, change.new)) for change in inner.changes
     ]
     places = {change[:3] for change in told}
-    comparison.changes = told + [change for change in comparison.changes if change[:3] not in places]
-    comparison.notes = list(dict.fromkeys([*comparison.notes, Note(Caveat.ONLY_DATA_PATH)]))
+    spelling = [change for change in comparison.changes if change[:3] not in places]
+    comparison.changes = told + spelling
+    comparison.notes = list(dict.fromkeys(comparison.notes)) + ([Note(Caveat.ONLY_DATA_PATH)] if spelling else [])
     comparison.data_paths = inner
 
 

@@ -17,13 +17,15 @@ from graphdiff.edits.context import Context
 from graphdiff.edits.conversions import conversion_edits
 from graphdiff.edits.edit import Edit, Group, grouped
 from graphdiff.edits.explanations import EXPLANATIONS
-from graphdiff.edits.facts.base import OtherModel, WholeModel
+from graphdiff.edits.facts.base import End, OtherModel, Signature, WholeModel
 from graphdiff.edits.fallback import attempt, unclaimed_drafts
 from graphdiff.edits.idiom_edits import idiom_edits
 from graphdiff.edits.kept_nodes import kept_node_edits
 from graphdiff.edits.moved_weights import move_edits
 from graphdiff.edits.place import Fixed
 from graphdiff.edits.recognisers import structural_edits
+from graphdiff.graph.model import INPUT, OUTPUT, Graph, Node
+from graphdiff.graph.open_sizes import is_made_up, names_by_axis
 from graphdiff.progress import announce
 
 _MOST_GROUPS_IF_UNRELATED = 8  # a longer list of findings between unrelated models is noise
@@ -40,13 +42,27 @@ def find_edits(comparison: Comparison) -> list[Group]:
     is_converted = comparison.shows.conversions or comparison.data_paths
     conversions = attempt(conversion_edits, Context(comparison)) if is_converted else None
     conversions = attempt(move_edits, comparison) if comparison.moves else conversions
-    if comparison.data_paths and conversions is not None:
-        groups = grouped([*conversions, *_read_edits(comparison.data_paths)])
-    else:
-        groups = grouped(_with_other_edits(comparison, conversions) if conversions else _read_edits(comparison))
-    if comparison.shares_little and len(groups) > _MOST_GROUPS_IF_UNRELATED:
-        return grouped([Edit(OtherModel(), (Fixed.MODEL,), everything)])
+    rest = comparison.data_paths or comparison
+    groups = grouped(_with_other_edits(rest, conversions) if conversions else _read_edits(rest))
+    if comparison.shares_little:
+        old, new = _signature(comparison.old.graph), _signature(comparison.new.graph)
+        if len(groups) > _MOST_GROUPS_IF_UNRELATED or (old and new and old != new):
+            return grouped([Edit(OtherModel(old, new), (Fixed.MODEL,), everything)])
     return groups
+
+
+def _signature(graph: Graph) -> Signature | None:
+    """Return a file's inputs and outputs, which its callers go by. Other graphs do not name them."""
+
+    def end(node: Node) -> End:
+        names = {axis: "?" if is_made_up(name) else name for axis, name in names_by_axis(node).items()}
+        # An output does not list every dynamic size, so its other sizes may be samples.
+        is_known = node.shape is not None and (node.role == INPUT or names or not graph.facts.sample_sizes)
+        sizes = tuple(names.get(axis, str(size)) for axis, size in enumerate(node.shape or ()))
+        return End(node.name or node.key, node.attr("dtype") or node.details.dtype, sizes if is_known else None)
+
+    inputs, outputs = (tuple(end(graph.nodes[index]) for index in graph.having(role)) for role in (INPUT, OUTPUT))
+    return Signature(inputs, outputs) if graph.shows.own_weights and graph.shows.all_settings else None
 
 
 def _with_other_edits(comparison: Comparison, conversions: list[Edit]) -> Iterator[Edit]:

@@ -21,11 +21,8 @@ _Found = tuple[Fact, list[int]] | None
 
 
 def conversion_edits(context: Context) -> list[Edit]:
-    recognisers = [_precision, _folded_norms, _open_sizes, _optimised]
-    if paths := context.comparison.data_paths:
-        context.claimed.update(range(len(paths.changes)))
-        recognisers = [_precision, _open_sizes, _optimised] if context.comparison.shows.conversions else [_precision]
-        recognisers.append(_exported)
+    has_one_export = not context.comparison.shows.conversions
+    recognisers = [_precision, _exported] if has_one_export else [_precision, _folded_norms, _open_sizes, _optimised]
     found = (recognise(context) for recognise in recognisers)
     edits = []
     for fact, numbers in filter(None, found):
@@ -40,14 +37,19 @@ def _modified(context: Context, fits: Callable[[Setting], bool]) -> list[int]:
 
 
 def _optimised(context: Context) -> _Found:
-    numbers = _modified(context, lambda setting: setting.key == ops.FUSED_OPS)
-    if numbers and context.comparison.data_paths:
-        numbers = [number for number, _ in context.open_changes()]
-    return Optimised((), (), context.old.graph.facts.fused_ops, context.new.graph.facts.fused_ops), numbers
+    old, new = context.old.graph.facts, context.new.graph.facts
+    numbers = _modified(context, lambda setting: setting.key == ops.FUSED_OPS) + _spelling(context)
+    return Optimised((), (), old.is_optimised, new.is_optimised, new.fused_ops), numbers
 
 
 def _exported(context: Context) -> _Found:
-    return Exported((), (), context.new.graph.shows.conversions), [number for number, _ in context.open_changes()]
+    return Exported((), (), context.new.graph.shows.conversions), _spelling(context)
+
+
+def _spelling(context: Context) -> list[int]:
+    """Return the changes that are off the data paths, if those were compared."""
+    paths = context.comparison.data_paths
+    return list(range(len(paths.changes), len(context.changes))) if paths else []
 
 
 def _precision(context: Context) -> _Found:

@@ -16,3 +16,8 @@ class GraphFacts(Struct, frozen=True):
     fused_ops: tuple[str, ...] = field(default=(), name="fused ops")  # of an optimiser, which were read as their steps
     sample_sizes: tuple[str, ...] = field(default=(), name="sample sizes")  # each as "batch = 2"
     channel_axis: int | None = field(default=None, name="channel axis")  # of a drawing that shows no weights
+
+    @property
+    def is_optimised(self) -> bool:
+        """True for a file that ONNX Runtime saved, which imports its private domains, or that has its fused ops."""
+        return bool(self.fused_ops) or "com.microsoft.nchwc" in self.opset

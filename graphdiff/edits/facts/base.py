@@ -47,8 +47,23 @@ class WholeModel(Presence, frozen=True):
     KIND = "model"
 
 
+class End(Struct, frozen=True):
+    """An input or an output of a model."""
+
+    name: str
+    dtype: str
+    sizes: tuple[str, ...] | None  # a dynamic size is its name
+
+
+class Signature(Struct, frozen=True):
+    inputs: tuple[End, ...]
+    outputs: tuple[End, ...]
+
+
 class OtherModel(Fact, frozen=True):
     KIND = "other-model"
+    old: Signature | None = None
+    new: Signature | None = None
 
 
 class PlainChanges(Fact, frozen=True):

@@ -35,5 +35,6 @@ class Exported(Conversion, frozen=True):
 
 class Optimised(Conversion, frozen=True):
     KIND = "optimised"
-    old: tuple[str, ...]  # the fused ops
-    new: tuple[str, ...]
+    was_optimised: bool
+    is_optimised: bool
+    fused_ops: tuple[str, ...]

@@ -46,7 +46,9 @@ class _Steps:
     def op(self, op: str, *operands: str, **attributes: Any) -> str:
         domain, _, name = op.rpartition(".")
         result = f"{self.fused.output[0]} step {len(self.nodes)}"
-        node = onnx.helper.make_node(name, filter(None, operands), [result], self.fused.name, None, domain, **attributes)
+        node = onnx.helper.make_node(
+            name, [own for own in operands if own], [result], self.fused.name, None, domain, **attributes
+        )
         node.metadata_props.extend(self.fused.metadata_props)
         set_own_opset(node, _OPSET)
         self.nodes.append(node)
@@ -84,7 +86,9 @@ def _gemm(steps: _Steps) -> _Results:
 
 def _conv(steps: _Steps) -> _Results:
     *operands, addend = steps.operands(4)
-    own = {name: steps.attribute(name) for name in ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")}
+    own = {
+        name: steps.attribute(name) for name in ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
+    }
     total = steps.plus(steps.op("Conv", *operands, **own), addend)
     return [_activated(steps, total, steps.attribute("activation_params", []))]
 

@@ -64,6 +64,8 @@ def folded(node: Any, call: OnnxCall, reading: Reading) -> list[Value] | None:
     is_small = all(math.prod(result.shape or ()) <= _MOST_FOLDED for result in call.results)
     is_cheap = call.op != "MatMul" or (call.first.shape or (0,))[-1] <= _LONGEST_PRODUCT
     is_known = all(tensor.is_fixed for tensor in tensors)
+    if is_known and call.op in ("Squeeze", "Unsqueeze") and reading.simplifies:  # onnx cannot run those of opset 11
+        return [computed(tensors[0].values.reshape(call.result.shape), all(tensor.is_constant for tensor in tensors))]
     if is_known and is_small and is_cheap and (results := _run(node, call, tensors)):
         return results
     weights = [tensor for tensor in tensors if not tensor.is_fixed]

@@ -12,5 +12,5 @@ class Reading:
     shapes: Mapping[str, Shape] = field(default_factory=dict)  # by input, for its open sizes
     hidden: frozenset[Form] = frozenset()  # tensors of these forms count as external data
     finds_size_limits: bool = True
-    writes_out_fused_ops: bool = True
+    simplifies: bool = True  # False keeps fused ops and squeezed constants, as graphs of earlier releases do
     file_details: bool = True  # False reads only what a graph that was stored without `FileDetails` holds

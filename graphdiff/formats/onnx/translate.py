@@ -46,7 +46,7 @@ def _graph(parsed: ParsedModel, reading: Reading) -> Graph:
     model = parsed.proto
     if model.functions:
         model = functions.inlined(model) if reading.file_details else onnx.inliner.inline_local_functions(model)
-    writes_out = reading.file_details and reading.writes_out_fused_ops
+    writes_out = reading.file_details and reading.simplifies
     model, fused = fused_ops.written_out(model) if writes_out else (model, set[str]())
     shapes = interface.sample_shapes(parsed.inputs, reading.shapes)
     open_axes = [(given.name, *entry) for given in parsed.inputs for entry in interface.symbols(given).items()]

@@ -37,9 +37,10 @@ def _exported(fact: Exported) -> str:
 
 @sentence.register
 def _optimised(fact: Optimised) -> str:
-    if not fact.new:
-        return f"no longer optimised for ONNX Runtime, which had fused {listing(fact.old, 4)}"
-    return f"optimised {'otherwise ' if fact.old else ''}for ONNX Runtime, with fused {listing(fact.new, 4)}"
+    if not fact.is_optimised:
+        return "no longer optimised by ONNX Runtime"
+    fused = f", with the fused ops {listing(fact.fused_ops, 5)}" if fact.fused_ops else ""
+    return f"optimised {'otherwise ' if fact.was_optimised else ''}by ONNX Runtime{fused}"
 
 
 def _reach(fact: Conversion) -> str:

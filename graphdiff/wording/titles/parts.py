@@ -17,7 +17,20 @@ def _whole_model(fact: base.WholeModel) -> str:
 
 @sentence.register
 def _other_model(fact: base.OtherModel) -> str:
-    return "another model: the two graphs share little"
+    if not fact.old or not fact.new:
+        return "another model: the two graphs share little"
+    inputs, outputs = (
+        _ends("inputs", fact.old.inputs, fact.new.inputs),
+        _ends("outputs", fact.old.outputs, fact.new.outputs),
+    )
+    return f"another model, with {inputs}; and {outputs}"
+
+
+def _ends(noun: str, old: tuple[base.End, ...], new: tuple[base.End, ...]) -> str:
+    texts = (f"{end.name} {end.dtype}" + ("" if end.sizes is None else f"[{', '.join(end.sizes)}]") for end in new)
+    gone = [end.name for end in old if end.name not in {kept.name for kept in new}]
+    told = f"the {'same ' if old == new else ''}{noun} {listing(texts, 8) or 'none'}"
+    return told + (f" (no longer {listing(gone)})" if gone else "")
 
 
 @sentence.register
