@@ -1,7 +1,6 @@
 """Collect canonical nodes. An op that is computed twice is one node, since optimisers merge such ops anyway."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 
 from graphdiff.formats.onnx.call import TensorType, Value
 from graphdiff.formats.onnx.summaries import text
@@ -94,5 +93,6 @@ class NodeBuilder:
         """Return the result of a copy of the layer that gives `value`, with one more weight."""
         layer = self.nodes[value.source]
         own = self.weight(tensor, role, layer.module)
-        spelling = f"{layer.spelling}, {self.spelling}"
-        return value._replace(source=self.append(replace(layer, inputs=[*layer.inputs, own], spelling=spelling)))
+        copy = layer.reading([*layer.inputs, own])
+        copy.spelling = f"{layer.spelling}, {self.spelling}"
+        return value._replace(source=self.append(copy))

@@ -1,7 +1,7 @@
 """Count each stored weight once, however the graph shares, cuts or expands it."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from graphdiff.formats.onnx.origins import StoredTensor
 from graphdiff.formats.onnx.tensors import Tensor
@@ -10,17 +10,20 @@ from graphdiff.graph.model import PARAMETER, Node
 
 def count_parameters(uses: Iterable[tuple[Node, Tensor]]) -> None:
     """Tell each node how many parameters it adds. `uses` are the tensors' nodes in forward order."""
-    times_read, times_counted = Counter[tuple[StoredTensor, str]](), Counter[StoredTensor]()
+    counted: set[Hashable] = set()
+    times_read = Counter[tuple[StoredTensor, str]]()
     for node, tensor in uses:
         if node.role != PARAMETER:
             continue
         count = 0
         for part in () if tensor.is_constant else tensor.origin.parts:
-            times_read[part, tensor.origin.cut] += 1
+            copy = 0
             # Exporters merge untrained weights, which hold one value throughout, although they are not tied.
-            copies = times_read[part, tensor.origin.cut] if part.is_uniform else 1
-            if copies > times_counted[part]:
-                times_counted[part] += 1
+            if (part, 0) in counted and part.is_uniform:
+                copy = times_read[part, tensor.origin.cut]
+            times_read[part, tensor.origin.cut] += 1
+            if (part, copy) not in counted:
+                counted.add((part, copy))
                 count += part.parameters // _repeats(part)
         if count != node.elements:
             node.add_file_details(parameters=count)

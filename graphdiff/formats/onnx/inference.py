@@ -2,10 +2,11 @@
 
 import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import dropwhile
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import onnx
@@ -15,11 +16,12 @@ from graphdiff.formats.onnx.interface import declared_shape
 from graphdiff.formats.onnx.origins import MOST_FOLLOWED, cut_from
 from graphdiff.formats.onnx.reading import Reading
 from graphdiff.formats.onnx.tensors import Tensor, computed, dtype_name, may_hold_weights
+from graphdiff.formats.onnx.views import View
 from graphdiff.graph import ops
 from graphdiff.graph.model import show_shape
 
 _MOST_FOLDED = 1 << 22  # values in one result
-_MOST_AS_DATA = 64  # an operand that decides a shape is short
+_MOST_AS_DATA, _MOST_SCALES = 64, 8  # an operand that decides a shape is short
 _SAME_WEIGHT = frozenset(["Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", "CastLike", "Expand"])
 # Only cheap ops are run, so that no file can keep the reader busy.
 _FOLDED = _SAME_WEIGHT | frozenset(
@@ -38,14 +40,24 @@ def type_of(given: Any) -> TensorType:
     return TensorType(sizes if sizes == declared else None, given.type.tensor_type.elem_type)
 
 
+def operand_key(value: Value | None) -> Hashable:
+    """Return all that `result_types` reads of an operand."""
+    if value is None:
+        return None
+    return value.shape, value.dtype, value.values.tobytes() if _may_decide_shape(value) else None
+
+
+def _may_decide_shape(value: Value) -> TypeGuard[Tensor]:
+    """Return True for a short tensor with known values. Floats decide a shape only as a range's ends or as scales."""
+    if not isinstance(value, Tensor) or value.values is None:
+        return False
+    return bool(value.values.size <= (_MOST_SCALES if value.values.dtype.kind == "f" else _MOST_AS_DATA))
+
+
 def result_types(node: Any, schema: Any, operands: Sequence[Value | None], imports: Any) -> list[TensorType]:
     given = [(name, value) for name, value in zip(node.input, operands, strict=True) if value]
     types = {name: onnx.helper.make_tensor_type_proto(value.dtype, value.shape) for name, value in given}
-    data = {
-        name: onnx.numpy_helper.from_array(value.values)
-        for name, value in given
-        if isinstance(value, Tensor) and value.values is not None and value.values.size <= _MOST_AS_DATA
-    }
+    data = {name: onnx.numpy_helper.from_array(value.values) for name, value in given if _may_decide_shape(value)}
     found: Mapping[str, Any] = {}
     with contextlib.suppress(Exception):  # it raises many types; the ops are still compared without their shapes
         found = onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=imports)
@@ -57,9 +69,11 @@ def folded(node: Any, call: OnnxCall, reading: Reading) -> list[Value] | None:
     if call.op in ("Shape", "Size") and (shape := call.first.shape) is not None:
         part = shape[call.attributes.get("start", 0) : call.attributes.get("end")]
         return [computed(np.array(part if call.op == "Shape" else math.prod(shape), np.int64))]
+    if call.op not in _FOLDED or isinstance(call.operand(0), View):
+        return None
     given = [value for value in call.operands[: 1 if call.op == "CastLike" else None] if value]
     tensors = [value for value in given if isinstance(value, Tensor)]
-    if call.op not in _FOLDED or len(tensors) < len(given) or any(result.shape is None for result in call.results):
+    if len(tensors) < len(given) or any(result.shape is None for result in call.results):
         return None
     is_small = all(math.prod(result.shape or ()) <= _MOST_FOLDED for result in call.results)
     is_cheap = call.op != "MatMul" or (call.first.shape or (0,))[-1] <= _LONGEST_PRODUCT
@@ -131,8 +145,17 @@ def _run(node: Any, call: OnnxCall, tensors: list[Tensor]) -> list[Value] | None
 
 
 def _evaluate(node: Any, call: OnnxCall, operands: list[Any]) -> Any:
+    names = tuple(f"operand {place}" if name else "" for place, name in enumerate(node.input))
+    attributes = tuple(attribute.SerializeToString() for attribute in node.attribute)
+    evaluator = _evaluator(node.op_type, call.opset, names, len(node.output), attributes)
+    with np.errstate(all="ignore"):
+        return evaluator.run(None, {name: values for name, values in zip(names, operands, strict=True) if name})
+
+
+@lru_cache(maxsize=256)
+def _evaluator(op: str, opset: int, inputs: tuple[str, ...], outputs: int, attributes: tuple[bytes, ...]) -> Any:
     from onnx.reference import ReferenceEvaluator
 
-    feeds = {name: values for name, values in zip(node.input, operands, strict=True) if name}
-    with np.errstate(all="ignore"):
-        return ReferenceEvaluator(node, opsets={"": call.opset}).run(None, feeds)
+    node = onnx.helper.make_node(op, inputs, [f"result {place}" for place in range(outputs)])
+    node.attribute.extend(map(onnx.AttributeProto.FromString, attributes))
+    return ReferenceEvaluator(node, opsets={"": opset})

@@ -109,7 +109,8 @@ def absorbed_into_layer(builder: NodeBuilder, call: OnnxCall, data: Value, tenso
         return None
     if tensor.number is not None and tensor.is_computed:
         return None
-    return builder.with_weight(data, replace(tensor, shape=channels[:1]), "bias" if is_bias else "weight")
+    flat = tensor if len(tensor.shape) == 1 else replace(tensor, shape=channels[:1])
+    return builder.with_weight(data, flat, "bias" if is_bias else "weight")
 
 
 def recurrent_operands(builder: NodeBuilder, call: OnnxCall) -> list[int]:

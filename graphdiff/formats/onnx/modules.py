@@ -11,7 +11,7 @@ _SCOPES, _CLASSES = "pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarch
 
 def module_of(node: Any, known: set[str]) -> str:
     """Return a node's module path. `known` gathers the paths so far, since a second call's ends in `_1`."""
-    for entry in node.metadata_props:
+    for entry in node.metadata_props[:]:
         if entry.key == _SCOPES:
             return ["", *_modules_in_trace(entry.value)][-1]
     return module_in_name(node.name, known)
@@ -19,7 +19,7 @@ def module_of(node: Any, known: set[str]) -> str:
 
 def module_kinds(graph: Any) -> tuple[ModuleKind, ...]:
     classes: dict[str, str] = {}
-    for node in graph.node:
+    for node in (node for node in graph.node if node.metadata_props):
         traces = {
             entry.key: _modules_in_trace(entry.value)
             for entry in node.metadata_props
@@ -42,11 +42,11 @@ def module_in_name(name: str, known: set[str]) -> str:
     path = ""
     for scope in name.strip("/").split("/")[:-1]:
         # A container's name is repeated before each number: /blocks/blocks.0/blocks.0.1/Conv
-        start = next((part for part in reversed(path.split(".")) if not part.isdigit()), "")
+        start = path and next((part for part in reversed(path.split(".")) if not part.isdigit()), "")
         if path and scope.startswith(f"{start}.") and last(scope).partition("_")[0].isdigit():
             path = path[: path.rindex(start)].rstrip(".")
         path = f"{path}.{scope}".lstrip(".")
-        first_call = re.sub(r"_\d+$", "", path)
+        first_call = re.sub(r"_\d+$", "", path) if "_" in path else path
         path = first_call if first_call in known else path
         known.add(path)
     return path

@@ -62,7 +62,8 @@ class Origin(NamedTuple):
     def summary(self) -> tuple[ValueSummary | None, object]:
         """Return a summary of the values, and what the graph does to their order beyond that."""
         if self.parts and all(part.values is not None for part in self.parts):
-            values = np.concatenate([part.values.ravel() for part in self.parts])
+            arrays = [part.values.ravel() for part in self.parts]
+            values = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
             if self.view is None:
                 return summary_of(values if self.places is None else values[self.places]), ()
         if len(self.parts) != 1 or self.parts[0].values is not None:

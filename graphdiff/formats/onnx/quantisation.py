@@ -21,6 +21,7 @@ INTEGER_OPS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
 _LOWEST = {"int8": -128, "int16": -32768}
 _FLOAT = onnx.TensorProto.FLOAT
 _PACKED = {2: getattr(onnx.TensorProto, "UINT2", None), 4: onnx.TensorProto.UINT4, 8: onnx.TensorProto.UINT8}
+_STEPS = frozenset(["Mul", "Reshape", "Cast", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"])
 _DEQUANTISED = "dequantised with"
 
 
@@ -40,9 +41,11 @@ def integer_product_operands(operands: list[Value | None]) -> list[Value | None]
 
 def unpack_weight(call: OnnxCall) -> None:
     """Turn a MatMulNBits, whose weight is packed into bytes, into the Gemm that it computes."""
+    if call.op != "com.microsoft.MatMulNBits":
+        return
     packed, settings = call.operand(1), {"bits": 4} | call.attributes
     dtype = _PACKED.get(settings["bits"])
-    if call.op != "com.microsoft.MatMulNBits" or not isinstance(packed, Tensor) or not dtype:
+    if not isinstance(packed, Tensor) or not dtype:
         return
     has_sizes = all(isinstance(settings.get(name), int) for name in ("N", "K"))
     if not has_sizes or any(isinstance(value, View) for value in call.operands[2:5]):
@@ -62,6 +65,8 @@ def unpack_weight(call: OnnxCall) -> None:
 
 def without_quantising(builder: NodeBuilder, call: OnnxCall) -> list[Value | None] | None:
     """Return the results of a call that only quantises or dequantises, and None for any other."""
+    if call.op not in _STEPS:
+        return None
     data = [value for value in call.operands if isinstance(value, View)]
     tensors = [value for value in call.operands if isinstance(value, Tensor)]
     if call.op == "Mul" and len(data) == 1 and data[0].source in builder.unscaled:

@@ -1,7 +1,7 @@
 """ONNX's names for ops and attributes, in PyTorch's words. What is not listed keeps its own name."""
 
 import zlib
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import onnx
@@ -44,6 +44,7 @@ _SHOWN_BY_SHAPES = {"shape", "split", "num_outputs", "allowzero", "consumed_inpu
 _ALWAYS_SHOWN = {"dim", "eps", "negative_slope", "mode"}
 
 
+@lru_cache(maxsize=1024)
 def op_name(op: str) -> str:
     return _OPS.get(op) or (op if "." in op else onnx_names.op_name(op))
 
@@ -74,6 +75,8 @@ def is_setting(slot: str, value: object) -> bool:
 
 def settings_of(call: OnnxCall, defaults: dict[str, str]) -> dict[str, str]:
     """Return the call's settings, except those at the newest opset's default, which are added to `defaults`."""
+    if not call.attributes and "." not in call.op and SETTING_SLOTS.isdisjoint(call.slots):
+        return {}
     given = {
         slot: call.setting(slot)
         for slot, value in zip(call.slots, call.operands, strict=True)

@@ -13,7 +13,7 @@ from graphdiff.graph.stored_values import ValueSummary
 from graphdiff.limits import MAX_WEIGHT_VALUES
 
 MOST_SHOWN = 8
-_LOWEST = -3e38
+_LOWEST, _HIGHEST = -3e38, 1e30
 _LARGEST_EXACT = 1 << 24  # float32 holds every whole number up to this
 
 
@@ -34,7 +34,7 @@ def fill_text(number: float) -> str:
 
 
 def preview(values: Any) -> str:
-    first = ", ".join(map(text, values.flat[:MOST_SHOWN].tolist()))
+    first = ", ".join(map("{:.6g}".format if values.dtype.kind == "f" else text, values.flat[:MOST_SHOWN].tolist()))
     return f"{first}, …" if values.size > MOST_SHOWN else first
 
 
@@ -71,8 +71,12 @@ def summary_of(values: Any) -> ValueSummary:
     if values.dtype.kind in "OSUc":
         return ValueSummary(sketch_of(values), preview(values), int(digest(values), 16))
     if values.size <= MAX_WEIGHT_VALUES:
-        checksum = zlib.crc32(np.sort(values.astype(np.float64), axis=None).tobytes())
-        return ValueSummary(sketch_of(values), preview(values), checksum, is_uniform=is_uniform(values))
+        ordered = values.astype(np.float64).ravel()
+        ordered.sort()
+        lowest, highest = (ordered.item(0), ordered.item(-1)) if values.size else (0, 0)
+        sketch = sketch_of(values, is_tame=MASKED_BELOW <= lowest <= highest <= _HIGHEST)  # NaN sorts last
+        is_one_value = lowest == highest and is_uniform(values)
+        return ValueSummary(sketch, preview(values), zlib.crc32(ordered), False, is_one_value)
     flat = values.ravel()
     sample = flat[:: -(-flat.size // MAX_WEIGHT_VALUES) | 1]  # an odd step does not keep to one column
     is_square = values.ndim == 2 and values.shape[0] == values.shape[1]
@@ -83,22 +87,27 @@ def summary_of(values: Any) -> ValueSummary:
     )
 
 
-def sketch_of(values: Any) -> Sketch:
+def sketch_of(values: Any, is_tame: bool = False) -> Sketch:
+    """Return the values' sketch. `is_tame` promises that none is NaN, huge or a mask's, which saves time."""
     if values.dtype.kind in "OSUc":
         values = np.array([zlib.crc32(text(value).encode()) % 9973 for value in values.ravel().tolist()])
-    with np.errstate(invalid="ignore"):
-        flat = np.nan_to_num(values.astype(np.float64).ravel(), nan=1 / 7).clip(-1e30, 1e30)
-    flat = np.where(flat < MASKED_BELOW, -1.5, np.arcsinh(flat))
-    if not (length := float(np.linalg.norm(flat))):
+    if is_tame:
+        flat = np.arcsinh(values.astype(np.float64).ravel())
+    else:
+        with np.errstate(invalid="ignore"):
+            flat = values.astype(np.float64).ravel().clip(-_HIGHEST, _HIGHEST)
+        flat[np.isnan(flat)] = 1 / 7
+        flat = np.where(flat < MASKED_BELOW, -1.5, np.arcsinh(flat))
+    if not (length := math.sqrt(flat.dot(flat))):
         return Sketch(flat.size, 0.0, (0.0,) * 4)
     directions = (_short_directions if flat.size <= MAX_WEIGHT_VALUES else _directions)(flat.size)
-    marks = tuple(round(float(direction @ flat) / length, 8) for direction in directions)
+    marks = tuple([round(mark / length, 8) for mark in directions.dot(flat).tolist()])
     return Sketch(flat.size, length / math.sqrt(flat.size), marks)
 
 
-def _directions(count: int) -> list[Any]:
+def _directions(count: int) -> Any:
     places = np.arange(1, count + 1, dtype=np.float64)
-    return [np.sin(places * places * step + step) for step in (0.73, 1.19, 1.91, 2.63)]
+    return np.stack([np.sin(places * places * step + step) for step in (0.73, 1.19, 1.91, 2.63)])
 
 
 _short_directions = lru_cache(maxsize=32)(_directions)

@@ -22,15 +22,18 @@ Form = tuple[Shape, int]  # a stored tensor's shape and ONNX's number for its ty
 _MADE_UP = re.compile(
     r"(val|const|scalar|tensor|lifted|arange|ones|zeros|full|to_copy).*|.*(_|\b)\d+|.*\d{3}.*|.*_cast", re.I
 )
-_QUANTISERS = re.compile(r"(_Transposed)?(_quantized)?$")
+_PATH = re.compile(r"[A-Za-z]\w*(\.\w+)*")
 # What an optimiser calls a layer's weight once it has multiplied the next op's factor into it.
 _RESCALED = re.compile(r".*_weight_fused|(.*/)?[Mm]ul[_\d]*(output_0)?_weight")
 _DTYPES = {"float": "float32", "double": "float64"}
+_PLAIN_TYPES = {onnx.TensorProto.FLOAT: "<f4", onnx.TensorProto.INT64: "<i8"}
 _WEIGHT_INTEGERS = ("int8", "uint8", "int4", "uint4", "int2", "uint2")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Tensor:
+    """Never changed in place. It is not frozen, since that makes it three times slower to build."""
+
     shape: Shape
     dtype: int  # ONNX's number for the type
     values: Any = None  # None if they were not loaded
@@ -41,7 +44,7 @@ class Tensor:
     stored_as: int = 0  # the type in the file, if a later op converts it
     cut_from: str = ""
     is_rescaled: bool = False
-    origin: Origin = field(default_factory=Origin)
+    origin: Origin = Origin()  # noqa: RUF009
     is_external: bool = False
     scales: frozenset[str] = frozenset()
     settings: Mapping[str, str] = field(default_factory=dict)
@@ -74,7 +77,8 @@ class Tensor:
         is_buffer = is_fixed and (not self.is_float or np.unique(self.values).size > 1)
         attrs = {"dtype": dtype_name(self.stored_as or self.dtype)}
         node = Node(BUFFER if is_buffer else PARAMETER, name=name, shape=self.shape, attrs=attrs)
-        node.add_details(cut_from=self.cut_from, rescaled=self.is_rescaled)
+        if self.cut_from or self.is_rescaled:
+            node.add_details(cut_from=self.cut_from, rescaled=self.is_rescaled)
         node.add_file_settings({**self.settings, ops.CUT: self.origin.cut} if self.origin.cut else self.settings)
         if self.values is not None and (self.is_constant or is_fixed or (not is_weight and self._is_typed_in())):
             sketch, digest = summaries.sketch_of(self.values), summaries.digest(self.values)
@@ -96,12 +100,10 @@ class Tensor:
 def stored_tensor(proto: Any, summary: ValueSummary | None, is_hidden: bool = False) -> Tensor:
     """Return an initialiser. `summary` stands for values that were too many to keep."""
     is_loaded = proto.data_location != onnx.TensorProto.EXTERNAL and not is_hidden and is_known_dtype(proto.data_type)
-    values = onnx.numpy_helper.to_array(proto) if is_loaded else None
-    name = _QUANTISERS.sub("", proto.name, count=1)
-    is_given = re.fullmatch(r"[A-Za-z]\w*(\.\w+)*", name) and (
-        "." in name or not (_MADE_UP.fullmatch(name) or ops.has_no_products(name))
-    )
-    is_rescaled, shape, dtype = bool(_RESCALED.fullmatch(name)), tuple(proto.dims), proto.data_type
+    values = _array(proto) if is_loaded else None
+    name = proto.name.removesuffix("_quantized").removesuffix("_Transposed")
+    is_given = _PATH.fullmatch(name) and ("." in name or not (_MADE_UP.fullmatch(name) or ops.has_no_products(name)))
+    is_rescaled, shape, dtype = bool(_RESCALED.fullmatch(name)), tuple(proto.dims[:]), proto.data_type
     name = name if is_given and not is_rescaled else ""
     part = StoredTensor(shape, values, None if is_hidden else summary, math.prod(shape))
     return Tensor(
@@ -111,16 +113,25 @@ def stored_tensor(proto: Any, summary: ValueSummary | None, is_hidden: bool = Fa
     )  # fmt: skip
 
 
+def _array(proto: Any) -> Any:
+    """Return a tensor's values. The usual case is read directly, in a quarter of the time that onnx takes."""
+    if (dtype := _PLAIN_TYPES.get(proto.data_type)) and (data := proto.raw_data):
+        return np.frombuffer(data, dtype).reshape(proto.dims[:])
+    return onnx.numpy_helper.to_array(proto)
+
+
 def is_table(values: Any, allows_rounding: bool) -> bool:
     """Return True for floats that training does not give: a mask, or an exact 0 or 1 among other values.
 
     With `allows_rounding`, a 1 among numbers of half precision counts only if all of them are sixteenths.
     """
+    if not values.size or float(values.item(values.argmin())) < MASKED_BELOW:
+        return True
+    if np.count_nonzero(values) == values.size and not np.count_nonzero(values == 1):
+        return False
     with np.errstate(all="ignore"):
         numbers = values.astype(np.float64)
-        if not numbers.size or numbers.min() < MASKED_BELOW:
-            return True
-        if numbers.min() == numbers.max() or not np.isin(numbers, (0, 1)).any():
+        if numbers.min() == numbers.max():
             return False
         is_half = not (np.frexp(numbers)[0] * 2**11 % 1).any()  # also after a cast to float32
         is_rounded = allows_rounding and is_half and (numbers * 16 % 1).any()
@@ -128,7 +139,7 @@ def is_table(values: Any, allows_rounding: bool) -> bool:
 
 
 def form_of(proto: Any) -> Form:
-    return tuple(proto.dims), proto.data_type
+    return tuple(proto.dims[:]), proto.data_type
 
 
 def computed(values: Any, is_constant: bool = True) -> Tensor:
@@ -139,11 +150,13 @@ def computed(values: Any, is_constant: bool = True) -> Tensor:
     return Tensor(array.shape, dtype, array, is_computed=True, is_constant=is_constant, origin=origin)
 
 
+@cache
 def is_known_dtype(dtype: int) -> bool:
     """Return False for a type that is newer than the installed onnx."""
     return dtype in onnx.TensorProto.DataType.values()
 
 
+@cache
 def may_hold_weights(dtype: int) -> bool:
     return "float" in (name := dtype_name(dtype)) or name in _WEIGHT_INTEGERS or not is_known_dtype(dtype)
 

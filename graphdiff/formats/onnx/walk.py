@@ -12,11 +12,12 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.formats.onnx import functions, inference, integer_ops, lowering, quantisation
 from graphdiff.formats.onnx.builder import NodeBuilder, Operand
 from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
+from graphdiff.formats.onnx.call_reader import CallReader
 from graphdiff.formats.onnx.conventions import apply_conventions
 from graphdiff.formats.onnx.loading import ParsedModel
 from graphdiff.formats.onnx.modules import module_of
 from graphdiff.formats.onnx.reading import Reading
-from graphdiff.formats.onnx.settings import defaults_of, schema_of, settings_of
+from graphdiff.formats.onnx.settings import settings_of
 from graphdiff.formats.onnx.size_limits import SizeLimits, add_limits
 from graphdiff.formats.onnx.tensor_reader import TensorReader
 from graphdiff.formats.onnx.tensors import Tensor
@@ -32,7 +33,8 @@ Scope = ChainMap[str, Value | None]
 class GraphWalk:
     def __init__(self, model: Any, parsed: ParsedModel, reading: Reading, limits: SizeLimits | None) -> None:
         self._reading, self._limits, self._tensors = reading, limits, TensorReader(parsed, reading)
-        self.builder, self._imports = NodeBuilder(), list(model.opset_import)
+        self.builder, self._calls = NodeBuilder(), CallReader(model.opset_import)
+        self._has_functions = bool(parsed.proto.functions)
         self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
         self.plumbing = Counter[str]()  # the ops that were set aside
         self._modules: set[str] = set()
@@ -45,8 +47,8 @@ class GraphWalk:
             raise GraphdiffError(f"nests graphs deeper than the limit of {MOST_NESTING}")
         scope.update({proto.name: self._tensors.initialiser(proto) for proto in graph.initializer})
         scope.update({proto.values.name: self._tensors.sparse(proto) for proto in graph.sparse_initializer})
-        declared = {info.name: inference.type_of(info) for info in (*graph.value_info, *graph.output)}
-        nodes = _topologically_sorted(graph.node)
+        declared = {info.name: info for info in (*graph.value_info, *graph.output)}
+        nodes = _topologically_sorted(list(graph.node))
         if self._reading.file_details:
             nodes = [step for node in nodes for step in integer_ops.as_steps(node, self.opsets.get("", 1))]
         for node in nodes:
@@ -54,7 +56,7 @@ class GraphWalk:
             results = self._results(node, call, scope)
             if self._limits and (limits := self._limits.follow(node, call, results)):
                 self._place_limits(limits, results, first_new)
-            scope.update(zip(node.output, results, strict=False))
+            scope.maps[0].update(zip(node.output[:], results, strict=False))
         return [_looked_up(scope, output.name) for output in graph.output]
 
     def _results(self, node: Any, call: OnnxCall, scope: Scope) -> Sequence[Value | None]:
@@ -110,32 +112,16 @@ class GraphWalk:
         for node in fills or [nodes[result.source] for result in results if isinstance(result, View)]:
             add_limits(node, limits)
 
-    def _call(self, node: Any, scope: Scope, declared: dict[str, TensorType]) -> OnnxCall:
+    def _call(self, node: Any, scope: Scope, declared: dict[str, Any]) -> OnnxCall:
         """Return the node with its operands, its opset's defaults and the types of its results."""
-        operands = [_looked_up(scope, name) if name else None for name in node.input]
+        operands = [_looked_up(scope, name) if name else None for name in node.input[:]]
         domain = _domain(node.domain)
         if plain := not domain and quantisation.INTEGER_OPS.get(node.op_type):
             node, original = onnx.helper.make_node(plain, node.input[:2], node.output), node
             node.attribute.extend(original.attribute)
             operands = quantisation.integer_product_operands(operands)
-        opset = functions.own_opset(node) or self.opsets.get(domain, 1)
-        schema = schema_of(node.op_type, opset, domain)
-        attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
-        formal = [slot.name for slot in schema.inputs] if schema else []
-        slots = [formal[place] if place < len(formal) else f"operand {place}" for place in range(len(operands))]
-        is_flat = schema and not any(isinstance(value, onnx.GraphProto) for value in attributes.values())
-        if is_flat and node.op_type != "Constant":
-            results = inference.result_types(node, schema, operands, self._imports)
-            if results and results[0].shape is None and schema.has_function:  # older versions leave it to their bodies
-                newest = schema_of(node.op_type, onnx.defs.onnx_opset_version(), domain)
-                results = inference.result_types(node, newest, operands, self._imports)
-        else:  # other declared types are not trusted, since only some exporters write them
-            results = [declared.get(name, TensorType()) for name in node.output]
-        while len(results) > 1 and not node.output[len(results) - 1]:
-            results.pop()
-        op = f"{domain}.{node.op_type}" if domain else node.op_type
-        attributes = defaults_of(node.op_type, opset, domain) | attributes
-        call = OnnxCall(op, opset, operands, slots, attributes, results or [TensorType()])
+        opset = (self._has_functions and functions.own_opset(node)) or self.opsets.get(domain, 1)
+        call = self._calls.call(node, domain, opset, operands, declared)
         if self._reading.file_details:
             quantisation.unpack_weight(call)
             apply_conventions(call)
@@ -176,17 +162,30 @@ def _domain(name: str) -> str:
 
 
 def _looked_up(scope: Scope, name: str) -> Value:
-    if (value := scope.get(name)) is None:
+    if (value := scope.maps[0].get(name) or scope.get(name)) is None:  # a ChainMap's own look-up is slow
         raise GraphdiffError(f"is damaged: nothing gives the value {name!r}")
     return value
 
 
 def _topologically_sorted(nodes: Sequence[Any]) -> Sequence[Any]:
+    if _is_flat_and_in_order(nodes):
+        return nodes
     givers = {name: place for place, node in enumerate(nodes) for name in node.output if name}
     needs = {place: [givers[name] for name in _names_read(node) if name in givers] for place, node in enumerate(nodes)}
     if all(source < place for place, sources in needs.items() for source in sources):
         return nodes
     return [nodes[place] for place in TopologicalSorter(needs).static_order()]
+
+
+def _is_flat_and_in_order(nodes: Sequence[Any]) -> bool:
+    """Return True for the usual graph, which has no subgraphs and reads no result before it is given."""
+    read: set[str] = set()
+    for node in nodes:
+        read.update(node.input[:])
+        read.discard("")
+        if not read.isdisjoint(node.output[:]) or any(attribute.HasField("g") for attribute in node.attribute[:]):
+            return False
+    return True
 
 
 def _names_read(node: Any) -> Iterator[str]:

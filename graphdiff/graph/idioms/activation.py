@@ -83,6 +83,8 @@ def _written_out(walker: Walker, end: int, origins: dict[int, int], tolerance: f
     front = {end}
     while (index := max(front)) in origins and len(members) < _MOST_STEPS:
         members.append(index)
+        if len(members) == 2 and ops.ACTIVATIONS.issuperset(map(walker.op, members)):
+            return None  # no known function ends with two activations
         front = front - {index} | set(walker.nodes[index].inputs)
         if (
             len(front) == 1

@@ -1,0 +1,48 @@
+"""Read a node as a call. Models repeat their layers, so each kind of call has its result types worked out once."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import onnx
+
+from graphdiff.formats.onnx import inference
+from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
+from graphdiff.formats.onnx.settings import defaults_of, schema_of
+
+
+class CallReader:
+    def __init__(self, imports: Iterable[Any]) -> None:
+        self._imports = list(imports)
+        self._known: dict[Hashable, OnnxCall] = {}
+
+    def call(
+        self, node: Any, domain: str, opset: int, operands: list[Value | None], declared: Mapping[str, Any]
+    ) -> OnnxCall:
+        """Return the call, which the caller may change. `declared` holds the graph's value infos by name."""
+        op, attributes = node.op_type, node.attribute[:]
+        schema = schema_of(op, opset, domain)
+        if not schema or op == "Constant" or any(attribute.HasField("g") for attribute in attributes):
+            # Other declared types are not trusted, since only some exporters write them.
+            types = [inference.type_of(declared[name]) if name in declared else TensorType() for name in node.output[:]]
+            return _call(node, domain, opset, operands, types)
+        written = [attribute.SerializeToString() for attribute in attributes]
+        key = op, domain, opset, *written, *map(inference.operand_key, operands), *map(bool, node.output[:])
+        if not (known := self._known.get(key)):
+            types = inference.result_types(node, schema, operands, self._imports)
+            if types and types[0].shape is None and schema.has_function:  # older versions leave it to their bodies
+                newest = schema_of(op, onnx.defs.onnx_opset_version(), domain)
+                types = inference.result_types(node, newest, operands, self._imports)
+            known = self._known[key] = _call(node, domain, opset, operands, types)
+        return OnnxCall(known.op, opset, operands, known.slots[:], known.attributes.copy(), known.results[:])
+
+
+def _call(node: Any, domain: str, opset: int, operands: list[Value | None], results: list[TensorType]) -> OnnxCall:
+    op = node.op_type
+    schema = operands and schema_of(op, opset, domain)
+    formal = [slot.name for slot in schema.inputs] if schema else []
+    slots = [formal[place] if place < len(formal) else f"operand {place}" for place in range(len(operands))]
+    attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute[:]}
+    while len(results) > 1 and not node.output[len(results) - 1]:
+        results.pop()
+    attributes = defaults_of(op, opset, domain) | attributes
+    return OnnxCall(f"{domain}.{op}" if domain else op, opset, operands, slots, attributes, results or [TensorType()])
