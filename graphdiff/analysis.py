@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from graphdiff.compare import compare, compare_with_nothing
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import Comparison
+from graphdiff.compare.drifted import apply_drift
 from graphdiff.edits import find_edits
 from graphdiff.edits.costs import cost_changes
 from graphdiff.edits.edit import Group
@@ -16,6 +17,7 @@ from graphdiff.edits.source_lines import source_lines
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats import read_alike
 from graphdiff.graph.costs import Cost, Costs, costs_of
+from graphdiff.graph.drift import Drift
 from graphdiff.graph.lines import SourceLine
 from graphdiff.graph.model import Graph
 from graphdiff.project import Code, CodeOnDisk
@@ -85,6 +87,7 @@ def analyse(
     notes: Sequence[Note] = (),
     port: "Port | None" = None,
     model: Sequence[str] = (),
+    drift: Drift | None = None,
 ) -> Analysis:
     """Compare two graphs. One side is None for a file that was added or deleted. `notes` are the caller's caveats."""
     if old and new:
@@ -94,6 +97,8 @@ def analyse(
         comparison = compare_with_nothing(graph, is_new=graph is new)
     else:
         raise GraphdiffError("is on neither side", heading)
+    if drift:
+        apply_drift(comparison, drift)
     comparison.notes += notes
     whole = (old, new) if old and new and comparison.parameters_only else None
     return Analysis(comparison, heading, code, old_code, whole)

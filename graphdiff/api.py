@@ -14,6 +14,7 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.files import write_atomically
 from graphdiff.formats import path_as_drawn, read_onnx_model, text_as_drawn, unboxed, warned_if_blank
 from graphdiff.formats.digraph import DiGraph, from_digraph, to_digraph
+from graphdiff.graph.drift import Drift
 from graphdiff.graph.model import Graph
 from graphdiff.graph.probe import DEFAULT_LIMIT
 from graphdiff.graph.recording import Recording, chosen_scenarios
@@ -132,11 +133,13 @@ def diff(
     strict: bool = False,
     example: Any = None,
     converter: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
+    run: bool = False,
 ) -> Diff:
     """Compare two sources, loaded graphs, live modules or recipes. With `strict`, layout ops and spellings count too.
 
     `example` is what a live module takes: a tensor, a tuple or a dict. If both sides are live and the weights moved,
     a conversion is inferred and verified. A `converter` from an old state dict to a new one is verified in its place.
+    With `run`, live models and ONNX files are run with their own weights, on the example or else on drawn inputs.
 
     >>> before, after = loads("digraph { a -> b }"), loads("digraph { a -> b -> c }")
     >>> [change["kind"] for change in diff(before, after).to_dict()["changes"]]
@@ -145,24 +148,40 @@ def diff(
     if converter and not (callable(old) and callable(new)):
         raise GraphdiffError("a converter is verified by running both models, so give two live modules or recipes")
     if callable(old) or callable(new):
-        return _live_diff(old, new, strict, example, converter)
+        return _live_diff(old, new, strict, example, converter, run)
     with collector_paused():
-        return Diff(Summary(analyse(_graph(old), _graph(new), strict=strict)))
+        before, after = _graph(old), _graph(new)
+        return Diff(
+            Summary(analyse(before, after, strict=strict, drift=_drift(before, after, example) if run else None))
+        )
 
 
-def _live_diff(old: Any, new: Any, strict: bool, example: Any, converter: Callable[..., Any] | None) -> Diff:
+def _drift(old: Any, new: Any, example: Any) -> Drift:
+    from graphdiff.record.live_runs import live_drift
+
+    return live_drift(old, new, example)
+
+
+def _live_diff(old: Any, new: Any, strict: bool, example: Any, converter: Callable[..., Any] | None, run: bool) -> Diff:
     require_torch()
     from graphdiff.record import live
     from graphdiff.record.torch import is_model
 
     if example is None and any(map(is_model, (old, new))):
         raise GraphdiffError("a live module needs its inputs: diff(old, new, example=inputs)")
-    how, args = Recording(), () if example is None else example
+    stored = [None if callable(side) else _graph(side) for side in (old, new)]
+    has_probes = all(
+        graph is None or graph.probe for graph in stored
+    )  # else there is nothing to hold scenarios against
+    how, args = Recording() if has_probes else Recording(scenarios=()), () if example is None else example
     before, after = (live.captured(side, args, None, how) if callable(side) else None for side in (old, new))
     found = live.ported(before, after, how, converter) if before and after else None
-    was, now = (_graph(to_digraph(own.graph) if own else side) for own, side in ((before, old), (after, new)))
+    was, now = (
+        _graph(to_digraph(own.graph)) if own else graph for own, graph in zip((before, after), stored, strict=True)
+    )
+    drift = _drift(before or was, after or now, example) if run else None
     with collector_paused():
-        analysis = analyse(was, now, strict=strict, port=found and found.port)
+        analysis = analyse(was, now, strict=strict, port=found and found.port, drift=drift)
     return Diff(Summary(analysis), found and found.convert)
 
 

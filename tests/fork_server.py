@@ -108,7 +108,7 @@ def _take_over(client):
         if role == "worker":
             os.setsid()
             sys.argv[:] = ["-c"]
-            worker.main(arguments[-1])
+            worker.main(arguments[-2], bool(arguments[-1]))
         sys.argv[:] = ["graphdiff", *arguments]
         cli.main()
     except SystemExit as ending:

@@ -38,7 +38,10 @@ def run(
     with terminal.showing_progress(), code_pair(model, inputs or [], given) as pair:
         analysis, task = pair.analysed(converter=converter or "", converts=True)
         port, summary = analysis.comparison.port, Summary(analysis)
-        written = port and pair.recorder.convert(pair.new[0], Convert(task, port.conversion, checkpoint, output))
+        answer = port and pair.recorder.perform(Convert(task, port.conversion, checkpoint, output), checkpoint)
+        if answer and answer.fault:
+            raise GraphdiffError(answer.fault)
+        written = answer and answer.written
         report = conversion.render(summary, port, written) if port and written else conversion.render_refusal(summary)
     terminal.emit(report)
     raise typer.Exit(terminal.SAME if written else terminal.DIFFERS)

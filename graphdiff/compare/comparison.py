@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.scenario_results import Answer, ScenarioResult
+from graphdiff.graph.drift import Drift
 from graphdiff.graph.model import Graph, Node
 from graphdiff.graph.probe import Probe
 from graphdiff.graph.scenarios import Scenario
@@ -50,6 +51,7 @@ class Results(NamedTuple):
     runs_agree: bool = False  # all runs did, even if the answer is unknown
     run: str = ""  # the further run in which results differ, if they agree in the first
     is_converted: bool = False  # the new model ran on converted weights
+    distance: float | None = None  # of the outputs, as a share of the old ones' norm
 
 
 @dataclass(eq=False)
@@ -86,6 +88,7 @@ class Comparison:
     results: Results = field(default_factory=Results)
     scenarios: dict[Scenario, ScenarioResult] = field(default_factory=dict)  # those that apply
     port: Port | None = None  # if its conversion was verified
+    drift: Drift | None = None  # if the two were run with their own weights
     moves: Sequence[Move] = ()  # of the conversion that the results were judged with
     model: tuple[str, ...] = ()  # the options that name the two versions to `convert`, if they have code
 

@@ -1,5 +1,6 @@
 """Turn two probes into a verdict: whether the models compute the same, and where they first differ."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
@@ -100,8 +101,8 @@ class Judge:
         found |= self._further()
         for run, agreement in found.items():
             if not agreement.is_same:
-                return self._different(run, found)
-        return self._earned(found)
+                return _with_distance(self._different(run, found), agreement)
+        return _with_distance(self._earned(found), next(iter(found.values()), None))
 
     def compared(self, old: Trace, new: Trace, tolerance: float) -> Agreement:
         return compare_runs(old, new, self.pairs, tolerance)
@@ -217,6 +218,13 @@ class Judge:
     def _unknown(self, why: Note) -> Results:
         self.comparison.notes.append(why)
         return Results()
+
+
+def _with_distance(results: Results, agreement: Agreement | None) -> Results:
+    """Return the results with the distance of a run, without the digits that are only rounding."""
+    if results.answer is Answer.UNKNOWN or not agreement or not math.isfinite(agreement.distance):
+        return results
+    return results._replace(distance=round(float(f"{agreement.distance:.2g}"), 6))
 
 
 def _ran_other_sizes(probe: Probe) -> bool:

@@ -55,3 +55,7 @@ class RunCaveat(Enum):
     NOT_NEEDED = auto()
     KEPT_AS_BUILT = auto()
     NO_CONVERSION_HELPS = auto()
+    RUN_FAILED = auto()
+    RUNTIME_ENDED = auto()
+    HIDDEN_BY_WEIGHTS = auto()
+    OUTPUTS_UNPAIRED = auto()

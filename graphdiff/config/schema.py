@@ -114,6 +114,8 @@ _POLICY_KEYS: dict[str, _Converter] = {
     "max-growth": _parsed(_parse_amount, '"10%", "2M" or 2_000_000'),
     "max-flops": _parsed(parse_count, '4_000_000_000 or "4G"'),
     "max-flops-growth": _parsed(_parse_amount, '"10%", "500M" or 500_000_000'),
+    "run": _FLAG,
+    "max-distance": _typed(Annotated[float, msgspec.Meta(ge=0, le=1e30)], "a number such as 0.01"),
     "ignore-modules": _PATTERNS,
     "protected-modules": _PATTERNS,
 }

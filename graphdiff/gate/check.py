@@ -13,6 +13,7 @@ from graphdiff.gate.weakening import weakened_by_moves, weakened_by_settings
 from graphdiff.gate.weighing import apply_acceptances, verdict_on
 from graphdiff.git.trees import Tree
 from graphdiff.project import Code
+from graphdiff.record.own_runs import can_run, drift_of_files
 from graphdiff.record.recorder import Recorder
 from graphdiff.rules.judge import judge
 from graphdiff.rules.policy import Policy
@@ -73,8 +74,10 @@ def check_dump(
     status = "added" if not old else "deleted" if not new else "modified"
     if status == "modified" and changed.path != changed.old_path:
         status, heading = "renamed", f"{heading} (renamed from {changed.old_path})"
+    drift = drift_of_files(old, new) if policy.run and old and new and can_run(old) and can_run(new) else None
     analysis = analyse(
-        old, new, heading, code=code, old_code=old_code, notes=changed.notes, port=changed.port, model=changed.options
-    ).with_code_read()
+        old, new, heading, code=code, old_code=old_code,
+        notes=changed.notes, port=changed.port, model=changed.options, drift=drift,
+    ).with_code_read()  # fmt: skip
     violations = list(judge(analysis.comparison, analysis.groups, policy))
     return Checked(changed.path, status, analysis, old_path=changed.old_path, violations=violations)

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -19,6 +20,7 @@ from graphdiff.project import repository_around
 from graphdiff.record import models
 from graphdiff.record.job import CarryOver
 from graphdiff.record.models import Model
+from graphdiff.record.own_runs import drift_between
 from graphdiff.record.recorder import Recorder, UnbuiltError
 
 
@@ -31,8 +33,13 @@ class CodePair:
     heading: str
     options: list[str]
 
-    def analysed(self, strict: bool = False, converter: str = "", converts: bool = False) -> tuple[Analysis, CarryOver]:
-        """Record and compare the two, with converted weights where that tells more. Return the task that did so too."""
+    def analysed(
+        self, strict: bool = False, converter: str = "", converts: bool = False, example: str | None = None
+    ) -> tuple[Analysis, CarryOver]:
+        """Record and compare the two, with converted weights where that tells more. Return the task that did so too.
+
+        If `example` is a path or "", the two are also run with their own weights.
+        """
         changed = self._recorded()
         if not changed.old or not changed.new:
             raise changed.error or GraphdiffError(changed.notes[0].about[0])
@@ -40,9 +47,11 @@ class CodePair:
         if converter or converts or may_need_converting(changed.old, changed.new):
             changed.port = self.recorder.port(self.old, self.new, self.today, task)
         options = [*self.options, *(("--converter", converter) if converter else ())]
+        old, new = (partial(self.recorder.prepare, *side, self.today) for side in (self.old, self.new))
+        drift = None if example is None else drift_between(old, new, example, self.recorder)
         analysis = analyse(
             changed.old, changed.new, self.heading, strict=strict, code=self.new[1], old_code=self.old[1],
-            notes=changed.notes, port=changed.port, model=options,
+            notes=changed.notes, port=changed.port, model=options, drift=drift,
         )  # fmt: skip
         return analysis, task
 

@@ -77,11 +77,14 @@ def policy_weakenings(old: Policy, new: Policy) -> Iterator[str]:
     yield from _describe_raised_growth("max-growth", old.max_growth, new.max_growth)
     yield from _describe_raised_limit("max-flops", old.max_flops, new.max_flops)
     yield from _describe_raised_growth("max-flops-growth", old.max_flops_growth, new.max_flops_growth)
+    yield from _describe_raised_limit("max-distance", old.max_distance, new.max_distance)
+    if old.run and not new.run:
+        yield "ONNX files are no longer run"
     yield from (f"{name} is no longer protected" for name in old.protected_modules if name not in new.protected_modules)
     yield from (f"{name} is now ignored" for name in new.ignore_modules if name not in old.ignore_modules)
 
 
-def _describe_raised_limit(key: str, before: int | None, after: int | None) -> Iterator[str]:
+def _describe_raised_limit(key: str, before: float | None, after: float | None) -> Iterator[str]:
     if before is not None and (after is None or after > before):
         yield f"{key}: {before:,} → {'none' if after is None else format(after, ',')}"
 

@@ -1,4 +1,4 @@
-"""Install onnx into the Action's own environment, in the runs that have an ONNX file to check."""
+"""Install onnx and its runtime into the Action's own environment, in the runs that have an ONNX file to check."""
 
 import importlib
 import os
@@ -12,16 +12,23 @@ from graphdiff.formats.onnx import REQUIREMENT
 from graphdiff.gate.versions import FileVersion
 from graphdiff.git.trees import Tree
 from graphdiff.github import runner
+from graphdiff.record import own_runs
 
 
 def install_if_needed(base: Tree, head: Tree, paths: Sequence[str]) -> None:
-    if find_spec("onnx") or not is_needed(base, head, paths):
+    wanted = {"onnx": REQUIREMENT} if not find_spec("onnx") and is_needed(base, head, paths) else {}
+    is_run = (head.config_for(path).policy(path).run for path in base.differing(head))
+    if not find_spec("onnxruntime") and any(is_run) and is_needed(base, head, paths):
+        wanted["onnxruntime"] = own_runs.REQUIREMENT
+    if not wanted:
         return
-    runner.log("graphdiff: installing onnx")
+    runner.log(f"graphdiff: installing {' and '.join(wanted)}")
     # Only wheels, so that nothing is built; -I keeps the pull request's files off Python's path.
     command = [sys.executable, "-I", "-m", "pip", "install", "--disable-pip-version-check", "--only-binary", ":all:"]
     environment = {name: value for name, value in os.environ.items() if name != "GRAPHDIFF_TOKEN"}
-    done = subprocess.run([*command, REQUIREMENT], env=environment, capture_output=True, text=True, errors="replace")
+    done = subprocess.run(
+        [*command, *wanted.values()], env=environment, capture_output=True, text=True, errors="replace"
+    )
     if done.returncode:
         said = done.stderr.strip().rpartition("\n")[2]
         raise GraphdiffError(f"an ONNX file changed, and the onnx package could not be installed: {said}")

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from graphdiff.graph.drift import Drift
 from graphdiff.graph.example import Example
 from graphdiff.graph.recording import Recording
 from graphdiff.record.borrowing import Loan
@@ -35,7 +36,27 @@ class Convert(Struct, frozen=True, tag=True):
     output: str
 
 
-Task = Refer | CarryOver | Convert | None  # None only records
+class Shipped(Struct, frozen=True):
+    path: str  # of an ONNX file, or else the name of a PyTorch model's runs in the shared folder
+    is_file: bool
+
+
+class Measure(Struct, frozen=True, tag=True):
+    """Run two models with their own weights, and measure the drift. No model is built."""
+
+    old: Shipped
+    new: Shipped
+    example: str = ""  # the path of the user's inputs
+
+
+class RunAsShipped(Struct, frozen=True, tag=True):
+    """Leave this model's runs in the shared folder, as one side of a measurement."""
+
+    plan: Measure
+    side: Shipped
+
+
+Task = Refer | CarryOver | Convert | Measure | RunAsShipped | None  # None only records
 
 
 class Written(Struct, frozen=True):
@@ -62,6 +83,7 @@ class JobAnswer(Struct):
     dot: str = ""
     port: Port | None = None
     written: Written | None = None
+    drift: Drift | None = None
     reads: Reads | None = None  # None if the answer must not be cached
     fault: str = ""
     is_placed: bool = False  # the fault starts with a file and a line

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,10 +13,11 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.formats.dot import stable_writer
 from graphdiff.git.checkout import unshare
 from graphdiff.record import require_torch
-from graphdiff.record.job import CarryOver, Convert, Job, JobAnswer
+from graphdiff.record.job import CarryOver, Convert, Job, JobAnswer, Measure, RunAsShipped
 from graphdiff.record.origin import AbsentError, verify_origin
 from graphdiff.record.reads import ReadWatcher, is_installed
 from graphdiff.record.redirect import Redirect
+from graphdiff.weights.conversion import Port
 
 
 def answer_to(job: Job) -> JobAnswer:
@@ -33,11 +35,20 @@ def answer_to(job: Job) -> JobAnswer:
 
 
 def _recorded(job: Job) -> JobAnswer:
-    require_torch()
-    from graphdiff.record.torch import entry
+    if isinstance(job.task, Measure):
+        from graphdiff.record.shipped.tasks import measured
 
-    task, work = job.task, None
-    if task:  # before the reads are watched, and the revision's code takes the place of the working tree's
+        return JobAnswer(drift=measured(job.task, job.shared))
+    require_torch()
+    from graphdiff.record.torch import Captured, entry
+
+    task = job.task
+    work: Callable[[Captured], Port | None] | None = None
+    if isinstance(task, RunAsShipped):
+        from graphdiff.record.shipped.tasks import run_as_shipped
+
+        work = partial(run_as_shipped, task=task, shared=job.shared)
+    elif task:  # before the reads are watched, and the revision's code takes the place of the working tree's
         from graphdiff.record.torch.port import tasks
 
         own = task.after if isinstance(task, Convert) else task

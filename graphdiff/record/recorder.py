@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,10 +19,11 @@ from graphdiff.formats import read_data
 from graphdiff.git.repository import Repository
 from graphdiff.git.trees import Tree, TreeKind
 from graphdiff.graph.model import Graph
+from graphdiff.graph.recording import Recording
 from graphdiff.record.borrowing import lend, loan_for
 from graphdiff.record.cache import Cache
 from graphdiff.record.interpreter import project_python
-from graphdiff.record.job import CarryOver, Convert, Job, JobAnswer, Refer, Task, Written
+from graphdiff.record.job import CarryOver, Convert, Job, JobAnswer, Measure, Refer, Task
 from graphdiff.record.models import Model
 from graphdiff.record.states import files_of
 from graphdiff.weights.conversion import Port
@@ -71,11 +73,14 @@ class Recorder:
         python: str | None = None,
         trusts_cache: bool = True,
         echo_after: float = _PATIENCE_SECONDS,
+        needs_torch: bool = True,
     ) -> None:
         self._root = os.path.realpath(repository.root if repository else os.curdir)
-        self._python = python or (None if find_spec("torch") else project_python(self._root)) or sys.executable
+        self._python = (
+            python or (None if not needs_torch or find_spec("torch") else project_python(self._root)) or sys.executable
+        )
         self._trusts_cache = trusts_cache and not os.environ.get("GRAPHDIFF_NO_CACHE")
-        self._echo_after, self._exits = echo_after, contextlib.ExitStack()
+        self._echo_after, self._needs_torch, self._exits = echo_after, needs_torch, contextlib.ExitStack()
         git_folder = repository.line("rev-parse", "--git-common-dir") if repository else None
         self._cache = (
             Cache(os.path.join(self._root, git_folder, "graphdiff-cache"), self._python) if git_folder else None
@@ -107,21 +112,29 @@ class Recorder:
         is_cached = not task.converter and not task.keeps_initial
         if is_cached and (answer := self._cached(self._job(*new, today, task), new[1])):
             return answer.port
-        for (model, side), own in ((old, Refer(task.reference)), (new, task)):
-            (result,) = self._record_all([self._steps(model, side, today, own, is_cached and own is task)])
-            if isinstance(result, UnbuiltError):
-                raise result
-            port = result.port
-        return port
+        self.prepare(*old, today, Refer(task.reference))
+        (result,) = self._record_all([self._steps(*new, today, task, is_cached)])
+        if isinstance(result, UnbuiltError):
+            raise result
+        return result.port
 
-    def convert(self, model: Model, task: Convert) -> Written:
-        """Write a converted checkpoint, after `port` has run with the task that this one names."""
-        running, _ = self._start(self._job(model, None, None, task), task.checkpoint, None)
+    def prepare(self, model: Model, side: Tree | None, today: Tree | None, task: Task) -> None:
+        """Build a model for a task that leaves its result in the shared folder."""
+        (result,) = self._record_all([self._steps(model, side, today, task, is_cached=False)])
+        if isinstance(result, UnbuiltError):
+            raise result
+
+    def perform(self, task: Convert | Measure, name: str) -> JobAnswer:
+        """Carry out a task for which no model is built."""
+        job = Job("", os.curdir, Recording(), (), self._root, self._root, _time_limit(), task=task)
+        running, _ = self._start(job, name, None)
         while not (answer := self._worker.answer(running)):
             time.sleep(_POLL_SECONDS)
-        if not answer.written:
-            raise GraphdiffError(answer.fault)
-        return answer.written
+        return answer
+
+    @property
+    def shared_folder(self) -> str:
+        return self._worker.shared_folder
 
     def _record_all(self, waiting: list[Iterator[Recorded | UnbuiltError | None]]) -> list[Recorded | UnbuiltError]:
         results, unfinished = {}, dict(enumerate(waiting))
@@ -195,8 +208,11 @@ class Recorder:
     def _worker(self) -> "Worker":
         from graphdiff.record.worker_client import Worker
 
-        self._exits.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
-        return self._exits.enter_context(contextlib.closing(Worker(self._python, self._echo_after)))
+        if threading.current_thread() is threading.main_thread():
+            self._exits.callback(
+                signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
+            )
+        return self._exits.enter_context(contextlib.closing(Worker(self._python, self._echo_after, self._needs_torch)))
 
 
 def _time_limit() -> float:

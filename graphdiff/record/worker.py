@@ -28,11 +28,11 @@ from graphdiff.record.recipe import answer_to
 POLL_SECONDS = 0.02
 
 
-def main(scratch: str) -> None:
+def main(scratch: str, preloads_torch: bool) -> None:
     waiting, cleaning_up = queue.SimpleQueue[Path](), threading.Lock()
     threading.Thread(target=_take_jobs, args=(Path(scratch), waiting, cleaning_up), daemon=True).start()
     can_fork = sys.platform == "linux"  # elsewhere the system's libraries do not survive a fork
-    if can_fork:
+    if can_fork and preloads_torch:
         with contextlib.suppress(Exception):  # each job then reports it
             import_module("graphdiff.record.torch.entry")
     context = multiprocessing.get_context("fork") if can_fork else multiprocessing.get_context("spawn")

@@ -22,15 +22,15 @@ from graphdiff.record.reads import OWN_FOLDER, is_installed
 # The project's Python may have another graphdiff or none, and may lack the libraries that lie beside this one.
 _START = """
 import importlib.util, os, sys
-(package, scratch), sys.argv[1:] = sys.argv[1:], []
+(package, scratch, preloads_torch), sys.argv[1:] = sys.argv[1:], []
 sys.path.append(os.path.dirname(package))
 spec = importlib.util.spec_from_file_location("graphdiff", os.path.join(package, "__init__.py"))
 sys.modules["graphdiff"] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules["graphdiff"])
 from graphdiff.record.worker import main
-main(scratch)
+main(scratch, bool(preloads_torch))
 """
-_HOOK_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
+_HIDDEN_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GRAPHDIFF_TOKEN")  # a hook's, and the Action's
 _PREFIX, _LOCKED = "graphdiff-scratch-", "locked"
 
 
@@ -46,15 +46,16 @@ class RunningJob:
 class Worker:
     """A worker and its scratch folder. A recipe's output is shown once it has run for `echo_after` seconds."""
 
-    def __init__(self, python: str, echo_after: float) -> None:
+    def __init__(self, python: str, echo_after: float, preloads_torch: bool = True) -> None:
         self._echo_after = echo_after
         self._scratch = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
         self._lock = _lock_and_sweep(self._scratch)
-        env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+        env = {name: value for name, value in os.environ.items() if name not in _HIDDEN_VARIABLES}
         if paths := env.get("PYTHONPATH"):  # they start at this folder, and a recipe runs in another
             env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
         # Without -B, bytecode would hide an edit of equal length that is made within a second.
         command = [python, "-B", "-P", "-u", "-c", _START, OWN_FOLDER.rstrip(os.sep), str(self._scratch)]
+        command.append("torch" if preloads_torch else "")
         try:
             with (self._scratch / OUTPUT).open("wb") as output:
                 self._process = subprocess.Popen(
@@ -64,11 +65,15 @@ class Worker:
             shutil.rmtree(self._scratch)
             raise GraphdiffError(f"cannot be run: {error.strerror}", python) from None
 
+    @property
+    def shared_folder(self) -> str:
+        return str(self._scratch)
+
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._scratch))
 
     def start(self, running: RunningJob) -> None:
-        running.job.shared = str(self._scratch)
+        running.job.shared = self.shared_folder
         (running.folder / JOB).write_bytes(msgspec.json.encode(running.job))
         for name in (OUTPUT, STEP, STACK):
             (running.folder / name).touch()

@@ -24,6 +24,7 @@ def to_dict(summary: Summary, matches: bool = False) -> dict[str, Any]:
         "identical": not comparison.changes,
         "results": comparison.results.answer.value,
         "diverges_at": comparison.results.diverges_at,
+        "distance": comparison.results.distance,
         "parameters": {"old": old.trainable, "new": new.trainable},
         "costs": _costs_data(*summary.analysis.costs),
         "findings": [_finding_data(finding) for finding in summary.findings],
@@ -33,6 +34,13 @@ def to_dict(summary: Summary, matches: bool = False) -> dict[str, Any]:
     }
     if comparison.scenarios:
         data["scenarios"] = {name.value: _scenario_data(name, result) for name, result in comparison.scenarios.items()}
+    if (drift := comparison.drift) and not drift.obstacle:
+        data["run"] = {
+            "inputs": list(drift.trials),
+            "rounding": drift.rounding or None,
+            "modules": [{"module": module, "distance": distance} for module, distance in drift.modules],
+            "added_errors": [{"module": module, "distance": error} for module, error in drift.added_errors],
+        }
     if renamed := key_map(comparison):
         data["key_map"] = renamed
     if matches:

@@ -28,7 +28,7 @@ def render(summary: Summary, most_bytes: int = COMMENT_BYTES, heading: str = "##
     graph = MergedGraph(summary) if summary.findings else None
     modules = module_diagrams(Hierarchy(graph)) if graph else []
     start = [f"{heading} {summary.headline(code_span)}", code_span(summary.heading)]
-    start += filter(None, [summary.checked_line()])
+    start += filter(None, [summary.checked_line(), *map(code_span, summary.run_lines())])
     for most_findings, most_details, most_boxes in _LEVELS:
         diagram = join_diagrams(modules, most_boxes + _ROOM_FOR_A_MODULE, _MERMAID_EDGES) if most_boxes else None
         if graph and diagram and not diagram.boxes:  # not even one module fits

@@ -12,6 +12,7 @@ from graphdiff.graph.model import SNAPSHOT, Node, show_shape
 from graphdiff.report.finding import Finding, finding_of
 from graphdiff.wording.costs import costs_text, uncounted_text
 from graphdiff.wording.counts import amount, listing, plural
+from graphdiff.wording.drift import drift_answer, drift_lines
 from graphdiff.wording.notes import note_text
 from graphdiff.wording.results import results_text
 from graphdiff.wording.scenarios import checked_text, exceptions_text, omission_notes
@@ -40,7 +41,9 @@ class Summary:
     def answer(self, quote: Callable[[str], str] = str) -> str:
         """Return the headline without the costs."""
         results, exceptions = self.comparison.results, exceptions_text(self.comparison.scenarios)
-        text = results_text(results, quote)
+        drift, text = self.comparison.drift, results_text(results, quote)
+        if drift and not drift.obstacle and drift.is_same == (results.answer is Answer.SAME):
+            text = drift_answer(drift, quote)
         if exceptions and results.answer is Answer.SAME:
             converted = " with converted weights" if results.is_converted else ""
             text = f"Same results in one pass{converted}, but not {exceptions}"
@@ -52,6 +55,10 @@ class Summary:
         """Return the answer, and the notes on the runs."""
         notes = (note_text(note) for note in self.analysis.notes if isinstance(note.caveat, RunCaveat))
         return " ".join([f"{results_text(self.comparison.results)}.", *notes])
+
+    def run_lines(self) -> list[str]:
+        """Return what a run with the models' own weights showed beyond the answer."""
+        return drift_lines(self.comparison.drift) if self.comparison.drift else []
 
     def checked_line(self) -> str:
         """Return the line that says what else is the same, or "" if nothing is."""

@@ -30,6 +30,7 @@ def render(summary: Summary, colour: bool = False, everything: bool = False) -> 
     lines = [paint(printable(summary.heading), "dim"), paint(printable(summary.headline()), "bold")]
     if summary.findings:
         lines += ["", *_finding_lines(summary, paint, everything), "", summary.change_counts()]
+    lines += map(printable, summary.run_lines())
     if checked := summary.checked_line():
         lines.append(checked)
     lines += [paint(f"note: {printable(note)}", "dim") for note in summary.notes]

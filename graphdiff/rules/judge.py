@@ -19,6 +19,7 @@ _FILES = (
     "gradient_lost",
     "parameter_budget",
     "compute_budget",
+    "distance_budget",
     "protected_module",
     "causality_lost",
     "batch_mixing",
@@ -49,7 +50,7 @@ def severities(policy: Policy) -> dict[str, str]:
 
 def judge(comparison: Comparison, groups: Sequence[Group], policy: Policy) -> list[Violation]:
     """Return the violations, at most one for each rule, the gravest first."""
-    if not comparison.changes and not (comparison.old.probe and comparison.new.probe):
+    if not comparison.changes and not comparison.drift and not (comparison.old.probe and comparison.new.probe):
         return []
     evidence, levels = Evidence(comparison, groups, policy), severities(policy)
     breaches = ((rule.id, rule.check(evidence)) for rule in RULES if levels[rule.id] != OFF)

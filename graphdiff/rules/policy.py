@@ -25,10 +25,14 @@ class Policy:
     max_growth: Growth | None = None
     max_flops: int | None = None
     max_flops_growth: Growth | None = None
+    run: bool = False  # whether two ONNX files are run with their own weights
+    max_distance: float | None = None
     ignore_modules: tuple[str, ...] = ()
     protected_modules: tuple[str, ...] = ()
 
     def updated(self, settings: Mapping[str, Any]) -> "Policy":
+        if "max_distance" in settings:  # a budget that nothing measures would only seem to protect
+            settings = {"run": True, **settings}
         return replace(self, **{**settings, "rules": {**self.rules, **settings.get("rules", {})}})
 
     def failing_on(self, level: str | None) -> "Policy":

@@ -47,7 +47,7 @@ RUN_SENTENCES = {
     RunCaveat.ONE_SAMPLE: "The example has one sample, so whether samples mix was not probed. Give it two.",
     RunCaveat.ONE_POSITION: "The example has one position, so causality was not probed. Give it several.",
     RunCaveat.TRAINING_UNSEEN: "Not seen: what {all} would do in training. A snapshot with mode train shows that.",
-    RunCaveat.WEIGHTS_UNREAD: "Results are unknown: exported models are not run.",
+    RunCaveat.WEIGHTS_UNREAD: "Results are unknown: an exported model is run only with --run.",
     RunCaveat.PROBE_QUANTISED: "Results are unknown: in the {0} model, {1} is quantised, and cannot be drawn.",
     RunCaveat.OTHER_MODE: "Results are unknown: the two were probed in other modes.",
     RunCaveat.OTHER_EXAMPLE: (
@@ -113,6 +113,10 @@ RUN_SENTENCES = {
         "The weights pair up, but in no layout that graphdiff knows do the results agree. If you have a converter, "
         "verify it with --converter."
     ),
+    RunCaveat.RUN_FAILED: "Results are unknown: the {0} model cannot be run: {1}",
+    RunCaveat.RUNTIME_ENDED: "Results are unknown: the run did not finish: {1}",
+    RunCaveat.HIDDEN_BY_WEIGHTS: "With their own weights the two agree, but on drawn weights their code does not.",
+    RunCaveat.OUTPUTS_UNPAIRED: "These outputs have no partner, and were not compared: {all}.",
     RunCaveat.GUESSED: (
         "Other values in {all} were taken for learned ones, by their look alone. A snapshot of a recipe would know."
     ),

@@ -74,7 +74,7 @@ def built_earlier(project, code, file=FILE):
 
 def from_recipe(project, code, file=FILE):
     project.write({file: code})
-    (graph, _), _ = record_recipe(lambda: runpy.run_path(str(project.path / file))["example"], Recording(probe=False))
+    (graph, *_), _ = record_recipe(lambda: runpy.run_path(str(project.path / file))["example"], Recording(probe=False))
     return graphdiff.loads(stable_writer.render(graph))
 
 

@@ -43,6 +43,8 @@ _one_at_a_time = threading.RLock()  # parts of torch are patched meanwhile
 class Captured(NamedTuple):
     graph: Graph
     stage: Stage | None  # for more runs, if the model could be probed
+    inventory: Inventory
+    inputs: Arguments
 
 
 @contextlib.contextmanager
@@ -119,7 +121,7 @@ def _captured(
         graph.add_facts(training=tuple(dict.fromkeys(patterns)))
     graph.glossary = glossary_of(tape, inventory)
     graph.probe = replace(found, graph=outline_digest(graph) if found.by_name else "", version=PROBE_VERSION)
-    return Captured(assign_keys(graph), stage)
+    return Captured(assign_keys(graph), stage, inventory, inputs)
 
 
 def _with_shapes(model: torch.nn.Module, method: str, inputs: Arguments, how: Recording) -> torch.nn.Module:

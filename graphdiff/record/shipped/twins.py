@@ -1,0 +1,56 @@
+"""Pair the activations of two runs by their values, which holds however a tool has fused or renamed the ops."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graphdiff.graph.names import common_module, is_within
+from graphdiff.record.shipped.runner import Activation
+
+RELATED = 0.5  # unrelated tensors of one size are about 1.4 apart
+
+
+class Twin(NamedTuple):
+    place: int  # of the nearest activation in the other run
+    distance: float
+
+
+def twins_of(own: Sequence[Activation], other: Sequence[Activation]) -> list[Twin]:
+    by_size: dict[int, list[int]] = {}
+    for place, each in enumerate(other):
+        if each.marks is not None:
+            by_size.setdefault(each.size, []).append(place)
+    tables = {size: np.array([other[place].marks for place in places]) for size, places in by_size.items()}
+
+    def twin(activation: Activation) -> Twin:
+        if activation.marks is None or activation.size not in tables:
+            return Twin(-1, math.inf)
+        distances = np.linalg.norm(tables[activation.size] - activation.marks, axis=1) / np.linalg.norm(
+            activation.marks
+        )
+        return Twin(by_size[activation.size][int(distances.argmin())], float(distances.min()))
+
+    return list(map(twin, own))
+
+
+def first_drift(old: Sequence[Activation], new: Sequence[Activation], tolerance: float) -> str | None:
+    """Return the module in which the two runs first part, or None if neither names one."""
+    before, after = (_first_unconfirmed(*sides, tolerance) for sides in ((old, new), (new, old)))
+    if before is None or after is None:
+        return after if before is None else before
+    if is_within(after, before):
+        return after
+    is_known = any(each.module == after for each in old)  # else an exporter has named the module otherwise
+    return common_module((before, after)) or before if is_known and not is_within(before, after) else before
+
+
+def _first_unconfirmed(own: Sequence[Activation], other: Sequence[Activation], tolerance: float) -> str | None:
+    """Return the module of the first result that the other run lacks. One that leads to a shared one was fused."""
+    is_right = [twin.distance <= tolerance for twin in twins_of(own, other)]
+    for place in reversed(range(len(own))):
+        for source in own[place].sources if is_right[place] else ():
+            is_right[source] = True
+    wrong = (each for each, right in zip(own, is_right, strict=True) if not right and each.marks is not None)
+    return next((each.module for each in wrong), None) if any(each.module for each in own) else None

@@ -1,0 +1,47 @@
+"""What a run with the models' own weights showed."""
+
+from collections.abc import Callable
+
+from graphdiff.graph.drift import Drift, Mismatch
+from graphdiff.wording.counts import listing
+from graphdiff.wording.results import first_in, module_text
+
+_MOST_RANKED = 5
+_FEWEST_RANKED = 3  # with fewer, the place of the first says it all
+
+
+def distance_text(distance: float) -> str:
+    return f"{distance:.2g}" if distance >= 1e-3 or not distance else f"{distance:.0e}"
+
+
+def drift_answer(drift: Drift, quote: Callable[[str], str] = str) -> str:
+    """Return the answer of a run that could be made."""
+    apart = f"{distance_text(drift.distance)} apart" if drift.distance else "exactly"
+    if drift.is_same:
+        return f"Same results ({apart}{f', from rounding in {drift.rounding}' if drift.rounding else ''})"
+    where = f" on inputs of {drift.trials[drift.failed_trial]}" if drift.failed_trial else ""
+    amount = f" by {distance_text(drift.distance)}" if drift.distance else ""
+    return f"Results differ{amount}{where}{first_in(drift.diverges_at, quote)}"
+
+
+def mismatch_text(drift: Drift) -> str:
+    """Return a sentence for a difference that has no distance, or "" if there is none."""
+    return {
+        None: "",
+        Mismatch.FAILS: f"The new model fails where the old one runs: {drift.about}",
+        Mismatch.OTHER_SHAPE: f"An output has another shape: {drift.about}.",
+        Mismatch.NOT_FINITE: f"The {drift.about} model's outputs hold NaN or infinity where the other's do not.",
+    }[drift.mismatch]
+
+
+def drift_lines(drift: Drift) -> list[str]:
+    """Return what a report says beneath its edits: a mismatch, the layers that add most error, and the inputs."""
+    if drift.obstacle:
+        return []
+    lines, ranked = [mismatch_text(drift)], drift.added_errors
+    if len(ranked) >= _FEWEST_RANKED:
+        lines.append(f"Of {len(ranked):,} layers that add error, these add the most:")
+        lines += [f"  {distance_text(error):<6}  {module_text(module)}" for module, error in ranked[:_MOST_RANKED]]
+    sizes = listing(filter(None, drift.trials), len(drift.trials))
+    lines.append(f"Run with their own weights, on {'drawn inputs' if drift.is_drawn else 'the example'} at {sizes}")
+    return [line for line in lines if line]
