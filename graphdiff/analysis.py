@@ -9,6 +9,7 @@ from graphdiff.compare import compare, compare_with_nothing
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import Comparison
 from graphdiff.compare.drifted import apply_drift
+from graphdiff.compare.weights import add_weights
 from graphdiff.edits import find_edits
 from graphdiff.edits.costs import cost_changes
 from graphdiff.edits.edit import Group
@@ -44,6 +45,8 @@ class Analysis:
     @cached_property
     def costs(self) -> tuple[Costs | None, Costs | None]:
         """The costs of the old and the new model, where the graphs show them."""
+        if self.comparison.has_checkpoint:
+            return None, None
         old, new = self.whole or (self.comparison.old.graph, self.comparison.new.graph)
         return costs_of(old), costs_of(new)
 
@@ -91,7 +94,12 @@ def analyse(
 ) -> Analysis:
     """Compare two graphs. One side is None for a file that was added or deleted. `notes` are the caller's caveats."""
     if old and new:
-        comparison = compare(*read_alike(old, new), strict, port, model)
+        if old.shows.only_tensors or new.shows.only_tensors:
+            from graphdiff.compare.checkpoints import compare_checkpoints
+
+            comparison = compare_checkpoints(old, new)
+        else:
+            comparison = compare(*read_alike(old, new), strict, port, model)
         heading = heading or f"{old.source} → {new.source}"
     elif graph := new or old:
         comparison = compare_with_nothing(graph, is_new=graph is new)
@@ -99,6 +107,7 @@ def analyse(
         raise GraphdiffError("is on neither side", heading)
     if drift:
         apply_drift(comparison, drift)
+    add_weights(comparison, old.weights if old else None, new.weights if new else None)
     comparison.notes += notes
     whole = (old, new) if old and new and comparison.parameters_only else None
     return Analysis(comparison, heading, code, old_code, whole)

@@ -49,9 +49,9 @@ def read_stream(stream: IO[bytes] | io.BufferedIOBase, source: str) -> bytes:
     return _read_rest(stream, b"", source)
 
 
-def read_any_format(stream: IO[bytes], source: str) -> bytes:
-    """Return a stream's content, within the size limit of the format that its first bytes show."""
-    return _read_rest(stream, stream.read(START_BYTES), source)
+def read_any_format(stream: IO[bytes], source: str, head: bytes = b"") -> bytes:
+    """Return a stream's content, within the size limit of its format. `head` is what was read from it already."""
+    return _read_rest(stream, head or stream.read(START_BYTES), source)
 
 
 def _read_rest(stream: IO[bytes] | io.BufferedIOBase, start: bytes, source: str) -> bytes:
@@ -59,6 +59,7 @@ def _read_rest(stream: IO[bytes] | io.BufferedIOBase, start: bytes, source: str)
         check_size(os.fstat(stream.fileno()).st_size, start, source)
     whole = io.BytesIO()  # joining chunks would hold everything twice
     whole.write(start)
+    check_size(len(start), start, source)
     while chunk := stream.read(1 << 24):
         whole.write(chunk)
         check_size(whole.tell(), start, source)

@@ -33,7 +33,7 @@ class Checked:
 
     @property
     def has_changes(self) -> bool:
-        return self.analysis is None or bool(self.analysis.comparison.changes)
+        return self.analysis is None or self.analysis.comparison.has_news
 
 
 @dataclass

@@ -6,8 +6,8 @@ import typer
 from graphdiff.analysis import analyse
 from graphdiff.cli import terminal
 from graphdiff.errors import GraphdiffError
-from graphdiff.files import read_bytes
-from graphdiff.formats import read_data
+from graphdiff.formats import read_file
+from graphdiff.formats.model_file import FileOnDisk
 from graphdiff.graph.model import Graph
 from graphdiff.report import formats
 from graphdiff.report.inert import printable
@@ -34,4 +34,4 @@ def run(arguments: Annotated[list[str], typer.Argument(metavar="ARGUMENTS...", h
 
 
 def _read(path: str, source: str) -> Graph | None:
-    return None if path in ("/dev/null", os.devnull) else read_data(read_bytes(path), source)
+    return None if path in ("/dev/null", os.devnull) else read_file(FileOnDisk(path, source, has_folder=False))

@@ -38,6 +38,8 @@ class Caveat(Enum):
     ONLY_DATA_PATH = auto()
     ONLY_DRAWN = auto()
     PLACE_IS_A_TIE = auto()
+    TIED_KEYS_ABSENT = auto()
+    BESIDE_THE_STATE_DICT = auto()
 
 
 class Note(NamedTuple):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.scenario_results import Answer, ScenarioResult
 from graphdiff.graph.drift import Drift
+from graphdiff.compare.weight_changes import WeightChanges
 from graphdiff.graph.model import Graph, Node
 from graphdiff.graph.probe import Probe
 from graphdiff.graph.scenarios import Scenario
@@ -91,6 +92,16 @@ class Comparison:
     drift: Drift | None = None  # if the two were run with their own weights
     moves: Sequence[Move] = ()  # of the conversion that the results were judged with
     model: tuple[str, ...] = ()  # the options that name the two versions to `convert`, if they have code
+    weights: WeightChanges | None = None  # if both sides came with their weights, or the new side's have a fault
+
+    @property
+    def has_news(self) -> bool:
+        """True if the structure or the weights are not known to be as they were."""
+        return bool(self.changes or (self.weights and self.weights.has_news))
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return self.old.graph.shows.only_tensors or self.new.graph.shows.only_tensors
 
     @cached_property
     def shows(self) -> Visibility:

@@ -35,10 +35,7 @@ class ValueComparison:
             x, y = old.nodes[a] if a >= 0 else None, new.nodes[b]
             if not x or not (x.stored or y.stored) or not _are_alike(x, y):
                 continue
-            is_folded = (
-                x.details.rescaled != y.details.rescaled or _precedes_lone_norm(old, a) or _precedes_lone_norm(new, b)
-            )
-            if not is_folded and (difference := _difference(x, y)):
+            if not is_folded(comparison, a, b) and (difference := _difference(x, y)):
                 self._differences[b] = difference
             if x.stored and y.stored and x.stored.scales and y.stored.scales and x.stored.scales != y.stored.scales:
                 self._rescaled.add(b)
@@ -96,6 +93,13 @@ class ValueComparison:
             for b, a in moved.items()
         )
         return {} if is_crosswise else moved
+
+
+def is_folded(comparison: Comparison, a: int, b: int) -> bool:
+    """Return True if a factor or a norm may have been multiplied into only one of two paired weights."""
+    old, new = comparison.old, comparison.new
+    is_rescaled = old.nodes[a].details.rescaled != new.nodes[b].details.rescaled
+    return is_rescaled or _precedes_lone_norm(old, a) or _precedes_lone_norm(new, b)
 
 
 def _are_alike(x: Node, y: Node) -> bool:

@@ -1,22 +1,26 @@
 """Read a file of any format as a canonical graph."""
 
 import io
+import os
 import warnings
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 from graphdiff.errors import GraphdiffWarning
 from graphdiff.files import opened, read_any_format
 from graphdiff.formats import dot, onnx
+from graphdiff.formats.checkpoints import CheckpointReader
+from graphdiff.formats.checkpoints.kinds import main_file
 from graphdiff.formats.dot import plain
 from graphdiff.formats.dot.statements import Dot
-from graphdiff.formats.model_file import FileInMemory, FileOnDisk, ModelFile
+from graphdiff.formats.model_file import FileFromStream, FileInMemory, FileOnDisk, ModelFile
+from graphdiff.formats.other_formats import refuse_other_format
 from graphdiff.formats.reader import HEAD_BYTES, Reader, WeightsReader
 from graphdiff.graph.keys import assign_keys
 from graphdiff.graph.model import Graph
 from graphdiff.progress import announce
 
 # The first that accepts a file reads it. DOT accepts anything, so it stays last.
-WEIGHTS_READERS: list[WeightsReader] = [onnx.OnnxReader()]
+WEIGHTS_READERS: list[WeightsReader] = [CheckpointReader(), onnx.OnnxReader()]
 READERS: list[Reader] = [dot.DotReader()]
 
 
@@ -26,10 +30,15 @@ def read_path(path: str) -> Graph:
 
 def path_as_drawn(path: str) -> Graph:
     """Read a file, and keep one node for each box if it is a drawing."""
+    refuse_other_format(path)
+    if os.path.isdir(path):
+        return _finished(CheckpointReader().read(FileOnDisk(main_file(path))), path)
     with opened(path) as file:
-        if file.seekable():
-            return _read(file, FileOnDisk(path))
-        return _from_memory(read_any_format(file, path), path)
+        return _read(file, FileOnDisk(path)) if file.seekable() else _from_stream(file, path)
+
+
+def read_stream(stream: IO[bytes], source: str) -> Graph:
+    return unboxed(_from_stream(stream, source))
 
 
 def read_data(data: bytes, source: str) -> Graph:
@@ -37,6 +46,7 @@ def read_data(data: bytes, source: str) -> Graph:
 
 
 def read_file(file: ModelFile) -> Graph:
+    refuse_other_format(file.source)
     with file.opened() as stream:
         return unboxed(_read(stream, file))
 
@@ -95,6 +105,13 @@ def holds_model(data: bytes) -> bool:
     return any(reader.is_model(data[:HEAD_BYTES]) for reader in READERS)
 
 
+def _from_stream(stream: IO[bytes], source: str) -> Graph:
+    refuse_other_format(source, head := stream.read(HEAD_BYTES))
+    if CheckpointReader().accepts(head, source):  # it may have any size
+        return _finished(CheckpointReader().read(FileFromStream(head, stream, source)), source)
+    return _from_memory(read_any_format(stream, source, head), source)
+
+
 def _from_memory(data: bytes, source: str) -> Graph:
     return _read(io.BytesIO(data), FileInMemory(data, source))
 
@@ -104,6 +121,7 @@ def _read(stream: BinaryIO, file: ModelFile) -> Graph:
     announce(f"reading {source}")
     head = stream.read(HEAD_BYTES)
     stream.seek(0)
+    refuse_other_format(source, head)
     if with_weights := next((reader for reader in WEIGHTS_READERS if reader.accepts(head, source)), None):
         return _finished(with_weights.read(file), source)
     reader = next(reader for reader in READERS if reader.accepts(head, source))

@@ -49,7 +49,7 @@ def to_digraph(graph: Graph) -> DiGraph:
         for node in graph.nodes
         for source, slots in operand_slots(node).items()
     )
-    if graph.parsed is not None:
+    if graph.parsed is not None or graph.weights:
         _originals[digraph] = graph
     return digraph
 

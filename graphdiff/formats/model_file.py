@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import opened
@@ -73,8 +73,9 @@ class ModelFile(ABC):
 
 
 class FileOnDisk(ModelFile):
-    def __init__(self, path: str, source: str = "") -> None:
+    def __init__(self, path: str, source: str = "", has_folder: bool = True) -> None:
         super().__init__(source or path)
+        self.has_folder = has_folder
         self._path = os.path.abspath(path)  # the values may be read after a change of folder
 
     def _put_on_disk(self) -> str:
@@ -82,7 +83,7 @@ class FileOnDisk(ModelFile):
 
     def beside(self, name: str) -> ModelFile | None:
         path = os.path.join(os.path.dirname(self.path), name)
-        if not os.path.isfile(path):
+        if not self.has_folder or not os.path.isfile(path):
             return None
         # A download cache makes each file a link into one store, so the folder that this file leads to counts too.
         homes = os.path.realpath(os.path.dirname(self.path)), os.path.dirname(os.path.realpath(self.path))
@@ -108,6 +109,25 @@ class FileInMemory(ModelFile):
     @contextlib.contextmanager
     def opened(self) -> Iterator[BinaryIO]:
         yield io.BytesIO(self._data)
+
+
+class FileFromStream(ModelFile):
+    """What is left in a stream, after the `head` that was read from it."""
+
+    has_folder = False
+
+    def __init__(self, head: bytes, stream: IO[bytes], source: str) -> None:
+        super().__init__(source)
+        self._head, self._stream = head, stream
+
+    def _put_on_disk(self) -> str:
+        with open(path := self.temporary_path("model"), "wb") as copy:
+            copy.write(self._head)
+            shutil.copyfileobj(self._stream, copy)
+        return path
+
+    def beside(self, name: str) -> None:
+        return None
 
 
 def leaves_folder(name: str) -> bool:

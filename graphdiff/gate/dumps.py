@@ -10,6 +10,7 @@ from graphdiff.errors import GraphdiffError, MissingPackageError, NewerFormatErr
 from graphdiff.formats import holds_model
 from graphdiff.formats.dot.stable_reader import VERSION_KEY
 from graphdiff.formats.onnx import has_onnx_name
+from graphdiff.gate.data_files import has_other_data, may_name_files
 from graphdiff.gate.lineage import find_moves
 from graphdiff.gate.versions import FileVersion
 from graphdiff.git.trees import Tree
@@ -43,10 +44,11 @@ class FileChange:
     old_path: str
     path: str
     is_named: bool  # by the user or the configuration, and so a dump whatever it holds
+    has_other_data: bool = False  # its external data or shards may differ, even if its own bytes do not
 
     @property
     def is_only_moved(self) -> bool:
-        if not self.old or not self.new or self.path == self.old_path:
+        if not self.old or not self.new or self.path == self.old_path or self.has_other_data:
             return False
         return self.old.content_or_none is not None and self.old.content_or_none == self.new.content_or_none
 
@@ -102,6 +104,14 @@ def changed_files(base: Tree, head: Tree, paths: Sequence[str] = ()) -> list[Fil
             sides = olds.get(path), news.get(path)
             if is_named(path) or any(side and side.may_be_dump for side in sides):
                 changes.append(FileChange(*sides, path, path, is_named(path)))
+    for file in changes:
+        if file.is_named and file.old and file.new:
+            file.has_other_data = has_other_data(file.old, file.new, differing)
+    for path in filter(may_name_files, head.blobs.keys() - news.keys() if differing else ()):
+        if is_named(path) and is_wanted(path):
+            before, after = FileVersion(base, path, base.prefix + path), FileVersion(head, path, path)
+            if has_other_data(before, after, differing):
+                changes.append(FileChange(before, after, path, path, is_named=True, has_other_data=True))
     return sorted(changes, key=lambda file: file.path)
 
 
@@ -111,7 +121,7 @@ def is_under(path: str, wanted: str) -> bool:
 
 def _read_graphs(file: FileChange) -> ModelChange | None:
     before, after = (side and side.content for side in (file.old, file.new))
-    if before == after and file.path == file.old_path:
+    if before == after and file.path == file.old_path and not file.has_other_data:
         return None
     if not file.is_named and not any(holds_model(data) for data in (before, after) if data):
         return None

@@ -119,5 +119,5 @@ def _compared(old: _ModelAtCommit | None, new: _ModelAtCommit | None) -> Iterato
     lent = tuple(state.tree.label for state in (old, new) if state and state.is_recipe_lent)
     notes = [Note(RunCaveat.RECIPE_LENT, lent)] if lent else []
     analysis = analyse(old.graph if old else None, new.graph, heading, code=new.tree, notes=notes)
-    if analysis.comparison.changes:
+    if analysis.comparison.has_news:
         yield Entry(new.commit, analysis.with_code_read())

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import posixpath
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
@@ -12,6 +13,7 @@ from graphdiff.files import LFS_POINTER, ONNX_START, read_head
 from graphdiff.formats import holds_model, holds_weights, read_data, read_file
 from graphdiff.formats.model_file import ModelFile
 from graphdiff.formats.onnx import has_onnx_name
+from graphdiff.formats.other_formats import refuse_other_format
 from graphdiff.formats.reader import HEAD_BYTES
 from graphdiff.git import lfs
 from graphdiff.git.model_files import FileInTree
@@ -49,10 +51,26 @@ class FileVersion:
     def _with_weights(self) -> ModelFile | None:
         """The file, if it may be too large for memory or may name other files."""
         start = self.tree.read(self.path, HEAD_BYTES) or b""
+        refuse_other_format(self.source, start)
         file = FileInTree(self.tree, self.path, self.source)
         if start.startswith(LFS_POINTER) and not holds_weights(b"", self.path):
             start = read_head(file.path, HEAD_BYTES)
         return file if holds_weights(start, self.path) else None
+
+    def mentions(self, texts: Collection[bytes]) -> bool:
+        """Return True if a file with weights may hold one of these texts. It is not parsed for that."""
+        overlap, kept = max(map(len, texts)), b""
+        try:
+            if not self._with_weights:
+                return False
+            with self._with_weights.opened() as stream:
+                while chunk := stream.read(1 << 22):
+                    kept = kept[-overlap:] + chunk
+                    if any(text in kept for text in texts):
+                        return True
+        except GraphdiffError:  # which is reported when the file is checked
+            return True
+        return False
 
     @cached_property
     def content(self) -> bytes:

@@ -5,6 +5,7 @@ import posixpath
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import LFS_POINTER
+from graphdiff.formats.checkpoints.kinds import SAFETENSORS_SUFFIX
 from graphdiff.formats.model_file import ModelFile
 from graphdiff.git import lfs
 from graphdiff.git.trees import Tree
@@ -25,7 +26,7 @@ class FileInTree(ModelFile):
             return os.path.abspath(stored)
         if not is_pointer and not blob:  # git does not hold this version yet
             return os.path.abspath(os.path.join(repository.root, self._name))
-        path = self.temporary_path("model")
+        path = self.temporary_path("model" + SAFETENSORS_SUFFIX * self._name.endswith(SAFETENSORS_SUFFIX))
         if is_pointer:
             lfs.fetch(repository, self._start, self._tree.prefix + self._name, path)
         elif (result := repository.attempt("cat-file", "blob", blob, into=path)).output is None:

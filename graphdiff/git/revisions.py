@@ -11,6 +11,7 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.files import LFS_POINTER
 from graphdiff.formats import holds_weights, read_data, read_file
 from graphdiff.formats.checkpoints.kinds import main_name
+from graphdiff.formats.other_formats import refuse_other_format
 from graphdiff.formats.reader import HEAD_BYTES
 from graphdiff.git import trees
 from graphdiff.git.model_files import FileInTree
@@ -103,6 +104,7 @@ def read_revision_path(source: str) -> Graph:
         blob = output.decode().strip()
         if repository.line("cat-file", "-t", blob) == "blob":
             head = repository.blob(blob, source, HEAD_BYTES)
+            refuse_other_format(source, head)
             if not head.startswith(LFS_POINTER) and not holds_weights(head, source):
                 return read_data(repository.blob(blob, source), source)
         return _read_in_tree(repository, source, blob)

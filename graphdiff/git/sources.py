@@ -6,8 +6,7 @@ import sys
 from collections.abc import Iterator
 
 from graphdiff.errors import GraphdiffError
-from graphdiff.files import read_any_format
-from graphdiff.formats import read_data, read_path, warned_if_blank
+from graphdiff.formats import read_path, read_stream, warned_if_blank
 from graphdiff.graph.model import Graph
 from graphdiff.project import Code, repository_around
 
@@ -43,7 +42,7 @@ def _is_in_git(source: str) -> bool:
 
 def _read(source: str) -> Graph:
     if source == "-":
-        return read_data(read_any_format(sys.stdin.buffer, "standard input"), "standard input")
+        return read_stream(sys.stdin.buffer, "standard input")
     if _is_in_git(source):
         from graphdiff.git.revisions import read_revision_path
 

@@ -141,7 +141,7 @@ class Graph:
 
     def is_blank(self) -> bool:
         """Return True if the graph shows no operation, as when it was dumped under no_grad."""
-        return not any(node.role == OP for node in self.nodes)
+        return not self.shows.only_tensors and not any(node.role == OP for node in self.nodes)
 
     def forward_order(self, operands: Callable[[int], Sequence[int]] | None = None) -> list[int]:
         """Return every node after its inputs, depth first from the outputs: close to the order of `forward`."""

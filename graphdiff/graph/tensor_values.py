@@ -19,6 +19,7 @@ class ValuesGoneError(GraphdiffError):
 
 class TensorValues(NamedTuple):
     dtype: str
+    size: int
     pieces: Callable[[], Iterator[Any]]  # flat numpy arrays of PIECE values, but for the last, in row-major order
 
 

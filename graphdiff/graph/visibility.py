@@ -24,6 +24,7 @@ class Visibility:
     exporter_names: bool = False  # weights have names that an exporter chose, so no checkpoint has to fit them
     conversions: bool = False  # a tool may have optimised or quantised the graph, or moved it to another opset
     own_weights: bool = False  # the file carries its weights, so they cannot be drawn
+    only_tensors: bool = False  # a checkpoint: there are keys and values, and no ops or inputs
     layer_boxes: bool = False  # a node may stand for a whole layer, which `formats.unboxing` opens
     omissions: bool = False  # weights, sizes and settings may be left out
 

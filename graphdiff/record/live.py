@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from graphdiff.compare.portability import may_need_converting
+from graphdiff.formats.checkpoints.torch_tensors import LiveWeights
 from graphdiff.graph.recording import Recording
 from graphdiff.record.torch import Captured, capture, is_model
 from graphdiff.record.torch.entry import record_recipe
@@ -31,6 +32,11 @@ def captured(model: Any, args: Any, kwargs: Mapping[str, Any] | None, how: Recor
         return (made[0] if isinstance(made, tuple | list) else made, args) if has_example else made
 
     return record_recipe(lambda: recipe, how)[0] if kwargs is None else capture(model, args, kwargs, how)
+
+
+def weights_of(model: Any, source: str) -> LiveWeights:
+    """Return the weights of a module, or of the module that a method belongs to."""
+    return LiveWeights(getattr(model, "__self__", model).state_dict(), source)
 
 
 def ported(old: Captured, new: Captured, how: Recording, converter: Converter | None) -> LivePort | None:

@@ -11,6 +11,7 @@ from graphdiff.graph.model import Node
 from graphdiff.graph.scenarios import Scenario
 from graphdiff.report.finding import Finding
 from graphdiff.report.summary import Summary
+from graphdiff.report.weights import weights_data
 from graphdiff.wording.scenarios import differences_text, reason_text
 
 SCHEMA = 1
@@ -41,6 +42,8 @@ def to_dict(summary: Summary, matches: bool = False) -> dict[str, Any]:
             "modules": [{"module": module, "distance": distance} for module, distance in drift.modules],
             "added_errors": [{"module": module, "distance": error} for module, error in drift.added_errors],
         }
+    if comparison.weights:
+        data["weights"] = weights_data(comparison.weights)
     if renamed := key_map(comparison):
         data["key_map"] = renamed
     if matches:

@@ -10,6 +10,7 @@ from graphdiff.report.inert import code_block, code_span, mermaid_text
 from graphdiff.report.merged_graph import SAME, Box, MergedGraph
 from graphdiff.report.summary import Summary
 from graphdiff.report.text import detail_lines
+from graphdiff.report.weights import weight_paragraphs
 from graphdiff.wording.costs import cost_change_text
 from graphdiff.wording.counts import plural, signed_amount
 
@@ -52,6 +53,8 @@ def _body_paragraphs(summary: Summary, diagram: Diagram | None, most_findings: i
         parts.append(_collapsible(f"Nodes: {summary.change_counts()}", code_block(lines, "text")))
     elif findings:
         parts.append(f"_Nodes: {summary.change_counts()}. Their list and the picture were left out to fit._")
+    if weights := summary.comparison.weights:
+        parts += weight_paragraphs(weights, most_findings)
     if summary.notes and (most_findings or not summary.findings):
         parts.append("\n".join(f"- Note: {code_span(note, 300)}" for note in summary.notes))
     return parts

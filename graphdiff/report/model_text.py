@@ -1,21 +1,27 @@
 """One model for a terminal: its totals, and its layers with repeats folded."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from graphdiff.edits.outline import OutlineItem, outline
-from graphdiff.graph.model import OP, PARAMETER, Graph, show_shape
-from graphdiff.graph.names import stem
+from graphdiff.edits.place import Module
+from graphdiff.graph.model import OP, PARAMETER, Graph, Node, show_shape
+from graphdiff.graph.names import last, parent, stem
 from graphdiff.report.inert import printable
 from graphdiff.report.repeats import find_repeats
-from graphdiff.report.text import LONGEST_TEXT, padded, painter
+from graphdiff.report.text import LONGEST_TEXT, Paint, padded, painter
 from graphdiff.wording.costs import model_costs_text
-from graphdiff.wording.counts import amount, plural
+from graphdiff.wording.counts import amount, listing, plural
 from graphdiff.wording.ops import steps_text
 from graphdiff.wording.places import fold_places, place_text
 
 
 def model_totals(graph: Graph) -> str:
     """Return the line that counts a model's ops and parameters."""
+    if graph.shows.only_tensors:
+        dtypes = Counter(node.attr("dtype") or "a missing shard" for node in graph.nodes)
+        kinds = ", ".join(f"{count:,} in {dtype}" for dtype, count in dtypes.most_common())
+        return f"{amount(graph.trainable_elements())} stored values · {plural(len(graph.nodes), 'tensor')}: {kinds}"
     totals = plural(len(graph.having(OP)), "op" if graph.shows.ops else "node")
     if graph.shows_parameter_count():
         tensors = [graph.nodes[index] for index in graph.having(PARAMETER)]
@@ -27,6 +33,8 @@ def model_totals(graph: Graph) -> str:
 
 
 def render_model(graph: Graph, colour: bool = False) -> str:
+    if graph.shows.only_tensors:
+        return _render_checkpoint(graph, painter(colour))
     paint, rows = painter(colour), list(_folded_rows(list(outline(graph))))
     lines = [paint(printable(graph.source), "dim"), paint(model_totals(graph), "bold")]
     lines += [*filter(None, [printable(model_costs_text(graph))]), ""]
@@ -38,6 +46,26 @@ def render_model(graph: Graph, colour: bool = False) -> str:
         size = paint(amount(elements), "cyan") if elements else ""
         lines.append(f"{paint(bracket.rjust(margin), 'dim')}{place}  {content}  {size}".rstrip())
     return "\n".join(lines).rstrip() + "\n"
+
+
+def _render_checkpoint(graph: Graph, paint: Paint) -> str:
+    """Return a row for each run of like modules, with the shapes of their tensors."""
+    modules, rows = defaultdict[str, list[Node]](list), defaultdict[tuple[str, str], list[str]](list)
+    for node in graph.nodes:
+        modules[parent(node.name or "")].append(node)
+    for module, nodes in modules.items():
+        shapes = ", ".join(f"{last(node.name or '')} {show_shape(node.shape)}" for node in nodes)
+        rows[stem(module), shapes].append(module)
+    places = [fold_places(Module(name or "model") for name in names) for names in rows.values()]
+    places = padded([printable(place, LONGEST_TEXT) for place in places], 60)
+    contents = padded([printable(shapes, LONGEST_TEXT) for _, shapes in rows], 60)
+    lines = [paint(printable(graph.source), "dim"), paint(model_totals(graph), "bold"), ""]
+    for place, content, names in zip(places, contents, rows.values(), strict=True):
+        elements = sum(node.elements for name in names for node in modules[name])
+        lines.append(f"{place}  {content}  {paint(amount(elements), 'cyan') if elements else ''}".rstrip())
+    if graph.weights and graph.weights.missing:
+        lines.append(paint(f"note: missing shards: {printable(listing(graph.weights.missing))}", "dim"))
+    return "\n".join(lines) + "\n"
 
 
 def _folded_rows(items: list[OutlineItem]) -> Iterator[tuple[str, list[OutlineItem]]]:

@@ -10,12 +10,14 @@ from graphdiff.compare.run_caveats import RunCaveat
 from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.model import SNAPSHOT, Node, show_shape
 from graphdiff.report.finding import Finding, finding_of
+from graphdiff.wording.checkpoints import checkpoint_headline
 from graphdiff.wording.costs import costs_text, uncounted_text
 from graphdiff.wording.counts import amount, listing, plural
 from graphdiff.wording.drift import drift_answer, drift_lines
 from graphdiff.wording.notes import note_text
 from graphdiff.wording.results import results_text
 from graphdiff.wording.scenarios import checked_text, exceptions_text, omission_notes
+from graphdiff.wording.weights import weight_notes, weights_text
 
 
 class Summary:
@@ -31,6 +33,7 @@ class Summary:
     def notes(self) -> list[str]:
         notes = list(map(note_text, self.analysis.notes))
         notes += omission_notes(self.comparison.scenarios, has_edits=bool(self.comparison.changes))
+        notes += weight_notes(self.comparison.weights)
         uncounted = [op for costs in self.analysis.costs if costs for op in costs.uncounted]
         return [*notes, uncounted_text(uncounted)] if uncounted else notes
 
@@ -40,6 +43,8 @@ class Summary:
 
     def answer(self, quote: Callable[[str], str] = str) -> str:
         """Return the headline without the costs."""
+        if self.comparison.has_checkpoint:
+            return checkpoint_headline(self.comparison, len(self.findings))
         results, exceptions = self.comparison.results, exceptions_text(self.comparison.scenarios)
         drift, text = self.comparison.drift, results_text(results, quote)
         if drift and not drift.obstacle and drift.is_same == (results.answer is Answer.SAME):
@@ -75,6 +80,8 @@ class Summary:
             edits = f"No changes in what these {what} show"
         else:
             edits = plural(len(self.findings), "edit")
+        if weights := weights_text(self.comparison.weights):
+            edits = f"{edits if self.comparison.changes else 'Same structure'}, {weights}"
         if not old.graph.shows.ops and not new.graph.shows.ops:
             return f"{edits} · {len(old.nodes):,} → {plural(len(new.nodes), 'node')}"
         if any(side.nodes and not side.graph.shows_parameter_count() for side in (old, new)):

@@ -7,6 +7,7 @@ from graphdiff.graph.model import OP
 from graphdiff.report.finding import Finding
 from graphdiff.report.inert import printable
 from graphdiff.report.summary import Summary
+from graphdiff.report.weights import TITLE, weight_lines
 from graphdiff.wording.costs import cost_change_text
 from graphdiff.wording.counts import plural, signed_amount
 
@@ -31,6 +32,8 @@ def render(summary: Summary, colour: bool = False, everything: bool = False) -> 
     if summary.findings:
         lines += ["", *_finding_lines(summary, paint, everything), "", summary.change_counts()]
     lines += map(printable, summary.run_lines())
+    if (weights := summary.comparison.weights) and weights.changed:
+        lines += ["", paint(f"{TITLE}:", "dim"), *weight_lines(weights, everything)]
     if checked := summary.checked_line():
         lines.append(checked)
     lines += [paint(f"note: {printable(note)}", "dim") for note in summary.notes]

@@ -25,6 +25,7 @@ _FILES = (
     "batch_mixing",
     "random_in_eval",
     "not_finite",
+    "weights_missing",
     "parameter_unregistered",
     "results_changed",
     "results_unverified",
@@ -50,7 +51,8 @@ def severities(policy: Policy) -> dict[str, str]:
 
 def judge(comparison: Comparison, groups: Sequence[Group], policy: Policy) -> list[Violation]:
     """Return the violations, at most one for each rule, the gravest first."""
-    if not comparison.changes and not comparison.drift and not (comparison.old.probe and comparison.new.probe):
+    has_evidence = comparison.changes or comparison.drift or (comparison.weights and comparison.weights.has_faults)
+    if not has_evidence and not (comparison.old.probe and comparison.new.probe):
         return []
     evidence, levels = Evidence(comparison, groups, policy), severities(policy)
     breaches = ((rule.id, rule.check(evidence)) for rule in RULES if levels[rule.id] != OFF)

@@ -44,10 +44,12 @@ SENTENCES = {
         "The quantisation scales at {all} differ. They may follow from other weights, so this was not counted as a "
         "change."
     ),
-    Caveat.VALUES_OUTSIDE: "The values of {all} are in external data and were not compared. They may be constants.",
+    Caveat.VALUES_OUTSIDE: "The values of {all} are in external data that is not at hand. They may be constants.",
     Caveat.FACTORS_FOLDED: "An optimiser folded factors into the layers before them, which is no change; see --strict.",
     Caveat.ONLY_DATA_PATH: "Reshapes, masks, tables and biases are spelled otherwise and were not compared; see --run.",
     Caveat.ONLY_DRAWN: "Only what is drawn was compared, and not hidden settings or the inside of a closed box.",
+    Caveat.TIED_KEYS_ABSENT: "The checkpoint leaves out {all}, which the model ties to a key that it has.",
+    Caveat.BESIDE_THE_STATE_DICT: "Only the state dict was compared, and not the tensors in {all}.",
     Caveat.PLACE_IS_A_TIE: "A block was added to or removed from a run of like blocks. Its place in the run is a tie.",
 }
 

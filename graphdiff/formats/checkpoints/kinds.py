@@ -4,6 +4,7 @@ import enum
 import os
 from collections.abc import Collection
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import LFS_POINTER, read_head
@@ -12,7 +13,7 @@ SAFETENSORS_SUFFIX = ".safetensors"
 INDEX_SUFFIX = ".safetensors.index.json"
 PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".pth.tar")
 ZIP_START = b"PK\x03\x04"
-_PICKLE_START = b"\x80"
+PICKLE_START = b"\x80"
 # In the order in which transformers looks for them, so that a folder means here what it means there.
 _IN_FOLDER = (
     "model.safetensors",
@@ -32,7 +33,9 @@ class Kind(enum.Enum):
 
 def main_file(path: str) -> str:
     """Return the checkpoint or the index that a folder holds, and any other path as it is."""
-    return os.path.join(path, main_name(os.listdir(path), path)) if os.path.isdir(path) else path
+    if not os.path.isdir(path):
+        return path
+    return os.path.join(path, main_name([file.name for file in Path(path).glob("*")], path))
 
 
 def main_name(files: Collection[str], folder: str) -> str:
@@ -59,7 +62,7 @@ def kind_of_file(path: str) -> Kind:
     # The header's length comes first, and its low bytes can look like any signature.
     if head[7:9] == b"\x00{":
         return Kind.SAFETENSORS
-    if head.startswith((ZIP_START, _PICKLE_START)):
+    if head.startswith((ZIP_START, PICKLE_START)):
         if path.endswith(SAFETENSORS_SUFFIX):  # torch.load goes by that name
             raise GraphdiffError("starts like a file from torch.save; if it is one, rename it to end in .pt", path)
         return Kind.PICKLE

@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import msgspec
 
@@ -13,6 +13,7 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.files import created, read_bytes, scratch_folder
 from graphdiff.formats.checkpoints.kinds import INDEX_SUFFIX, SAFETENSORS_SUFFIX
 from graphdiff.formats.checkpoints.safetensors_file import StoredForm, write_safetensors
+from graphdiff.formats.model_file import leaves_folder
 
 
 class _Index(msgspec.Struct):
@@ -21,23 +22,27 @@ class _Index(msgspec.Struct):
 
 def shard_of_each_key(index: str) -> dict[str, str]:
     """Return the path of the shard that holds each tensor. Every one of them exists."""
-    names = _weight_map(index)
+    names = weight_map(read_bytes(index), index)
     paths = {name: os.path.join(os.path.dirname(index), name) for name in names.values()}
     for name, path in paths.items():
-        # Only the name is judged, since a download cache links each shard to a file elsewhere.
-        # Windows' rules know both separators, and drives.
-        if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
-            raise GraphdiffError(f"names a shard outside its folder: {name!r}", index)
         if not os.path.isfile(path):
             raise GraphdiffError(f"names a shard that is missing: {name!r}", index)
     return {key: paths[name] for key, name in names.items()}
 
 
-def _weight_map(index: str) -> dict[str, str]:
+def weight_map(data: bytes, source: str) -> dict[str, str]:
+    """Return the name of the shard that holds each tensor."""
+    names = _decoded(data, source)
+    if outside := next(filter(leaves_folder, dict.fromkeys(names.values())), None):
+        raise GraphdiffError(f"names a shard outside its folder: {outside!r}", source)
+    return names
+
+
+def _decoded(data: bytes, source: str) -> dict[str, str]:
     try:
-        return msgspec.json.decode(read_bytes(index), type=_Index).weight_map
+        return msgspec.json.decode(data, type=_Index).weight_map
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise GraphdiffError(f"is not an index of shards ({error})", index) from None
+        raise GraphdiffError(f"is not an index of shards ({error})", source) from None
 
 
 def index_of_output(path: str) -> str:
@@ -119,7 +124,7 @@ def _unused_names(folder: str, stem: str, count: int) -> list[str]:
 def _older_shards(index: str, stem: str, inputs: Collection[str]) -> list[str]:
     """Return the shards that an existing index lists and that are named after it."""
     try:
-        names = set(_weight_map(index).values())
+        names = set(_decoded(read_bytes(index), index).values())
     except GraphdiffError:
         return []
     pattern = re.compile(rf"{re.escape(stem)}(-v\d+)?-\d+-of-\d+\.safetensors")

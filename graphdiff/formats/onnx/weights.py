@@ -1,5 +1,6 @@
 """The values of an ONNX file's tensors, each in the layout that its node has in the graph."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -28,8 +29,9 @@ class OnnxWeights:
         large = self._large[first.summary] if first.values is None and first.summary else None
         dtype = dtype_name(large.dtype) if large else str(first.values.dtype)
         if large and len(origin.parts) == 1 and origin.places is None and not (origin.view and origin.view.order):
-            return TensorValues(dtype, large.pieces)
-        return TensorValues(dtype, partial(self._rearranged, origin))
+            return TensorValues(dtype, large.size, large.pieces)
+        size = sum(math.prod(part.shape) for part in origin.parts) if origin.places is None else origin.places.size
+        return TensorValues(dtype, size, partial(self._rearranged, origin))
 
     def _rearranged(self, origin: Origin) -> Iterator[Any]:
         parts = [self._flat(part) for part in origin.parts]

@@ -11,11 +11,11 @@ import torch
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import replacing
+from graphdiff.formats.checkpoints import pickled
 from graphdiff.formats.checkpoints.kinds import Kind, kind_of_file, kind_of_output, main_file
 from graphdiff.formats.checkpoints.prefixes import USUAL_NAMES, fit_keys
 from graphdiff.formats.checkpoints.safetensors_file import DTYPES, SafetensorsFile, StoredForm, write_safetensors
 from graphdiff.formats.checkpoints.shards import index_of_output, shard_of_each_key, write_shards
-from graphdiff.record.torch import pickled
 
 _DTYPE_OF_CODE = {code: getattr(torch, dtype.name) for code, dtype in DTYPES.items() if hasattr(torch, dtype.name)}
 _CODE_OF_DTYPE = {dtype: code for code, dtype in _DTYPE_OF_CODE.items()}
@@ -51,9 +51,7 @@ class _PicklePart:
     def __init__(self, path: str, expected: Set[str]) -> None:
         self.file = pickled.PickleFile(path)
         self.metadata = {"format": "pt"}  # transformers asks this of a .safetensors file
-        found = {route: tensors for route, held in pickled.containers(self.file.content) if (tensors := _named(held))}
-        if not found:
-            raise GraphdiffError("holds no state dict", path)
+        found = self.file.state_dicts()
 
         def rank(route: pickled.Route) -> tuple[int, bool, int]:
             return fit_keys(found[route], expected).matches, not USUAL_NAMES.isdisjoint(route), len(found[route])
@@ -79,11 +77,6 @@ class _PicklePart:
             names += [".".join(map(str, (*self.route[:depth], key))) for key in others]
             held = held[step]
         return names + [str(key) for key in held if key not in used]
-
-
-def _named(container: Any) -> dict[str, torch.Tensor]:
-    items = pickled.entries(container)
-    return {key: value for key, value in items if isinstance(key, str) and isinstance(value, torch.Tensor)}
 
 
 class Checkpoint:

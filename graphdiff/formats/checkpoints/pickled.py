@@ -44,6 +44,16 @@ class PickleFile:
         self._start = min((storage.data_ptr() for storage in self._mapped), default=0)
         self._end = max((storage.data_ptr() + storage.nbytes() for storage in self._mapped), default=0)
 
+    def state_dicts(self) -> dict[Route, dict[str, torch.Tensor]]:
+        """Return each dict that has tensors under names, by the route to it."""
+        named = {
+            route: {key: value for key, value in entries(held) if isinstance(key, str) and torch.is_tensor(value)}
+            for route, held in containers(self.content)
+        }
+        if not (found := {route: tensors for route, tensors in named.items() if tensors}):
+            raise GraphdiffError("holds no state dict", self.path)
+        return found
+
     def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
         # glibc reuses torch's aligned blocks badly: with clone(), the peak was 157 MiB for tensors of 16 MiB.
         copied = tensor_over(raw_bytes(tensor), tuple(tensor.shape), tensor.dtype)

@@ -1,0 +1,117 @@
+"""Compare the values of the tensors that two models pair, wherever both came with their weights."""
+
+import contextlib
+import math
+
+from graphdiff.compare.caveats import Caveat
+from graphdiff.compare.comparison import Comparison
+from graphdiff.compare.exported import settings_that_act
+from graphdiff.compare.stored_values import is_folded
+from graphdiff.compare.weight_changes import WeightChange, WeightChanges
+from graphdiff.graph.model import BUFFER, STATE_ROLES, Node
+from graphdiff.graph.tensor_values import OwnWeights, TensorValues, ValuesGoneError
+from graphdiff.progress import announce
+
+# Exporters work some weights out, each in its own order of operations. One step of float32 is 1.2e-7.
+_EXPORT_ROUNDING = 1e-6
+
+
+def add_weights(comparison: Comparison, old: OwnWeights | None, new: OwnWeights | None) -> None:
+    """Set the comparison's `weights`. Where only the new model has any, they are searched for faults."""
+    if not new:
+        comparison.weights = WeightChanges(missing_before=tuple(old.missing)) if old and old.missing else None
+        return
+    announce("comparing the weights")
+    found = _Findings(comparison, old, new)
+    for b, node in enumerate(comparison.new.nodes):
+        if node.role in STATE_ROLES:
+            with contextlib.suppress(ValuesGoneError):  # it stays among the uncompared
+                found.add(b)
+    weights = found.result()
+    comparison.weights = weights if old or weights.has_faults else None
+    if weights.changed:
+        comparison.notes = [note for note in comparison.notes if note.caveat is not Caveat.WEIGHTS_DIFFER]
+
+
+class _Findings:
+    """Collects by name, since an ONNX graph has a node for each use of a tensor."""
+
+    def __init__(self, comparison: Comparison, old: OwnWeights | None, new: OwnWeights) -> None:
+        self._comparison, self._old, self._new = comparison, old, new
+        self._tolerance = _EXPORT_ROUNDING if _is_exported(comparison) else 0.0
+        self._paired: dict[str, None] = {}
+        self._unchanged: set[str] = set()
+        self._changed: dict[str, WeightChange] = {}
+        self._not_finite: dict[str, None] = {}
+
+    def add(self, b: int) -> None:
+        comparison = self._comparison
+        a, y = comparison.new.partner[b], comparison.new.nodes[b]
+        x = comparison.old.nodes[a] if a >= 0 and self._old else None
+        name = y.name or (x and x.name) or y.key
+        is_weight = bool(x and x.shape == y.shape and not _is_code(x) and not _is_code(y))
+        if is_weight:
+            self._paired[name] = None
+        if x and _have_same_bytes(x, y):
+            self._unchanged.add(name)
+            return
+        if not (after := self._new.values_of(y)) or not _are_numbers(after):
+            return
+        from graphdiff.compare.tensor_distance import holds_nan, movement
+
+        before = self._old.values_of(x) if x and self._old else None
+        if not (x and before and is_weight and _are_comparable(x, y, before, after)) or is_folded(comparison, a, b):
+            if holds_nan(after) and not (before and holds_nan(before)):
+                self._not_finite[name] = None
+            return
+        moved, length, is_newly_not_finite = movement(before, after)
+        if is_newly_not_finite:
+            self._not_finite[name] = None
+        if moved <= (self._tolerance if before.dtype == after.dtype else _EXPORT_ROUNDING) * length:
+            self._unchanged.add(name)
+        else:
+            self._changed[name] = WeightChange(name, moved, length, y.elements == 1 and "int" in after.dtype)
+
+    def result(self) -> WeightChanges:
+        changed = sorted(self._changed.values(), key=lambda c: -math.inf if math.isnan(c.distance) else -c.distance)
+        rest = [name for name in self._paired if name not in self._changed]
+        return WeightChanges(
+            tuple(changed),
+            tuple(name for name in rest if name in self._unchanged),
+            tuple(name for name in rest if name not in self._unchanged),
+            tuple(self._not_finite),
+            tuple(self._new.missing),
+            tuple(self._old.missing if self._old else ()),
+        )
+
+
+def _is_exported(comparison: Comparison) -> bool:
+    return comparison.old.graph.shows.conversions or comparison.new.graph.shows.conversions
+
+
+def _is_code(node: Node) -> bool:
+    """Return True for a constant in an exported file. Another value there is an edit."""
+    own = node.stored
+    return bool(own and own.is_constant and not own.is_layer_weight and not (node.name and node.role == BUFFER))
+
+
+def _have_same_bytes(x: Node, y: Node) -> bool:
+    """Return True if the checksums that were taken on reading agree, which spares reading the values again."""
+    old, new = x.stored, y.stored
+    return bool(old and new and old.summary and old.summary == new.summary and old.layout == new.layout)
+
+
+def _are_numbers(values: TensorValues) -> bool:
+    return any(kind in values.dtype for kind in ("float", "int", "bool", "complex"))
+
+
+def _are_comparable(x: Node, y: Node, before: TensorValues, after: TensorValues) -> bool:
+    """Return False if one is quantised, packed or cut otherwise, so that equal weights have other values."""
+    if before.size != after.size or not _are_numbers(before):
+        return False
+    if before.dtype != after.dtype and not ("float" in before.dtype and "float" in after.dtype):
+        return False
+    if not (x.stored and y.stored):
+        return True
+    was, now = ({**(own or {}), "dtype": ""} for own in settings_that_act(x, y))
+    return was == now and (before.dtype == after.dtype or x.stored.scales == y.stored.scales)
