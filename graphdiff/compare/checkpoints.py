@@ -11,6 +11,7 @@ from graphdiff.compare.comparison import Comparison, Version
 from graphdiff.compare.portability import checkpoint_names
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats.checkpoints.prefixes import fit_keys
+from graphdiff.graph.facts import GraphFacts
 from graphdiff.graph.model import PARAMETER, Graph, Node
 from graphdiff.graph.names import last, numbers
 
@@ -91,5 +92,5 @@ def _drop_what_needs_no_key(model: Graph, keys: _Keys, paired: set[str]) -> list
 def _side(graph: Graph, own: _Keys, other: _Keys, pairs: dict[str, str]) -> Version:
     position = {key: index for index, key in enumerate(other)}
     shows = replace(graph.shows, details=False, own_weights=False, modules=False)
-    reduced = Graph(list(own.values()), graph.origin, shows, False, source=graph.source)
+    reduced = replace(graph, nodes=list(own.values()), shows=shows, ordered=False, facts=GraphFacts(), probe=None)
     return Version(reduced, [position[pairs[key]] if key in pairs else -1 for key in own], reduced.trainable_elements())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 class WeightChange(NamedTuple):
     name: str  # in the new model
     moved: float  # the length of the difference; NaN if it has none, since a value is not finite
-    length: float  # of the old tensor, or of the new one if the old one is all zeros
+    length: float  # of the old tensor, or of the new one if the old one is all zeros; 0 if it was not measured
     is_counter: bool = False  # one whole number, such as the batches that a norm has seen
 
     @property

@@ -1,6 +1,5 @@
 """Compare the values of the tensors that two models pair, wherever both came with their weights."""
 
-import contextlib
 import math
 
 from graphdiff.compare.caveats import Caveat
@@ -25,8 +24,7 @@ def add_weights(comparison: Comparison, old: OwnWeights | None, new: OwnWeights 
     found = _Findings(comparison, old, new)
     for b, node in enumerate(comparison.new.nodes):
         if node.role in STATE_ROLES:
-            with contextlib.suppress(ValuesGoneError):  # it stays among the uncompared
-                found.add(b)
+            found.add(b)
     weights = found.result()
     comparison.weights = weights if old or weights.has_faults else None
     if weights.changed:
@@ -55,12 +53,22 @@ class _Findings:
         if x and _have_same_bytes(x, y):
             self._unchanged.add(name)
             return
+        try:
+            self._read(name, x, y, is_weight and not is_folded(comparison, a, b))
+        except ValuesGoneError:
+            # A graph that was loaded before its file was exported again still has its checksums.
+            if not (x and x.stored and y.stored):
+                raise
+            if is_weight and x.stored.layout == y.stored.layout and x.attrs == y.attrs:
+                self._changed[name] = WeightChange(name, math.nan, 0.0)
+
+    def _read(self, name: str, x: Node | None, y: Node, is_weight: bool) -> None:
         if not (after := self._new.values_of(y)) or not _are_numbers(after):
             return
         from graphdiff.compare.tensor_distance import holds_nan, movement
 
         before = self._old.values_of(x) if x and self._old else None
-        if not (x and before and is_weight and _are_comparable(x, y, before, after)) or is_folded(comparison, a, b):
+        if not (x and before and is_weight and _are_comparable(x, y, before, after)):
             if holds_nan(after) and not (before and holds_nan(before)):
                 self._not_finite[name] = None
             return

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from graphdiff.compare.weight_changes import WeightChange, WeightChanges
 from graphdiff.edits.place import Module
-from graphdiff.graph.names import last, parent, stem
+from graphdiff.graph.names import last, parent, prefixes, stem
 from graphdiff.wording.counts import listing, plural
 from graphdiff.wording.places import fold_places
 
@@ -58,7 +58,7 @@ def unchanged_text(weights: WeightChanges) -> str:
     """Name what stayed as it was, if that is the smaller part."""
     if not 0 < len(weights.unchanged) < len(weights.changed):
         return ""
-    touched = {_module_of(change.name) for change in weights.changed}
+    touched = {module for change in weights.changed for module in prefixes(change.name)}
     names = [name if _module_of(name) in touched else _module_of(name) for name in weights.unchanged]
     return f"unchanged: {_patterns(names)}"
 
@@ -99,7 +99,7 @@ def _pooled(changes: list[WeightChange]) -> float:
 
 def _percent(distance: float) -> str:
     if not math.isfinite(distance):
-        return "not finite"
+        return "unmeasured"
     return f"{distance:,.0%}" if distance >= 0.1 else f"{distance * 100:.2g}%"
 
 

@@ -76,7 +76,7 @@ def checkpoint():
         (b"\x89PNG\r\n", "rendered PNG"),
         (b'<?xml version="1.0"?>\n<svg>', "rendered SVG"),
         (checkpoint(), "checkpoint"),
-        (b"\x40\0\0\0\0\0\0\0" + b'{"w":{"dtype":"F32"}}', "checkpoint"),
+        (b"\x40\0\0\0\0\0\0\0" + b'{"w":{"dtype":"F32"}}', "damaged .safetensors"),
         (b"\x08\x07\x12\0\0\x01", "ONNX file that is cut short"),
         (b"\x7fELF\0\0\x01", "binary"),
         (b"digraph { a }\ndigraph { b }", "bad:2: a second graph"),

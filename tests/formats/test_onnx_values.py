@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from helpers import notes, titles
+from helpers import compare, notes, titles
 from onnx_samples import parsed
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
@@ -487,10 +487,10 @@ RETRAINED = {
 
 
 @pytest.mark.parametrize("name", RETRAINED)
-def test_training_is_no_change_and_gets_a_note(name):
+def test_training_is_no_edit_and_is_told(name):
     build, parameters = RETRAINED[name]
     assert titles(build(0), build(1)) == []
-    assert "trained" in notes(build(0), build(1)) and "trained" not in notes(build(0), build(0))
+    assert "other weights" in str(compare(build(0), build(1))) and "No changes" in str(compare(build(0), build(0)))
     assert figures(build(0))["parameters"] == parameters
 
 
@@ -500,10 +500,10 @@ def test_values_that_may_be_constants_are_named_in_a_note():
     assert "The values of average differ" in notes(centred(0.4914, 0.4822, 0.4465), centred(123.675, 116.28, 103.53))
 
 
-def test_one_other_value_in_a_large_weight_gets_a_note():
+def test_one_other_value_in_a_large_weight_is_told():
     before, after = noise(4, 5000), noise(4, 5000)
     after[0, 1] += 1
-    assert "other values" in notes(*(parsed("{ y = MatMul(x, w) }", gives=ANY, w=w) for w in (before, after)))
+    assert "other weights" in str(compare(*(parsed("{ y = MatMul(x, w) }", gives=ANY, w=w) for w in (before, after))))
 
 
 def test_a_part_of_a_quantised_table_is_still_that_weight():

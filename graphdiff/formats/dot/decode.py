@@ -21,7 +21,7 @@ _PICTURES = {
     "PostScript": rb"%!PS",
     "SVG": rb"(?s)(?:\xef\xbb\xbf)?\s*(?:<svg|<(?:\?xml|!DOCTYPE svg).*<svg)",
 }
-_CHECKPOINT = rb"(?s)PK\x03\x04|\x80[\x02-\x05]|.{4}\0{4}\{|\x89HDF|GGUF"  # zip, pickle, safetensors...
+_CHECKPOINT = rb"(?s)PK\x03\x04|\x80[\x02-\x05]"  # a zip or a pickle that torch.save did not write
 
 
 def decode(data: bytes, source: str) -> str:
@@ -65,7 +65,7 @@ def _refuse_other_kinds(head: bytes, source: str) -> None:
             raise GraphdiffError(cause, source)
     if re.match(_CHECKPOINT, head):
         raise GraphdiffError(
-            "looks like a checkpoint or an archive, which holds no graph; pass the DOT file "
+            "is an archive or a pickle, but no checkpoint from torch.save; pass one, or the DOT file "
             "that make_dot(...).save() or `graphdiff snapshot` writes",
             source,
         )

@@ -48,5 +48,7 @@ class OnnxWeights:
 
 
 def _is_followed(origin: Origin) -> bool:
-    """Return False if the tensor was rearranged in a way that a view cannot express."""
-    return not origin.view or all(size for size, _ in origin.view.order)
+    """Return False if the tensor was rearranged in a way that a view cannot express, or after it was broadcast."""
+    if origin.places is not None or not origin.view or not origin.view.order:
+        return True
+    return math.prod(size for size, _ in origin.view.order) == sum(math.prod(part.shape) for part in origin.parts) > 0

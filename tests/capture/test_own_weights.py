@@ -1,0 +1,89 @@
+"""Files from torch.save as sources, and live models against files."""
+
+import argparse
+import copy
+
+import pytest
+import torch
+from safetensors.torch import save_file, save_model
+from torch import nn
+
+import graphdiff
+
+X = torch.zeros(2, 80)
+
+
+def network(width=80):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(80, width), nn.ReLU(), nn.LayerNorm(width), nn.Linear(width, 4)).eval()
+
+
+def tuned(model):
+    model = copy.deepcopy(model)
+    model[0].weight.data *= 1.5
+    return model
+
+
+def distances(change):
+    return {item["name"]: round(item["distance"], 2) for item in change.to_dict()["weights"]["changed"]}
+
+
+def rules(change):
+    return {violation.rule for violation in graphdiff.check(change, config={}) if violation.severity != "info"}
+
+
+def snapshot(model):
+    return graphdiff.snapshot(model, X, probe=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float8_e4m3fn])
+def test_a_training_state_is_compared_by_its_model(tmp_path, dtype):
+    old, new = ({k: v.to(dtype) for k, v in model.state_dict().items()} for model in (network(), tuned(network())))
+    save_file(old, tmp_path / "old.safetensors")
+    new["3.weight"] = new["3.weight"].T.contiguous().T
+    torch.save({"model": new, "optimizer": {"state": {0: {"exp_avg": X}}}, "epoch": 3}, tmp_path / "new.pt")
+    change = graphdiff.diff(tmp_path / "old.safetensors", tmp_path / "new.pt")
+    assert distances(change) == {"0.weight": pytest.approx(0.5, abs=0.02)} and "tensors in optimizer" in str(change)
+
+
+def test_every_model_in_a_file_counts(tmp_path):
+    for name, critic in (("old", network(8)), ("new", tuned(network(8)))):
+        torch.save({"actor": network().state_dict(), "critic": critic.state_dict()}, tmp_path / name)
+    assert distances(graphdiff.diff(tmp_path / "old", tmp_path / "new")) == {"critic.0.weight": 0.5}
+
+
+def test_a_pickle_that_needs_code_is_refused(tmp_path):
+    torch.save({"args": argparse.Namespace(), "model": network().state_dict()}, tmp_path / "m.pt")
+    with pytest.raises(graphdiff.GraphdiffError, match=r"m\.pt: needs 'argparse\.Namespace'"):
+        graphdiff.load(tmp_path / "m.pt")
+
+
+def test_a_checkpoint_against_a_model_tells_whether_it_loads(tmp_path):
+    state = network().state_dict()
+    torch.save(state, plain := tmp_path / "plain.pt")
+    torch.save({f"module.{key}": value for key, value in state.items()}, wrapped := tmp_path / "wrapped.pt")
+    fits = graphdiff.diff(plain, snapshot(network()))
+    assert fits.identical and not rules(fits) and "The checkpoint loads" in str(fits)
+    assert rules(graphdiff.diff(plain, snapshot(network(8)))) == {"checkpoint-break"}
+    change = graphdiff.diff(wrapped, snapshot(network()))
+    assert rules(change) == {"checkpoint-break"} and "does not load" in str(change)
+    network().load_state_dict({change.key_map()[key]: value for key, value in torch.load(wrapped).items()})
+
+
+def test_a_tied_weight_needs_only_one_of_its_keys(tmp_path):
+    model = nn.Sequential(nn.Linear(80, 80), nn.Linear(80, 80))
+    model[1].weight = model[0].weight
+    save_model(model, tmp_path / "m.safetensors")
+    change = graphdiff.diff(tmp_path / "m.safetensors", snapshot(model))
+    assert not rules(change) and "which the model ties" in str(change)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_live_model_has_its_weights_against_a_file(tmp_path):
+    model = network()
+    save_file(model.state_dict(), tmp_path / "m.safetensors")
+    torch.onnx.export(model, (X,), tmp_path / "m.onnx", dynamo=False)
+    for file in tmp_path.iterdir():
+        assert distances(graphdiff.diff(file, model, example=X)) == {}
+        assert distances(graphdiff.diff(file, tuned(model), example=X)) == {"0.weight": 0.5}
+    assert "weights" not in graphdiff.diff(model, tuned(model), example=X).to_dict()
