@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.scenario_results import Answer, ScenarioResult
-from graphdiff.graph.drift import Drift
 from graphdiff.compare.weight_changes import WeightChanges
+from graphdiff.graph.drift import Drift
 from graphdiff.graph.model import Graph, Node
 from graphdiff.graph.probe import Probe
 from graphdiff.graph.scenarios import Scenario

@@ -124,7 +124,7 @@ def _read_in_tree(repository: Repository, source: str, blob: str) -> Graph:
         tree.prefix = f"{revision}:"
         if repository.line("cat-file", "-t", blob) == "tree":
             names = [posixpath.basename(name) for name in tree.blobs if (posixpath.dirname(name) or ".") == path]
-            name = main_name(names, source)
-            return read_file(FileInTree(tree, posixpath.normpath(f"{path}/{name}"), source))
+            main = posixpath.normpath(posixpath.join(path, main_name(names, source)))
+            return read_file(FileInTree(tree, main, tree.prefix + main))
         tree.blobs[path] = blob  # as for one side of a conflict
         return read_file(FileInTree(tree, path, source))

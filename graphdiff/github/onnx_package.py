@@ -5,8 +5,8 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from importlib.util import find_spec
+from itertools import chain
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats import checkpoints
