@@ -53,6 +53,7 @@ class Results(NamedTuple):
     run: str = ""  # the further run in which results differ, if they agree in the first
     is_converted: bool = False  # the new model ran on converted weights
     distance: float | None = None  # of the outputs, as a share of the old ones' norm
+    is_given: bool = False  # the user's own function converted them
 
 
 @dataclass(eq=False)

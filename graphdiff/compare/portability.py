@@ -44,7 +44,14 @@ def _layout(graph: Graph) -> Counter[tuple[object, ...]]:
         is_on_weight = len(sources) == 1 and (sources[0].role in STATE_ROLES or sources[0].op in ops.LOOK_UPS)
         if node.op in _LAYOUT_OPS or (node.op and is_on_weight):
             found[node.op, str(node.attrs), *(source.shape for source in sources)] += 1
+        elif any(source.role in STATE_ROLES and _is_square(source.shape) for source in sources):
+            found[node.op, node.attr("weight_transposed")] += 1
     return found
+
+
+def _is_square(shape: Shape | None) -> bool:
+    """Return True for a matrix whose shape does not show that it is transposed."""
+    return shape is not None and len(shape) == 2 and shape[0] == shape[1]
 
 
 def _shapes(graph: Graph) -> dict[str, Shape]:

@@ -24,6 +24,7 @@ def ported_probes(port: Port, old: Probe, new: Probe) -> tuple[Probe, Probe]:
             by_name=after.pop(""),
             further=after,
             weights=old.weights,
+            kept=old.kept,  # a checkpoint with other whole numbers than these runs had is refused, or has them copied
             idle_guards=port.idle_guards,
             scenarios={**new.scenarios, **port.scenarios},
         ),
@@ -58,10 +59,17 @@ def compare_ported_runs(
     right = {call.module for call in old.calls if call.outputs[0] in known}
 
     def has_counterpart(call: ModuleCall) -> bool:
-        """Return True if an old module got the same input, and gave as many values which the new run lacks."""
+        """Return True if an old module got the same input, and gave as many values which the new run lacks.
+
+        A result that only a part of the new module has is lacking too, as when a branch was added to a layer.
+        """
+        inner = (own for own in new.calls if own.module != call.module and is_within(own.module, call.module))
+        reached = known.difference(*(twins[own.outputs[0]] for own in inner)) if call.module else known
         count = new.sketches[call.outputs[0]].count
         fed = (was for was in old.calls if was.inputs and was.inputs[0] in twins[call.inputs[0]])
-        unmatched = (was for was in fed if was.outputs[0] not in known and old.sketches[was.outputs[0]].count == count)
+        unmatched = (
+            was for was in fed if was.outputs[0] not in reached and old.sketches[was.outputs[0]].count == count
+        )
         return any(not _lies_in(was.module, right) and is_comparable(was.module, call.module) for was in unmatched)
 
     blamed = (

@@ -11,13 +11,14 @@ from graphdiff.edits.edit import Edit
 from graphdiff.edits.facts.idioms import WeightsMoved
 from graphdiff.edits.facts.remarks import SameResults
 from graphdiff.edits.guards import Guards
-from graphdiff.edits.place import Fixed, Module, Place
+from graphdiff.edits.place import Module, Place
 from graphdiff.graph import ops
 from graphdiff.graph.model import OP, STATE_ROLES
 from graphdiff.graph.names import common_module, is_within, parent, prefixes
 from graphdiff.weights.move import Move, MoveKind, layer_of
 
 _CARRYING = ops.REARRANGING | ops.SPLITS | ops.CONCATENATIONS | {ops.SLICE, ops.ITEM}
+_AMONG_LAYERS = frozenset((MoveKind.FOLDED, MoveKind.FUSED, MoveKind.STACKED, MoveKind.REGROUPED))
 _FOLDABLE = frozenset((ops.ADD, ops.MUL, ops.DIV, "dropout"))
 
 
@@ -57,15 +58,15 @@ def told_locally(move: Move) -> tuple[Move, Place]:
     old, new = (list(dict.fromkeys(map(layer_of, names))) for names in (move.old, move.new))
     if move.kind is MoveKind.NORM_ADDED:
         return move._replace(old=(), new=()), Module(old[0])
-    if len(old) == len(new) == 1 or move.kind is MoveKind.NORM_FOLDED:
+    if len(new) == 1 and (len(old) == 1 or move.kind not in _AMONG_LAYERS):
         return move._replace(old=(), new=()), Module(new[0])
     if len(new) == 1 and all(is_within(name, new[0]) for name in old):  # as when LoRA is merged
         inner = (name.removeprefix(f"{new[0]}.").partition(".")[0] for name in old if name != new[0])
         return move._replace(old=tuple(sorted(set(inner))), new=()), Module(new[0])
     if move.kind is MoveKind.FOLDED:  # a layer that only took something in is not among what was folded
         old = [name for name in old if name not in new] or [name for name in move.old if name not in move.new] or old
-    home = common_module(map(parent, new))
-    return move._replace(old=_short_names(old), new=_short_names(new)), Module(home) if home else Fixed.MODEL
+    home = common_module(map(parent, new)) or min(new, old, key=len)[0]  # in the root, the one layer of the two sides
+    return move._replace(old=_short_names(old), new=_short_names(new)), Module(home)
 
 
 def _edit(move: Move, changes: list[int], remarks: tuple[SameResults, ...]) -> Edit:

@@ -59,8 +59,9 @@ def options_naming(models: Sequence[Model], base: Tree | None, head: Tree | None
     """Return the options that name the two versions to `convert`, without those that it takes by default."""
     words = [word for model in models for word in ("--model", model.key or model.recipe.model)]
     words += [word for example in models[0].inputs for word in ("--input", str(example))]
+    needs_both = len(models) > 1 or bool(head and head.kind is TreeKind.COMMIT)
     for flag, side in (("--from", base), ("--to", head)):
-        if side and side.kind is TreeKind.COMMIT and (side.label != "HEAD" or side is head or len(models) > 1):
+        if side and side.kind is TreeKind.COMMIT and (side.label != "HEAD" or needs_both):
             words += [flag, side.label]
     return words
 

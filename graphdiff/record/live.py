@@ -1,10 +1,12 @@
 """Compare models that live in this process: record them, and carry the weights over where they moved."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from graphdiff.compare.portability import may_need_converting
 from graphdiff.formats.checkpoints.torch_tensors import LiveWeights
+from graphdiff.errors import GraphdiffWarning
 from graphdiff.graph.recording import Recording
 from graphdiff.record.torch import Captured, capture, is_model
 from graphdiff.record.torch.entry import record_recipe
@@ -50,6 +52,9 @@ def ported(old: Captured, new: Captured, how: Recording, converter: Converter | 
     def convert(state: StateDict) -> dict[str, Any]:
         forms = {key: (tuple(value.shape), value.dtype) for key, value in state.items() if hasattr(value, "dtype")}
         converted = ConvertedState(port.conversion, forms, state.__getitem__, initial, converter)
+        if converted.dropped:
+            left_out = f"left out, as no part of the old model: {', '.join(converted.dropped)}"
+            warnings.warn(left_out, GraphdiffWarning, stacklevel=3)
         return {key: converted.tensor(key) for key in converted.forms}
 
     return LivePort(port, convert)

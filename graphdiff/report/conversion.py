@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from graphdiff.compare.comparison import Results
 from graphdiff.compare.run_caveats import RunCaveat
+from graphdiff.compare.scenario_results import Answer
 from graphdiff.edits.moved_weights import told_locally
 from graphdiff.edits.place import Place
 from graphdiff.graph.names import stem
@@ -17,14 +19,16 @@ from graphdiff.wording.counts import listing, plural
 from graphdiff.wording.moves import move_text
 from graphdiff.wording.notes import note_text
 from graphdiff.wording.places import fold_places
+from graphdiff.wording.results import results_text
 from graphdiff.wording.scenarios import exceptions_text
 
 _TOLD = (RunCaveat.KEPT_AS_BUILT, RunCaveat.NOT_NEEDED)
 
 
 def render(summary: Summary, port: Port, written: Written) -> str:
-    steps = ["converted by your own function"] if port.is_given else list(_step_lines(port.conversion))
-    lines = [summary.heading, "Same results, with converted weights", "", *(steps or ["no tensor has to change"]), ""]
+    steps = [] if port.is_given else ["", *(list(_step_lines(port.conversion)) or ["no tensor has to change"])]
+    answer = results_text(Results(Answer.SAME, is_converted=True, is_given=port.is_given))
+    lines = [summary.heading, answer, *steps, ""]
     lines.append(f"Wrote {listing(written.files)}")
     notes = [note_text(note) for note in summary.analysis.notes if note.caveat in _TOLD]
     if exceptions := exceptions_text(summary.comparison.scenarios) if summary.comparison.results.is_converted else "":

@@ -15,7 +15,7 @@ from graphdiff.wording.costs import costs_text, uncounted_text
 from graphdiff.wording.counts import amount, listing, plural
 from graphdiff.wording.drift import drift_answer, drift_lines
 from graphdiff.wording.notes import note_text
-from graphdiff.wording.results import results_text
+from graphdiff.wording.results import converted_text, results_text
 from graphdiff.wording.scenarios import checked_text, exceptions_text, omission_notes
 from graphdiff.wording.weights import weight_notes, weights_text
 
@@ -50,8 +50,7 @@ class Summary:
         if drift and not drift.obstacle and drift.is_same == (results.answer is Answer.SAME):
             text = drift_answer(drift, quote)
         if exceptions and results.answer is Answer.SAME:
-            converted = " with converted weights" if results.is_converted else ""
-            text = f"Same results in one pass{converted}, but not {exceptions}"
+            text = f"Same results in one pass{converted_text(results)}, but not {exceptions}"
         elif exceptions and results.answer is Answer.UNKNOWN:
             text += f", and not the same {exceptions}"
         return f"{text} · {self._edits_and_parameters()}"

@@ -61,7 +61,13 @@ def _move(conversion: Conversion, names: list[str]) -> Move:
     orders = tuple(dict.fromkeys(order for name in names for order in conversion.orders.get(name, ())))
     kind, number = _kind(values, keys)
     is_moved = any(isinstance(step, steps.Take) for value in values for step in steps.walk(value))
-    return Move(kind, tuple(key.name for key in keys), tuple(names), orders if is_moved else (), number)
+    return Move(
+        kind,
+        tuple(key.name for key in keys),
+        tuple(names),
+        orders if is_moved and kind is not MoveKind.REPEATED else (),
+        number,
+    )
 
 
 def _kind(values: list[Step], keys: list[steps.Key]) -> tuple[MoveKind, float]:
@@ -82,6 +88,8 @@ def _kind(values: list[Step], keys: list[steps.Key]) -> tuple[MoveKind, float]:
         return MoveKind.COPIED, factor
     if is_shared:
         return MoveKind.UNSTACKED if new_rank < old_rank else MoveKind.SPLIT, factor
+    if any(isinstance(step, steps.Take) and len(set(step.indices)) < len(step.indices) for step in every):
+        return MoveKind.REPEATED, 0
     for step in every:
         if isinstance(step, steps.Add | steps.Multiply | steps.Join) and isinstance(
             end := step.operands[-1], steps.Fill

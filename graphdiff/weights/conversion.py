@@ -1,12 +1,12 @@
 """A conversion from one model's checkpoints to another's, and what running the new model on it showed."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from msgspec import Struct
 
-from graphdiff.graph.names import last, parent
-from graphdiff.graph.probe import IdleGuard, ScenarioRecord, Trace
+from graphdiff.graph.names import last, parent, stem
+from graphdiff.graph.probe import IdleGuard, ScenarioRecord, Sketch, Trace
 from graphdiff.weights import steps
 from graphdiff.weights.move import Order
 from graphdiff.weights.steps import Shape, Step
@@ -19,8 +19,13 @@ class Entry(Struct, frozen=True):
     shape: Shape
     keys: tuple[str, ...]  # in a checkpoint: none if it is not saved, and several if it is tied
     is_weight: bool  # the runs draw it
-    is_used: bool
+    first_use: int | None  # the place of its layer in the run
     is_computed: bool  # by the code, so no checkpoint has to supply it
+    values: Sketch | None = None  # of a saved tensor that the runs read as it is, such as a LoRA's alpha
+
+    @property
+    def is_used(self) -> bool:
+        return self.first_use is not None
 
 
 class Conversion(Struct, frozen=True):
@@ -39,15 +44,23 @@ class Conversion(Struct, frozen=True):
         sources = ((entry, self.values.get(entry.name)) for entry in self.new if entry.is_weight and entry.keys)
         return all(isinstance(step, steps.Key) and entry.keys[-1] in old_keys[step.name] for entry, step in sources)
 
+    @property
+    def drops_only_a_head(self) -> bool:
+        """True if whatever is left over ran after all the rest, as a pooler does."""
+        is_left = [
+            each.name in self.left_over for each in sorted(self.old, key=lambda e: e.first_use or 0) if each.is_used
+        ]
+        return is_left == sorted(is_left) and not any(is_left[:1])
+
     def is_copied(self, old: str, new: str) -> bool:
         return isinstance(step := self.values.get(new), steps.Key) and step.name == old
 
     def renames(self) -> dict[str, str]:
-        """Return the new name of each old tensor that alone gives one new tensor, if all old weights have a place."""
+        """Return the new name of each old tensor that alone gives one new tensor, unless weights are left over."""
         sources = {name: steps.keys_in(value) for name, value in self.values.items()}
         uses = Counter(key.name for keys in sources.values() for key in keys)
         single = ((keys[0].name, name) for name, keys in sources.items() if len(keys) == 1)
-        return {} if self.left_over else {old: new for old, new in single if uses[old] == 1}
+        return {old: new for old, new in single if uses[old] == 1} if self.drops_only_a_head else {}
 
     def renamed_keys(self) -> dict[str, str]:
         """Return the new key of each old one whose tensor is only renamed."""
@@ -67,6 +80,7 @@ class Port(Struct, frozen=True):
     runs: Mapping[str, tuple[Trace, Trace]]  # the old and the new trace, by the run's name; the first run has none
     scenarios: Mapping[str, ScenarioRecord] = {}  # of the new model, for those that depend on the weights
     idle_guards: tuple[IdleGuard, ...] = ()  # of the new model
+    crowded: tuple[Trace, Trace] | None = None  # a run on a larger batch, where the example leaves experts idle
     is_given: bool = False  # the user's own function converted
 
 
@@ -96,15 +110,44 @@ def completed(
     kept = [entry for entry in new if entry.is_weight and isinstance(values[entry.name], steps.Initial)]
     unplaced = [entry for entry in old if entry.is_weight and (entry.name not in used or entry.name in partly_used)]
     is_cut = any(isinstance(step, steps.Take) for value in values.values() for step in steps.walk(value))
+    # An idle expert cannot be copied by its name where those that ran had to change.
+    rearranged = {stem(name) for name in sources if not _is_copy(values[name], name)}
     return Conversion(
         tuple(old),
         tuple(new),
         values,
         kept=tuple(entry.name for entry in kept),
         left_over=tuple(entry.name for entry in unplaced if entry.is_used),
-        unreached=tuple(entry.name for entry in kept if not entry.is_used and (unplaced or is_cut)),
+        unreached=tuple(
+            entry.name
+            for entry in new
+            if entry.is_weight and not entry.is_used
+            if (entry in kept and (unplaced or is_cut)) or stem(entry.name) in rearranged
+        ),
     )
 
 
+def as_given(old: Sequence[Entry], new: Sequence[Entry], given: Container[str]) -> Conversion:
+    """Return the conversion of the user's own function, which gives these tensors of the new model."""
+    weights = [entry for entry in new if entry.is_weight]
+    stems, has_idle = (
+        {stem(each.name) for each in weights if each.is_used},
+        any(e.is_weight and not e.is_used for e in old),
+    )
+    idle = (each.name for each in weights if not each.is_used)
+    return Conversion(
+        tuple(old),
+        tuple(new),
+        {},
+        kept=tuple(each.name for each in weights if each.name not in given),
+        unreached=tuple(name for name in idle if stem(name) in stems or (has_idle and name not in given)),
+    )
+
+
+def _is_copy(value: Step, name: str) -> bool:
+    return isinstance(value, steps.Key) and value.name == name
+
+
 def _can_stand_for(old: Entry, new: Entry) -> bool:
-    return old.shape == new.shape and bool(old.keys) == bool(new.keys) and not new.is_computed
+    is_equal = bool(old.values) and old.values == new.values
+    return old.shape == new.shape and bool(old.keys) == bool(new.keys) and (not new.is_computed or is_equal)

@@ -60,7 +60,7 @@ def _product_equations(
     for place in dict.fromkeys(row[0] for row in sources if row):
         scale, _ = adapted(old[place], layer.chain)
         matrices[place] = scaled_rows(old[place].weight, scale) if scale else old[place].weight
-    matrix = _gathered(matrices, sources)
+    matrix = gathered(matrices, sources)
     yield layer.weight, steps.take(matrix, 1, columns) if columns else matrix
     yield from _chain_equations(old, layer, sources)
 
@@ -70,7 +70,9 @@ def _chain_equations(old: Pool, layer: Layer, sources: Sequence[Row | None]) -> 
     for number, op in enumerate(layer.chain):
         given = {place: chain[number] for place, chain in chains.items()}
         if not (first := next(filter(None, given.values()), None)):
-            continue  # the op is new, and stays as it is built
+            if op.kind is RowOpKind.SHIFT and _is_second_bias(old, layer):
+                yield op.vectors[0], steps.fill(0, op.vectors[0].shape)
+            continue  # any other op that is new stays as it is built
         for slot, pattern in enumerate(op.vectors):
             if steps.size(pattern) == 1 == steps.size(first.vectors[slot]):
                 yield pattern, first.vectors[slot]
@@ -79,11 +81,16 @@ def _chain_equations(old: Pool, layer: Layer, sources: Sequence[Row | None]) -> 
                 vectors = {place: own.vectors[slot] if own else neutral for place, own in given.items()}
                 yield (
                     pattern,
-                    _gathered({at: steps.broadcast(v, (old[at].rows,)) for at, v in vectors.items()}, sources),
+                    gathered({at: steps.broadcast(v, (old[at].rows,)) for at, v in vectors.items()}, sources),
                 )
 
 
-def _gathered(parts: Mapping[int, Step], sources: Sequence[Row | None]) -> Step:
+def _is_second_bias(old: Pool, layer: Layer) -> bool:
+    """Return True for a term of a sum in a recurrent step, where the other term's bias can do for both."""
+    return layer.is_blank and all(layer.summands) and not any(each.chain for each in old)
+
+
+def gathered(parts: Mapping[int, Step], sources: Sequence[Row | None]) -> Step:
     """Return these rows of the parts, with zeros for a row that has no source."""
     starts, count = {}, 0
     for place, part in parts.items():

@@ -26,6 +26,7 @@ class MoveKind(Enum):
     UNSTACKED = auto()
     COPIED = auto()  # a tied weight now stands in several places
     REGROUPED = auto()
+    REPEATED = auto()  # rows that were shared
     PADDED = auto()
     TRANSPOSED = auto()
     OFFSET = auto()

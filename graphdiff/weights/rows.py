@@ -18,6 +18,7 @@ class RowLayout(NamedTuple):
     by_arrival: bool = True  # else rows go by the order of their layers
     members: tuple[int, ...] = ()  # another order of the old rows that arrive together
     segments: tuple[int, ...] = ()  # another order of the segments, on the side that has more
+    by_use: bool = False  # rows that arrive together go in the order in which the code reads them
 
 
 class Segment(NamedTuple):
@@ -36,6 +37,10 @@ def pair_rows(old: Pool, new: Pool, layout: RowLayout) -> dict[Row, Row]:
     used = [[each for each in side if each.role] for side in (before, after)]
     if _count(used[0]) == _count(used[1]) and any(_count(before, role) != _count(after, role) for role in Role if role):
         before, after = ([Segment(Role.OTHER, each.rows) for each in side] for side in used)
+    elif (head_size := max(layer.head_size for layer in new)) and _count(before, Role.QUERY) == _count(
+        after, Role.QUERY
+    ):
+        before = [_with_heads_repeated(each, _count(after, each.role), head_size) for each in before]
     pairs: dict[Row, Row] = {}
     for role in Role:
         pairs |= _paired(*([each.rows for each in side if each.role is role] for side in (before, after)))
@@ -44,6 +49,7 @@ def pair_rows(old: Pool, new: Pool, layout: RowLayout) -> dict[Row, Row]:
 
 def other_layouts(old: Pool, new: Pool) -> Iterator[RowLayout]:
     """Yield the layouts to try where the usual one does not restore the results."""
+    yield RowLayout(by_use=True)
     sizes = {len(unit) for segment in _units(old) if segment[0] is Role.OTHER for unit in segment[1]}
     for size in sorted(sizes):
         yield from (RowLayout(members=order) for order in _other_orders(size))
@@ -51,6 +57,14 @@ def other_layouts(old: Pool, new: Pool) -> Iterator[RowLayout]:
     for layout in (RowLayout(), RowLayout(by_arrival=False)):
         count = max(len(_segments(pool, layout)) for pool in (old, new))
         yield from (layout._replace(segments=order) for order in _other_orders(count))
+
+
+def _with_heads_repeated(old: Segment, count: int, head_size: int) -> Segment:
+    """Return shared key or value heads once for each query head, where the new model has that many rows of them."""
+    if old.role not in (Role.KEY, Role.VALUE) or count <= len(old.rows) or count % len(old.rows):
+        return old
+    heads = (old.rows[start : start + head_size] for start in range(0, len(old.rows), head_size))
+    return Segment(old.role, [row for head in heads for row in head * (count // len(old.rows))])
 
 
 def _paired(before: list[list[Row]], after: list[list[Row]]) -> Iterator[tuple[Row, Row]]:
@@ -70,6 +84,8 @@ def _segments(pool: Pool, layout: RowLayout) -> list[Segment]:
         return [Segment(Role.OTHER, [(place, row) for row in range(each.rows)]) for place, each in enumerate(pool)]
 
     def ordered(unit: list[Row], role: Role) -> list[Row]:
+        if layout.by_use and role is Role.OTHER:
+            return sorted(unit, key=lambda row: pool[row[0]].first_uses[row[1]])
         is_reordered = role is Role.OTHER and len(unit) == len(layout.members)
         return [unit[place] for place in layout.members] if is_reordered else unit
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from graphdiff.graph.names import stem
 from graphdiff.graph.probe import gap
+from graphdiff.weights.biases import with_biases_moved
 from graphdiff.weights.columns import column_order
 from graphdiff.weights.equations import Choices, equations, unpaired_layers
 from graphdiff.weights.folding import folded, with_sums_joined
@@ -40,7 +41,7 @@ class Proposal:
 
     def weights(self) -> dict[str, Step]:
         """Return the value of each new tensor that has one."""
-        return solve(equation for pair in self.pairs() for equation in equations(*pair))
+        return solve(equation for pair in with_biases_moved(list(self.pairs())) for equation in equations(*pair))
 
     def partly_used(self) -> set[str]:
         """Return the old tensors of which some rows found no place."""
@@ -50,7 +51,9 @@ class Proposal:
         """Make a choice for one pool, and for the later ones that differ from it only in the numbers of their names."""
         form = self._form(place)
         self.choices |= {b: choices for b in self.partners if b >= place and self._form(b) == form}
-        if choices.rows.members:  # rows that arrive together, as the two halves of an LSTM's gates do, move together
+        if (
+            choices.rows.members or choices.rows.by_use
+        ):  # rows that arrive together, as the two halves of an LSTM's gates do, move together
             arrived = {layer.arrivals[0] for layer in self.new[place]}
             joint = (b for b in self.partners if any(arrived.intersection(layer.arrivals[:1]) for layer in self.new[b]))
             self.choices |= {b: self.choices[b]._replace(rows=choices.rows) for b in joint}

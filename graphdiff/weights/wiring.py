@@ -2,12 +2,14 @@
 
 import bisect
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from graphdiff.graph.names import stem
 from graphdiff.graph.probe import Sketch
 from graphdiff.weights import steps
 from graphdiff.weights.steps import Shape, Step
@@ -66,6 +68,9 @@ class Layer(Struct):
     kernel: Shape = ()
     chain: list[RowOp] = []
     arrivals: list[Arrival] = []  # of each row of a product
+    first_uses: list[int] = []  # rise with the time at which an elementwise op first read each row
+    first_row: int = 0  # the rows of all products are numbered from 1
+    summands: list[int] = []  # the number of the row that each row is added to, or 0
     head_size: int = 0  # of the attention at which its rows arrive
     follows: tuple[int, float] | None = None  # the layer whose result it reads, and the number that multiplied that
     adds_to: tuple[int, float] | None = None  # likewise, the first layer of the sum that its result is a term of
@@ -92,13 +97,23 @@ class Wiring(Struct):
     outputs: list[Sketch] = []
 
 
+def has_idle_experts(wiring: Wiring, weights: Iterable[str]) -> bool:
+    """Return True if a run used only some of the weights with like names, or only a part of a stack."""
+    used, read = {name for layer in wiring.layers for name in layer.names}, Counter[steps.Key]()
+    for layer in wiring.layers:
+        read.update({key: steps.size(layer.weight) for key in steps.keys_in(layer.weight) if len(key.shape) == 3})
+    stems = set(map(stem, used))
+    is_idle = any(name not in used and stem(name) in stems for name in weights)
+    return is_idle or any(count < steps.size(key) for key, count in read.items())
+
+
 Pool = list[Layer]  # products that read one input, and so could be one layer; any other layer is alone
 
 
 def pools_of(layers: Sequence[Layer]) -> list[Pool]:
     pools: list[Pool] = []
     for layer in (layer for layer in layers if layer.kind is not LayerKind.ABSORBED):
-        earlier = reversed(pools) if layer.kind is LayerKind.PRODUCT and not layer.is_blank else ()
+        earlier = reversed(pools) if layer.kind is LayerKind.PRODUCT else ()
         if pool := next((each for each in earlier if _is_one_pool(each[0], layer)), None):
             pool.append(layer)
         else:
@@ -107,6 +122,8 @@ def pools_of(layers: Sequence[Layer]) -> list[Pool]:
 
 
 def _is_one_pool(first: Layer, second: Layer) -> bool:
+    if second.is_blank:  # zeros tell nothing, but the gates of one recurrent step arrive together
+        return first.marks == second.marks and bool(first.arrivals) and first.arrivals[:1] == second.arrivals[:1]
     return first.kind is second.kind and read_alike(first, second, tolerance=_EQUAL)
 
 

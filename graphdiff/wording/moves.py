@@ -15,6 +15,7 @@ _SENTENCES = {
     MoveKind.REGROUPED: "{old} regrouped into {new}",
     MoveKind.NORM_FOLDED: "weight norm folded into the weight",
     MoveKind.NORM_ADDED: "weight norm added",
+    MoveKind.REPEATED: "shared heads repeated in the weights",
     MoveKind.PADDED: "weights padded with {rows}",
     MoveKind.TRANSPOSED: "weights stored transposed",
     MoveKind.OFFSET: "weights stored with an offset of {number:+.6g}",

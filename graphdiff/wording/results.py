@@ -161,12 +161,17 @@ def first_in(module: str | None, quote: Callable[[str], str] = str) -> str:
     return "" if module is None else f", first in {module_text(module, quote)}"
 
 
+def converted_text(results: Results) -> str:
+    if not results.is_converted:
+        return ""
+    return " with your converter" if results.is_given else " with converted weights"
+
+
 def results_text(results: Results, quote: Callable[[str], str] = str) -> str:
     if results.is_converted and results.answer is Answer.SAME:
-        return "Same results, with converted weights"
+        return f"Same results,{converted_text(results)}"
     if results.answer is Answer.DIFFERENT:
-        converted = " with converted weights" if results.is_converted else ""
-        return f"Results differ{converted}{first_in(results.diverges_at, quote)}"
+        return f"Results differ{converted_text(results)}{first_in(results.diverges_at, quote)}"
     if results.differs_in is not None:
         return f"Results unknown, but {module_text(results.differs_in, quote)} gives other outputs"
     return "Same results" if results.answer is Answer.SAME else "Results unknown"

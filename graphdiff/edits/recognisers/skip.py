@@ -5,7 +5,7 @@ from graphdiff.edits.facts.parts import Branch, Skip
 from graphdiff.edits.part import RegionPart
 from graphdiff.edits.place import Module, Place, Span
 from graphdiff.edits.steps import Op, layer_at, op_at, steps_of
-from graphdiff.graph.model import STATE_ROLES, Graph
+from graphdiff.graph.model import INPUT, STATE_ROLES, Graph
 from graphdiff.graph.names import common_module
 from graphdiff.graph.operands import data_of, weight_of
 from graphdiff.graph.ops import JOINS, REARRANGING, has_no_products, is_upsampling
@@ -28,6 +28,8 @@ def recognise(part: RegionPart) -> EditDraft | None:
         return None
     if len(entries) == 1 or len(layers) > 1:
         return EditDraft(Branch(part.is_new, side, join), part.where())
+    if not side and all(part.nodes[entry].role == INPUT for entry in entries):  # two inputs meet, and skip nothing
+        return None
     spanned = _between(graph, entries[0], entries[-1])
     if side and not any(_is_layer_or_product(part, index) for index in spanned):  # two paths of plain ops meet
         return EditDraft(Branch(part.is_new, side, join, is_parallel=True), part.where())

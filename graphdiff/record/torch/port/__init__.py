@@ -5,6 +5,7 @@ The two models may live in different processes, so all that the new side needs i
 
 import contextlib
 import dataclasses
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -25,6 +26,7 @@ from graphdiff.record.torch.backend import TorchBackend, inputs_digest
 from graphdiff.record.torch.guards import GuardWatcher
 from graphdiff.record.torch.held import Provenance
 from graphdiff.record.torch.port.converter import Converter, converted_by
+from graphdiff.record.torch.port.marks import MOST_SAMPLES
 from graphdiff.record.torch.port.tracer import WiringTracer
 from graphdiff.record.torch.port.weight_ops import evaluate
 from graphdiff.record.torch.preserve import patched
@@ -35,10 +37,10 @@ from graphdiff.record.torch.values import named_inputs
 from graphdiff.record.weights import Draws, GivenWeight, Weights
 from graphdiff.weights import steps
 from graphdiff.weights.classifying import orders_of
-from graphdiff.weights.conversion import Conversion, Entry, Port, completed
+from graphdiff.weights.conversion import Conversion, Entry, Port, as_given, completed
 from graphdiff.weights.search import search
 from graphdiff.weights.steps import Step
-from graphdiff.weights.wiring import Wiring
+from graphdiff.weights.wiring import Wiring, has_idle_experts
 
 _REPEATED_SCENARIOS = (Scenario.TRAINING, Scenario.SIZES)  # the others hold a model against itself, or go by names
 _MOST_SEARCHES = 4
@@ -53,6 +55,8 @@ class Reference(NamedTuple):
     wiring: Wiring
     runs: dict[str, tuple[Run, Trace]]
     scenario_run: Run
+    search_run: Run  # the one that gave the wiring
+    crowded: Trace | None  # of that run, if its batch had to be enlarged
     input_names: list[str]
     undrawn: dict[str, torch.Tensor]  # the saved tensors that are no weights, by their keys
 
@@ -74,7 +78,8 @@ def reference_of(old: Captured) -> Reference:
     with _running(old) as stage:
         backend = stage.backend
         runs = {name: run._replace(weights=_with_idle(stage, run.weights)) for name, run in backend.runs.items()}
-        wiring = _wiring(backend, _reseeded(runs[""].weights), runs[""])
+        usual = runs[""]._replace(weights=_reseeded(runs[""].weights))
+        search_run, wiring = _reaching_all_experts(stage, usual)
         entries, held = _entries(stage, wiring), backend.inventory.checkpoint()
         return Reference(
             _digest_of(old),
@@ -82,6 +87,8 @@ def reference_of(old: Captured) -> Reference:
             wiring,
             {name: (run, _trace(backend, run.weights, run)) for name, run in runs.items()},
             Run(_with_idle(stage, {}), stage.inputs, stage.conditions),
+            search_run,
+            None if search_run is usual else _trace(backend, search_run.weights, search_run),
             list(named_inputs(backend.example)),
             {key: held[each.name][1] for each in entries if not each.is_weight for key in each.keys},
         )
@@ -97,16 +104,16 @@ def port_of(old: Reference, new: Captured, how: Recording, converter: Converter 
         def adopted(run: Run) -> Run:
             return run._replace(inputs=_renamed(run.inputs, renamed))
 
-        first = adopted(old.runs[""][0])
-        wiring = _wiring(backend, stage.weights, first)
+        first = adopted(old.search_run)
         weights_for: Callable[[Draws], Weights]
         if converter:
-            weights_for = partial(converted_by, converter, old.entries, old.undrawn, _entries(stage, wiring))
+            weights_for = partial(converted_by, converter, old.entries, old.undrawn, _entries(stage, Wiring([])))
             given = weights_for(first.weights)
-            kept = (each.name for each in _entries(stage, wiring) if each.is_weight and each.name not in given)
-            conversion = Conversion(tuple(old.entries), tuple(_entries(stage, wiring)), {}, kept=tuple(kept))
+            wiring = _wiring(backend, {**stage.weights, **given}, first)
+            conversion = as_given(old.entries, _entries(stage, wiring), given)
         else:
-            conversion = _inferred(old, stage, wiring, first._replace(weights=_reseeded(first.weights)))
+            wiring = _wiring(backend, stage.weights, first)
+            conversion = _inferred(old, stage, wiring, first)
             weights_for = partial(_converted, {n: v for n, v in conversion.values.items() if n in stage.weights})
         announce("verifying the conversion")
         guards, runs = GuardWatcher(), {}
@@ -118,7 +125,8 @@ def port_of(old: Reference, new: Captured, how: Recording, converter: Converter 
         scenarios = run_scenarios(
             again, how._replace(scenarios=tuple(s for s in how.scenarios if s in _REPEATED_SCENARIOS))
         )
-        return Port(conversion, (old.graph, _digest_of(new)), runs, scenarios, guards.idle(), is_given=bool(converter))
+        crowded = (old.crowded, _trace(backend, weights_for(first.weights), first)) if old.crowded else None
+        return Port(conversion, (old.graph, _digest_of(new)), runs, scenarios, guards.idle(), crowded, bool(converter))
 
 
 def initial_tensors(new: Captured, conversion: Conversion) -> dict[str, torch.Tensor]:
@@ -127,6 +135,21 @@ def initial_tensors(new: Captured, conversion: Conversion) -> dict[str, torch.Te
         held = stage.backend.inventory.checkpoint()
         kept = (each for each in conversion.new if each.keys and (each.name in conversion.kept or not each.is_weight))
         return {each.name: held[each.name][1].detach().clone() for each in kept}
+
+
+def _reaching_all_experts(stage: Stage, run: Run) -> tuple[Run, Wiring]:
+    """Return the run and its wiring, on a larger batch if that reaches more of the weights."""
+    wiring, layout = _wiring(stage.backend, run.weights, run), stage.layout
+    if not layout or not has_idle_experts(wiring, run.weights):
+        return run, wiring
+    inputs = {name: value for name, value in run.inputs.items() if isinstance(value, torch.Tensor)}
+    batch, lengths = layout.sizes_in(inputs)
+    while has_idle_experts(wiring, run.weights) and (batch := batch * 4) * math.prod(lengths) <= MOST_SAMPLES:
+        with contextlib.suppress(Exception):  # the model need not take another batch size
+            larger = run._replace(inputs=layout.resized(inputs, batch, lengths))
+            if len((found := _wiring(stage.backend, run.weights, larger)).layers) > len(wiring.layers):
+                run, wiring = larger, found
+    return run, wiring
 
 
 def _inferred(old: Reference, stage: Stage, wiring: Wiring, run: Run) -> Conversion:
@@ -195,20 +218,32 @@ def _trace(backend: TorchBackend, weights: Weights, run: Run) -> Trace:
 
 
 def _entries(stage: Stage, wiring: Wiring) -> list[Entry]:
-    inventory, used = stage.backend.inventory, {name for layer in wiring.layers for name in layer.names}
+    inventory = stage.backend.inventory
+    uses = {name: place for place, layer in reversed(list(enumerate(wiring.layers))) for name in layer.names}
     saved, held = inventory.checkpoint(), {each.name: each for each in stage.backend.held}
     named = {
         state.names[0]: (state.tensor, state.names) for state in inventory.state.values() if state.tensor is not None
     }
     named |= {name: (held[name].tensor, []) for name in stage.weights if name not in named}
+    read = {source for node in stage.tape.nodes for source in node.inputs}
+    read.update(source for each in stage.tape.value_reads for source in each.nodes)
+    constants = {
+        name
+        for name, each in held.items()
+        if each.is_saved
+        and each.node in read
+        and name not in stage.weights
+        and id(each.tensor) not in stage.tape.written
+    }
     return [
         Entry(
             name,
             tuple(tensor.shape),
             tuple(saved[own][0] for own in names if own in saved),
             is_weight=name in stage.weights,
-            is_used=name in used,
+            first_use=uses.get(name),
             is_computed=name in held and held[name].provenance is Provenance.COMPUTED and name not in stage.weights,
+            values=sketch(tensor) if name in constants else None,
         )
         for name, (tensor, names) in named.items()
     ]

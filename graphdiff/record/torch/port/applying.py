@@ -1,5 +1,6 @@
 """Apply a verified conversion to real weights, a tensor at a time."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Mapping
 
@@ -7,16 +8,19 @@ import torch
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.graph.model import show_shape
-from graphdiff.graph.names import stem
+from graphdiff.graph.names import parent, stem
+from graphdiff.graph.probe import Sketch, gap
 from graphdiff.record.torch.port.converter import Converter, checked_result
 from graphdiff.record.torch.port.weight_ops import evaluate
+from graphdiff.record.torch.sketching import sketch
 from graphdiff.weights import steps
 from graphdiff.weights.conversion import Conversion
 
 Form = tuple[tuple[int, ...], torch.dtype]
 
+_ROUNDING = 1e-2  # bfloat16 moves a value by up to 4e-3
 _OTHER_CONFIGURATION = (
-    "Layouts depend on sizes, so a conversion serves only the configuration that it was verified on. Let the recipe "
+    "A conversion serves only the configuration that it was verified on. Let the recipe "
     "build the checkpoint's configuration; on the meta device that takes no memory"
 )
 
@@ -34,8 +38,18 @@ class ConvertedState:
     ) -> None:
         self._read, self._initial = read, initial
         self._sources = _sources(conversion, forms)
-        self.dropped = [key for key in forms if key not in {key for entry in conversion.old for key in entry.keys}]
-        self._made = checked_result(converter, {key: read(key) for key in forms}, conversion.new) if converter else {}
+        known = {key for entry in conversion.old for key in entry.keys}
+        self.dropped = [key for key in forms if key not in known]
+        _check_values(conversion, forms, read)
+        self._made: dict[str, torch.Tensor] = {}
+        if converter:  # it gets the keys that it was verified on, and may change its copies in place
+            state = {
+                key: read(self._sources[e.name]).clone()
+                for e in conversion.old
+                if e.name in self._sources
+                for key in e.keys
+            }
+            self._made = checked_result(converter, state, conversion.new)
         floats = Counter(dtype for _, dtype in forms.values() if dtype.is_floating_point)
         self._steps: dict[str, steps.Step] = {}
         self.forms: dict[str, Form] = {}
@@ -44,7 +58,8 @@ class ConvertedState:
             if entry.name in self._made:
                 dtype = self._made[entry.name].dtype
             elif keys := steps.keys_in(step):
-                dtype = max((forms[self._source(key.name)][1] for key in keys), key=lambda each: each.itemsize)
+                dtypes = {self._source(key.name): forms[self._source(key.name)][1] for key in keys}
+                dtype = _shared_dtype(dtypes, step)
             else:
                 dtype = floats.most_common(1)[0][0] if entry.is_weight and floats else self._as_built(entry.name).dtype
             self._steps |= dict.fromkeys(entry.keys, step)
@@ -56,7 +71,11 @@ class ConvertedState:
                 return self._read(self._source(step.name)).detach()
             return self._made[step.name] if step.name in self._made else self._as_built(step.name)
 
-        return evaluate(self._steps[key], leaf).to(self.forms[key][1]).contiguous()
+        exact, dtype = evaluate(self._steps[key], leaf), self.forms[key][1]
+        rounded = exact.to(dtype).contiguous()
+        if exact.dtype != dtype and dtype == torch.float16 and (rounded.isinf() & exact.isfinite()).any():
+            raise GraphdiffError(f"{key} would overflow float16; convert a float32 copy of the checkpoint")
+        return rounded
 
     def _source(self, name: str) -> str:
         if name not in self._sources:
@@ -67,6 +86,37 @@ class ConvertedState:
         if name not in self._initial or self._initial[name].is_meta:
             raise GraphdiffError(f"the conversion gives no values for {name}, and the new model was built without any")
         return self._initial[name]
+
+
+def _shared_dtype(sources: Mapping[str, torch.dtype], step: steps.Step) -> torch.dtype:
+    """Return the dtype that holds all the sources' values. Raise for quantised ones that would be computed with."""
+    moving = steps.Key | steps.Fill | steps.Permute | steps.Reshape | steps.Take | steps.Join | steps.Broadcast
+    only_moves = len(set(sources.values())) == 1 and all(isinstance(each, moving) for each in steps.walk(step))
+    for key, dtype in () if only_moves else sources.items():
+        if dtype.itemsize == 1 or not (dtype.is_floating_point or dtype.is_complex):
+            raise GraphdiffError(f"{key} is {dtype}, in which it cannot be converted; use an unquantised checkpoint")
+    return functools.reduce(torch.promote_types, set(sources.values()))
+
+
+def _check_values(conversion: Conversion, forms: Mapping[str, Form], read: Callable[[str], torch.Tensor]) -> None:
+    """Raise if the checkpoint breaks what the verification took for granted."""
+    carried = {key.name for value in conversion.values.values() for key in steps.keys_in(value)}
+    for entry in conversion.old:
+        keys = [key for key in entry.keys if key in forms]
+        if other := next((key for key in keys[1:] if not _are_equal(read(keys[0]), read(key))), None):
+            raise GraphdiffError(f"{keys[0]} and {other} differ, and the old model ties them. {_OTHER_CONFIGURATION}")
+        is_built_in = conversion.values and entry.name not in carried
+        if keys and entry.values and is_built_in and not _has_values(read(keys[0]), entry.values):
+            cause = f"{keys[0]} has other values than the old model computes, which the conversion was verified on"
+            raise GraphdiffError(f"{cause}. Let the recipe build the checkpoint's configuration")
+
+
+def _has_values(tensor: torch.Tensor, values: Sketch) -> bool:
+    return gap(values, sketch(tensor)) <= (_ROUNDING if tensor.is_floating_point() or tensor.is_complex() else 1e-7)
+
+
+def _are_equal(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first.shape == second.shape and torch.equal(first, second.to(first.dtype))
 
 
 def _sources(conversion: Conversion, forms: Mapping[str, Form]) -> dict[str, str]:
@@ -82,6 +132,8 @@ def _sources(conversion: Conversion, forms: Mapping[str, Form]) -> dict[str, str
                 raise GraphdiffError(f"{key} is {shapes}. {_OTHER_CONFIGURATION}")
     known = {key for entry in conversion.old for key in entry.keys}
     stems = set(map(stem, known))
-    if extra := next((key for key in forms if key not in known and stem(key) in stems), None):
+    layers = {parent(key) for entry in conversion.old if entry.is_weight for key in entry.keys} - {""}
+    extras = (key for key, (_, dtype) in forms.items() if key not in known and dtype.is_floating_point)
+    if extra := next((key for key in extras if stem(key) in stems or parent(key) in layers), None):
         raise GraphdiffError(f"the checkpoint has {extra}, and the old model does not. {_OTHER_CONFIGURATION}")
     return found

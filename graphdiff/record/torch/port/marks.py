@@ -10,7 +10,7 @@ from graphdiff.weights import steps
 from graphdiff.weights.steps import Step
 from graphdiff.weights.wiring import Layer, LayerKind
 
-_MOST_SAMPLES = 512
+MOST_SAMPLES = 4096
 
 
 class Product(NamedTuple):
@@ -68,4 +68,4 @@ def _bent(data: torch.Tensor) -> torch.Tensor:
 
 
 def _samples(read: torch.Tensor) -> list[float]:
-    return sorted(read.mean(1).tolist()) if len(read) <= _MOST_SAMPLES else []
+    return sorted(read.mean(1).tolist()) if len(read) <= MOST_SAMPLES else []

@@ -18,21 +18,28 @@ class RowLabels:
         self._shadows: weakref.WeakKeyDictionary[Any, torch.Tensor] = weakref.WeakKeyDictionary()
         self._leaders = torch.zeros(1, dtype=torch.int32)  # of the rows that were combined; row 0 stands for none
         self._is_open = torch.zeros(1, dtype=torch.bool)  # until it has arrived for good
+        self._first_uses = torch.zeros(1, dtype=torch.int32)  # count the operands of elementwise ops
+        self._uses = 0
         self._arrivals: dict[int, Arrival] = {}
         self._head_sizes: dict[int, int] = {}  # by event
         self._events = 0
+        self.summands: dict[int, int] = {}  # the row that each row was first added to
 
     def start(self, result: torch.Tensor, shape: Sequence[int]) -> int:
         """Label a layer's result with new rows, which are laid out in this shape. Return the first row."""
         first = len(self._leaders)
         rows = torch.arange(first, first + torch.Size(shape).numel(), dtype=torch.int32)
         self._leaders, self._is_open = torch.cat([self._leaders, rows]), torch.cat([self._is_open, rows > 0])
+        self._first_uses = torch.cat([self._first_uses, torch.zeros_like(rows)])
         self._write(result, rows.view(*shape))
         return first
 
     def arrivals(self, first: int, count: int) -> list[Arrival]:
         leaders = self._leaders[first : first + count].tolist()
         return [self._arrivals.get(leader, Arrival(0, leader, Role.UNUSED)) for leader in leaders]
+
+    def first_uses(self, first: int, count: int) -> list[int]:
+        return self._first_uses[first : first + count].tolist()
 
     def head_size(self, arrivals: Sequence[Arrival]) -> int:
         return max(self._head_sizes.get(each.event, 0) for each in arrivals)
@@ -54,11 +61,24 @@ class RowLabels:
                 self._arrivals[row] = Arrival(self._events, position, role)
         self._is_open[rows] = not is_final
 
-    def combine(self, operands: Sequence[torch.Tensor], result: torch.Tensor) -> None:
+    def note_sum(self, first: torch.Tensor, second: torch.Tensor) -> None:
+        """Note which rows an addition joins. Call it before `combine`, which unites them."""
+        left, right = self._open_labels(first), self._open_labels(second)
+        if left is not None and right is not None and left.shape == right.shape:
+            partners = torch.zeros_like(self._leaders)
+            partners[left], partners[right] = right, left
+            rows = partners.nonzero()[:, 0]
+            for row, other in zip(rows.tolist(), partners[rows].tolist(), strict=True):
+                self.summands.setdefault(row, other)
+
+    def combine(self, operands: Sequence[torch.Tensor], result: torch.Tensor, is_use: bool = False) -> None:
         """Label the result of an elementwise op. Rows that meet one to one go on together."""
         labels = None
         for operand in operands:
             if (own := self._open_labels(operand)) is not None:
+                if is_use:
+                    self._uses += 1
+                    self._first_uses[own[self._first_uses[own] == 0]] = self._uses
                 labels = own if labels is None else self._met(labels, own, operand)
         self._write(result, labels)
 

@@ -65,6 +65,8 @@ class WiringTracer(TorchDispatchMode):
         self._labels, self._first_rows = RowLabels(), dict[int, int]()
         self._layers: list[Layer] = []
         self._used: set[Step] = set()
+        self._learned = WeakIdKeyDictionary()  # all tensors that depend on a weight
+        self._learned_numbers: set[float] = set()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -97,6 +99,14 @@ class WiringTracer(TorchDispatchMode):
             layer = self._layers[index]
             layer.arrivals = self._labels.arrivals(first, layer.rows)
             layer.head_size = self._labels.head_size(layer.arrivals)
+            layer.first_row, layer.first_uses = first, self._labels.first_uses(first, layer.rows)
+            layer.summands = [self._labels.summands.get(row, 0) for row in range(first, first + layer.rows)]
+        starts = {first: index for index, first in self._first_rows.items()}
+        for index in self._first_rows:  # a recurrent layer's sum takes only a slice of one term, which ends its flow
+            layer = self._layers[index]
+            start = layer.summands[0]
+            if not layer.adds_to and start in starts and layer.summands == list(range(start, start + layer.rows)):
+                layer.adds_to = min(index, starts[start]), 1.0
         return self._layers
 
     def __torch_dispatch__(
@@ -106,6 +116,14 @@ class WiringTracer(TorchDispatchMode):
             return func(*args, **kwargs or {}) if self._is_paused else self._call(func, *args, **kwargs or {})
 
     def _call(self, func: Any, *args: Any, **kwargs: Any) -> Any:
+        """Make a call. A number that depends on a weight, such as its maximum, must never pass for a constant."""
+        result = self._followed(func, args, kwargs)
+        if any(each in self._steps or each in self._learned for each in tensors([args, kwargs])):
+            self._learned.update((each, True) for each in tensors(result))
+            self._learned_numbers.update([result] if isinstance(result, float) else [])
+        return result
+
+    def _followed(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         name, operands = func.__name__.partition(".")[0].removesuffix("_"), tensors([args, kwargs])
         weights = [each for each in operands if each in self._steps]
         if any(each.layout != torch.strided for each in operands):
@@ -207,7 +225,9 @@ class WiringTracer(TorchDispatchMode):
             for operand, role in zip(args, roles, strict=True):
                 labels.arrive(operand, role)
         elif torch.Tag.pointwise in func.tags or name in _KEEPING_PLACES:
-            labels.combine(data, result)
+            if name == "add" and len(data) == 2:
+                labels.note_sum(*data)
+            labels.combine(data, result, is_use=name not in _COPYING)
         elif name in _MOVING and any(map(labels.is_labelled, data)):
             labels.move(func, args, kwargs, result)
         else:
@@ -259,8 +279,11 @@ class WiringTracer(TorchDispatchMode):
         if isinstance(value, torch.Tensor) and value in self._steps:
             found: Step = self._steps[value]
             return found
-        is_single = isinstance(value, torch.Tensor) and value.numel() == 1 and not value.is_complex()
-        return steps.fill(float(value)) if is_single or isinstance(value, int | float) else None
+        if isinstance(value, torch.Tensor):
+            is_constant = value.numel() == 1 and not value.is_complex() and value not in self._learned
+        else:
+            is_constant = isinstance(value, int | float) and value not in self._learned_numbers
+        return steps.fill(float(value)) if is_constant else None
 
     def _flow_of(self, tensor: torch.Tensor) -> _Flow:
         flow = self._flows.setdefault(tensor.untyped_storage(), self._new_flow())

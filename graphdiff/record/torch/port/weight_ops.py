@@ -1,5 +1,6 @@
 """Translate between torch and a conversion's steps: describe an op on weights as a step, and carry a step out."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -39,7 +40,7 @@ def evaluate(step: Step, leaf: Callable[[steps.Key | steps.Initial], torch.Tenso
             return first.index_select(step.axis, torch.tensor(step.indices))
         case steps.Join():
             stored = (value for value, own in zip(operands, step.operands, strict=True) if steps.keys_in(own))
-            dtype = max((value.dtype for value in stored), key=lambda each: each.itemsize, default=first.dtype)
+            dtype = functools.reduce(torch.promote_types, {value.dtype for value in stored} or {first.dtype})
             return torch.cat([value.to(dtype) for value in operands], step.axis)
     return _computed(step, *(value if value.is_complex() else value.double() for value in operands))
 
@@ -82,6 +83,10 @@ def described(
     if name in ("t", "transpose", "permute"):
         sizes = func(torch.empty([axis + 2 for axis in range(len(first.shape))], device="meta"), *args[1:]).shape
         return [steps.permute(first, (size - 2 for size in sizes))]
+    if name == "flip":
+        for axis in args[1]:
+            first = steps.take(first, axis % len(first.shape), reversed(range(first.shape[axis])))
+        return [first]
     if name == "expand":
         return [steps.broadcast(first, results[0].shape)]
     step = None if kwargs else _arithmetic(name, first, second, len(args))
