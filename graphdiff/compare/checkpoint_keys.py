@@ -2,9 +2,13 @@
 
 from graphdiff.compare.comparison import MODIFIED, RENAMED, Comparison, Version
 from graphdiff.compare.false_renames import following_families
-from graphdiff.compare.portability import checkpoint_names
+from graphdiff.compare.portability import LAYOUT_OPS, checkpoint_names
 from graphdiff.compare.scenario_results import Answer
+from graphdiff.graph import ops
 from graphdiff.graph.model import Graph
+from graphdiff.weights.move import MoveKind
+
+_KEEPING_ORDER = ops.LAYOUT | {"reshape", "cast"}
 
 
 def checkpoint_entries(graph: Graph) -> dict[str, int]:
@@ -17,11 +21,30 @@ def _is_safe_to_load(comparison: Comparison, a: int, b: int) -> bool:
     if old.nodes[a].shape != new.nodes[b].shape:
         return False
     before, after = _uses(old, a), _uses(new, b)
-    if not before or not after or comparison.results.answer is Answer.SAME:
+    results, name = comparison.results, new.nodes[b].name or ""
+    if any(name in move.new and move.kind is not MoveKind.RENAMED for move in comparison.moves):
+        return False
+    if not before or not after or (results.answer is Answer.SAME and not results.is_converted):
         return True
     if len(old.nodes[a].shape or ()) > 1 and before != after:  # as for a square weight that is now used transposed
         return False
-    return not (before.isdisjoint(after) or following_families(old, a).isdisjoint(following_families(new, b)))
+    if before.isdisjoint(after) or _arrangement(old, a) != _arrangement(new, b):
+        return False
+    parts = iter(name.split("."))
+    is_wrapped = all(part in parts for part in (old.nodes[a].name or "").split("."))  # as by an adapter
+    return is_wrapped or not following_families(old, a).isdisjoint(following_families(new, b))
+
+
+def _arrangement(version: Version, tensor: int) -> set[tuple[str | None, str]]:
+    """Return the ops that put the values in another order on their way into a tensor's layer and out of it."""
+    nodes, found = version.nodes, set[int]()
+    for neighbours in (lambda index: nodes[index].inputs, version.consumers.__getitem__):
+        todo = list(version.consumers[tensor])
+        for index in todo:
+            ahead = {each for each in neighbours(index) if nodes[each].op in LAYOUT_OPS} - found
+            todo += ahead
+            found |= ahead
+    return {(nodes[index].op, str(nodes[index].attrs)) for index in found if nodes[index].op not in _KEEPING_ORDER}
 
 
 def _uses(version: Version, tensor: int) -> set[tuple[str | None, str | None]]:

@@ -7,7 +7,7 @@ from graphdiff.graph import ops
 from graphdiff.graph.model import STATE_ROLES, Graph, Node, Shape
 from graphdiff.graph.probe import PROBE_VERSION, Probe, gap
 
-_LAYOUT_OPS = ops.REARRANGING | ops.CONCATENATIONS | ops.SPLITS | {ops.SLICE, "neg"}
+LAYOUT_OPS = ops.REARRANGING | ops.CONCATENATIONS | ops.SPLITS | {ops.SLICE, "neg"}
 _ROUNDING = 1e-4
 
 
@@ -42,7 +42,7 @@ def _layout(graph: Graph) -> Counter[tuple[object, ...]]:
     for node in nodes:
         sources = [nodes[source] for source in node.inputs]
         is_on_weight = len(sources) == 1 and (sources[0].role in STATE_ROLES or sources[0].op in ops.LOOK_UPS)
-        if node.op in _LAYOUT_OPS or (node.op and is_on_weight):
+        if node.op in LAYOUT_OPS or (node.op and is_on_weight):
             found[node.op, str(node.attrs), *(source.shape for source in sources)] += 1
         elif any(source.role in STATE_ROLES and _is_square(source.shape) for source in sources):
             found[node.op, node.attr("weight_transposed")] += 1

@@ -52,7 +52,7 @@ def other_layouts(old: Pool, new: Pool) -> Iterator[RowLayout]:
     yield RowLayout(by_use=True)
     sizes = {len(unit) for segment in _units(old) if segment[0] is Role.OTHER for unit in segment[1]}
     for size in sorted(sizes):
-        yield from (RowLayout(members=order) for order in _other_orders(size))
+        yield from (RowLayout(members=order, by_use=True) for order in _other_orders(size))
     yield RowLayout(by_arrival=False)
     for layout in (RowLayout(), RowLayout(by_arrival=False)):
         count = max(len(_segments(pool, layout)) for pool in (old, new))
@@ -85,7 +85,7 @@ def _segments(pool: Pool, layout: RowLayout) -> list[Segment]:
 
     def ordered(unit: list[Row], role: Role) -> list[Row]:
         if layout.by_use and role is Role.OTHER:
-            return sorted(unit, key=lambda row: pool[row[0]].first_uses[row[1]])
+            unit = sorted(unit, key=lambda row: pool[row[0]].first_uses[row[1]])
         is_reordered = role is Role.OTHER and len(unit) == len(layout.members)
         return [unit[place] for place in layout.members] if is_reordered else unit
 

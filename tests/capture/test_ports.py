@@ -271,6 +271,7 @@ def test_key_map_holds_only_weights_that_are_used_alike(compare):
     change = compare(chain(proj=transposed()), chain(out=linear()))
     assert "proj.weight" not in change.key_map() and change.results != "different"
     assert not compare(gated(), gated("gate last")).key_map()
+    assert "fc.weight" not in compare(*STEPS["with columns in another order"]()).key_map()
     wrapped = compare(chain(q=linear(), o=linear()), chain(model=chain(q=lora(), o=linear())))
     assert wrapped.key_map() == {
         f"{old}.{part}": f"model.{new}.{part}"
@@ -316,6 +317,9 @@ def test_the_users_converter_is_verified_in_the_place_of_ours():
         state.pop("gate.weight").zero_()
         return made
 
+    turned = partial(graphdiff.diff, chain(a=transposed()), chain(b=linear()), example=X)
+    change = turned(converter=lambda state: {"b.weight": state["a.weight"].T, "b.bias": state["a.bias"]})
+    assert change.results == "same" and "a.weight" not in change.key_map()
     old = gated()
     assert "Same results, with your converter" in str(assert_converts(old, gated("halves"), converter=in_place))
     assert old.gate.weight.any()
@@ -368,7 +372,7 @@ def test_a_checkpoint_keeps_its_dtypes_and_must_be_of_the_verified_configuration
     ):
         with pytest.raises(GraphdiffError, match=cause):
             convert(state | changed)
-    with pytest.raises(GraphdiffError, match="lacks q.a.weight"):
+    with pytest.raises(GraphdiffError, match=r"lacks q\.a\.weight"):
         convert({key: value for key, value in state.items() if key != "q.a.weight"})
-    with pytest.warns(graphdiff.GraphdiffWarning, match="teacher.weight"):
+    with pytest.warns(graphdiff.GraphdiffWarning, match="teacher"):
         convert(state | {"teacher.weight": torch.ones(1)})
