@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from graphdiff.compare.portability import may_need_converting
-from graphdiff.formats.checkpoints.torch_tensors import LiveWeights
 from graphdiff.errors import GraphdiffWarning
+from graphdiff.formats.checkpoints.torch_tensors import LiveWeights
 from graphdiff.graph.recording import Recording
 from graphdiff.record.torch import Captured, capture, is_model
 from graphdiff.record.torch.entry import record_recipe

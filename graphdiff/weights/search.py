@@ -51,9 +51,7 @@ class Proposal:
         """Make a choice for one pool, and for the later ones that differ from it only in the numbers of their names."""
         form = self._form(place)
         self.choices |= {b: choices for b in self.partners if b >= place and self._form(b) == form}
-        if (
-            choices.rows.members or choices.rows.by_use
-        ):  # rows that arrive together, as the two halves of an LSTM's gates do, move together
+        if choices.rows.by_use:  # rows that arrive together, as the two halves of an LSTM's gates do, move together
             arrived = {layer.arrivals[0] for layer in self.new[place]}
             joint = (b for b in self.partners if any(arrived.intersection(layer.arrivals[:1]) for layer in self.new[b]))
             self.choices |= {b: self.choices[b]._replace(rows=choices.rows) for b in joint}
