@@ -3,16 +3,20 @@
 import math
 
 from graphdiff.compare.caveats import Caveat
-from graphdiff.compare.comparison import Comparison
+from graphdiff.compare.comparison import Comparison, Version
 from graphdiff.compare.exported import settings_that_act
 from graphdiff.compare.stored_values import is_folded
 from graphdiff.compare.weight_changes import WeightChange, WeightChanges
 from graphdiff.graph.model import BUFFER, STATE_ROLES, Node
+from graphdiff.graph.names import parent
+from graphdiff.graph.operands import state_of
+from graphdiff.graph.ops import ADD, MUL
 from graphdiff.graph.tensor_values import OwnWeights, TensorValues, ValuesGoneError
 from graphdiff.progress import announce
 
 # Exporters work some weights out, each in its own order of operations. One step of float32 is 1.2e-7.
 _EXPORT_ROUNDING = 1e-6
+_FOLDING_ROUNDING = 1e-4  # a folded bias is a difference of larger numbers
 
 
 def add_weights(comparison: Comparison, old: OwnWeights | None, new: OwnWeights | None) -> None:
@@ -54,7 +58,10 @@ class _Findings:
             self._unchanged.add(name)
             return
         try:
-            self._read(name, x, y, is_weight and not is_folded(comparison, a, b))
+            may_be_folded = is_weight and _may_be_folded(comparison, a, b)
+            self._read(name, x, y, is_weight and not may_be_folded)
+            if may_be_folded and len(y.shape or ()) > 1:
+                self._read_folded(name, a, b)
         except ValuesGoneError:
             # A graph that was loaded before its file was exported again still has its checksums.
             if not (x and x.stored and y.stored):
@@ -65,20 +72,44 @@ class _Findings:
     def _read(self, name: str, x: Node | None, y: Node, is_weight: bool) -> None:
         if not (after := self._new.values_of(y)) or not _are_numbers(after):
             return
-        from graphdiff.compare.tensor_distance import holds_nan, movement
+        from graphdiff.compare.tensor_distance import holds_nan
 
         before = self._old.values_of(x) if x and self._old else None
         if not (x and before and is_weight and _are_comparable(x, y, before, after)):
             if holds_nan(after) and not (before and holds_nan(before)):
                 self._not_finite[name] = None
             return
+        self._measure(name, before, after, self._tolerance if before.dtype == after.dtype else _EXPORT_ROUNDING)
+
+    def _read_folded(self, name: str, a: int, b: int) -> None:
+        """Compare a layer and its batch norm with a layer that has no norm, since an exporter may have folded it."""
+        from graphdiff.compare.folded_norms import folded_layer
+
+        old, new = self._comparison.old, self._comparison.new
+        is_rescaled = old.nodes[a].details.rescaled or new.nodes[b].details.rescaled
+        if not self._old or is_rescaled or not (old.consumers[a] and new.consumers[b]):
+            return
+        sides = ((old, self._old, old.consumers[a][0]), (new, self._new, new.consumers[b][0]))
+        layers = [folded_layer(*side) for side in sides]
+        if not any(layers):
+            return
+        plain = [[weights.values_of(node) for node in state_of(side.graph, layer)] for side, weights, layer in sides]
+        names = [name, f"{parent(name)}.bias" if parent(name) else f"{name} bias"]
+        for own, before, after in zip(names, layers[0] or plain[0], layers[1] or plain[1], strict=False):
+            if before and after and (before.dtype, before.size) == (after.dtype, after.size):
+                self._paired[own] = None
+                self._measure(own, before, after, _FOLDING_ROUNDING)
+
+    def _measure(self, name: str, before: TensorValues, after: TensorValues, tolerance: float) -> None:
+        from graphdiff.compare.tensor_distance import movement
+
         moved, length, is_newly_not_finite = movement(before, after)
         if is_newly_not_finite:
             self._not_finite[name] = None
-        if moved <= (self._tolerance if before.dtype == after.dtype else _EXPORT_ROUNDING) * length:
+        if moved <= tolerance * length:
             self._unchanged.add(name)
         else:
-            self._changed[name] = WeightChange(name, moved, length, y.elements == 1 and "int" in after.dtype)
+            self._changed[name] = WeightChange(name, moved, length, after.size == 1 and "int" in after.dtype)
 
     def result(self) -> WeightChanges:
         changed = sorted(self._changed.values(), key=lambda c: -math.inf if math.isnan(c.distance) else -c.distance)
@@ -91,6 +122,21 @@ class _Findings:
             tuple(self._new.missing),
             tuple(self._old.missing if self._old else ()),
         )
+
+
+def _may_be_folded(comparison: Comparison, a: int, b: int) -> bool:
+    """Return True if an op that follows this weight's layer on one side only may be part of the other's weight."""
+    if not _is_exported(comparison):
+        return False
+    sides = ((comparison.old, a), (comparison.new, b))
+    return any(_precedes_lone_factor(*side) for side in sides) or is_folded(comparison, a, b)
+
+
+def _precedes_lone_factor(side: Version, weight: int) -> bool:
+    """Return True if only this side multiplies the result of the weight's layer by stored values, or shifts a bias."""
+    folding = (MUL,) if len(side.nodes[weight].shape or ()) > 1 else (MUL, ADD)
+    lone = (index for layer in side.consumers[weight] for index in side.consumers[layer] if side.is_alone(index))
+    return any(side.nodes[index].op in folding and state_of(side.graph, index) for index in lone)
 
 
 def _is_exported(comparison: Comparison) -> bool:

@@ -87,3 +87,18 @@ def test_a_live_model_has_its_weights_against_a_file(tmp_path):
         assert distances(graphdiff.diff(file, model, example=X)) == {}
         assert distances(graphdiff.diff(file, tuned(model), example=X)) == {"0.weight": 0.5}
     assert "weights" not in graphdiff.diff(model, tuned(model), example=X).to_dict()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("has_bias", [True, False])
+def test_a_folded_norm_is_compared_with_the_layer_that_took_it(tmp_path, has_bias):
+    torch.manual_seed(0)
+    model, image = nn.Sequential(nn.Conv2d(3, 4, 3, bias=has_bias), nn.BatchNorm2d(4, eps=0.1)), torch.randn(2, 3, 8, 8)
+    for tensor in (*model[1].parameters(), model[1].running_mean, model[1].running_var):
+        tensor.data.uniform_(0.5, 2)
+    torch.onnx.export(model.eval(), (image,), file := tmp_path / "m.onnx", dynamo=False)
+    weights = graphdiff.diff(model, file, example=image).to_dict()["weights"]
+    assert (weights["changed"], weights["unchanged"], weights["uncompared"]) == ([], 2, [])
+    assert distances(graphdiff.diff(file, tuned(model), example=image)) == {"0.weight": 0.5}
+    model[1].running_mean += 1
+    assert list(distances(graphdiff.diff(model, file, example=image))) == ["0.bias"]
