@@ -13,15 +13,17 @@ from graphdiff.graph import ops
 from graphdiff.graph.details import NO_DETAILS
 from graphdiff.graph.idioms import activation, attention, norm, rotary
 from graphdiff.graph.idioms.idiom import Idiom, Kind, Walker
-from graphdiff.graph.model import INPUT, OUTPUT, PARAMETER, STATE_ROLES, Graph, Node, post_order
+from graphdiff.graph.model import INPUT, OUTPUT, PARAMETER, STATE_ROLES, Graph, Node, Shape, post_order
 from graphdiff.graph.probe import Sketch
 
 _ROTARY = "rotary_embedding"
-_SYNONYMS = {"bmm": ops.MATMUL, "square": ops.POW, "sync_batch_norm": ops.BATCH_NORM, "hardtanh": ops.CLAMP}
+_SYNONYMS = {"bmm": ops.MATMUL, "square": ops.POW, "sync_batch_norm": ops.BATCH_NORM}
 _SYNONYMS |= {"clamp_min": ops.CLAMP, "clamp_max": ops.CLAMP, ops.STACK: ops.CAT}
-_MOVING = (ops.REARRANGING | ops.SPLITS | {"flatten", "unflatten", "movedim", "moveaxis"}) - {"flip", "roll"}
+_MOVING = (ops.REARRANGING | ops.SPLITS | {"flatten", "unflatten", "movedim", "moveaxis", "move_axes"}) - {"flip", "roll"}
 _MOVING |= {"contiguous", "repeat", "repeat_interleave", ops.DETACH, ops.IDENTITY}
 _WITH_MATRIX = ops.LINEAR_MAPS | ops.LOOK_UPS
+_NEUTRAL = {ops.ADD: "0", ops.SUB: "0", ops.MUL: "1", ops.DIV: "1"}
+_RECURRENT = {"lstm": "lstm", "gru": "gru", "rnn": "rnn", "rnn_tanh": "rnn", "rnn_relu": "rnn"}
 _INDEX_TYPES = ("int64", "int32", "bool")
 _OF_ATTENTION = ("heads", "kv_heads", "scale", "causal", "back", "capped")
 
@@ -78,6 +80,8 @@ class _Reduction:
         inputs = frozenset[int]().union(*(self._inputs_of.get(source, ()) for source in node.inputs))
         if node.role == OUTPUT:
             self._add(index, None, self._operands(node.inputs))
+        elif node.shape and not node.elements:
+            self._inputs_of[index] = frozenset()
         elif not data and not (inputs and (node.op in ops.WEIGHTED or self._looks_up(node))):
             self._inputs_of[index] = inputs
         elif idiom := self._idioms.get(index):
@@ -97,16 +101,15 @@ class _Reduction:
         before = self._steps[self._step_of[source]]
         if ops.is_dropout(node.op):
             return not self._is_live_dropout(node)
+        if node.op == ops.CAT:  # with tensors that are empty
+            return node.shape is not None and node.shape == self._nodes[source].shape
         if node.op in _MOVING:
             while self._nodes[source].shape is None and self._nodes[source].op in _MOVING:
                 source = self._nodes[source].inputs[0]
             return node.shape is None or node.elements >= self._nodes[source].elements
-        if (node.op == ops.MUL and node.attr("constant") == "1") or (
-            node.op == ops.ADD and node.attr("constant") == "0"
-        ):
-            return True
-        if node.op == ops.DIV and node.attr("constant") == "1":
-            return True
+        if node.op == "pad" or node.attr("constant"):
+            is_neutral = node.op == "pad" or node.attr("constant") == _NEUTRAL.get(node.op or "")
+            return is_neutral and node.shape == self._nodes[source].shape
         is_by_tensor = len(node.inputs) == 2
         if before.op in ops.NORMS:
             return is_by_tensor and node.op in (ops.MUL, ops.ADD)
@@ -132,6 +135,10 @@ class _Reduction:
             return self._add_pick(index, node)
         elif op == ops.DIV and (divisor := self._walker.number(index)):
             op, attrs = ops.MUL, {"constant": f"{1 / divisor:.7g}"}
+        elif op in _RECURRENT:
+            return self._add_recurrence(index, node)
+        elif op == ops.CAT and self._joins_states(node):
+            return self._pass_on(index, self._operands(inputs)[0])
         elif op == _ROTARY:
             inputs, attrs = inputs[:1], {"pairs": "neighbours" if node.attr("interleaved") else "halves"}
         elif op in ("adaptive_avg_pool1d", "adaptive_avg_pool2d") and set((node.shape or ())[2:]) == {1}:
@@ -140,8 +147,7 @@ class _Reduction:
             op, attrs = op.removeprefix("adaptive_"), {}
         operands = self._operands(inputs)
         if op == ops.LINEAR and self._is_output_projection(operands):
-            self._step_of[index] = operands[0]
-            return None
+            return self._pass_on(index, operands[0])
         if op in ops.CONVOLUTIONS:
             if self._steps[operands[0]].op == "pad":  # the reader of files moves it into the convolution
                 operands[:1] = self._steps[operands[0]].inputs[:1]
@@ -165,14 +171,29 @@ class _Reduction:
         step.attrs = {**(step.attrs or {}), "projected": "True"}
         return True
 
+    def _add_recurrence(self, index: int, node: Node) -> None:
+        """Add a recurrent layer. A file has an op for each layer of a stack, so those in a row are one."""
+        op, operands = _RECURRENT[node.op or ""], self._operands(node.inputs[:1])
+        layers = int(node.attr("num_layers") or 1)
+        if operands and (before := self._steps[operands[0]]).op == op:
+            before.attrs = {"layers": str(int(before.attr("layers") or 1) + layers)}
+            return self._pass_on(index, operands[0])
+        return self._add(index, op, operands, {"layers": str(layers)})
+
+    def _joins_states(self, node: Node) -> bool:
+        steps = set(self._operands(node.inputs))
+        return len(steps) == 1 and self._steps[steps.pop()].op in _RECURRENT
+
+    def _pass_on(self, index: int, step: int) -> None:
+        self._step_of[index] = step
+
     def _add_pick(self, index: int, node: Node) -> None:
         """Add an op that takes a part of its operand. Several in a row are one."""
         (source,) = self._operands(node.inputs)
         if self._steps[source].op == ops.SLICE:
             return self._add(index, ops.SLICE, self._steps[source].inputs)
-        at = node.attr("at") or ""
-        is_plain = re.fullmatch(r"\[[-:\d, ]+\]", at) and not re.search(r"-\d+:|:-|\d:\d", at)
-        return self._add(index, ops.SLICE, [source], {"at": at} if is_plain and ":" not in at.split(", ")[-1] else {})
+        start = _start_of_pick(node.attr("at") or "", self._nodes[node.inputs[0]].shape or ())
+        return self._add(index, ops.SLICE, [source], {} if start is None else {"start": str(start)})
 
     def _add_idiom(self, index: int, idiom: Idiom) -> None:
         node, settings = self._nodes[index], idiom.settings
@@ -183,6 +204,9 @@ class _Reduction:
         elif idiom.kind is Kind.ROTARY:
             source = rotary.source_of(self._walker, idiom)
             self._add(index, _ROTARY, self._operands([source]), {key: str(value) for key, value in settings.items()})
+        elif node.op == "hardtanh":
+            limits = {"min": node.attr("min_val") or "-1", "max": node.attr("max_val") or "1"}
+            self._add(index, ops.RELU6 if limits == {"min": "0", "max": "6"} else ops.CLAMP, operands, limits)
         elif idiom.kind is Kind.ACTIVATION:
             self._add(index, str(settings["function"]), operands, node.attrs if idiom.is_fused else None)
         elif settings["type"] == ops.BATCH_NORM and self._steps[operands[0]].op in ops.LINEAR_MAPS:
@@ -239,3 +263,13 @@ class _Reduction:
             node, op=op, inputs=operands, attrs=attrs, spelling=None, details=NO_DETAILS, stored=None
         )
         self._step_of[index] = index
+
+
+def _start_of_pick(subscript: str, shape: Shape) -> int | None:
+    """Return the first place that a subscript such as `[:, -1]` takes, or None unless it cuts exactly one axis."""
+    parts = [part for part in subscript.strip("[]").split(", ") if part != "None"]
+    if "…" in parts:
+        parts[parts.index("…") : parts.index("…") + 1] = [":"] * (len(shape) - len(parts) + 1)
+    cuts = [(part, size) for part, size in zip(parts, shape, strict=False) if part != ":" and size > 1]
+    start = re.fullmatch(r"(-?\d+)?(:-?\d*)*", cuts[0][0]) if len(cuts) == 1 and subscript else None
+    return int(start[1] or 0) % cuts[0][1] if start else None

@@ -19,6 +19,7 @@ _SCALE_ROUNDING = 1e-3
 _TABLE_ROUNDING = 2e-4  # as for the long tables of a snapshot, in `compare.details`
 _FUSED_WITH_MASKS = ("Attention", "EmbedLayerNormalization")
 _OF_LAYOUT = ("dim", "at", "keepdim", "dims")
+_SHOWN_BY_SHAPES = ("scale_factor", "size", "dtype")
 
 
 def is_respelled(old: Graph, new: Graph) -> bool:
@@ -89,7 +90,7 @@ def _keep_what_both_show(x: Node, y: Node, keeps_interface: bool) -> None:
         return
     before, after = x.attrs or {}, y.attrs or {}
     keys = [key for key in before if key in after and (has_same_layout or key not in _OF_LAYOUT)]
-    keys = [key for key in keys if not _are_equal(key, before[key], after[key])]
+    keys = [key for key in keys if key not in _SHOWN_BY_SHAPES and not _are_equal(key, before[key], after[key])]
     x.attrs, y.attrs = ({key: own[key] for key in keys} for own in (before, after))
 
 
@@ -98,7 +99,8 @@ def _are_equal(key: str, before: str, after: str) -> bool:
     try:
         x, y = ([float(part) for part in text.strip("()[], ").split(",")] for text in (before, after))
     except ValueError:
-        return before == after or (key in ("padding", "mode", "dtype") and not before.isdigit())
+        is_implied = "()" in (before, after) or key == "padding"  # such as "same"
+        return before == after or is_implied or (key == "mode" and (before.endswith(after) or after.endswith(before)))
     x, y = x * (len(y) if len(x) == 1 else 1), y * (len(x) if len(y) == 1 else 1)
     tolerance = _SCALE_ROUNDING if key == "scale" else _ROUNDING
     return len(x) == len(y) and all(math.isclose(a, b, rel_tol=tolerance) for a, b in zip(x, y, strict=True))

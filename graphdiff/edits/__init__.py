@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from graphdiff.compare.comparison import ADDED, Comparison
 from graphdiff.edits.context import Context
-from graphdiff.edits.conversions import conversion_edits
+from graphdiff.edits.conversions import conversion_edits, with_decompositions_joined
 from graphdiff.edits.edit import Edit, Group, grouped
 from graphdiff.edits.explanations import EXPLANATIONS
 from graphdiff.edits.facts.base import End, OtherModel, Signature, WholeModel
@@ -43,7 +43,8 @@ def find_edits(comparison: Comparison) -> list[Group]:
     conversions = attempt(conversion_edits, Context(comparison)) if is_converted else None
     conversions = attempt(move_edits, comparison) if comparison.moves else conversions
     rest = comparison.data_paths or comparison
-    groups = grouped(_with_other_edits(rest, conversions) if conversions else _read_edits(rest))
+    edits = list(_with_other_edits(rest, conversions)) if conversions else _read_edits(rest)
+    groups = grouped(with_decompositions_joined(comparison, edits))
     if comparison.shares_little:
         old, new = _signature(comparison.old.graph), _signature(comparison.new.graph)
         if len(groups) > _MOST_GROUPS_IF_UNRELATED or (old and new and old != new):

@@ -4,11 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 
-from graphdiff.compare.comparison import ADDED, MODIFIED, REMOVED, REWIRED, Change, Setting, Version
+from graphdiff.compare.comparison import ADDED, MODIFIED, REMOVED, REPLACED, REWIRED, Change, Comparison, Setting, Version
 from graphdiff.edits.context import Context
-from graphdiff.edits.edit import Edit
+from graphdiff.edits.edit import Edit, merged
 from graphdiff.edits.facts.base import Fact
-from graphdiff.edits.facts.conversions import Exported, NormsFolded, OpenSizes, Optimised, Precision
+from graphdiff.edits.facts.conversions import Conversion, Exported, NormsFolded, OpenSizes, Optimised, Precision
 from graphdiff.edits.place import Fixed
 from graphdiff.graph import details, ops
 from graphdiff.graph.masks import MASKED_BELOW
@@ -17,6 +17,8 @@ from graphdiff.graph.names import parent
 
 _HALF_PRECISION = 5e-3  # how far rounding moves a number
 _OF_PRECISION = ("dtype", ops.QUANTIZED, ops.SCALES, ops.MASK_VALUES, ops.CAST_THROUGH, "accuracy_level")
+_KEPT_BY_EXPORTERS = (ops.WEIGHTED | ops.ATTENTION | ops.ACTIVATION_STEPS | ops.NO_LAYERS | ops.COMPARISONS) - {ops.GLU}
+_KEPT_BY_EXPORTERS |= {ops.MATMUL, ops.MEAN, ops.SQRT, "sum", "abs", "log", "sin", "cos", "log_softmax", ops.INTERPOLATE}
 _Found = tuple[Fact, list[int]] | None
 
 
@@ -44,6 +46,35 @@ def _optimised(context: Context) -> _Found:
 
 def _exported(context: Context) -> _Found:
     return Exported((), (), context.new.graph.shows.conversions), _spelling(context)
+
+
+def with_decompositions_joined(comparison: Comparison, edits: list[Edit]) -> list[Edit]:
+    """Return the edits, with those that only write an op as simpler ones as a part of the export."""
+    if not comparison.data_paths or comparison.shows.conversions:
+        return edits
+    is_new_the_export, paths = comparison.new.graph.shows.conversions, comparison.data_paths
+
+    def is_spelling(edit: Edit) -> bool:
+        if isinstance(edit.fact, Conversion):
+            return isinstance(edit.fact, Exported)
+        changes = [paths.changes[number] for number in edit.all_changes if number < len(paths.changes)]
+        gone = {paths.old.nodes[change.old].op for change in changes if change.kind in (REMOVED, REPLACED)}
+        come = {paths.new.nodes[change.new].op for change in changes if change.kind in (ADDED, REPLACED)}
+        whole, steps = (gone, come) if is_new_the_export else (come, gone)
+        return bool(whole and steps) and all(map(_is_composite, whole)) and all(map(_is_plain_step, steps))
+
+    spelling = [edit for edit in edits if is_spelling(edit)]
+    joined = [merged(Exported((), (), is_new_the_export), spelling, [Fixed.MODEL])] if spelling else []
+    return [edit for edit in edits if edit not in spelling] + joined
+
+
+def _is_composite(op: str | None) -> bool:
+    """Return True unless exporters are known to keep this op as one."""
+    return bool(op) and op not in _KEPT_BY_EXPORTERS and ops.family(op) != ops.Family.POOLING and not ops.is_dropout(op)
+
+
+def _is_plain_step(op: str | None) -> bool:
+    return bool(op) and op not in ops.WEIGHTED and not ops.is_dropout(op)
 
 
 def _spelling(context: Context) -> list[int]:

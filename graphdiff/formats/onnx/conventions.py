@@ -32,8 +32,8 @@ _FITTED = re.compile(
     r"|(nodes|leaf|class|target|base|tree|membership)_\w+"
 )
 
-# Steps of fused ops that no standard op covers, since they depend on their operand's rank.
-MOVE_AXES, PADDING_MASK = "graphdiff.MoveAxes", "graphdiff.PaddingMask"
+# Steps of fused ops that no standard op covers, since they depend on their operand's rank or type.
+MOVE_AXES, PADDING_MASK, NUMBER_LIKE = "graphdiff.MoveAxes", "graphdiff.PaddingMask", "graphdiff.NumberLike"
 
 # ONNX Runtime's own ops have no schema in onnx. A test holds these to the installed runtime.
 _GEMM = {"alpha": 1.0, "transA": 0, "transB": 0}
@@ -64,8 +64,10 @@ def contrib_defaults(op: str) -> dict[str, Any]:
 
 def apply_conventions(call: OnnxCall) -> None:
     """Write into the call what its op implies."""
-    if call.op == MOVE_AXES and len(call.first.shape or ()) > 1:
+    if call.op == MOVE_AXES:
         _as_transpose(call)
+    if call.op == NUMBER_LIKE and (like := call.operand(1)):
+        call.op, call.results = "CastLike", [TensorType((), like.dtype or call.first.dtype)]
     if call.op == PADDING_MASK:
         call.op, call.results = "PaddingMask", [TensorType(None, onnx.TensorProto.FLOAT)]
     until, implied = _IMPLIED.get(call.op, (0, {}))
@@ -93,7 +95,9 @@ def apply_conventions(call: OnnxCall) -> None:
 
 def _as_transpose(call: OnnxCall) -> None:
     """Move the first axis before the last one, or swap the last two, or both, as FusedMatMul does."""
-    shape = call.first.shape or ()
+    if len(shape := call.first.shape or ()) < 2:
+        call.op, call.results = "MoveAxes", [TensorType(None, call.first.dtype)]
+        return
     *axes, last = range(len(shape))
     axes = [*axes[1:], axes[0], last] if call.attributes["batch"] else [*axes, last]
     axes[-2:] = axes[:-3:-1] if call.attributes["last"] else axes[-2:]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from graphdiff.formats.onnx.conventions import MOVE_AXES, PADDING_MASK, contrib_defaults
+from graphdiff.formats.onnx.conventions import MOVE_AXES, NUMBER_LIKE, PADDING_MASK, contrib_defaults
 from graphdiff.formats.onnx.functions import set_own_opset
 
 _OPSET = 23  # the first in which every step is an op
@@ -58,7 +58,7 @@ class _Steps:
         return self.op("Constant", value=onnx.numpy_helper.from_array(np.array(values, np.int64)))
 
     def number(self, value: float, like: str) -> str:
-        return self.op("CastLike", self.op("Constant", value_float=value), like)
+        return self.op(NUMBER_LIKE, self.op("Constant", value_float=value), like)
 
     def plus(self, data: str, other: str) -> str:
         return self.op("Add", data, other) if other else data
