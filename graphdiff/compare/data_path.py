@@ -17,9 +17,13 @@ from graphdiff.graph.model import INPUT, OUTPUT, PARAMETER, STATE_ROLES, Graph, 
 from graphdiff.graph.probe import Sketch
 
 _ROTARY = "rotary_embedding"
+_ATTENTION = "dot_product_attention"  # no idiom reads this op, whose operands no longer show their heads
 _SYNONYMS = {"bmm": ops.MATMUL, "square": ops.POW, "sync_batch_norm": ops.BATCH_NORM}
 _SYNONYMS |= {"clamp_min": ops.CLAMP, "clamp_max": ops.CLAMP, ops.STACK: ops.CAT}
-_MOVING = (ops.REARRANGING | ops.SPLITS | {"flatten", "unflatten", "movedim", "moveaxis", "move_axes"}) - {"flip", "roll"}
+_MOVING = (ops.REARRANGING | ops.SPLITS | {"flatten", "unflatten", "movedim", "moveaxis", "move_axes"}) - {
+    "flip",
+    "roll",
+}
 _MOVING |= {"contiguous", "repeat", "repeat_interleave", ops.DETACH, ops.IDENTITY}
 _WITH_MATRIX = ops.LINEAR_MAPS | ops.LOOK_UPS
 _NEUTRAL = {ops.ADD: "0", ops.SUB: "0", ops.MUL: "1", ops.DIV: "1"}
@@ -35,9 +39,13 @@ class DataPath:
     tables: dict[int, Sketch]  # by node: the values of the one constant that it reads, where they are known
 
 
-def data_path(graph: Graph, joins_projections: bool) -> DataPath:
-    """Return the graph's data path. With `joins_projections`, an attention includes the linear layers around it."""
-    return _Reduction(graph, joins_projections).path()
+def data_path(graph: Graph, joins_projections: bool, keeps_inputs: bool) -> DataPath:
+    """Return the graph's data path.
+
+    With `joins_projections`, an attention includes the linear layers around it. With `keeps_inputs`, inputs that
+    nothing reads are part of the path.
+    """
+    return _Reduction(graph, joins_projections).path(keeps_inputs)
 
 
 class _Reduction:
@@ -53,7 +61,7 @@ class _Reduction:
         self._inputs_of: dict[int, frozenset[int]] = {}  # for masks, positions and constants
         self._tables: dict[int, Sketch] = {}
 
-    def path(self) -> DataPath:
+    def path(self, keeps_inputs: bool) -> DataPath:
         twins: dict[object, int] = {}  # exporters merge an op that is computed twice
         first: dict[int, int] = {}
         for index in self._graph.forward_order():
@@ -64,7 +72,8 @@ class _Reduction:
                 self._step_of[index] = self._step_of[first[index]]
             else:
                 self._visit(index, node)
-        order = sorted(post_order(self._graph.having(OUTPUT), lambda i: self._steps[i].inputs, len(self._nodes)))
+        ends = self._graph.having(OUTPUT) + (self._graph.having(INPUT) if keeps_inputs else [])
+        order = sorted(post_order(ends, lambda i: self._steps[i].inputs, len(self._nodes)))
         nodes = [self._steps.get(index, node) for index, node in enumerate(self._nodes)]
         tables = {place: self._tables[index] for place, index in enumerate(order) if index in self._tables}
         return DataPath(replace(self._graph, nodes=nodes, probe=None).keeping(order), order, tables)
@@ -113,7 +122,7 @@ class _Reduction:
         is_by_tensor = len(node.inputs) == 2
         if before.op in ops.NORMS:
             return is_by_tensor and node.op in (ops.MUL, ops.ADD)
-        is_layer = before.op in ops.LINEAR_MAPS or (before.op == ops.FUSED_ATTENTION and self._joins_projections)
+        is_layer = before.op in ops.LINEAR_MAPS or (before.op == _ATTENTION and self._joins_projections)
         return is_layer and is_by_tensor and node.op == ops.ADD
 
     def _is_live_dropout(self, node: Node) -> bool:
@@ -166,7 +175,7 @@ class _Reduction:
     def _is_output_projection(self, operands: list[int]) -> bool:
         """Return True for the first linear layer after an attention that includes it, and note that it was met."""
         step = self._steps[operands[0]]
-        if not self._joins_projections or step.op != ops.FUSED_ATTENTION or step.attr("projected"):
+        if not self._joins_projections or step.op != _ATTENTION or step.attr("projected"):
             return False
         step.attrs = {**(step.attrs or {}), "projected": "True"}
         return True
@@ -239,7 +248,7 @@ class _Reduction:
             attrs["causal"] = "True"
         is_live = idiom.settings.get("dropout") or any(self._is_live_dropout(self._nodes[i]) for i in members)
         attrs |= {"dropout": str(bool(is_live)), **({"projected": "True"} if node.op == ops.ATTENTION_LAYER else {})}
-        self._add(index, ops.FUSED_ATTENTION, main + masks, attrs)
+        self._add(index, _ATTENTION, main + masks, attrs)
 
     def _before_projection(self, step: int) -> int:
         for op in (ops.SLICE, ops.LINEAR):

@@ -41,8 +41,9 @@ def compare_data_paths(comparison: Comparison) -> None:
     """Pair the nodes as on the data paths, and put the changes on those first. All others are spelling."""
     old, new = comparison.old, comparison.new
     joins = any(_fuses_masks(s.graph) or any(n.op == ops.ATTENTION_LAYER for n in s.nodes) for s in (old, new))
-    before, after = data_path(old.graph, joins), data_path(new.graph, joins)
-    matching = match(_unnamed_ends(before.graph), _unnamed_ends(after.graph))
+    keeps_inputs = len(old.graph.having(INPUT)) == len(new.graph.having(INPUT))  # an exporter may drop idle ones
+    before, after = (data_path(side.graph, joins, keeps_inputs) for side in (old, new))
+    matching = match(_for_matching(before.graph, after.graph), _for_matching(after.graph, before.graph))
     inner = Comparison(
         Version(before.graph, matching.forward, old.trainable), Version(after.graph, matching.backward, new.trainable)
     )
@@ -73,9 +74,13 @@ def _origin(path: DataPath, index: int) -> int:
     return path.origins[index] if index >= 0 else -1
 
 
-def _unnamed_ends(graph: Graph) -> Graph:
-    """Return the graph for matching, without the settings and names that only one side may have."""
-    nodes = [replace(n, name=None if n.role in (INPUT, OUTPUT) else n.name, attrs=None) for n in graph.nodes]
+def _for_matching(graph: Graph, other: Graph) -> Graph:
+    """Return the graph without its settings, and without the names of inputs and outputs that the other lacks."""
+    names = {node.name for node in other.nodes}
+    nodes = [
+        replace(node, name=None if node.role in (INPUT, OUTPUT) and node.name not in names else node.name, attrs=None)
+        for node in graph.nodes
+    ]
     return replace(graph, nodes=nodes)
 
 

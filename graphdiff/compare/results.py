@@ -61,7 +61,7 @@ def judge_results(comparison: Comparison, port: "Port | None" = None) -> Results
 def _obstacle(comparison: Comparison) -> Note | None:
     """Return why the two sides have no runs to compare, or None if they have."""
     sides = {"old": comparison.old, "new": comparison.new}
-    if comparison.shows.own_weights:
+    if any(side.graph.shows.own_weights for side in (comparison.old, comparison.new)):
         return Note(RunCaveat.WEIGHTS_UNREAD)
     modes = {version.graph.facts.mode for version in sides.values()}
     if not comparison.shows.modules or comparison.parameters_only or "" in modes:

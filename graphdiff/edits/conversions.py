@@ -4,7 +4,17 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 
-from graphdiff.compare.comparison import ADDED, MODIFIED, REMOVED, REPLACED, REWIRED, Change, Comparison, Setting, Version
+from graphdiff.compare.comparison import (
+    ADDED,
+    MODIFIED,
+    REMOVED,
+    REPLACED,
+    REWIRED,
+    Change,
+    Comparison,
+    Setting,
+    Version,
+)
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import Edit, merged
 from graphdiff.edits.facts.base import Fact
@@ -18,7 +28,18 @@ from graphdiff.graph.names import parent
 _HALF_PRECISION = 5e-3  # how far rounding moves a number
 _OF_PRECISION = ("dtype", ops.QUANTIZED, ops.SCALES, ops.MASK_VALUES, ops.CAST_THROUGH, "accuracy_level")
 _KEPT_BY_EXPORTERS = (ops.WEIGHTED | ops.ATTENTION | ops.ACTIVATION_STEPS | ops.NO_LAYERS | ops.COMPARISONS) - {ops.GLU}
-_KEPT_BY_EXPORTERS |= {ops.MATMUL, ops.MEAN, ops.SQRT, "sum", "abs", "log", "sin", "cos", "log_softmax", ops.INTERPOLATE}
+_KEPT_BY_EXPORTERS |= {
+    ops.MATMUL,
+    ops.MEAN,
+    ops.SQRT,
+    "sum",
+    "abs",
+    "log",
+    "sin",
+    "cos",
+    "log_softmax",
+    ops.INTERPOLATE,
+}
 _Found = tuple[Fact, list[int]] | None
 
 
@@ -87,7 +108,7 @@ def _precision(context: Context) -> _Found:
     """Return the conversion to another number type and its changes, or None."""
     old, new = context.old, context.new
     pairs = ((old.nodes[a], new.nodes[b]) for a, b in enumerate(old.partner) if b >= 0)
-    weights = [(x, y) for x, y in pairs if y.role == PARAMETER]
+    weights = [(x, y) for x, y in pairs if y.role == PARAMETER and x.role in STATE_ROLES]
     of_layers = {new.nodes[source] for node in new.nodes if node.op in ops.WEIGHTED for source in node.inputs}
     matrices = [(x, y) for x, y in weights if len(y.shape or ()) > 1 and y in of_layers] or weights
     kinds = Counter(

@@ -1,6 +1,7 @@
 """Tell an op's parameters and buffers from the data that flows through it."""
 
 from graphdiff.graph.model import STATE_ROLES, Graph, Node
+from graphdiff.graph.ops import EMBEDDING
 
 
 def state_of(graph: Graph, index: int) -> list[Node]:
@@ -15,4 +16,6 @@ def data_of(graph: Graph, index: int) -> list[int]:
 
 def weight_of(graph: Graph, index: int) -> Node | None:
     """Return the first matrix or kernel that an op reads, or None."""
-    return next((node for node in state_of(graph, index) if len(node.shape or ()) > 1), None)
+    matrices = [node for node in state_of(graph, index) if len(node.shape or ()) > 1]
+    is_look_up = graph.nodes[index].op == EMBEDDING  # its indices may be stored too
+    return matrices[-1 if is_look_up else 0] if matrices else None

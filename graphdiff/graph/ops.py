@@ -198,7 +198,8 @@ _WITHOUT_PRODUCTS = frozenset[str]().union(
         pixel_unshuffle channel_shuffle meshgrid hstack vstack dstack outer ger polar complex angle conj zeros ones
         empty full eye linspace logspace tensor new_tensor as_tensor scalar_tensor rand randn randint_like normal
         uniform bernoulli multinomial exponential weight_norm linalg_norm linalg_vector_norm cosine_similarity
-        pairwise_distance kl_div pack_padded_sequence pad_packed_sequence pad_sequence roi_align padding_mask move_axes"""
+        pairwise_distance kl_div pack_padded_sequence pad_packed_sequence pad_sequence roi_align
+        padding_mask move_axes"""
     ),
 )  # fmt: skip
 _KINDS_WITHOUT_PRODUCTS = re.compile(

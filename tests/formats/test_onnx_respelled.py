@@ -39,7 +39,7 @@ def convolutions():
 MODELS = {
     "convolutions": lambda: (convolutions(), IMAGE),
     "decoder": lambda: (Decoder(), TOKENS),
-    "encoder layer": lambda: (nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), SEQUENCE),
+    "encoder layer": lambda: (nn.Sequential(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)), SEQUENCE),
     "stacked lstm": lambda: (Forward(lambda m, x: m.r(x)[0][:, -1], r=nn.LSTM(8, 4, 2, batch_first=True)), SEQUENCE),
     "decomposed ops": lambda: (Forward(lambda m, x: F.normalize(F.glu(m.fc(x))), fc=nn.Linear(8, 8)), SEQUENCE),
 }
@@ -50,7 +50,9 @@ def snapshot(model, example):
 
 
 def rules(old, new):
-    return {violation.rule for violation in graphdiff.check(compare(old, new), config={}) if violation.severity != "info"}
+    return {
+        violation.rule for violation in graphdiff.check(compare(old, new), config={}) if violation.severity != "info"
+    }
 
 
 def optimised(model, folder):
@@ -64,7 +66,7 @@ def optimised(model, folder):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_faithful_export_and_its_optimised_file_are_one_finding_each(name, tmp_path):
     model, example = MODELS[name]()
-    file = exported(model, example)
+    file = exported(model, example, **({"dynamo": True} if name == "decoder" else {}))
     recorded, fast = snapshot(model, example), optimised(file, tmp_path)
     assert titles(recorded, file) == [EXPORTED]
     assert titles(file, recorded) == ["model: no longer spelled as the exporter does"]
@@ -104,6 +106,33 @@ def test_what_only_the_export_does_is_told(fault, words):
     file = exported(model, SEQUENCE)
     (told,) = (title for title in titles(snapshot(model, SEQUENCE), file) if title != EXPORTED)
     assert words in told
+
+
+def attend(m, x, heads=2, drops=False, **options):
+    query, key, value = m.qkv(x).reshape(2, 5, 3, heads, -1).permute(2, 0, 3, 1, 4)
+    if drops:
+        result = F.dropout((query @ key.transpose(2, 3) / 2).softmax(-1)) @ value
+    else:
+        result = F.scaled_dot_product_attention(query, key, value, **options)
+    return m.out(result.transpose(1, 2).reshape(x.shape))
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ({"heads": 4}, "heads 2 → 4"),
+        ({"scale": 1.0}, "scale"),
+        ({"is_causal": True}, "causal False → True"),
+        ({"drops": True}, "dropout False → True"),
+    ],
+)
+def test_an_attention_that_the_export_sets_otherwise_is_told(fault, words):
+    def forward(m, x):
+        return attend(m, x, **(fault if torch.onnx.is_in_onnx_export() else {}))
+
+    model = Forward(forward, qkv=nn.Linear(8, 24), out=nn.Linear(8, 8))
+    file = exported(model, SEQUENCE)
+    assert words in " ".join(titles(snapshot(model, SEQUENCE), file))
 
 
 def test_an_edit_beside_an_optimisation_is_told(tmp_path):
@@ -174,7 +203,10 @@ def test_an_axis_that_a_person_renamed_or_fixed_is_a_change():
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("float[n,4] x, float[2,n,4] h", "float[?,4] x, float[2,?,4] h"), ("float[n,4] x, float[2,5,k] h", "float[5,k] x, float[2,n,4] h")],
+    [
+        ("float[n,4] x, float[2,n,4] h", "float[?,4] x, float[2,?,4] h"),
+        ("float[n,4] x, float[2,5,k] h", "float[5,k] x, float[2,n,4] h"),
+    ],
 )
 def test_sample_sizes_are_never_an_edit(old, new):
     models = (parsed("{ y = Add(x, h) }", given, "float[2,?,4] y") for given in (old, new))
@@ -183,7 +215,7 @@ def test_sample_sizes_are_never_an_edit(old, new):
 
 def test_another_model_leads_with_its_inputs_and_outputs():
     new = exported(nn.Sequential(*[layer for _ in range(9) for layer in (nn.Conv2d(3, 3, 1), nn.Tanh())]), IMAGE)
-    (title,) = titles(exported(Decoder(), TOKENS), new)
+    (title,) = titles(exported(*MODELS["encoder layer"]()), new)
     assert "another model, with the inputs x float32[2, 3, 8, 8]; and the outputs y float32[2, 3, 8, 8]" in title
 
 

@@ -68,6 +68,8 @@ def apply_conventions(call: OnnxCall) -> None:
         _as_transpose(call)
     if call.op == NUMBER_LIKE and (like := call.operand(1)):
         call.op, call.results = "CastLike", [TensorType((), like.dtype or call.first.dtype)]
+    if call.op == "RMSNormalization" and call.result.shape is None:  # onnx infers it only in a model of opset 23
+        call.results = [TensorType(call.first.shape, call.first.dtype)]
     if call.op == PADDING_MASK:
         call.op, call.results = "PaddingMask", [TensorType(None, onnx.TensorProto.FLOAT)]
     until, implied = _IMPLIED.get(call.op, (0, {}))

@@ -7,6 +7,7 @@ from graphdiff.graph.glossary import ModuleKind
 from graphdiff.graph.names import last
 
 _SCOPES, _CLASSES = "pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarchy"
+_FUSION = re.compile(r"/\w+Fusion/.*")  # what ONNX Runtime appends to the name of a node that it fused
 
 
 def module_of(node: Any, known: set[str]) -> str:
@@ -14,7 +15,7 @@ def module_of(node: Any, known: set[str]) -> str:
     for entry in node.metadata_props[:]:
         if entry.key == _SCOPES:
             return ["", *_modules_in_trace(entry.value)][-1]
-    return module_in_name(node.name, known)
+    return module_in_name(_FUSION.sub("", node.name), known)
 
 
 def module_kinds(graph: Any) -> tuple[ModuleKind, ...]:
