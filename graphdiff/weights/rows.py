@@ -40,7 +40,8 @@ def pair_rows(old: Pool, new: Pool, layout: RowLayout) -> dict[Row, Row]:
     elif (head_size := max(layer.head_size for layer in new)) and _count(before, Role.QUERY) == _count(
         after, Role.QUERY
     ):
-        before = [_with_heads_repeated(each, _count(after, each.role), head_size) for each in before]
+        repeats = {role: _count(after, role) // max(_count(before, role), 1) for role in (Role.KEY, Role.VALUE)}
+        before = [_with_heads_repeated(each, repeats.get(each.role, 1), head_size) for each in before]
     pairs: dict[Row, Row] = {}
     for role in Role:
         pairs |= _paired(*([each.rows for each in side if each.role is role] for side in (before, after)))
@@ -59,12 +60,10 @@ def other_layouts(old: Pool, new: Pool) -> Iterator[RowLayout]:
         yield from (layout._replace(segments=order) for order in _other_orders(count))
 
 
-def _with_heads_repeated(old: Segment, count: int, head_size: int) -> Segment:
-    """Return shared key or value heads once for each query head, where the new model has that many rows of them."""
-    if old.role not in (Role.KEY, Role.VALUE) or count <= len(old.rows) or count % len(old.rows):
-        return old
+def _with_heads_repeated(old: Segment, times: int, head_size: int) -> Segment:
+    """Return shared key or value heads once for each of the heads that take their place."""
     heads = (old.rows[start : start + head_size] for start in range(0, len(old.rows), head_size))
-    return Segment(old.role, [row for head in heads for row in head * (count // len(old.rows))])
+    return Segment(old.role, [row for head in heads for row in head * max(times, 1)])
 
 
 def _paired(before: list[list[Row]], after: list[list[Row]]) -> Iterator[tuple[Row, Row]]:

@@ -74,6 +74,17 @@ class Attention(nn.Module):
         return self.out(F.scaled_dot_product_attention(q, k, v, is_causal=self.is_causal).transpose(1, 2).flatten(2))
 
 
+def single_heads():
+    def head():
+        def attend(m, x):
+            return F.scaled_dot_product_attention(m.q(x), m.k(x), m.v(x), is_causal=True)
+
+        return Net(attend, **{name: nn.Linear(WIDTH, HEAD) for name in "qkv"})
+
+    heads = nn.ModuleList(head() for _ in range(HEADS))
+    return Net(lambda m, x: m.out(torch.cat([each(x) for each in m.heads], -1)), heads=heads, out=linear())
+
+
 def gated(layout="apart", act=torch.sigmoid):
     def fused(m, x):
         both = m.both(x)
@@ -177,6 +188,7 @@ STEPS = {
     "qkv: q, k and v fused into qkv, head by head": lambda: (Attention(), Attention("by head")),
     "qkv: fused qkv split into q, k and v": lambda: (Attention("fused"), Attention()),
     "with rows reordered for RoPE": lambda: (Attention(rope="neighbours"), Attention("fused", "halves")),
+    "heads.1.v fused into qkv": lambda: (single_heads(), Attention("fused")),
     "shared heads repeated": lambda: (Attention(kv_heads=1), Attention()),
     "gate and up fused into both, row by row": lambda: (gated(), gated("interleaved")),
     "up and gate fused into both": lambda: (gated(), gated("gate last")),
