@@ -17,7 +17,7 @@ from graphdiff.graph.model import INPUT, OUTPUT, PARAMETER, STATE_ROLES, Graph, 
 from graphdiff.graph.probe import Sketch
 
 _ROTARY = "rotary_embedding"
-_ATTENTION = "dot_product_attention"  # no idiom reads this op, whose operands no longer show their heads
+ATTENTION = "dot_product_attention"  # no idiom reads this op, whose operands no longer show their heads
 _SYNONYMS = {"bmm": ops.MATMUL, "square": ops.POW, "sync_batch_norm": ops.BATCH_NORM}
 _SYNONYMS |= {"clamp_min": ops.CLAMP, "clamp_max": ops.CLAMP, ops.STACK: ops.CAT}
 _MOVING = (ops.REARRANGING | ops.SPLITS | {"flatten", "unflatten", "movedim", "moveaxis", "move_axes"}) - {
@@ -122,7 +122,7 @@ class _Reduction:
         is_by_tensor = len(node.inputs) == 2
         if before.op in ops.NORMS:
             return is_by_tensor and node.op in (ops.MUL, ops.ADD)
-        is_layer = before.op in ops.LINEAR_MAPS or (before.op == _ATTENTION and self._joins_projections)
+        is_layer = before.op in ops.LINEAR_MAPS or (before.op == ATTENTION and self._joins_projections)
         return is_layer and is_by_tensor and node.op == ops.ADD
 
     def _is_live_dropout(self, node: Node) -> bool:
@@ -175,7 +175,7 @@ class _Reduction:
     def _is_output_projection(self, operands: list[int]) -> bool:
         """Return True for the first linear layer after an attention that includes it, and note that it was met."""
         step = self._steps[operands[0]]
-        if not self._joins_projections or step.op != _ATTENTION or step.attr("projected"):
+        if not self._joins_projections or step.op != ATTENTION or step.attr("projected"):
             return False
         step.attrs = {**(step.attrs or {}), "projected": "True"}
         return True
@@ -248,7 +248,7 @@ class _Reduction:
             attrs["causal"] = "True"
         is_live = idiom.settings.get("dropout") or any(self._is_live_dropout(self._nodes[i]) for i in members)
         attrs |= {"dropout": str(bool(is_live)), **({"projected": "True"} if node.op == ops.ATTENTION_LAYER else {})}
-        self._add(index, _ATTENTION, main + masks, attrs)
+        self._add(index, ATTENTION, main + masks, attrs)
 
     def _before_projection(self, step: int) -> int:
         for op in (ops.SLICE, ops.LINEAR):

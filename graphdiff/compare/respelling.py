@@ -6,7 +6,7 @@ from dataclasses import replace
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.changes import list_changes
 from graphdiff.compare.comparison import MODIFIED, Change, Comparison, Setting, Version
-from graphdiff.compare.data_path import DataPath, data_path
+from graphdiff.compare.data_path import ATTENTION, DataPath, data_path
 from graphdiff.graph import ops
 from graphdiff.graph.details import VALUES
 from graphdiff.graph.model import INPUT, OUTPUT, Graph, Node
@@ -50,6 +50,9 @@ def compare_data_paths(comparison: Comparison) -> None:
     pairs = [(a, b) for a, b in enumerate(matching.forward) if b >= 0]
     for a, b in pairs:
         _keep_what_both_show(before.graph.nodes[a], after.graph.nodes[b], comparison.shows.conversions)
+    for model, export in ((inner.old, inner.new), (inner.new, inner.old)):
+        if not model.graph.shows.conversions:
+            _drop_skipped_masks(model, export)
     list_changes(inner, False, lambda x, y: None)
     inner.changes += [
         Change(MODIFIED, a, b, (Setting(VALUES, "as in the one", "others"),), is_detail=True)
@@ -82,6 +85,15 @@ def _for_matching(graph: Graph, other: Graph) -> Graph:
         for node in graph.nodes
     ]
     return replace(graph, nodes=nodes)
+
+
+def _drop_skipped_masks(model: Version, export: Version) -> None:
+    """Let the export not read a mask that the model skipped, as code does with one that hides nothing."""
+    idle = (index for index in model.graph.having(INPUT) if not model.consumers[index])
+    masks = {model.partner[index] for index in idle}
+    for node in export.nodes:
+        if node.op == ATTENTION:
+            node.inputs = node.inputs[:3] + [source for source in node.inputs[3:] if source not in masks]
 
 
 def _keep_what_both_show(x: Node, y: Node, keeps_interface: bool) -> None:

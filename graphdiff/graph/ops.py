@@ -150,7 +150,7 @@ ROUTER_STEPS = _names("softmax sigmoid add mul div masked_fill softplus sqrt")
 MASKING = _names("add masked_fill where")
 ON_ATTENTION_OPERANDS = _names("mul div repeat repeat_interleave slice item unbind chunk split")
 ON_ATTENTION_SCORES = MASKING | _names("mul div sub tanh clamp maximum max cat")
-ON_ATTENTION_WEIGHTS = _names("dropout mul masked_fill nan_to_num slice")
+ON_ATTENTION_WEIGHTS = _names("dropout item mul masked_fill nan_to_num slice")
 
 # The ops whose FLOPs are counted.
 MULTIPLY_ADDS: dict[str, multiply_adds.Formula] = {

@@ -135,6 +135,22 @@ def test_an_attention_that_the_export_sets_otherwise_is_told(fault, words):
     assert words in " ".join(titles(snapshot(model, SEQUENCE), file))
 
 
+class Masked(nn.Module):
+    def __init__(self, is_ignored_in_export):
+        super().__init__()
+        self.table, self.is_ignored_in_export = nn.Embedding(5, 8), is_ignored_in_export
+
+    def forward(self, tokens):
+        x = self.table(tokens)[:, None]
+        is_skipped = torch.onnx.is_in_onnx_export() == self.is_ignored_in_export
+        return F.scaled_dot_product_attention(x, x, x, None if is_skipped else (tokens > 0)[:, None, None])
+
+
+def test_a_mask_that_the_export_ignores_is_told():
+    model = Masked(is_ignored_in_export=True)
+    assert "attention" in " ".join(titles(snapshot(model, TOKENS), exported(model, TOKENS)))
+
+
 def test_an_edit_beside_an_optimisation_is_told(tmp_path):
     old, new = convolutions(), convolutions()
     new[2] = nn.ReLU()
