@@ -76,6 +76,8 @@ class ValueComparison:
     def _moved_weights(self) -> dict[int, int]:
         """Return the old node whose very values each new one has taken over, as when layers are swapped or tied."""
         old, new = self._old, self._new
+        if not self._having(_Difference.MAYBE_TRAINED):
+            return {}
         places = {
             summary: a for a, node in enumerate(old.nodes) if (summary := _summary(node)) and not summary.is_uniform
         }
@@ -119,6 +121,8 @@ def _difference(x: Node, y: Node) -> _Difference | None:
     old, new = x.stored or StoredValues(), y.stored or StoredValues()
     if old.is_external or new.is_external:
         return _Difference.UNREAD
+    if old.is_identical_to(new):
+        return None
     was, now = old.summary, new.summary
     if not was or not now or was.sketch.count != now.sketch.count or (x.details.values and y.details.values):
         return None

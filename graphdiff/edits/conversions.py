@@ -20,6 +20,7 @@ from graphdiff.edits.edit import Edit, merged
 from graphdiff.edits.facts.base import Fact
 from graphdiff.edits.facts.conversions import Conversion, Exported, NormsFolded, OpenSizes, Optimised, Precision
 from graphdiff.edits.place import Fixed
+from graphdiff.edits.tree_ensembles import ensemble_edits
 from graphdiff.graph import details, ops
 from graphdiff.graph.masks import MASKED_BELOW
 from graphdiff.graph.model import INPUT, PARAMETER, STATE_ROLES, Node
@@ -52,7 +53,7 @@ def conversion_edits(context: Context) -> list[Edit]:
         if own := set(numbers) - context.claimed:
             edits.append(Edit(fact, (Fixed.MODEL,), tuple(sorted(own))))
         context.claimed.update(numbers)
-    return edits
+    return [*edits, *ensemble_edits(context)]
 
 
 def _modified(context: Context, fits: Callable[[Setting], bool]) -> list[int]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from graphdiff.graph import ops
-from graphdiff.graph.model import OP, Graph, Node
+from graphdiff.graph.model import OP, PARAMETER, Graph, Node
 
 
 class Dtype(NamedTuple):
@@ -37,11 +37,14 @@ def dtypes_of(graph: Graph) -> list[Dtype]:
     """Return each node's dtype. A new tensor, as from `zeros`, is taken to be of the model's usual float."""
     nodes = graph.nodes
     found = [named(node.attr("dtype")) for node in nodes]
-    floats = Counter(dtype for dtype in found if dtype and dtype.rank == _FLOAT.rank)
+    narrow = {dtype for dtype in set(found) if dtype and dtype.bits <= 8 and dtype != _TRUTH}
+    quantised = {i for i, dtype in enumerate(found) if dtype in narrow and nodes[i].role == PARAMETER}  # read as floats
+    floats = Counter(dtype for dtype in found if dtype and dtype.rank == _FLOAT.rank and dtype not in narrow)
     usual = max(floats, key=floats.__getitem__, default=_FLOAT)
     for index in graph.forward_order():
         if not found[index] and (node := nodes[index]).role == OP:
-            found[index] = _result(node, nodes, [found[source] or usual for source in node.inputs] or [usual], usual)
+            operands = [usual if source in quantised else found[source] or usual for source in node.inputs]
+            found[index] = _result(node, nodes, operands or [usual], usual)
     return [dtype or usual for dtype in found]
 
 

@@ -1,5 +1,7 @@
 """Facts about what a tool did to a whole exported model."""
 
+from typing import NamedTuple
+
 from graphdiff.edits.facts.base import Fact
 
 
@@ -38,3 +40,15 @@ class Optimised(Conversion, frozen=True):
     was_optimised: bool
     is_optimised: bool
     fused_ops: tuple[str, ...]
+
+
+class Forest(NamedTuple):
+    trees: int
+    depth: int  # of the deepest tree
+    classes: int  # 0 for a regressor
+
+
+class TreeEnsemble(Fact, frozen=True):
+    KIND = "tree-ensemble"
+    old: Forest
+    new: Forest

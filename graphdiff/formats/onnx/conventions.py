@@ -10,6 +10,7 @@ import onnx
 from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
 from graphdiff.formats.onnx.summaries import exact_text
 from graphdiff.formats.onnx.tensors import Tensor, computed
+from graphdiff.formats.onnx.trees import ensemble_settings
 
 # Before the opset that added these attributes, the op behaved as with these values, which are not their defaults.
 _ASYMMETRIC = {"coordinate_transformation_mode": b"asymmetric", "nearest_mode": b"floor"}
@@ -90,6 +91,7 @@ def apply_conventions(call: OnnxCall) -> None:
     if _TAKES_QUANTISED.fullmatch(call.op):
         call.operands = list(map(_quantised_operand, call.operands))
     if call.op.startswith("ai.onnx.ml."):
+        call.attributes |= ensemble_settings(call.op, call.attributes)
         for name in sorted(filter(_FITTED.fullmatch, call.attributes)):
             call.slots.append(name)
             call.operands.append(_fitted_tensor(name, call.attributes.pop(name)))
@@ -121,4 +123,5 @@ def _fitted_tensor(name: str, value: Any) -> Tensor:
     """Return an attribute that fitting a classical model sets, as a weight."""
     values = onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
     tensor = computed(values.astype(np.float32) if values.dtype == np.float64 else values, is_constant=False)
-    return replace(tensor, values=None, name=name, is_computed=False)
+    origin = tensor.origin if tensor.is_float else tensor.origin.as_constant()  # the ids of nodes are no parameters
+    return replace(tensor, values=None, name=name, is_computed=False, origin=origin)

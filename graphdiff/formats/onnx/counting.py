@@ -11,12 +11,15 @@ from graphdiff.graph.model import PARAMETER, Node
 def count_parameters(uses: Iterable[tuple[Node, Tensor]]) -> None:
     """Tell each node how many parameters it adds. `uses` are the tensors' nodes in forward order."""
     counted: set[Hashable] = set()
+    by_name: dict[Hashable, Node] = {}
     times_read = Counter[tuple[StoredTensor, str]]()
     for node, tensor in uses:
         if node.role != PARAMETER:
             continue
+        # A layer that is called again, or in another branch, may get its own copy of a weight from the exporter.
+        first = by_name.setdefault((node.name, node.shape), node) if node.name else node
         count = 0
-        for part in () if tensor.is_constant else tensor.origin.parts:
+        for part in () if tensor.is_constant or _is_copy(node, first) else tensor.origin.parts:
             copy = 0
             # Exporters merge untrained weights, which hold one value throughout, although they are not tied.
             if (part, 0) in counted and part.is_uniform:
@@ -27,6 +30,12 @@ def count_parameters(uses: Iterable[tuple[Node, Tensor]]) -> None:
                 count += part.parameters // _repeats(part)
         if count != node.elements:
             node.add_file_details(parameters=count)
+
+
+def _is_copy(node: Node, first: Node) -> bool:
+    if node is first or not node.stored or not first.stored or node.file_settings != first.file_settings:
+        return False
+    return node.stored.summary is not None and node.stored.summary == first.stored.summary
 
 
 def _repeats(part: StoredTensor) -> int:

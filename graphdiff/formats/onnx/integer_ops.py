@@ -5,6 +5,7 @@ QLinearAdd(a, scale, zero, b, …)      becomes      DequantizeLinear, Dequantiz
 
 from typing import Any
 
+from onnx import TensorProto
 from onnx.helper import make_node
 
 _UNARY = ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")
@@ -19,11 +20,14 @@ _LAYOUTS: dict[tuple[str, str], tuple[str, tuple[int, ...], int, int | None]] = 
     ("com.microsoft", "QLinearConcat"): ("Concat", (), 0, None),
     ("com.microsoft", "QLinearWhere"): ("Where", (1, 4), 7, None),
 }
+_FUSED_PRODUCTS = (("com.microsoft", "DynamicQuantizeMatMul"), ("com.microsoft", "MatMulIntegerToFloat"))
 
 
 def as_steps(node: Any, opset: int) -> list[Any]:
     """Return the nodes that stand for a node: itself, unless it is such an op."""
-    layout = _LAYOUTS.get((node.domain, node.op_type))
+    if (key := (node.domain, node.op_type)) in _FUSED_PRODUCTS and node.output:
+        return _product_steps(node)
+    layout = _LAYOUTS.get(key)
     if not layout or not node.output:
         return [node]
     own = {a.name: a.i for a in node.attribute if a.name in ("channels_last", "opset")}
@@ -48,4 +52,27 @@ def as_steps(node: Any, opset: int) -> list[Any]:
     steps.append(plain)
     if scale:
         steps.append(make_node("QuantizeLinear", [plain.output[0], scale, zero], [result]))
+    return steps
+
+
+def _product_steps(node: Any) -> list[Any]:
+    """Return the steps of a dynamically quantised linear layer, which ONNX Runtime fuses into one op."""
+    names, result, steps = [*node.input, *[""] * 7], node.output[0], []
+
+    def step(op: str, *operands: str, **attributes: int) -> str:
+        steps.append(make_node(op, operands, [f"{result} step {len(steps)}"], node.name, **attributes))
+        steps[-1].metadata_props.extend(entry for entry in node.metadata_props if entry.key.startswith("pkg."))
+        return str(steps[-1].output[0])
+
+    if node.op_type == "DynamicQuantizeMatMul":
+        data, weight, weight_scale, weight_zero, bias = names[:5]
+        data, scale, zero = step("DynamicQuantizeLinear", data), f"{result} scale", f"{result} zero point"
+        steps[0].output.extend([scale, zero])
+    else:
+        data, weight, scale, weight_scale, zero, weight_zero, bias = names[:7]
+    product = step("Cast", step("MatMulInteger", data, weight, zero, weight_zero), to=TensorProto.FLOAT)
+    scaled = step("Mul", product, step("Mul", scale, weight_scale))
+    if bias:
+        step("Add", scaled, bias)
+    steps[-1].output[0] = result
     return steps

@@ -6,6 +6,7 @@ pos (16, 8) → Slice 2:10 → Transpose        is        the cut [2:10] of pos,
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,6 +72,26 @@ class Origin(NamedTuple):
         is_in_order = self.places is None or np.array_equal(self.places.ravel(), np.arange(self.places.size))
         layout = (self.view.order if self.view else ()) if is_in_order else exact_text(self.places)
         return self.parts[0].summary, layout
+
+
+class LazySummary:
+    """The `ValueSource` of a tensor with this origin."""
+
+    def __init__(self, origin: Origin) -> None:
+        self._origin = origin
+
+    @cached_property
+    def summary(self) -> tuple[ValueSummary | None, object]:
+        return self._origin.summary()
+
+    def is_identical_to(self, other: "LazySummary") -> bool:
+        return (own := self._content()) is not None and own == other._content()
+
+    def _content(self) -> tuple[Any, bytes] | None:
+        parts, places, view, _ = self._origin
+        if len(parts) != 1 or view or (values := parts[0].values) is None or values.dtype.kind == "O":
+            return None
+        return values.dtype, (values if places is None else values.take(places)).tobytes()
 
 
 def cut_from(operands: Sequence[tuple[Origin, Shape]], pick: Callable[[list[Any]], Any]) -> Origin:

@@ -20,7 +20,7 @@ SCALE = onnx.TensorProto.UNDEFINED  # the type that stands for the scale of a qu
 INTEGER_OPS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
 _LOWEST = {"int8": -128, "int16": -32768}
 _FLOAT = onnx.TensorProto.FLOAT
-_PACKED = {2: getattr(onnx.TensorProto, "UINT2", None), 4: onnx.TensorProto.UINT4, 8: onnx.TensorProto.UINT8}
+PACKED = {2: getattr(onnx.TensorProto, "UINT2", None), 4: onnx.TensorProto.UINT4, 8: onnx.TensorProto.UINT8}
 _STEPS = frozenset(["Mul", "Reshape", "Cast", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"])
 _DEQUANTISED = "dequantised with"
 
@@ -32,19 +32,12 @@ def dequantised(value: Value | None) -> Value | None:
     return replace(value, dtype=_FLOAT, values=None, is_computed=False, is_constant=False, stored_as=stored_as)
 
 
-def integer_product_operands(operands: list[Value | None]) -> list[Value | None]:
-    """Return the two factors of a MatMulInteger or a ConvInteger. A stored one takes both zero points as scales."""
-    zeros = "zero points " + " and ".join(map(_numbers_text, [*operands[2:], None, None][:2]))
-    factors = map(dequantised, operands[:2])
-    return [replace(own, scales=own.scales | {zeros}) if isinstance(own, Tensor) else own for own in factors]
-
-
 def unpack_weight(call: OnnxCall) -> None:
     """Turn a MatMulNBits, whose weight is packed into bytes, into the Gemm that it computes."""
     if call.op != "com.microsoft.MatMulNBits":
         return
     packed, settings = call.operand(1), {"bits": 4} | call.attributes
-    dtype = _PACKED.get(settings["bits"])
+    dtype = PACKED.get(settings["bits"])
     if not isinstance(packed, Tensor) or not dtype:
         return
     has_sizes = all(isinstance(settings.get(name), int) for name in ("N", "K"))
@@ -52,7 +45,7 @@ def unpack_weight(call: OnnxCall) -> None:
         return
     shape = settings.pop("N"), settings.pop("K")
     parts = tuple(replace(part, parameters=math.prod(shape)) for part in packed.origin.parts)
-    scales = " ".join(map(_numbers_text, call.operands[2:5]))
+    scales = " ".join(map(numbers_text, call.operands[2:5]))
     weight = replace(
         packed, shape=shape, dtype=call.first.dtype, values=None, stored_as=dtype, is_constant=False,
         origin=packed.origin._replace(parts=parts), scales=frozenset([scales]),
@@ -136,10 +129,10 @@ def await_scale(builder: NodeBuilder, index: int) -> None:
 
 
 def _scale_text(call: OnnxCall) -> str:
-    return f"scale {_numbers_text(call.operand(1))}, zero point {_numbers_text(call.operand(2))}"
+    return f"scale {numbers_text(call.operand(1))}, zero point {numbers_text(call.operand(2))}"
 
 
-def _numbers_text(value: Value | None) -> str:
+def numbers_text(value: Value | None) -> str:
     """Return a text that differs if a scale or a zero point does, as far as its values can be read."""
     if not isinstance(value, Tensor):
         return "computed" if value else "0"
@@ -153,7 +146,7 @@ def _numbers_text(value: Value | None) -> str:
 
 def _factors(tensors: list[Tensor]) -> frozenset[str]:
     """Return the scales whose product these tensors are."""
-    return frozenset(scale for t in tensors for scale in (t.scales if t.dtype == SCALE else [_numbers_text(t)]))
+    return frozenset(scale for t in tensors for scale in (t.scales if t.dtype == SCALE else [numbers_text(t)]))
 
 
 def _granularity(call: OnnxCall) -> dict[str, str]:

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from graphdiff.formats.onnx import summaries
-from graphdiff.formats.onnx.origins import Origin, StoredTensor
+from graphdiff.formats.onnx.origins import LazySummary, Origin, StoredTensor
 from graphdiff.graph import ops
 from graphdiff.graph.masks import MASKED_BELOW
 from graphdiff.graph.model import BUFFER, PARAMETER, Node, Shape
@@ -85,9 +85,9 @@ class Tensor:
             node.add_details(values=sketch, digest=digest, preview=summaries.preview(self.values))
             if self.is_float and not digest and (levels := summaries.mask_values(self.values)):
                 node.add_file_settings({ops.MASK_VALUES: levels})
-        summary, layout = self.origin.summary()
+        source = LazySummary(self.origin)
         is_constant = self.is_constant or is_buffer
-        node.stored = StoredValues(summary, layout, is_constant, is_weight, self.is_external, self.scales, self.origin)
+        node.stored = StoredValues(source, is_constant, is_weight, self.is_external, self.scales, self.origin)
         return node
 
     def _is_typed_in(self) -> bool:

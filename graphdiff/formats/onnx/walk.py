@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 
 from graphdiff.errors import GraphdiffError
-from graphdiff.formats.onnx import functions, inference, integer_ops, lowering, quantisation
+from graphdiff.formats.onnx import float_forms, functions, inference, integer_ops, lowering, quantisation
 from graphdiff.formats.onnx.builder import NodeBuilder, Operand
 from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
 from graphdiff.formats.onnx.call_reader import CallReader
@@ -116,10 +116,8 @@ class GraphWalk:
         """Return the node with its operands, its opset's defaults and the types of its results."""
         operands = [_looked_up(scope, name) if name else None for name in node.input[:]]
         domain = _domain(node.domain)
-        if plain := not domain and quantisation.INTEGER_OPS.get(node.op_type):
-            node, original = onnx.helper.make_node(plain, node.input[:2], node.output), node
-            node.attribute.extend(original.attribute)
-            operands = quantisation.integer_product_operands(operands)
+        if plain := float_forms.float_form(node, domain, operands, self._reading):
+            (node, operands), domain = plain, ""
         opset = (self._has_functions and functions.own_opset(node)) or self.opsets.get(domain, 1)
         call = self._calls.call(node, domain, opset, operands, declared)
         if self._reading.file_details:

@@ -1,6 +1,14 @@
 """Sentences for what a tool did to a whole model."""
 
-from graphdiff.edits.facts.conversions import Conversion, Exported, NormsFolded, OpenSizes, Optimised, Precision
+from graphdiff.edits.facts.conversions import (
+    Conversion,
+    Exported,
+    NormsFolded,
+    OpenSizes,
+    Optimised,
+    Precision,
+    TreeEnsemble,
+)
 from graphdiff.wording.counts import listing
 from graphdiff.wording.titles.sentence import sentence
 
@@ -41,6 +49,13 @@ def _optimised(fact: Optimised) -> str:
         return "no longer optimised by ONNX Runtime"
     fused = f", with the fused ops {listing(fact.fused_ops, 5)}" if fact.fused_ops else ""
     return f"optimised {'otherwise ' if fact.was_optimised else ''}by ONNX Runtime{fused}"
+
+
+@sentence.register
+def _tree_ensemble(fact: TreeEnsemble) -> str:
+    trees, depth, classes = (f"{x:,}" if x == y else f"{x:,} → {y:,}" for x, y in zip(fact.old, fact.new, strict=True))
+    sizes = f"{trees} tree{'s' * (trees != '1')}, depth {depth}" + (f", {classes} classes" if classes != "0" else "")
+    return f"tree ensemble{' with other splits' if fact.old == fact.new else ''}: {sizes}"
 
 
 def _reach(fact: Conversion) -> str:
