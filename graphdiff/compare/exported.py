@@ -95,7 +95,7 @@ def _count_constants_alike(side: Version, other: Version) -> None:
     nodes = list(side.nodes)
     for index, node in enumerate(side.nodes):
         own, twin = node.stored, None if side.is_alone(index) else other.nodes[side.partner[index]].stored
-        if not (node.trainable and own and own.summary and twin and twin.summary and twin.is_constant):
+        if not (node.trainable and own and twin and twin.is_constant and own.summary and twin.summary):
             continue
         if node.parameters and gap(own.summary.sketch, twin.summary.sketch) < _HALF_PRECISION:
             side.trainable -= node.parameters

@@ -33,8 +33,12 @@ def count_parameters(uses: Iterable[tuple[Node, Tensor]]) -> None:
 
 
 def _is_copy(node: Node, first: Node) -> bool:
-    if node is first or not node.stored or not first.stored or node.file_settings != first.file_settings:
+    """Return True if a weight with the name and shape of an earlier one has its values too, quantised or not."""
+    if node is first or not node.stored or not first.stored:
         return False
+    if node.stored.is_layer_weight and (node.stored.scales or first.stored.scales):
+        if node.stored.layout != first.stored.layout or node.attr("dtype") != first.attr("dtype"):
+            return True
     return node.stored.summary is not None and node.stored.summary == first.stored.summary
 
 

@@ -10,9 +10,10 @@ from torch.overrides import TorchFunctionMode
 
 from graphdiff.graph.model import PARAMETER
 from graphdiff.graph.names import is_within
-from graphdiff.graph.ops import SIZED_BY_VALUES
+from graphdiff.graph.ops import RELU, SIZED_BY_VALUES
 from graphdiff.graph.probe import digest
-from graphdiff.record.torch import calls
+from graphdiff.record.torch import calls, quantised
+from graphdiff.record.torch.inventory import StateEntry
 from graphdiff.record.torch.mask_tracker import MaskTracker
 from graphdiff.record.torch.meta_values import MetaValues
 from graphdiff.record.torch.preserve import WriteGuard, without_autocast
@@ -30,6 +31,7 @@ class CallRecorder(TorchFunctionMode):
         super().__init__()
         self.tape, self.guard, self.is_training, self.meta_values = tape, guard, is_training, meta_values
         self.autocasts, self.is_paused = autocasts, False
+        self.packed: list[StateEntry] = []
         self.masks = MaskTracker(tape.nodes, self._values)
 
     @contextlib.contextmanager
@@ -65,6 +67,8 @@ class CallRecorder(TorchFunctionMode):
             if name.spelling in _TO_PYTHON:
                 self.tape.note_value_read(name.spelling, self.tape.nodes_of(tensors(args)))
             return result
+        if plain := quantised.float_call(func, name.spelling, args, kwargs, self._packed_tensors):
+            func, args, kwargs, _ = plain
         call = calls.describe(func, args, kwargs, made, self.is_training)
         if call.op == "cast" and call.operands[0].dtype == made.dtype:  # only the device or the memory layout
             if made is not call.operands[0]:
@@ -76,6 +80,8 @@ class CallRecorder(TorchFunctionMode):
         if not written and any(map(self.tape.knows, results)):  # dropout in eval mode gives back its very input
             made = result = mapped(result, self.own_copy)
         node = self.tape.add_op(call.op, inputs, call.settings, one_or_many(made))
+        if plain and plain.has_relu:
+            self.tape.add_op(RELU, [node], None, made)
         if call.qualifier:
             self.tape.nodes[node].add_details(call=call.qualifier)
         if not inputs and isinstance(made, torch.Tensor):
@@ -92,6 +98,10 @@ class CallRecorder(TorchFunctionMode):
         for tensor in written:
             self.tape.note_write(tensor, node)
         return result
+
+    def _packed_tensors(self) -> list[torch.Tensor]:
+        own = (state.tensor for state in self.packed if is_within(state.names[0], self.tape.modules[-1]))
+        return [tensor for tensor in own if tensor is not None]
 
     def _packed_weights(self, args: Sequence[Any]) -> list[int]:
         """Return the nodes of the running module's weights, if a call gets them packed, as quantised ones are."""

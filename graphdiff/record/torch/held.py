@@ -8,11 +8,13 @@ import torch
 
 from graphdiff.graph import details
 from graphdiff.graph.model import PARAMETER
+from graphdiff.graph.names import last
 from graphdiff.graph.ops import NORMS_WITH_STATISTICS
 from graphdiff.graph.probe import digest
 from graphdiff.record.torch import provenance
 from graphdiff.record.torch.construction import Origin
 from graphdiff.record.torch.inventory import Inventory, joined
+from graphdiff.record.torch.quantised import SCALES, stored_type
 from graphdiff.record.torch.sketching import as_reals, exact_bytes, sketch
 from graphdiff.record.torch.tape import Tape
 from graphdiff.record.torch.values import leaves
@@ -65,6 +67,12 @@ def held_tensors(
     used = dict.fromkeys(source for node in tape.nodes for source in node.inputs if source in found)
     used.update(dict.fromkeys(source for read in tape.value_reads for source in read.nodes if source in found))
     statistics = {source for node in tape.nodes if node.op in NORMS_WITH_STATISTICS for source in node.inputs[1:]}
+    # A quantised model's scales are calibrated, and the biases that it packs were trained.
+    quantised = {
+        index
+        for key, index in (tape.state_nodes.items() if inventory.quantised else ())
+        if inventory.state[key].is_packed or last(inventory.state[key].names[0]) in SCALES
+    }
 
     def is_written(held: HeldTensor) -> bool:
         is_trained = held.is_saved and not held.is_parameter and id(held.tensor) in written_in_training()
@@ -72,7 +80,7 @@ def held_tensors(
 
     def judged(held: HeldTensor) -> Provenance | None:
         is_weight = held.tensor.requires_grad or held.node in statistics or (held.is_parameter and held.tensor.is_meta)
-        if is_weight and held.is_real:
+        if (is_weight and held.is_real) or held.node in quantised or stored_type(held.tensor):
             return Provenance.LEARNED
         return None if held.tensor.is_meta else _provenance(held, origin_of(held.name, held.tensor), is_written)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from torch import nn
 from graphdiff.errors import GraphdiffError
 from graphdiff.graph.model import BUFFER, PARAMETER
 from graphdiff.graph.names import last, parent
+from graphdiff.record.torch.quantised import recurrent_weights, stored_type
+from graphdiff.record.torch.values import tensors
 
 ROOT = "."  # how the configuration names the model itself
 
@@ -31,6 +34,8 @@ class StateEntry:
     names: list[str] = field(default_factory=list)  # several if it is tied
     is_saved: bool = True
     key: str | None = None  # in a checkpoint, if a wrapper makes that another than its name
+    stored_as: str | None = None  # the type of a quantised tensor's values
+    is_packed: bool = False  # a quantised layer's kernel gets it inside an opaque object
 
 
 def wrapped_name(module: nn.Module) -> str | None:
@@ -47,6 +52,11 @@ class Inventory:
         self.state: dict[int | str, StateEntry] = {}
         self._paths = self._walk()
         self._add_checkpoint_entries()
+        self._add_recurrent_weights()
+        for state in self.state.values():
+            if state.tensor is not None:
+                state.stored_as = state.stored_as or stored_type(state.tensor)
+        self.quantised = [state.names[0] for state in self.state.values() if state.stored_as]
         self.opaque = {path for pattern in opaque for path in self._called_modules(pattern)}
 
     def entry(self, *args: Any, **kwargs: Any) -> Any:
@@ -57,6 +67,12 @@ class Inventory:
     def function(self) -> Any:
         """The function whose signature says what `entry` takes."""
         return getattr(self.root, "forward" if self._method == "__call__" else self._method)
+
+    @cached_property
+    def is_for_inference(self) -> bool:
+        """True for a quantised model that freezes no other weight, as tuning adapters on top of it would."""
+        plain = (s.tensor for s in self.state.values() if s.role == PARAMETER and not s.stored_as and not s.is_packed)
+        return bool(self.quantised) and all(tensor is None or tensor.requires_grad for tensor in plain)
 
     def checkpoint(self) -> dict[str, tuple[str, Any]]:
         """Return the key and the value of each entry of the state dict, by its name without wrappers."""
@@ -71,8 +87,8 @@ class Inventory:
             raw, path, module, above = todo.pop()
             paths[raw] = path
             self.modules.setdefault(id(module), (path, module))
-            for role, tensors in ((PARAMETER, module._parameters), (BUFFER, module._buffers)):
-                for name, tensor in tensors.items():
+            for role, held in ((PARAMETER, module._parameters), (BUFFER, module._buffers)):
+                for name, tensor in held.items():
                     if tensor is not None:
                         self._add(role, joined(path, name), tensor)
             inner, above = wrapped_name(module), (*above, id(module))
@@ -103,13 +119,27 @@ class Inventory:
 
     def _add_packed_weights(self, key: str, value: Any, entries: dict[str, tuple[str, Any]]) -> None:
         """Count a quantised module's weight and bias as parameters. Its checkpoint holds them apart, or as a pair."""
-        if isinstance(value, tuple) and any(getattr(part, "is_quantized", False) for part in value):
+        _, dtype = entries.get(joined(parent(key), "dtype"), (None, None))
+        if isinstance(value, tuple) and isinstance(dtype, torch.dtype) and tensors(value[:1]):
             del self.state[key]
-            named = ((joined(key, name), part) for name, part in zip(("weight", "bias"), value, strict=False))
-            self.state.update((name, StateEntry(PARAMETER, part, [name])) for name, part in named if part is not None)
-        elif last(key) in ("weight", "bias") and isinstance(value, torch.Tensor):
-            if getattr(entries.get(joined(parent(key), "weight"), (None, None))[1], "is_quantized", False):
-                self.state[key].role = PARAMETER
+            for name, part in zip(("weight", "bias"), value, strict=False):
+                self._add_packed(joined(key, name), part, dtype)
+        elif isinstance(value, torch.Tensor):
+            _, weight = entries.get(joined(parent(key), "weight"), (None, None))
+            if value.is_quantized or (last(key) == "bias" and getattr(weight, "is_quantized", False)):
+                self._add_packed(key, value, value.dtype)
+
+    def _add_recurrent_weights(self) -> None:
+        for path, module in self.modules.values():
+            for name, tensor in recurrent_weights(module).items():
+                self._add_packed(joined(path, name), tensor, getattr(module, "dtype", tensor.dtype))
+
+    def _add_packed(self, name: str, tensor: torch.Tensor | None, dtype: torch.dtype) -> None:
+        if tensor is not None:
+            is_half = dtype == torch.float16 and tensor.dim() > 1  # it is unpacked to float32
+            self.state[name] = StateEntry(
+                PARAMETER, tensor, [name], stored_as="float16" if is_half else None, is_packed=True
+            )
 
     def _called_modules(self, pattern: str) -> list[str]:
         """Return the paths of the modules that match a glob and can be called."""

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from graphdiff.record.torch.inventory import Inventory
+from graphdiff.record.torch.quantised import stored_type
 from graphdiff.record.torch.values import AUTOCAST_DEVICES, storage_of
 
 _DEEPEST_STATE = 4  # a module's attributes, an object there, its list, and a dict in that
@@ -50,7 +51,8 @@ def model_preserved(inventory: Inventory) -> Iterator[WriteGuard]:
     tensors = [state.tensor for state in inventory.state.values() if state.tensor is not None]
     flags = [(tensor, tensor.data, tensor.requires_grad) for tensor in tensors]
     # Batch norm updates its statistics inside the kernel, where no write is seen.
-    buffers = [(t.data, t.data.clone()) for t in tensors if not isinstance(t, torch.nn.Parameter) and not t.is_meta]
+    plain = (t for t in tensors if not isinstance(t, torch.nn.Parameter) and not t.is_meta and not stored_type(t))
+    buffers = [(t.data, t.data.clone()) for t in plain]
     loose = (item for _, content in containers for item in _items(content) if isinstance(item, torch.Tensor))
     guard = WriteGuard({id(tensor): tensor for tensor in (*tensors, *loose)}.values())
     try:

@@ -44,6 +44,7 @@ def _run(tape: Tape, inventory: Inventory, inputs: Arguments, mode: str, seed: i
         if meta_values := MetaValues() if any(tensor.is_meta for tensor in held) else None:
             args, kwargs = values.replaced((args, kwargs), meta_values.moved)
         recorder = CallRecorder(tape, guard, mode == "train", meta_values, autocasts)
+        recorder.packed = [state for state in inventory.state.values() if state.is_packed]
         # A module's own `train` may write to its weights, and an exported one has none.
         with recorder, recorder.paused(), contextlib.suppress(NotImplementedError):
             inventory.root.train(mode == "train")
@@ -66,7 +67,9 @@ def _run(tape: Tape, inventory: Inventory, inputs: Arguments, mode: str, seed: i
         for index, given in enumerate(given_tensors):
             if tape.was_written(given):
                 tape.nodes[index].add_details(overwritten=True)
-    if not can_learn:
+    if inventory.is_for_inference:
+        tape.reached.update(map(id, held))  # nobody trains it, so no gradient is lost
+    elif not can_learn:
         tape.reached.update(map(id, held))
         tape.unseen["gradients, since the model was built in inference mode"] = None
 
@@ -83,17 +86,17 @@ def _add_leaves(tape: Tape, inventory: Inventory, args: tuple[Any, ...], kwargs:
             attrs = {"dtype": values.dtype_of(leaf)}
             tape.bind(leaf, tape.append(Node(INPUT, None, values.name_of(path), values.shape_of(leaf), attrs)))
     for key, state in inventory.state.items():
-        tape.state_nodes[key] = tape.append(_state_node(state))
+        tape.state_nodes[key] = tape.append(_state_node(state, inventory.is_for_inference))
         if state.tensor is not None and not tape.knows(state.tensor):
             tape.bind(state.tensor, tape.state_nodes[key])
 
 
-def _state_node(state: StateEntry) -> Node:
+def _state_node(state: StateEntry, is_for_inference: bool) -> Node:
     if (tensor := state.tensor) is None:
         return Node(state.role, name=state.names[0])
     facts = {
-        "dtype": values.dtype_of(tensor),
-        "frozen": "True" if state.role == PARAMETER and not tensor.requires_grad else "",
+        "dtype": state.stored_as or values.dtype_of(tensor),
+        "frozen": "True" if state.role == PARAMETER and not tensor.requires_grad and not is_for_inference else "",
         "tied": ", ".join(state.names[1:]),
         "persistent": "" if state.is_saved else "False",
     }

@@ -26,6 +26,7 @@ from graphdiff.record.torch.observation import Detail, Observation
 from graphdiff.record.torch.preserve import is_scripted, patched
 from graphdiff.record.torch.probe import behaviour
 from graphdiff.record.torch.probe.variations import Variations, enlarged_weights, is_lazy, table_names
+from graphdiff.record.torch.quantised import stored_type
 from graphdiff.record.torch.scenarios import run_scenarios
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.sketching import exact_bytes, sketch
@@ -56,7 +57,7 @@ def probe(
         return Probe(Obstacle.NO_VALUES, blank), None
     if compiled := [path for path, module in inventory.modules.values() if is_scripted(module) and module.state_dict()]:
         return Probe(Obstacle.COMPILED, compiled[0] or "the model"), None
-    if packed := [each.name for each in held if each.tensor.is_quantized]:
+    if packed := inventory.quantised or [each.name for each in held if stored_type(each.tensor)]:
         return Probe(Obstacle.QUANTISED, packed[0]), None
     idle = idle_tensors(tape, inventory, held, recipe.origin_of)
     backend = TorchBackend(inventory, held + idle, inputs, tape.written)
