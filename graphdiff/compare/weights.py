@@ -152,7 +152,9 @@ def _is_code(node: Node) -> bool:
 def _have_same_bytes(x: Node, y: Node) -> bool:
     """Return True if the checksums that were taken on reading agree, which spares reading the values again."""
     old, new = x.stored, y.stored
-    return bool(old and new and old.summary and old.summary == new.summary and old.layout == new.layout)
+    if not old or not new:
+        return False
+    return old.is_identical_to(new) or bool(old.summary and old.summary == new.summary and old.layout == new.layout)
 
 
 def _are_numbers(values: TensorValues) -> bool:

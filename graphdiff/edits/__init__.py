@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from graphdiff.compare.comparison import ADDED, Comparison
 from graphdiff.edits.context import Context
-from graphdiff.edits.conversions import conversion_edits, with_decompositions_joined
+from graphdiff.edits.conversions import conversion_edits, module_conversion_edits, with_decompositions_joined
 from graphdiff.edits.edit import Edit, Group, grouped
 from graphdiff.edits.explanations import EXPLANATIONS
 from graphdiff.edits.facts.base import End, OtherModel, Signature, WholeModel
@@ -40,7 +40,8 @@ def find_edits(comparison: Comparison) -> list[Group]:
         return grouped([Edit(WholeModel(comparison.changes[0].kind == ADDED), (Fixed.MODEL,), everything)])
     announce("grouping the changes")
     is_converted = comparison.shows.conversions or comparison.data_paths
-    conversions = attempt(conversion_edits, Context(comparison)) if is_converted else None
+    recognise = conversion_edits if is_converted else module_conversion_edits if comparison.shows.details else None
+    conversions = attempt(recognise, Context(comparison)) if recognise else None
     conversions = attempt(move_edits, comparison) if comparison.moves else conversions
     rest = comparison.data_paths or comparison
     edits = list(_with_other_edits(rest, conversions)) if conversions else _read_edits(rest)

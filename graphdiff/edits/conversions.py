@@ -15,6 +15,7 @@ from graphdiff.compare.comparison import (
     Setting,
     Version,
 )
+from graphdiff.edits import packing
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import Edit, merged
 from graphdiff.edits.facts.base import Fact
@@ -27,7 +28,7 @@ from graphdiff.graph.model import INPUT, PARAMETER, STATE_ROLES, Node
 from graphdiff.graph.names import parent
 
 _HALF_PRECISION = 5e-3  # how far rounding moves a number
-_OF_PRECISION = ("dtype", ops.QUANTIZED, ops.SCALES, ops.MASK_VALUES, ops.CAST_THROUGH, "accuracy_level")
+_OF_PRECISION = ("dtype", ops.QUANTIZED, ops.SCALES, ops.MASK_VALUES, ops.CAST_THROUGH, "accuracy_level", ops.QUANTISER)
 _KEPT_BY_EXPORTERS = (ops.WEIGHTED | ops.ATTENTION | ops.ACTIVATION_STEPS | ops.NO_LAYERS | ops.COMPARISONS) - {ops.GLU}
 _KEPT_BY_EXPORTERS |= {
     ops.MATMUL,
@@ -54,6 +55,27 @@ def conversion_edits(context: Context) -> list[Edit]:
             edits.append(Edit(fact, (Fixed.MODEL,), tuple(sorted(own))))
         context.claimed.update(numbers)
     return [*edits, *ensemble_edits(context)]
+
+
+def module_conversion_edits(context: Context) -> list[Edit]:
+    """Return the one edit of a PyTorch model that was quantised or fused, or none."""
+    old, new = context.old, context.new
+    is_quantised = any(
+        b >= 0 and packing.is_quantised(x, new.nodes[b]) for x, b in zip(old.nodes, old.partner, strict=True)
+    )
+    lone_norms = (
+        (side, index)
+        for side in (old, new)
+        for index, node in enumerate(side.nodes)
+        if node.op == ops.BATCH_NORM and side.is_alone(index)
+    )
+    is_fused = any(packing.was_fused(side, context.other(side), index) for side, index in lone_norms)
+    is_packed = is_quantised and any(node.attr(ops.QUANTISER) == ops.PACKED for node in (*old.nodes, *new.nodes))
+    found = [_precision(context) if is_quantised else None, _folded_norms(context) if is_fused or is_packed else None]
+    if not (conversions := list(filter(None, found))):
+        return []
+    numbers = {*(number for _, own in conversions for number in own), *packing.packing_changes(context)}
+    return [Edit(conversions[0][0], (Fixed.MODEL,), tuple(sorted(numbers)))]
 
 
 def _modified(context: Context, fits: Callable[[Setting], bool]) -> list[int]:
@@ -125,9 +147,16 @@ def _precision(context: Context) -> _Found:
     }
     numbers += _with_rewirings(context, lone[old], lone[new])
     modules = {new.nodes[source]: node.module for node in new.nodes for source in node.inputs}
-    layers = {parent(y.name or "") or modules.get(y) or y.key: x.attr("dtype") != y.attr("dtype") for x, y in matrices}
-    has_activations = any(node.attr(ops.QUANTIZED) for node in new.nodes)
+    layers: dict[str, bool] = {}
+    for x, y in matrices:
+        name = modules.get(y) if y.attr(ops.QUANTISER) else parent(y.name or "") or modules.get(y)
+        layers[name or y.key] = layers.get(name or y.key) or x.attr("dtype") != y.attr("dtype")
+    has_activations = any(node.attr(ops.QUANTIZED) or _is_quantising(node) for node in new.nodes)
     return Precision(*_left_out_or_reached(layers), before, after, has_activations), numbers
+
+
+def _is_quantising(node: Node) -> bool:
+    return node.op == ops.CAST and (node.attr("dtype") or "").startswith(("qint", "quint"))
 
 
 def _unsigned_as_signed(node: Node) -> str:
@@ -152,7 +181,7 @@ def _is_implied(context: Context, side: Version, index: int) -> bool:
     """Return True for a cast, or for a limit that the other side gets from its quantised range."""
     node = side.nodes[index]
     if node.op not in (ops.RELU, ops.RELU6, ops.CLAMP) or (source := side.partner[node.inputs[0]]) < 0:
-        return node.op == ops.CAST and "float" in (node.attr("dtype") or "")
+        return _is_quantising(node) or (node.op == ops.CAST and "float" in (node.attr("dtype") or ""))
     quantised = context.other(side).nodes[source].attr(ops.QUANTIZED) or ""
     return bool(quantised) if node.op == ops.CLAMP else quantised.endswith(ops.FROM_ZERO)
 

@@ -49,6 +49,7 @@ CONSTANT = "constant"  # a tensor that is neither an input, registered with the 
 OPEN_SIZES, QUANTIZED = "dynamic sizes", "quantized"
 SCALES, MASK_VALUES, SIZE_LIMITS, ADDEND = "scales", "mask values", "size limits", "added operand"
 CAST_THROUGH, CUT, FUSED_OPS = "cast through", "cut", "fused ops"
+QUANTISER, PACKED = "quantiser", "packed"  # how a snapshot's weight was quantised, and its value for a kernel's own
 TREES, TREE_DEPTH, CLASSES = "trees", "depth", "classes"
 FROM_ZERO = " from 0"  # ends the value of QUANTIZED if the range holds no negative number
 

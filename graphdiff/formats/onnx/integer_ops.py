@@ -57,9 +57,9 @@ def as_steps(node: Any, opset: int) -> list[Any]:
 
 def _product_steps(node: Any) -> list[Any]:
     """Return the steps of a dynamically quantised linear layer, which ONNX Runtime fuses into one op."""
-    names, result, steps = [*node.input, *[""] * 7], node.output[0], []
+    names, result, steps = [*node.input, *[""] * 7], node.output[0], list[Any]()
 
-    def step(op: str, *operands: str, **attributes: int) -> str:
+    def step(op: str, *operands: str, **attributes: Any) -> str:
         steps.append(make_node(op, operands, [f"{result} step {len(steps)}"], node.name, **attributes))
         steps[-1].metadata_props.extend(entry for entry in node.metadata_props if entry.key.startswith("pkg."))
         return str(steps[-1].output[0])

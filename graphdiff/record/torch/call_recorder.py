@@ -67,20 +67,20 @@ class CallRecorder(TorchFunctionMode):
             if name.spelling in _TO_PYTHON:
                 self.tape.note_value_read(name.spelling, self.tape.nodes_of(tensors(args)))
             return result
-        if plain := quantised.float_call(func, name.spelling, args, kwargs, self._packed_tensors):
-            func, args, kwargs, _ = plain
-        call = calls.describe(func, args, kwargs, made, self.is_training)
+        plain = quantised.float_call(func, name.spelling, args, kwargs, self._packed_tensors)
+        func, given, named, has_relu = plain or quantised.FloatCall(func, args, kwargs)
+        call = calls.describe(func, given, named, made, self.is_training)
         if call.op == "cast" and call.operands[0].dtype == made.dtype:  # only the device or the memory layout
             if made is not call.operands[0]:
                 self.tape.bind(made, self.tape.node_of(call.operands[0]))
             return result
-        inputs = self.tape.nodes_of(call.operands) + self._packed_weights(args)
+        inputs = self.tape.nodes_of(call.operands) + self._packed_weights(given)
         if is_sized_by_values := _is_sized_by_values(call):
             self.tape.note_value_read("nonzero", inputs[call.op == "slice" :])
         if not written and any(map(self.tape.knows, results)):  # dropout in eval mode gives back its very input
             made = result = mapped(result, self.own_copy)
         node = self.tape.add_op(call.op, inputs, call.settings, one_or_many(made))
-        if plain and plain.has_relu:
+        if has_relu:
             self.tape.add_op(RELU, [node], None, made)
         if call.qualifier:
             self.tape.nodes[node].add_details(call=call.qualifier)

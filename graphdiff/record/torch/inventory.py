@@ -70,9 +70,10 @@ class Inventory:
 
     @cached_property
     def is_for_inference(self) -> bool:
-        """True for a quantised model that freezes no other weight, as tuning adapters on top of it would."""
+        """True for a quantised model, unless most of its biases and norms are frozen, as under adapters."""
         plain = (s.tensor for s in self.state.values() if s.role == PARAMETER and not s.stored_as and not s.is_packed)
-        return bool(self.quantised) and all(tensor is None or tensor.requires_grad for tensor in plain)
+        vectors = [tensor.requires_grad for tensor in plain if tensor is not None and tensor.dim() == 1]
+        return bool(self.quantised) and 2 * sum(vectors) >= len(vectors)
 
     def checkpoint(self) -> dict[str, tuple[str, Any]]:
         """Return the key and the value of each entry of the state dict, by its name without wrappers."""

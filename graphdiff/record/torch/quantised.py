@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import functional
 
+from graphdiff.graph.ops import PACKED
+from graphdiff.record.torch.calls import shown
 from graphdiff.record.torch.values import dtype_of
 
 _KERNEL = re.compile(r"(\w+?)(_relu)?(_dynamic)?(_fp16)?")
@@ -39,6 +41,19 @@ def stored_type(tensor: torch.Tensor) -> str | None:
     if data.is_floating_point():
         return dtype_of(data) if data.element_size() == 1 else None
     return dtype_of(data) if data.numel() == tensor.numel() else f"int{min(int(bits), 8)}" if bits >= 1 else None
+
+
+def quantiser_of(tensor: torch.Tensor, is_packed: bool) -> str:
+    """Return a quantised tensor's own settings, such as its blocks and whether it quantises its layer's input."""
+    own = ((key, value) for key, value in sorted(vars(tensor).items()) if value is not None and not key.startswith("_"))
+    texts = [f"{key}={shown(value)}" for key, value in own if not isinstance(value, torch.Tensor | torch.dtype)]
+    return PACKED if is_packed else ", ".join(texts)
+
+
+def granularity_of(tensor: torch.Tensor) -> str:
+    """Return which values of one of torch's own quantised tensors share a scale, or "" if all do."""
+    is_per_channel = tensor.is_quantized and tensor.qscheme() != torch.per_tensor_affine
+    return f"along axis {tensor.q_per_channel_axis()}" if is_per_channel else ""
 
 
 def _payload(tensor: torch.Tensor) -> torch.Tensor:

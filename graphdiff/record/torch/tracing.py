@@ -7,6 +7,7 @@ import torch
 
 from graphdiff.graph.details import Details
 from graphdiff.graph.model import BUFFER, INPUT, PARAMETER, Node
+from graphdiff.graph.ops import QUANTISER, SCALES
 from graphdiff.record.torch import values
 from graphdiff.record.torch.call_recorder import CallRecorder
 from graphdiff.record.torch.custom_functions import watching_custom_functions
@@ -16,6 +17,7 @@ from graphdiff.record.torch.inventory import Inventory, StateEntry
 from graphdiff.record.torch.meta_values import MetaValues
 from graphdiff.record.torch.outputs import add_outputs
 from graphdiff.record.torch.preserve import WriteGuard, model_preserved, random_state_outside_torch, seeded
+from graphdiff.record.torch.quantised import granularity_of, quantiser_of
 from graphdiff.record.torch.tape import Tape
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -94,9 +96,12 @@ def _add_leaves(tape: Tape, inventory: Inventory, args: tuple[Any, ...], kwargs:
 def _state_node(state: StateEntry, is_for_inference: bool) -> Node:
     if (tensor := state.tensor) is None:
         return Node(state.role, name=state.names[0])
+    is_excused = is_for_inference and (state.stored_as or state.is_packed)  # no such tensor can ask for a gradient
     facts = {
         "dtype": state.stored_as or values.dtype_of(tensor),
-        "frozen": "True" if state.role == PARAMETER and not tensor.requires_grad and not is_for_inference else "",
+        "frozen": "True" if state.role == PARAMETER and not tensor.requires_grad and not is_excused else "",
+        QUANTISER: quantiser_of(tensor, state.is_packed) if state.stored_as else "",
+        SCALES: granularity_of(tensor),
         "tied": ", ".join(state.names[1:]),
         "persistent": "" if state.is_saved else "False",
     }

@@ -15,7 +15,7 @@ from graphdiff.wording.titles.sentence import sentence
 
 @sentence.register
 def _precision(fact: Precision) -> str:
-    if "int" not in fact.new or "int" in fact.old:
+    if not _is_narrow(fact.new) or _is_narrow(fact.old):
         return f"converted from {fact.old} to {fact.new}{_reach(fact)}"
     subject = "weights and activations" if fact.has_activations else "weights"
     return f"{subject} quantised to {fact.new}{_reach(fact)}"
@@ -56,6 +56,10 @@ def _tree_ensemble(fact: TreeEnsemble) -> str:
     trees, depth, classes = (f"{x:,}" if x == y else f"{x:,} → {y:,}" for x, y in zip(fact.old, fact.new, strict=True))
     sizes = f"{trees} tree{'s' * (trees != '1')}, depth {depth}" + (f", {classes} classes" if classes != "0" else "")
     return f"tree ensemble{' with other splits' if fact.old == fact.new else ''}: {sizes}"
+
+
+def _is_narrow(dtype: str) -> bool:
+    return "int" in dtype or dtype.startswith(("float8", "float4"))
 
 
 def _reach(fact: Conversion) -> str:
