@@ -247,7 +247,10 @@ class _Reduction:
         if node.attr("is_causal") == "1":
             attrs["causal"] = "True"
         is_live = idiom.settings.get("dropout") or any(self._is_live_dropout(self._nodes[i]) for i in members)
-        attrs |= {"dropout": str(bool(is_live)), **({"projected": "True"} if node.op == ops.ATTENTION_LAYER else {})}
+        attrs |= {
+            "live dropout": str(bool(is_live)),
+            **({"projected": "True"} if node.op == ops.ATTENTION_LAYER else {}),
+        }
         self._add(index, ATTENTION, main + masks, attrs)
 
     def _before_projection(self, step: int) -> int:

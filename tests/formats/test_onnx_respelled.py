@@ -197,6 +197,13 @@ def test_a_packed_attention_has_its_heads_and_its_cost():
     assert "FLOPs" in str(compare(attention("num_heads = 2"), attention("num_heads = 2")))
 
 
+def test_the_steps_of_a_fused_op_have_shapes_in_an_old_opset():
+    body = """{ h, lengths = com.microsoft.EmbedLayerNormalization(x, x, t, t, t, b, b, x)
+        y = com.microsoft.Attention<num_heads = 2>(h, w, c, lengths) }"""
+    model = parsed(body, "int32[n,3] x", "float[n,3,8] y", 11, t=drawn(5, 8), b=drawn(8), w=drawn(8, 24), c=drawn(24))
+    assert "· 4.32 kFLOPs" in str(compare(model, model))  # 2 × 3 × 3 × (8 × 24 + 2 × 3 × 8)
+
+
 def test_a_fused_op_with_a_setting_that_has_no_steps_stays_whole():
     rotated = attention("num_heads = 2, do_rotary = 1")
     assert written_out(rotated)[1] == set()

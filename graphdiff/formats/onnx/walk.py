@@ -34,7 +34,7 @@ class GraphWalk:
     def __init__(self, model: Any, parsed: ParsedModel, reading: Reading, limits: SizeLimits | None) -> None:
         self._reading, self._limits, self._tensors = reading, limits, TensorReader(parsed, reading)
         self.builder, self._calls = NodeBuilder(), CallReader(model.opset_import)
-        self._has_functions = bool(parsed.proto.functions)
+        self._has_own_opsets = model is not parsed.proto  # from functions or fused ops that were written out
         self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
         self.plumbing = Counter[str]()  # the ops that were set aside
         self._modules: set[str] = set()
@@ -118,7 +118,7 @@ class GraphWalk:
         domain = _domain(node.domain)
         if plain := float_forms.float_form(node, domain, operands, self._reading):
             (node, operands), domain = plain, ""
-        opset = (self._has_functions and functions.own_opset(node)) or self.opsets.get(domain, 1)
+        opset = (self._has_own_opsets and functions.own_opset(node)) or self.opsets.get(domain, 1)
         call = self._calls.call(node, domain, opset, operands, declared)
         if self._reading.file_details:
             quantisation.unpack_weight(call)
