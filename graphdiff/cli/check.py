@@ -36,6 +36,10 @@ FailOn = Annotated[Level | None, typer.Option(help="The least severity that fail
 def run(
     paths: Paths = None,
     base: Base = None,
+    head: Annotated[
+        str | None,
+        typer.Option(metavar="REV", help="Judge this revision, not the working tree. Default base: its parent."),
+    ] = None,
     staged: Staged = False,
     old: Old = None,
     new: New = None,
@@ -55,7 +59,9 @@ def run(
 
     name, output = terminal.destination(format, output, opens)
     terminal.protect_inputs(output, old, new, *(paths or ()))
-    scope = Scope(paths or [], base, staged, old, new, fail_on and fail_on.value, model=model, inputs=inputs or ())
+    scope = Scope(
+        paths or [], base, staged, old, new, fail_on and fail_on.value, head, model=model, inputs=inputs or ()
+    )
     with terminal.showing_progress(), contextlib.closing(scope.repository):  # a page reads lines of source from git
         verdict = scope.verdict()
         report = checks.render(verdict, name, terminal.wants_colour(output), everything)

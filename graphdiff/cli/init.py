@@ -36,7 +36,8 @@ def run(
         raise GraphdiffError("this folder is not in a git repository; run `git init` first")
     repository, root = Repository(top), Path(top).resolve()
     # All is worked out, and the model is run, before any file is changed. So a fault leaves nothing half done.
-    recipes, texts = _recipes(model)
+    named, texts = _recipes(model)
+    recipes = [recipe for _, recipe in named]
     if onnx:
         file = config_file()
         texts[file] = onnx_files.with_pattern(file, texts.get(file) or text_of(file))
@@ -46,10 +47,11 @@ def run(
     hooks, launcher, attributes = root / pre_commit.FILE, root / pre_commit.LAUNCHER, root / ".gitattributes"
     texts[hooks] = pre_commit.with_hooks(text_of(hooks), bool(recipes))
     texts[launcher] = text_of(launcher) or pre_commit.LAUNCHER_TEXT
-    texts[attributes] = clone.with_attributes(text_of(attributes), map(repository.relative, stored))
+    patterns = [repository.relative(path) + ("/**" if recipe.lister else "") for path, recipe in stored.items()]
+    texts[attributes] = clone.with_attributes(text_of(attributes), patterns)
     flow, texts[flow] = workflow.workflow(root, Path.cwd(), install_source(root), bool(recipes), has_onnx)
-    first = [recipe for path, recipe in stored.items() if not os.path.exists(path)]
-    if first and refresh.refresh_all(first, check=False, hook=False, rewrite=False, colour=False):
+    first = [(name, r) for name, r in named if r.output and not os.path.exists(os.path.join(r.folder, r.output))]
+    if first and refresh.refresh_all(first, [], check=False, hook=False, rewrite=False, colour=False):
         raise typer.Exit(terminal.TROUBLE)
 
     tracked = set(repository.records("ls-files", "-z"))
@@ -77,20 +79,20 @@ def run(
         _say(f"To commit it: {shell.command_line(['git', 'add', *changed])}")
 
 
-def _recipes(model: str | None) -> tuple[list[Recipe], dict[Path, str]]:
-    """Return every recipe, and the configuration's new text if the model is not among them yet."""
+def _recipes(model: str | None) -> tuple[list[tuple[str, Recipe]], dict[Path, str]]:
+    """Return every recipe with its name, and the configuration's new text if the model is not among them yet."""
     from graphdiff.git.projects import configs_from_here
     from graphdiff.setup.recipes import with_model
 
     named = [(name, replace(r, folder=c.folder)) for c in configs_from_here() for name, r in c.snapshots.items()]
     recipes, names = [recipe for _, recipe in named], [name for name, _ in named]
     if model is None or model in names or any(r.model == model and os.path.samefile(r.folder, ".") for r in recipes):
-        return recipes, {}
+        return named, {}
     if ":" not in model:
         advice = suggestion(model, names) if names else "give MODULE:FUNCTION, such as model:example"
         raise GraphdiffError(f"no model is named {model!r}; {advice}")
     file, text, recipe = with_model(model, [*names, *(recipe.output for recipe in recipes)])
-    return [*recipes, recipe], {file: text}
+    return [*named, (model, recipe)], {file: text}
 
 
 def _offer(ungated: list[str], was_asked: bool) -> None:

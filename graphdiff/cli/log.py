@@ -38,7 +38,9 @@ def run(
     with terminal.showing_progress(), contextlib.closing(repository), Recorder(repository) as recorder:
         if model:
             today = trees.of_working_tree(repository)
-            entries = history.of_model(recorder, models.named(model, inputs or [], today), today, words)
+            entries = history.of_model(
+                recorder, models.named(model, inputs or [], today, recorder.lister(today)), today, words
+            )
         else:
             terminal.protect_inputs(output, words[0])
             entries = history.of_dump(repository, repository.relative(words[0]), words[1:])

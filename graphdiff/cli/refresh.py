@@ -4,13 +4,14 @@ import contextlib
 import os
 import posixpath
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from graphdiff import shell
 from graphdiff.analysis import analyse
 from graphdiff.cli import terminal
 from graphdiff.compare.results import obstacle_note
-from graphdiff.config.model import Recipe
+from graphdiff.config.model import Recipe, suggestion
 from graphdiff.errors import GraphdiffError, NewerFormatError
 from graphdiff.files import LFS_POINTER, read_bytes, write_atomically
 from graphdiff.formats import holds_model, read_data
@@ -20,13 +21,16 @@ from graphdiff.graph.model import Graph
 from graphdiff.graph.probe import Obstacle
 from graphdiff.graph.versions import is_current
 from graphdiff.record.borrowing import file_of
-from graphdiff.record.models import Model
+from graphdiff.record.models import Model, chosen
 from graphdiff.record.recorder import Recorded, Recorder, UnbuiltError
 from graphdiff.record.staleness import staleness_of
 from graphdiff.report import formats
 from graphdiff.report.inert import printable
 from graphdiff.report.summary import Summary
+from graphdiff.wording.counts import plural
 from graphdiff.wording.notes import note_text
+
+_MOST_TOLD = 5  # of more snapshots, only those that changed are named
 
 
 class _Outcome(NamedTuple):
@@ -36,10 +40,12 @@ class _Outcome(NamedTuple):
     may_stage: bool = False
 
 
-def refresh_all(recipes: list[Recipe], check: bool, hook: bool, rewrite: bool, colour: bool) -> int:
-    """Record the models, write or check their snapshots, and return the exit code. Only the hook trusts the cache."""
+def refresh_all(
+    recipes: list[tuple[str, Recipe]], names: list[str], check: bool, hook: bool, rewrite: bool, colour: bool
+) -> int:
+    """Record the models that `names` choose, write or check their snapshots, and return the exit code."""
     outcomes, has_trouble = [], False
-    for recipe, recorded in _recorded(recipes, trusts_cache=hook and not rewrite):
+    for recipe, recorded in _recorded(recipes, names, trusts_cache=hook and not rewrite):
         try:
             if isinstance(recorded, GraphdiffError):
                 raise recorded
@@ -51,9 +57,14 @@ def refresh_all(recipes: list[Recipe], check: bool, hook: bool, rewrite: bool, c
             terminal.complain(str(error))
             has_trouble = True
     outdated = [outcome for outcome in outcomes if outcome.state != "up to date"]
-    for path, state, report, _ in outcomes:
+    is_long = len(outcomes) > _MOST_TOLD
+    for path, state, report, _ in outdated if is_long else outcomes:
         said = state if check or state == "up to date" else "written" if state == "missing" else "refreshed"
-        terminal.emit(f"{'' if hook else report}{printable(path)}: {said}\n")
+        terminal.emit(f"{'' if hook or len(outdated) > _MOST_TOLD else report}{printable(path)}: {said}\n")
+    if is_long and len(outdated) < len(outcomes):
+        terminal.emit(f"{plural(len(outcomes) - len(outdated), 'snapshot')} up to date\n")
+    if len(outdated) > _MOST_TOLD and not hook and not check and any(outcome.report for outcome in outdated):
+        terminal.emit("`graphdiff check` tells what changed.\n")
     if check and outdated:
         terminal.emit("To refresh, run the same command without --check.\n")
     if not check:
@@ -62,23 +73,30 @@ def refresh_all(recipes: list[Recipe], check: bool, hook: bool, rewrite: bool, c
     return terminal.TROUBLE if has_trouble else terminal.DIFFERS if (check and outdated) or must_stop else terminal.SAME
 
 
-def _recorded(recipes: list[Recipe], trusts_cache: bool) -> list[tuple[Recipe, Recorded | UnbuiltError]]:
+def _recorded(
+    recipes: list[tuple[str, Recipe]], names: list[str], trusts_cache: bool
+) -> list[tuple[Recipe, Recorded | UnbuiltError]]:
     """Record each recipe, but for those whose code a sparse checkout leaves out."""
     repository = tree = None
     with contextlib.suppress(GraphdiffError):
         tree = trees.of_working_tree(Repository.around())
         repository = tree.repository
     root, models = os.path.realpath(repository.root if repository else os.curdir), []
-    for recipe in recipes:
+    for key, recipe in recipes:
         from_root = replace(recipe, folder=posixpath.normpath(shell.relative(os.path.realpath(recipe.folder), root)))
         file = file_of(from_root, tree.blobs) if tree else None
         if file and not os.path.lexists(os.path.join(root, file)):
             terminal.complain(f"{recipe.model} was passed over, since {file} is outside the sparse checkout", "note")
         else:
-            models.append((recipe, Model(recipe.model, from_root)))
+            models.append(Model(key or recipe.model, from_root, key, recipe.inputs))
     with terminal.showing_progress(), Recorder(repository, trusts_cache=trusts_cache, echo_after=0) as recorder:
-        results = recorder.record_on_disk([model for _, model in models], tree)
-    return [(recipe, result) for (recipe, _), result in zip(models, results, strict=True)]
+        listed = cache(recorder.lister(tree))
+        if unknown := [name for name in names if name not in dict(recipes) and not chosen(models, [name], listed)]:
+            raise GraphdiffError(f"no snapshot is named {unknown[0]!r}; {suggestion(unknown[0], dict(recipes))}")
+        models = chosen([model for model in models if model.recipe.output], names, listed)
+        results = recorder.record_on_disk([replace(model, name=model.recipe.model) for model in models], tree)
+    on_disk = (replace(model.recipe, folder=os.path.join(root, model.recipe.folder)) for model in models)
+    return list(zip(on_disk, results, strict=True))
 
 
 def _refreshed(recipe: Recipe, recorded: Recorded, check: bool, rewrite: bool, colour: bool) -> _Outcome:

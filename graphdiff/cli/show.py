@@ -3,12 +3,15 @@ from typing import Annotated
 import typer
 
 from graphdiff.cli import terminal
+from graphdiff.cli.check import Inputs, ModelOption
 from graphdiff.errors import GraphdiffError
 from graphdiff.git import sources
 
 
 def run(
-    file: Annotated[str, typer.Argument(metavar="FILE", help=sources.HELP)],
+    file: Annotated[str | None, typer.Argument(metavar="FILE", help=sources.HELP)] = None,
+    model: ModelOption = None,
+    inputs: Inputs = None,
     format: terminal.FormatOption = None,
     output: terminal.OutputOption = None,
     opens: terminal.OpenOption = False,
@@ -19,7 +22,15 @@ def run(
         raise GraphdiffError("one model is shown as text or html")
     terminal.protect_inputs(output, file)
     with terminal.showing_progress():
-        graph = sources.read_sources(file)[0]
+        if file and not model and not inputs:
+            graph = sources.read_sources(file)[0]
+        elif model and not file:
+            from graphdiff.record.current import current_model
+
+            with current_model(model, inputs or ()) as found:
+                graph = found.graph
+        else:
+            raise GraphdiffError("give a FILE, or else --model MODULE:FUNCTION with any --input")
         if name == "html":
             from graphdiff.report import html
 

@@ -5,7 +5,9 @@ from typing import Annotated, Any
 import typer
 
 from graphdiff.cli import terminal
+from graphdiff.cli.check import Inputs
 from graphdiff.errors import GraphdiffError
+from graphdiff.graph.example import parse_example
 from graphdiff.graph.recording import chosen_scenarios
 
 
@@ -17,7 +19,9 @@ class Mode(StrEnum):
 def run(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="NAME|MODULE:FUNCTION", help="Default: every snapshot in the configuration."),
+        typer.Argument(
+            metavar="NAME|MODULE:FUNCTION", help="Names take globs. Default: every snapshot in the configuration."
+        ),
     ] = None,
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the snapshot here.")
@@ -25,6 +29,7 @@ def run(
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing; fail if a snapshot is missing or stale.")
     ] = False,
+    inputs: Inputs = None,
     mode: Annotated[Mode | None, typer.Option(help="Default: eval.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Default: 0.")] = None,
     opaque: Annotated[
@@ -51,27 +56,22 @@ def run(
     FUNCTION returns (model, inputs), where inputs is a tensor, a tuple or a dict.
     """
     from graphdiff.cli import refresh
-    from graphdiff.config.model import Recipe, suggestion
+    from graphdiff.config.model import Recipe
     from graphdiff.git.projects import configs_from_here
+    from graphdiff.record.models import checked_target
 
     names = names or []
     if any(":" in name for name in names):
         if len(names) > 1 or ((check or hook) and output in (None, "-")):
             raise GraphdiffError("give one MODULE:FUNCTION, and with --check also its -o FILE")
-        recipes = [Recipe(names[0], output or "-")]
+        recipes, names = [("", Recipe(str(checked_target(names[0])), output or "-"))], []
     else:
-        known = [
-            (name, replace(recipe, folder=config.folder))
-            for config in configs_from_here()
-            for name, recipe in config.snapshots.items()
-        ]
+        configs = configs_from_here()
+        recipes = [(key, replace(own, folder=each.folder)) for each in configs for key, own in each.snapshots.items()]
         if output:
             raise GraphdiffError("-o goes with MODULE:FUNCTION; a configured snapshot has its own output")
-        if not known:
+        if not recipes:
             raise GraphdiffError("no snapshots are configured; give MODULE:FUNCTION, or add [tool.graphdiff.snapshots]")
-        if unknown := [name for name in names if name not in dict(known)]:
-            raise GraphdiffError(f"no snapshot is named {unknown[0]!r}; {suggestion(unknown[0], dict(known))}")
-        recipes = [recipe for name, recipe in known if recipe.output and (name in names or not names)]
     given: dict[str, Any] = {
         "mode": mode and mode.value,
         "seed": seed,
@@ -81,8 +81,14 @@ def run(
         "scenario_limit": _limit("--scenario-limit", scenario_limit),
     }
     given = {key: value for key, value in given.items() if value is not None}
-    recipes = [replace(r, how=r.how._replace(**given, opaque=(*r.how.opaque, *(opaque or ())))) for r in recipes]
-    raise typer.Exit(refresh.refresh_all(recipes, check, hook, rewrite and not check, terminal.wants_colour()))
+    examples = tuple(map(parse_example, inputs or ()))
+
+    def with_options(recipe: Recipe) -> Recipe:
+        how = recipe.how._replace(**given, opaque=(*recipe.how.opaque, *(opaque or ())))
+        return replace(recipe, how=how, inputs=examples or recipe.inputs)
+
+    recipes = [(key, with_options(recipe)) for key, recipe in recipes]
+    raise typer.Exit(refresh.refresh_all(recipes, names, check, hook, rewrite and not check, terminal.wants_colour()))
 
 
 def _scenarios(text: str | None) -> tuple[str, ...] | None:

@@ -2,13 +2,16 @@
 
 import difflib
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
 from graphdiff import shell
+from graphdiff.graph.example import Example
 from graphdiff.graph.recording import Recording
+from graphdiff.graph.target import parse_target
 from graphdiff.rules.policy import Policy
 
 
@@ -20,6 +23,31 @@ class Recipe:
     output: str  # empty if it is not stored
     how: Recording = field(default_factory=Recording)
     folder: str = os.curdir  # where the model and the output are looked for
+    inputs: tuple[Example, ...] = ()  # given if the function makes only the model
+    lister: str = ""  # the function that lists the arguments, if this stands for many models; `output` is their folder
+
+    def members(self, name: str, listed: Any) -> dict[str, "Recipe"]:
+        """Return the recipe for each entry of a list of arguments, or of a table of them by name.
+
+        Raise ValueError for an entry that gives no usable name.
+        """
+        named = list(listed.items()) if isinstance(listed, Mapping) else [(_name_of(each), each) for each in listed]
+        members = {}
+        for own, arguments in named:
+            if not re.fullmatch(r"\w[\w.=+-]*(/\w[\w.=+-]*)*", own) or f"{name}/{own}" in members:
+                raise ValueError(f"{own!r} is no usable name for a model, or is there twice; give a table of names")
+            target = parse_target(self.model).with_arguments(arguments)
+            target.arguments()
+            members[f"{name}/{own}"] = replace(
+                self, model=str(target), output=self.output and f"{self.output}/{own}.dot", lister=""
+            )
+        return members
+
+
+def _name_of(arguments: Any) -> str:
+    if isinstance(arguments, Mapping):
+        return "-".join(f"{key}={_name_of(value)}" for key, value in arguments.items())
+    return "-".join(map(_name_of, arguments)) if isinstance(arguments, list | tuple) else str(arguments)
 
 
 @dataclass(frozen=True)
@@ -45,7 +73,7 @@ class Config:
 
     def names(self, path: str) -> bool:
         """Return True if the configuration lists the file as a dump, whatever it holds."""
-        outputs = [recipe.output for recipe in self.snapshots.values()]
+        outputs = [recipe.output for recipe in self.snapshots.values() if not recipe.lister]
         return self._matches(self.include, path) or self._relative(path) in (*self.dumps, *outputs)
 
     def excludes(self, path: str) -> bool:

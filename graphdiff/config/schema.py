@@ -2,13 +2,17 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any
 
 import msgspec
 
 from graphdiff.config.model import Config, Recipe, suggestion
+from graphdiff.errors import GraphdiffError
+from graphdiff.graph.example import Example, parse_example
 from graphdiff.graph.recording import Recording, chosen_scenarios
+from graphdiff.graph.target import parse_target
 from graphdiff.rules.judge import RULES
 from graphdiff.rules.policy import Growth, Policy
 from graphdiff.rules.violation import LEVELS
@@ -33,9 +37,11 @@ def to_config(table: Any, folder: str) -> Config:
         posixpath.normpath(pattern): _convert_table(pattern, entry, _POLICY_KEYS)
         for pattern, entry in policy.pop("dumps", {}).items()
     }
-    recipes = {name: _to_recipe(name, entry) for name, entry in policy.pop("snapshots", {}).items()}
+    tables = policy.pop("snapshots", {}).items()
+    recipes = {own: recipe for name, entry in tables for own, recipe in _to_recipes(name, entry).items()}
+    outputs = Counter(recipe.output for recipe in recipes.values())
     for name, recipe in recipes.items():
-        if recipe.output and sum(other.output == recipe.output for other in recipes.values()) > 1:
+        if recipe.output and outputs[recipe.output] > 1:
             raise InvalidKeyError(name, f"two snapshots have the output {recipe.output}")
     return Config(folder, Policy().updated(policy), include, exclude, dumps, recipes)
 
@@ -59,14 +65,29 @@ def _parse_choice(value: Any, choices: Collection[str]) -> Any:
     return value
 
 
-def _to_recipe(name: str, table: Any) -> Recipe:
+def _to_recipes(name: str, table: Any) -> dict[str, Recipe]:
+    """Return the recipes that a table stands for, by their names."""
     settings = _convert_table(name, table, _SNAPSHOT_KEYS)
     model, output, is_stored = settings.pop("model", ""), settings.pop("output", ""), settings.pop("store", True)
     if not isinstance(model, str) or ":" not in model:
         raise InvalidKeyError(name, f'snapshot {name} needs model = "package.module:function"')
     if output and not is_stored:
         raise InvalidKeyError(name, f"{name} is not stored, so it can have no output")
-    return Recipe(model, posixpath.normpath(output or f"{name}.dot") if is_stored else "", Recording(**settings))
+    inputs, each = settings.pop("input", ()), settings.pop("each", None)
+    output = posixpath.normpath(output or (f"{name}.dot" if each is None else name)) if is_stored else ""
+    recipe = Recipe(model, output, Recording(**settings), inputs=inputs, lister=each if isinstance(each, str) else "")
+    try:
+        parse_target(model).arguments()
+        return {name: recipe} if each is None or recipe.lister else recipe.members(name, each)
+    except ValueError as error:
+        raise InvalidKeyError(name, f"snapshot {name}: {error}") from None
+
+
+def _parse_inputs(value: Any, _: object) -> tuple[Example, ...]:
+    try:
+        return tuple(parse_example(str(text)) for text in (value if isinstance(value, list) else [value]))
+    except GraphdiffError:
+        raise ValueError('write it as "2x3x224x224", or as ["ids=2x16:int64", "mask=2x16:bool"]') from None
 
 
 def _convert_table(name: str, table: Any, keys: Mapping[str, _Converter], noun: str = "key") -> dict[str, Any]:
@@ -120,10 +141,15 @@ _POLICY_KEYS: dict[str, _Converter] = {
     "protected-modules": _PATTERNS,
 }
 _FILE_KEYS = _POLICY_KEYS | {"include": _PATTERNS, "exclude": _PATTERNS, "dumps": _TABLE, "snapshots": _TABLE}
-_SNAPSHOT_KEYS: dict[str, _Converter] = {  # all but the first three are fields of `Recording`
+_SNAPSHOT_KEYS: dict[str, _Converter] = {  # all but the first five are fields of `Recording`
     "model": lambda key, value: value,
     "output": _typed(_Text, "a path"),
     "store": _FLAG,
+    "input": _parsed(_parse_inputs, None),
+    "each": _typed(
+        Annotated[str, msgspec.Meta(pattern=":")] | list[Any] | dict[str, Any],
+        'a list of arguments, a table of them by name, or "module:function" that returns either',
+    ),
     "mode": _parsed(_parse_choice, ("eval", "train")),
     "seed": _typed(Annotated[int, msgspec.Meta(ge=0, lt=2**32)], "a whole number from 0 to 4294967295"),
     "opaque": _PATTERNS,

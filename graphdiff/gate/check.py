@@ -6,7 +6,7 @@ from functools import partial
 from graphdiff.analysis import analyse
 from graphdiff.gate import acceptances
 from graphdiff.gate.acceptance_file import entries_of
-from graphdiff.gate.dumps import FileChange, ModelChange, changed_files
+from graphdiff.gate.dumps import FileChange, ModelChange, changed_files, is_under
 from graphdiff.gate.from_code import with_port
 from graphdiff.gate.ownership import assign_acceptances
 from graphdiff.gate.weakening import weakened_by_moves, weakened_by_settings
@@ -48,11 +48,14 @@ def check_trees(
     def check_file(file: FileChange) -> Checked | None:
         return check_changed(with_port(recorder, changed, base, head)) if (changed := file.loaded()) else None
 
-    files = [path for path in paths if all(path != changed.path for changed in from_code)]
+    files = [path for path in paths if not _names_only_code(path, from_code, head)]
     changes = changed_files(base, head, files) if with_dumps and (files or not paths) else []
     changes = [file for file in changes if not is_checked(file)]
     dumps = [dump for file in changes if not file.is_only_moved and (dump := check_file(file))]
-    dumps += [dump for dump in map(check_changed, from_code) if dump.has_changes or not with_dumps]
+    is_told_anyway = not with_dumps and len(from_code) == 1
+    touched = (changed for changed in from_code if is_told_anyway or not changed.is_untouched)
+    of_code = [dump for dump in map(check_changed, touched) if dump.has_changes or is_told_anyway]
+    dumps += of_code
     needs = {dump.path: {entry for found in dump.violations for entry in entries_of(found)} for dump in dumps}
     assigned = assign_acceptances(
         acceptances.new_since(base, head, left_over) if dumps else [], changes, needs, head, [c.path for c in from_code]
@@ -60,8 +63,14 @@ def check_trees(
     for dump in dumps:
         apply_acceptances(dump, assigned[dump.path], policy(dump.path).fail_on)
     verdict = verdict_on(dumps, command, [*weakened_by_settings(base, head), *weakened_by_moves(changes, base, head)])
+    verdict.untouched = len(from_code) - len(of_code)
     verdict.moved = [partial(check_file, file) for file in changes if file.is_only_moved]
     return verdict
+
+
+def _names_only_code(path: str, from_code: Sequence[ModelChange], head: Tree) -> bool:
+    names_model = any(is_under(changed.path, path) for changed in from_code)
+    return names_model and not any(is_under(file, path) for file in head.blobs)
 
 
 def check_dump(

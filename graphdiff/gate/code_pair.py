@@ -73,8 +73,8 @@ def code_pair(names: Sequence[str], inputs: Sequence[str], given: Sequence[str])
     if len(names) > 2:
         raise GraphdiffError("give --model once for two revisions of a model, or twice for an old and a new model")
     if len(names) == 2 and not given and not repository_around(os.curdir):
-        old, new = (models.named_on_disk(name, inputs) for name in names)
         with Recorder(None) as recorder:
+            old, new = (models.named(name, inputs, None, recorder.lister(None)) for name in names)
             yield CodePair(
                 recorder, (old, None), (new, None), None, " → ".join(names), options_naming([old, new], None, None)
             )
@@ -85,7 +85,7 @@ def code_pair(names: Sequence[str], inputs: Sequence[str], given: Sequence[str])
         is_on_disk = len(names) == 2 and not given
         base, head = [trees.of_working_tree(repository)] * 2 if is_on_disk else revisions.between(repository, given)
         today = head if head.kind is TreeKind.WORKING_TREE else trees.of_working_tree(repository)
-        chosen = [models.named(name, inputs, today) for name in names]
+        chosen = [models.named(name, inputs, today, recorder.lister(today)) for name in names]
         old, new = as_configured_in(base, chosen[0]), as_configured_in(head, chosen[-1])
         heading = " → ".join(names) + ("" if is_on_disk else f"   {base.label} → {head.label}")
         options = options_naming(chosen, base, head)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from graphdiff.compare.caveats import Note
@@ -31,6 +32,7 @@ class ModelChange:
     new: Graph | None = None
     error: GraphdiffError | None = None
     notes: Sequence[Note] = ()
+    is_untouched: bool = False  # both sides have the same bytes, so their graphs were not read
     port: "Port | None" = None
     options: Sequence[str] = ()  # those that name the two versions to `convert`, if the model has code
 
@@ -116,7 +118,9 @@ def changed_files(base: Tree, head: Tree, paths: Sequence[str] = ()) -> list[Fil
 
 
 def is_under(path: str, wanted: str) -> bool:
-    return wanted in (path, ".") or path.startswith(f"{wanted}/")
+    """Return True if `wanted` is the path or a folder above it, or a glob of either."""
+    is_glob = "*" in wanted and (fnmatchcase(path, wanted) or fnmatchcase(path, f"{wanted}/*"))
+    return wanted in (path, ".") or path.startswith(f"{wanted}/") or is_glob
 
 
 def _read_graphs(file: FileChange) -> ModelChange | None:

@@ -23,10 +23,16 @@ def changed_models(
     recorder: Recorder, base: Tree, head: Tree, models: Sequence[Model], today: Tree
 ) -> list[ModelChange]:
     """Record each model at both revisions, and return the pairs."""
-    found = recorder.record([(as_configured_in(side, model), side) for model in models for side in (base, head)], today)
-    changes = [
-        recorded_change(model, base, head, *found[2 * place : 2 * place + 2]) for place, model in enumerate(models)
+    known = [_configured_in(side) for side in (base, head)]
+    wanted = [
+        (_with_function_of(own, model), side) for model in models for own, side in zip(known, (base, head), strict=True)
     ]
+    found, changes = recorder.record(wanted, today), []
+    for model, old, new in zip(models, found[::2], found[1::2], strict=True):
+        if len(models) > 1 and isinstance(old, Recorded) and isinstance(new, Recorded) and old.dot == new.dot:
+            changes.append(ModelChange(model.name, model.name, is_untouched=True))
+        else:
+            changes.append(recorded_change(model, base, head, old, new))
     for model, changed in zip(models, changes, strict=True):
         changed.options = options_naming([model], base, head)
         if has_moved_weights(changed):
@@ -58,7 +64,8 @@ def carry_over(old: Graph) -> CarryOver:
 def options_naming(models: Sequence[Model], base: Tree | None, head: Tree | None) -> list[str]:
     """Return the options that name the two versions to `convert`, without those that it takes by default."""
     words = [word for model in models for word in ("--model", model.key or model.recipe.model)]
-    words += [word for example in models[0].inputs for word in ("--input", str(example))]
+    given = models[0].inputs if models[0].inputs != models[0].recipe.inputs else ()
+    words += [word for example in given for word in ("--input", str(example))]
     needs_both = len(models) > 1 or bool(head and head.kind is TreeKind.COMMIT)
     for flag, side in (("--from", base), ("--to", head)):
         if side and side.kind is TreeKind.COMMIT and (side.label != "HEAD" or needs_both):
@@ -96,9 +103,16 @@ def unchecked_models(changed: Sequence[ModelChange]) -> list[str]:
 
 def as_configured_in(side: Tree, model: Model) -> Model:
     """Return the model with the function that its name stood for in this revision, and with today's options."""
-    try:
-        known = configured(side) if model.key else []
-    except GraphdiffError:  # a later commit may be the one that mends it
-        return model
-    same = (other for other in known if (other.key, other.recipe.folder) == (model.key, model.recipe.folder))
-    return replace(model, recipe=replace(model.recipe, model=next(same, model).recipe.model))
+    return _with_function_of(_configured_in(side) if model.key else {}, model)
+
+
+def _configured_in(side: Tree) -> dict[tuple[str, str], Model]:
+    with contextlib.suppress(GraphdiffError):  # a later commit may be the one that mends it
+        return {(model.key, model.recipe.folder): model for model in configured(side)}
+    return {}
+
+
+def _with_function_of(known: dict[tuple[str, str], Model], model: Model) -> Model:
+    return replace(
+        model, recipe=replace(model.recipe, model=known.get((model.key, model.recipe.folder), model).recipe.model)
+    )

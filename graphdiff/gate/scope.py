@@ -12,7 +12,7 @@ from graphdiff.gate import acceptances
 from graphdiff.gate.check import check_dump, check_trees
 from graphdiff.gate.command import accept_command, program_name
 from graphdiff.gate.drafts import Drafts
-from graphdiff.gate.dumps import FileChange, ModelChange, is_under
+from graphdiff.gate.dumps import FileChange, ModelChange
 from graphdiff.gate.from_code import changed_models, unchecked_models
 from graphdiff.gate.merges import verdict_on_merge
 from graphdiff.gate.weighing import apply_acceptances, verdict_on
@@ -47,11 +47,13 @@ class Scope:
             raise GraphdiffError("--old and --new compare two files; they do not go with paths, --base or --staged")
         if self.model and (self.paths or self.old is not None):
             raise GraphdiffError("--model does not go with paths, --old or --new")
+        if self.head and (self.staged or self.old is not None):
+            raise GraphdiffError("--head is a revision; it does not go with --staged, --old or --new")
         if self.inputs and not self.model:
             raise GraphdiffError("--input goes with --model")
         # Under --from-ref and before a push, pre-commit has staged nothing and names the range in its environment.
         start, end = os.environ.get("PRE_COMMIT_FROM_REF"), os.environ.get("PRE_COMMIT_TO_REF")
-        if start and end and self.old is None:
+        if start and end and self.old is None and not self.head:
             self.base, self.head, self.staged = self.base or start, end, False
 
     @cached_property
@@ -65,7 +67,7 @@ class Scope:
 
     @cached_property
     def sides(self) -> revisions.Sides:
-        return revisions.sides(self.repository, self.base, self.staged, self.head)
+        return revisions.sides(self.repository, self.base or (self.head and f"{self.head}^"), self.staged, self.head)
 
     def verdict(self) -> Verdict:
         """Hold all that changed to the rules, and return the verdict."""
@@ -91,10 +93,10 @@ class Scope:
     def _from_code(self, recorder: Recorder, base: Tree, head: Tree, paths: list[str]) -> list[ModelChange]:
         """Record both sides of the models that have no stored snapshot."""
         if self.model:
-            chosen = [models.named(self.model, self.inputs, head)]
+            chosen = models.all_named(self.model, self.inputs, head, recorder.lister(head))
         else:
             unstored = [model for model in models.configured(head) if not model.recipe.output]
-            chosen = [model for model in unstored if not paths or any(is_under(model.name, path) for path in paths)]
+            chosen = models.chosen(unstored, [] if "." in paths else paths, recorder.lister(head))
         return changed_models(recorder, base, head, chosen, head)
 
     @cached_property

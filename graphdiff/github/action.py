@@ -4,6 +4,7 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from graphdiff.errors import GraphdiffError
@@ -72,7 +73,7 @@ def _check(repository: Repository, event: Mapping[str, Any], pull: Mapping[str, 
     old = trees.of_commit(repository, base, (branch or (base or "nothing")[:10]).removeprefix("origin/"))
     new = trees.of_commit(repository, head, pull["head"]["sha"][:10] if pull else head[:10])
     install_if_needed(old, new, paths)
-    wanted = models.wanted(new, paths)
+    wanted = models.wanted(new, paths, partial(handover.members, inputs.text("recorded")) if records else None)
     unstored = [model.name for model in wanted if not model.recipe.output]
     recorded = [handover.read(inputs.text("recorded"), model.name) for model in wanted if records]
     from_code = [found for found in recorded if found.path in unstored]

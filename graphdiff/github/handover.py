@@ -1,7 +1,9 @@
 """Pass recorded graphs from the step that runs the code to the step that has the token, which only parses them."""
 
 import hashlib
+import json
 import os
+from typing import Any
 
 import msgspec
 
@@ -12,6 +14,7 @@ from graphdiff.files import read_bytes, write_atomically
 from graphdiff.formats import read_data
 from graphdiff.formats.dot import stable_writer
 from graphdiff.gate.dumps import ModelChange
+from graphdiff.record.models import Lister, Model
 from graphdiff.weights.conversion import Port
 
 
@@ -22,6 +25,7 @@ class _Receipt(msgspec.Struct):
     has_new: bool = False
     error: str | None = None
     notes: list[tuple[RunCaveat, tuple[str, ...]]] = []
+    is_untouched: bool = False
     port: Port | None = None
     options: tuple[str, ...] = ()
 
@@ -33,7 +37,9 @@ def write(folder: str, changed: ModelChange) -> None:
             write_atomically(f"{stem}.{side}.dot", stable_writer.render(graph))
     error = str(changed.error).encode(errors="backslashreplace").decode() if changed.error else None
     notes = [(note.caveat, note.about) for note in changed.notes if isinstance(note.caveat, RunCaveat)]
-    receipt = _Receipt(bool(changed.old), bool(changed.new), error, notes, changed.port, tuple(changed.options))
+    receipt = _Receipt(
+        bool(changed.old), bool(changed.new), error, notes, changed.is_untouched, changed.port, tuple(changed.options)
+    )
     write_atomically(f"{stem}.json", msgspec.json.encode(receipt).decode())
 
 
@@ -50,11 +56,29 @@ def read(folder: str, name: str) -> ModelChange:
         return ModelChange(name, name, error=GraphdiffError("its recording is damaged", name))
     except GraphdiffError as fault:
         return ModelChange(name, name, error=fault)
-    if not new and not receipt.error:
+    if not new and not receipt.error and not receipt.is_untouched:
         return ModelChange(name, name, error=GraphdiffError("was not recorded", name))
     notes = [Note(*note) for note in receipt.notes]
     error = GraphdiffError(receipt.error) if receipt.error else None
-    return ModelChange(name, name, old, new, error, notes, receipt.port, receipt.options)
+    return ModelChange(name, name, old, new, error, notes, receipt.is_untouched, receipt.port, receipt.options)
+
+
+def noting(folder: str, listed: Lister) -> Lister:
+    """Return a lister that also leaves what it lists for the step that judges."""
+
+    def noted(family: Model) -> Any:
+        write_atomically(f"{_path_without_extension(folder, family.name)}.members", json.dumps(found := listed(family)))
+        return found
+
+    return noted
+
+
+def members(folder: str, family: Model) -> Any:
+    try:
+        data = _read_regular(f"{_path_without_extension(folder, family.name)}.members", family.name)
+        return msgspec.json.decode(data, type=list[Any] | dict[str, Any])
+    except msgspec.DecodeError:
+        raise GraphdiffError("its recording is damaged", family.name) from None
 
 
 def _path_without_extension(folder: str, name: str) -> str:

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from graphdiff.gate.dumps import is_under
 from graphdiff.git.trees import Tree
-from graphdiff.record.models import Model, configured
+from graphdiff.record.models import Lister, Model, chosen, configured
 
 
-def wanted(head: Tree, paths: Sequence[str]) -> list[Model]:
+def wanted(head: Tree, paths: Sequence[str], listed: Lister | None) -> list[Model]:
     """Return the configured models under the paths, or all of them if no path is given."""
-    return [model for model in configured(head) if not paths or any(is_under(model.name, path) for path in paths)]
+    return chosen(configured(head), [] if "." in paths else paths, listed)

@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.gate.dumps import ModelChange
@@ -42,26 +42,28 @@ def record() -> int:
             trees.of_commit(repository, commit or None, commit[:10] or "nothing")
             for commit in (inputs.text("old"), inputs.text("new"))
         )
-        if not (wanted := models.wanted(head, inputs.paths(repository))):
-            runner.annotate("warning", "`record: true` found no configured model, so no code was checked.")
-            return 0
+        folder = inputs.text("recorded")
         with (
             _without_command_files(),
             Recorder(repository, _enter_job_environment(), trusts_cache=False, echo_after=math.inf) as recorder,
         ):
-            for model in wanted:
-                handover.write(inputs.text("recorded"), _recorded(recorder, model, base, head))
+            wanted = models.wanted(head, inputs.paths(repository), handover.noting(folder, recorder.lister(head)))
+            for changed in _recorded(recorder, wanted, base, head):
+                handover.write(folder, changed)
+    if not wanted:
+        runner.annotate("warning", "`record: true` found no configured model, so no code was checked.")
     return 0
 
 
-def _recorded(recorder: Recorder, model: Model, base: Tree, head: Tree) -> ModelChange:
-    """Record both sides of a model that is not stored, or else only the new side."""
-    if not model.recipe.output:
-        return changed_models(recorder, base, head, [model], head)[0]
-    (found,) = recorder.record([(model, head)], head)
-    if isinstance(found, GraphdiffError):
-        return ModelChange(model.name, model.name, error=found)
-    return ModelChange(model.name, model.name, new=found.graph)
+def _recorded(recorder: Recorder, wanted: Sequence[Model], base: Tree, head: Tree) -> Iterator[ModelChange]:
+    """Record both sides of each model that is not stored, and only the new side of the others."""
+    yield from changed_models(recorder, base, head, [model for model in wanted if not model.recipe.output], head)
+    stored = [model for model in wanted if model.recipe.output]
+    for model, found in zip(stored, recorder.record([(model, head) for model in stored], head), strict=True):
+        if isinstance(found, GraphdiffError):
+            yield ModelChange(model.name, model.name, error=found)
+        else:
+            yield ModelChange(model.name, model.name, new=found.graph)
 
 
 def _enter_job_environment() -> str:

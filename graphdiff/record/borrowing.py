@@ -10,6 +10,7 @@ from graphdiff.config.model import Recipe
 from graphdiff.errors import GraphdiffError
 from graphdiff.git.trees import Tree
 from graphdiff.graph.syntax import LARGEST_FILE
+from graphdiff.graph.target import parse_target
 from graphdiff.project import path_within
 
 
@@ -26,7 +27,7 @@ def loan_for(recipe: Recipe, today: Tree, revision: Tree) -> Loan | None:
     path, own_path = file_of(recipe, today.blobs), file_of(recipe, revision.blobs)
     if not path:
         return None
-    name = recipe.model.rpartition(":")[2].partition(".")[0]
+    name = parse_target(recipe.model).function.partition(".")[0]
     try:
         source, old_source = today.read(path, LARGEST_FILE) or b"", revision.read(own_path or path, LARGEST_FILE) or b""
         now, before = ast.parse(source).body, ast.parse(old_source).body
@@ -55,7 +56,7 @@ def lend(loan: Loan, folder: str) -> bool:
 
 def file_of(recipe: Recipe, paths: Collection[str]) -> str | None:
     """Return the one of these paths that holds the recipe's module, if any."""
-    module = recipe.model.rpartition(":")[0]
+    module = parse_target(recipe.model).module
     if module.endswith(".py"):
         return path if (path := posixpath.normpath(posixpath.join(recipe.folder, module))) in paths else None
     endings = [module.replace(".", "/") + ending for ending in (".py", "/__init__.py")]

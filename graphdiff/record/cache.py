@@ -21,10 +21,11 @@ _PYTHON_VARIABLES = ("PYTHONPATH", "PYTHONOPTIMIZE")
 class Cache:
     def __init__(self, folder: str, python: str) -> None:
         self._folder, self._python = Path(folder), python
+        self._own: set[str] = set()  # the entries that this process wrote
 
-    def find(self, job: Job, files: ProjectFiles) -> JobAnswer | None:
+    def find(self, job: Job, files: ProjectFiles, only_own: bool = False) -> JobAnswer | None:
         """Return the answer that the job would give on these files, if it was recorded before."""
-        for entry in self._entries(job):
+        for entry in (entry for entry in self._entries(job) if not only_own or entry.name in self._own):
             with contextlib.suppress(OSError, msgspec.DecodeError, zlib.error):
                 data = entry.read_bytes()
                 answer = msgspec.json.decode(data, type=JobAnswer)
@@ -42,6 +43,7 @@ class Cache:
         if isinstance(files, RevisionFiles):  # a checkout may have converted line ends, so its states are not git's
             reads.paths = [(use, path, files.state(use, path)) for use, path, _ in reads.paths]
         data = msgspec.json.encode(answer)
+        self._own.add(digest(data))
         with contextlib.suppress(OSError, GraphdiffError):  # a clone that cannot be written to is only slower
             write_atomically(str(self._folder / self._key(job) / digest(data)), data.decode())
             unused = [

@@ -1,5 +1,7 @@
 """The messages that pass between graphdiff and the process that records."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from graphdiff.graph.drift import Drift
@@ -56,7 +58,11 @@ class RunAsShipped(Struct, frozen=True, tag=True):
     side: Shipped
 
 
-Task = Refer | CarryOver | Convert | Measure | RunAsShipped | None  # None only records
+class ListMembers(Struct, frozen=True, tag=True):
+    """Call the function, which returns the arguments of many models."""
+
+
+Task = ListMembers | Refer | CarryOver | Convert | Measure | RunAsShipped | None  # None only records
 
 
 class Written(Struct, frozen=True):
@@ -76,6 +82,7 @@ class Job(Struct):
     sources: list[str] | None = None  # the revision's Python files, if the model's code has to come from them
     loan: Loan | None = None
     task: Task = None
+    members: tuple[str, ...] = ()  # the folders of the jobs that branch off once the recipe's module is imported
     shared: str = ""  # a folder that all jobs of one worker see
 
 
@@ -83,6 +90,7 @@ class JobAnswer(Struct):
     dot: str = ""
     port: Port | None = None
     written: Written | None = None
+    listed: list[Any] | dict[str, Any] | None = None
     drift: Drift | None = None
     reads: Reads | None = None  # None if the answer must not be cached
     fault: str = ""

@@ -2,14 +2,18 @@
 
 import os
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+from typing import Any
 
 from graphdiff.config.loading import FILE_NAMES, nearest_config
 from graphdiff.config.model import Config, Recipe, suggestion
 from graphdiff.errors import GraphdiffError
 from graphdiff.git.trees import Tree
 from graphdiff.graph.example import Example, parse_example
+from graphdiff.graph.target import Target, parse_target
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,9 @@ class Model:
     recipe: Recipe  # its folder is given from the repository's root
     key: str = ""  # its name in the configuration
     inputs: tuple[Example, ...] = ()  # given if the recipe makes only the model
+
+
+Lister = Callable[[Model], Any]  # calls the function that lists a model's arguments
 
 
 def configured(tree: Tree) -> list[Model]:
@@ -30,7 +37,7 @@ def configured(tree: Tree) -> list[Model]:
         }
     )
     return [
-        Model(posixpath.join(folder, recipe.output or key), replace(recipe, folder=folder), key)
+        _configured_model(key, replace(recipe, folder=folder))
         for folder in folders
         for key, recipe in _own_config(tree, folder).snapshots.items()
     ]
@@ -48,15 +55,94 @@ def _own_config(tree: Tree, folder: str) -> Config:
     return config if (config := tree.config(folder)).folder == folder else Config()
 
 
-def named(text: str, inputs: Sequence[str], tree: Tree) -> Model:
-    """Return the model that a name or a recipe on the command line stands for."""
-    here = "" if (folder := tree.repository.relative(os.curdir)) == "." else folder
-    examples, known = tuple(map(parse_example, inputs)), configured(tree)
-    if ":" not in text:
-        if not (found := [model for model in known if text in (model.key, model.name)]):
-            raise _unknown_name(text, [model.key for model in known])
-        return replace(min(found, key=lambda model: model.recipe.folder != here), inputs=examples)
-    file, _, function = text.rpartition(":")
+def expanded(models: Sequence[Model], listed: Lister) -> list[Model]:
+    """Return the models, with each whose arguments a function lists replaced by those that it stands for."""
+    found = []
+    for model in models:
+        try:
+            members = model.recipe.members(model.key, listed(model)) if model.recipe.lister else None
+        except ValueError as error:
+            raise GraphdiffError(str(error), model.recipe.lister) from None
+        found += [model] if members is None else [_configured_model(key, own) for key, own in members.items()]
+    return found
+
+
+def chosen(models: Sequence[Model], patterns: Sequence[str], listed: Lister | None) -> list[Model]:
+    """Return the models whose name or file a glob matches, or lies above. With no patterns, return them all.
+
+    Without `listed`, a model that stands for many stays as it is.
+    """
+
+    def is_wanted(model: Model) -> bool:
+        names = (name for own in (model.key, model.name) for name in (own, *map(str, PurePosixPath(own).parents)))
+        return not patterns or any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
+
+    def may_hold(family: Model) -> bool:
+        return any(
+            fnmatchcase(own, "/".join(p.split("/")[: own.count("/") + 1]))
+            for p in patterns
+            for own in (family.key, family.name)
+        )
+
+    families = [model for model in models if is_wanted(model) or (model.recipe.lister and may_hold(model))]
+    return list(filter(is_wanted, expanded(families, listed))) if listed else families
+
+
+def named(text: str, inputs: Sequence[str], tree: Tree | None, listed: Lister) -> Model:
+    """Return the one model that a name or a recipe on the command line stands for."""
+    first, *others = all_named(text, inputs, tree, listed)
+    if others:
+        raise GraphdiffError(
+            f"{text!r} stands for {len(others) + 1} models; name one, such as {first.key}, or use `check`"
+        )
+    return first
+
+
+def all_named(text: str, inputs: Sequence[str], tree: Tree | None, listed: Lister) -> list[Model]:
+    """Return the models that a name, a glob or a recipe stands for. Outside a repository there is no tree."""
+    examples = tuple(map(parse_example, inputs))
+    if ":" in text:
+        return [
+            _of_recipe(text, examples, tree)
+            if tree
+            else Model(text, Recipe(str(checked_target(text)), ""), inputs=examples)
+        ]
+    known = configured(tree) if tree else _configured_here()
+    if not (found := chosen(known, [text], listed)):
+        keys = [model.key for model in known]
+        advice = suggestion(text, keys) if keys else "give MODULE:FUNCTION or FILE.py:FUNCTION"
+        raise GraphdiffError(f"no model is configured as {text!r}; {advice}")
+    if exact := [model for model in found if text in (model.key, model.name)]:
+        found = [min(exact, key=lambda model: bool(tree) and model.recipe.folder != _here(tree))]
+    return [replace(model, inputs=examples or model.inputs) for model in found]
+
+
+def checked_target(text: str) -> Target:
+    try:
+        (target := parse_target(text)).arguments()
+    except ValueError as error:
+        raise GraphdiffError(str(error), text) from None
+    return target
+
+
+def _configured_model(key: str, recipe: Recipe) -> Model:
+    return Model(posixpath.normpath(posixpath.join(recipe.folder, recipe.output or key)), recipe, key, recipe.inputs)
+
+
+def _configured_here() -> list[Model]:
+    config = nearest_config()
+    return [Model(key, replace(own, folder=config.folder), key, own.inputs) for key, own in config.snapshots.items()]
+
+
+def _here(tree: Tree | None) -> str:
+    return "" if not tree or (folder := tree.repository.relative(os.curdir)) == "." else folder
+
+
+def _of_recipe(text: str, examples: tuple[Example, ...], tree: Tree) -> Model:
+    """Return the model that a recipe stands for. It is a configured one if that has the same function."""
+    here, known = _here(tree), (model for model in configured(tree) if not model.recipe.lister)
+    target = checked_target(text)
+    file, function = target.module, target.function + target.call
     if file.endswith(".py"):
         path = tree.repository.relative(file)
         name = f"{path}:{function}"
@@ -65,19 +151,3 @@ def named(text: str, inputs: Sequence[str], tree: Tree) -> Model:
         name = posixpath.join(here, text)
     same = (model for model in known if (model.recipe.folder, model.recipe.model) == (here, text) and not examples)
     return next(same, Model(name, Recipe(f"{file}:{function}", "", folder=here), inputs=examples))
-
-
-def named_on_disk(text: str, inputs: Sequence[str]) -> Model:
-    """Return the model that a name or a recipe stands for, outside any repository."""
-    examples = tuple(map(parse_example, inputs))
-    if ":" in text:
-        return Model(text, Recipe(text, ""), inputs=examples)
-    config = nearest_config()
-    if text not in config.snapshots:
-        raise _unknown_name(text, list(config.snapshots))
-    return Model(text, replace(config.snapshots[text], folder=config.folder), text, examples)
-
-
-def _unknown_name(text: str, keys: list[str]) -> GraphdiffError:
-    advice = suggestion(text, keys) if keys else "give MODULE:FUNCTION or FILE.py:FUNCTION"
-    return GraphdiffError(f"no model is configured as {text!r}; {advice}")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from graphdiff.errors import GraphdiffError
+from graphdiff.graph.target import parse_target
 from graphdiff.project import path_within
 from graphdiff.record.borrowing import Loan
 from graphdiff.record.job import Job
@@ -52,7 +53,7 @@ def _path_in_revision(job: Job, file: str) -> str | None:
 def _refuse_installed_copies(job: Job, classes: Sequence[ModelClass], modules: dict[str, str]) -> None:
     """Raise if the model came from an installed copy or another clone, which is the same at every revision."""
     packages = {each.module.partition(".")[0] for each in classes} - {"torch", "builtins"}
-    packages.add(job.target.rpartition(":")[0].partition(".")[0])
+    packages.add(parse_target(job.target).module.partition(".")[0])
     sources = set(job.sources or ())
     for name, file in modules.items():
         if name.partition(".")[0] in packages and _path_in_revision(job, file) not in sources:

@@ -4,15 +4,16 @@ import contextlib
 import functools
 import glob
 import importlib.util
+import linecache
 import os
 import re
 import sys
 import sysconfig
 import threading
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from graphdiff.record.states import NO_DATA, PathUse, ProjectFiles, Reads, digest, installed_stamp
@@ -46,6 +47,8 @@ class ReadWatcher:
         self._busy: set[int] = set()  # the threads that are inside the watcher, whose own reading does not count
         self._in_doubt = False
         self.opened: set[str] = set()
+        self._called: dict[int, CodeType] = {}  # since the import, if calls are watched
+        self._called_at_import: list[CodeType] | None = None
         # Python raises no audit event for these. On Windows, the tests in os.path do not go through os.stat.
         for owner, names in ((os, ("stat", "lstat", "access")), (os.path, ("exists", "isfile", "isdir"))):
             for name in names:
@@ -62,12 +65,52 @@ class ReadWatcher:
             with contextlib.suppress(AttributeError):  # asked in this way, a lazy module stays unloaded
                 self._note("file", object.__getattribute__(module, "__dict__").get("__file__"))
         self._note_named_files()
+        only_imported = self._only_imported()
         for folder in (folder for folder in sys.path if os.path.basename(folder) in _PACKAGE_FOLDERS):
             self._installed.update([folder, *glob.glob(os.path.join(glob.escape(folder), "*.pth"))])
         installed = zlib.compress(b"\0".join(map(os.fsencode, sorted(self._installed))))
         variables = {name: digest(self._environment.get(name)) for name in sorted(self._variables)}
         paths = sorted((use, self._relative(path), state) for (use, path), state in self._states.items())
-        return None if self._in_doubt else Reads(variables, paths, installed, installed_stamp(installed))
+        reads = Reads(variables, paths, installed, installed_stamp(installed), only_imported=only_imported)
+        return None if self._in_doubt else reads
+
+    @contextlib.contextmanager
+    def importing(self) -> Iterator[None]:
+        """From here on, note which functions run. In a library, most files are only imported for any one model."""
+        called = self._called
+
+        def note_call(frame: FrameType, event: str, argument: object) -> None:
+            called[id(frame.f_code)] = frame.f_code  # by id, since hashing a code object is slow
+
+        threading.settrace(note_call)
+        sys.settrace(note_call)
+        yield
+        self._called_at_import = list(called.values())
+        called.clear()
+        with self.paused():
+            self._names_in_texts()  # each model would else read every source again
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        self._busy.add(thread := threading.get_ident())
+        try:
+            yield
+        finally:
+            self._busy.discard(thread)
+
+    def _only_imported(self) -> dict[str, list[str]]:
+        """Return the sources of which no function ran after the import, each with the functions that ran during it."""
+        if self._called_at_import is None or not sys.gettrace():
+            return {}
+        sys.settrace(None)
+        ran: dict[str, set[str]] = {}
+        for code in self._called_at_import:
+            ran.setdefault(code.co_filename, set()).add(code.co_name)
+        used = {code.co_filename for code in self._called.values()}.union(
+            linecache.cache
+        )  # TorchScript reads what it compiles
+        idle = (file for file in ran.keys() - used if ("file", file) in self._states)
+        return {self._relative(file): sorted(ran[file]) for file in idle}
 
     def find_spec(self, name: str, path: Iterable[str] | None = None, target: object = None) -> None:
         """As an importer, find nothing, and note each place where a new file would change what is imported."""
@@ -138,9 +181,7 @@ class ReadWatcher:
 
     def _note_named_files(self) -> None:
         """Note each file whose name or bare suffix stands in a text that was read, since C code opens files unseen."""
-        files = [Path(path) for use, path in self._states if use == "file" and os.access(path, os.R_OK)]
-        texts = (file.read_bytes() for file in files if file.is_file() and file.stat().st_size < 1 << 20)
-        names = {os.fsdecode(name) for text in texts if b"\0" not in text for name in _FILE_NAME.findall(text)}
+        names = self._names_in_texts()
         for folder, folders, own in os.walk(self._root):
             if len(own) + len(folders) > _CROWDED or "pyvenv.cfg" in own or "conda-meta" in folders:
                 folders.clear()
@@ -150,9 +191,19 @@ class ReadWatcher:
                 if is_named and not name.endswith((".py", *NO_DATA)):
                     self._note("file", os.path.join(folder, name))
 
+    def _names_in_texts(self) -> set[str]:
+        return set[str]().union(*(_file_names_in(path) for use, path in self._states if use == "file"))
+
     def _relative(self, path: str) -> str:
         is_inside = (path + os.sep).startswith(os.path.join(self._root, ""))
         return os.path.relpath(path, self._root).replace(os.sep, "/") if is_inside else path
+
+
+@functools.cache
+def _file_names_in(path: str) -> frozenset[str]:
+    is_small = os.access(path, os.R_OK) and os.path.isfile(path) and os.path.getsize(path) < 1 << 20
+    text = Path(path).read_bytes() if is_small else b""
+    return frozenset(() if b"\0" in text else map(os.fsdecode, _FILE_NAME.findall(text)))
 
 
 def _paths_written(event: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:

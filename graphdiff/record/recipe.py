@@ -1,29 +1,36 @@
 """In the recording process: import the user's recipe, record its model, and word what went wrong."""
 
+import contextlib
 import importlib.util
 import os
 import sys
 import traceback
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import cache, partial, reduce
 from typing import Any
+
+import msgspec
 
 from graphdiff import shell
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats.dot import stable_writer
 from graphdiff.git.checkout import unshare
+from graphdiff.graph.target import parse_target
 from graphdiff.record import require_torch
-from graphdiff.record.job import CarryOver, Convert, Job, JobAnswer, Measure, RunAsShipped
+from graphdiff.record.job import CarryOver, Convert, Job, JobAnswer, ListMembers, Measure, RunAsShipped
 from graphdiff.record.origin import AbsentError, verify_origin
 from graphdiff.record.reads import ReadWatcher, is_installed
 from graphdiff.record.redirect import Redirect
 from graphdiff.weights.conversion import Port
 
 
-def answer_to(job: Job) -> JobAnswer:
-    """Record the job's model. This changes the process for good, so each job needs its own."""
+def answer_to(job: Job, branch_off: Callable[[], Job] | None = None) -> JobAnswer:
+    """Record the job's model. This changes the process for good, so each job needs its own.
+
+    `branch_off` is called once the recipe's module is imported, and returns a member's job in each member's process.
+    """
     try:
-        return _recorded(job)
+        return _recorded(job, branch_off)
     except GraphdiffError as error:
         answer = JobAnswer(fault=str(error), is_placed=bool(error.source), is_absent=isinstance(error, AbsentError))
     except (Exception, SystemExit) as error:
@@ -34,7 +41,7 @@ def answer_to(job: Job) -> JobAnswer:
     return answer
 
 
-def _recorded(job: Job) -> JobAnswer:
+def _recorded(job: Job, branch_off: Callable[[], Job] | None) -> JobAnswer:
     if isinstance(job.task, Measure):
         from graphdiff.record.shipped.tasks import measured
 
@@ -48,7 +55,9 @@ def _recorded(job: Job) -> JobAnswer:
         from graphdiff.record.shipped.tasks import run_as_shipped
 
         work = partial(run_as_shipped, task=task, shared=job.shared)
-    elif task:  # before the reads are watched, and the revision's code takes the place of the working tree's
+    elif task and not isinstance(
+        task, ListMembers
+    ):  # before the reads are watched, and the revision's code takes the place of the working tree's
         from graphdiff.record.torch.port import tasks
 
         own = task.after if isinstance(task, Convert) else task
@@ -66,8 +75,21 @@ def _recorded(job: Job) -> JobAnswer:
     sys.path[:0] = filter(os.path.isdir, (os.getcwd(), os.path.abspath("src")))
     sys.path.append(job.folder)  # for a model in a subfolder that imports from the root
     watcher = ReadWatcher(job.folder, partial(unshare, job.folder)) if is_checkout else ReadWatcher(job.folder)
+    if isinstance(task, ListMembers):
+        return JobAnswer(listed=_listed(_imported(job.target)()), reads=watcher.finish())
+
+    def load() -> Any:
+        if not branch_off:
+            return _imported(job.target)
+        entry.use_one_thread()
+        with watcher.importing():
+            _module(parse_target(job.target).module)
+        with watcher.paused():
+            member = branch_off()
+        return _imported(member.target)
+
     how = job.how._replace(scenarios=()) if work else job.how
-    captured, classes = entry.record_recipe(partial(_imported, job.target), how, job.inputs, owns_process=True)
+    captured, classes = entry.record_recipe(load, how, job.inputs, owns_process=True)
     port = work(captured) if work else None
     reads = watcher.finish()
     is_self_contained = job.sources is None or verify_origin(job, classes, watcher.opened)
@@ -85,14 +107,29 @@ def _converter(target: str) -> Any:
         raise GraphdiffError(f"cannot be imported: {error}", target) from None
     finally:
         sys.path[:] = paths
+        _module.cache_clear()
         for name in set(sys.modules) - known:
             if (file := getattr(sys.modules[name], "__file__", None)) and not is_installed(file):
                 del sys.modules[name]
 
 
-def _imported(target: str) -> Any:
-    """Return what `package.module:function` or `path/to/file.py:function` names."""
-    name, _, attribute = target.rpartition(":")
+def _listed(made: Any) -> list[Any] | dict[str, Any]:
+    with contextlib.suppress(TypeError, msgspec.ValidationError):
+        listed = msgspec.to_builtins(made if isinstance(made, Mapping | str) else list(made))
+        return msgspec.convert(listed, list[Any] | dict[str, Any])
+    raise GraphdiffError("must return a list of arguments, or a dict of them by name, that holds only plain values")
+
+
+def _imported(text: str) -> Any:
+    """Return what `package.module:function` or `path/to/file.py:function` names, with its arguments if it has any."""
+    target = parse_target(text)
+    found = reduce(getattr, target.function.split("."), _module(target.module))
+    args, kwargs = target.arguments()
+    return partial(found, *args, **kwargs) if target.call else found
+
+
+@cache
+def _module(name: str) -> Any:
     if name.endswith(".py"):
         file, name = os.path.abspath(name), os.path.basename(name).removesuffix(".py")
         sys.path.insert(0, os.path.dirname(file))
@@ -101,10 +138,7 @@ def _imported(target: str) -> Any:
         assert spec and spec.loader
         sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
-    found: Any = importlib.import_module(name)
-    for part in attribute.split("."):
-        found = getattr(found, part)
-    return found
+    return importlib.import_module(name)
 
 
 def _answer_for(error: BaseException, job: Job) -> JobAnswer:

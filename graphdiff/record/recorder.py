@@ -8,11 +8,13 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from msgspec import structs
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats import read_data
@@ -20,11 +22,12 @@ from graphdiff.git.repository import Repository
 from graphdiff.git.trees import Tree, TreeKind
 from graphdiff.graph.model import Graph
 from graphdiff.graph.recording import Recording
+from graphdiff.graph.target import parse_target
 from graphdiff.record.borrowing import lend, loan_for
 from graphdiff.record.cache import Cache
 from graphdiff.record.interpreter import project_python
-from graphdiff.record.job import CarryOver, Convert, Job, JobAnswer, Measure, Refer, Task
-from graphdiff.record.models import Model
+from graphdiff.record.job import CarryOver, Convert, Job, JobAnswer, ListMembers, Measure, Refer, Task
+from graphdiff.record.models import Lister, Model
 from graphdiff.record.states import files_of
 from graphdiff.weights.conversion import Port
 
@@ -35,6 +38,7 @@ _DEFAULT_SECONDS = 1800
 _PATIENCE_SECONDS = 30  # before a recipe's output is shown
 _POLL_SECONDS = 0.02
 _MOST_AT_ONCE = 4  # each holds a whole model in memory
+_FEWEST_IN_A_LIBRARY = 3  # so many models from one module share its import
 
 
 @dataclass
@@ -43,7 +47,6 @@ class Recorded:
     dot: str
     is_recipe_lent: bool
     is_traced: bool  # all that the recipe read is known, and none of it is a file of another revision
-    port: Port | None = None
 
     @cached_property
     def graph(self) -> Graph:
@@ -62,6 +65,19 @@ class UnbuiltError(GraphdiffError):
         place = f"in the {side.label}" if side.kind is not TreeKind.COMMIT else f"at {side.label}"
         place += f" ({commit})" if commit not in side.label else ""
         super().__init__(f"cannot be built {place}: {answer.fault}", model.name)
+
+
+@dataclass(eq=False)
+class _Request:
+    """One job on its way: from the cache, or else through the worker."""
+
+    model: Model
+    side: Tree | None
+    job: Job
+    is_cached: bool
+    answer: JobAnswer | None = None
+    running: "RunningJob | None" = None
+    missing: Sequence[str] = ()  # the files and submodules of its revision that the clone lacks
 
 
 class Recorder:
@@ -99,35 +115,47 @@ class Recorder:
 
         A revision that lacks the recipe borrows it from `today`.
         """
-        return self._record_all([self._steps(model, side, today) for model, side in wanted])
+        sides = {id(side): side for _, side in wanted}
+        if len(wanted) < _FEWEST_IN_A_LIBRARY * len(sides):
+            return self._results([self._request(model, side, today) for model, side in wanted])
+        results: dict[int, Recorded | UnbuiltError] = {}
+        for (
+            side
+        ) in sides.values():  # in turn, since one side's recordings serve every model that the other leaves alone
+            own = {place: self._request(model, side, today) for place, (model, at) in enumerate(wanted) if at is side}
+            results |= zip(own, self._results(list(own.values())), strict=True)
+        return [results[place] for place in range(len(wanted))]
 
     def record_on_disk(self, models: Sequence[Model], working_tree: Tree | None) -> list[Recorded | UnbuiltError]:
         """Record each model as it is now, wherever its code comes from."""
-        return self._record_all([self._steps(model, working_tree, None) for model in models])
+        return self._results([self._request(model, working_tree, None) for model in models])
 
     def port(
         self, old: tuple[Model, Tree | None], new: tuple[Model, Tree | None], today: Tree | None, task: CarryOver
     ) -> Port | None:
         """Carry the old model's weights over to the new one. Without `today`, both are taken as they are on disk."""
-        is_cached = not task.converter and not task.keeps_initial
-        if is_cached and (answer := self._cached(self._job(*new, today, task), new[1])):
-            return answer.port
-        self.prepare(*old, today, Refer(task.reference))
-        (result,) = self._record_all([self._steps(*new, today, task, is_cached)])
-        if isinstance(result, UnbuiltError):
-            raise result
-        return result.port
+        request = self._request(*new, today, task, is_cached=not task.converter and not task.keeps_initial)
+        if not request.answer:
+            self.prepare(*old, today, Refer(task.reference))
+        return self._answer(request).port
 
     def prepare(self, model: Model, side: Tree | None, today: Tree | None, task: Task) -> None:
         """Build a model for a task that leaves its result in the shared folder."""
-        (result,) = self._record_all([self._steps(model, side, today, task, is_cached=False)])
-        if isinstance(result, UnbuiltError):
-            raise result
+        self._answer(self._request(model, side, today, task, is_cached=False))
+
+    def lister(self, side: Tree | None) -> Lister:
+        """Return the function that gets the arguments of a model which stands for many, as this revision lists them."""
+
+        def listed(family: Model) -> Any:
+            model = replace(family, recipe=replace(family.recipe, model=family.recipe.lister), inputs=())
+            return self._answer(self._request(model, side, None, ListMembers())).listed
+
+        return listed
 
     def perform(self, task: Convert | Measure, name: str) -> JobAnswer:
         """Carry out a task for which no model is built."""
         job = Job("", os.curdir, Recording(), (), self._root, self._root, _time_limit(), task=task)
-        running, _ = self._start(job, name, None)
+        self._worker.start(running := self._running(job, name))
         while not (answer := self._worker.answer(running)):
             time.sleep(_POLL_SECONDS)
         return answer
@@ -136,19 +164,9 @@ class Recorder:
     def shared_folder(self) -> str:
         return self._worker.shared_folder
 
-    def _record_all(self, waiting: list[Iterator[Recorded | UnbuiltError | None]]) -> list[Recorded | UnbuiltError]:
-        results, unfinished = {}, dict(enumerate(waiting))
-        at_once = min(max(os.cpu_count() or 2, 2), _MOST_AT_ONCE)
-        while unfinished:
-            before = len(unfinished)
-            for place in list(unfinished)[:at_once]:
-                if result := next(unfinished[place]):
-                    results[place] = result
-                    del unfinished[place]
-            time.sleep(_POLL_SECONDS if len(unfinished) == before else 0)
-        return [results[place] for place in range(len(waiting))]
-
-    def _job(self, model: Model, side: Tree | None, today: Tree | None, task: Task) -> Job:
+    def _request(
+        self, model: Model, side: Tree | None, today: Tree | None, task: Task = None, is_cached: bool = True
+    ) -> _Request:
         recipe = model.recipe
         job = Job(
             recipe.model, recipe.folder, recipe.how, model.inputs, self._root, self._root, _time_limit(), task=task
@@ -156,53 +174,78 @@ class Recorder:
         if side and today:
             job.sources = [path for path in side.blobs if path.endswith(".py")]
             job.loan = loan_for(recipe, today, side) if side.kind is not TreeKind.WORKING_TREE else None
-        return job
-
-    def _cached(self, job: Job, side: Tree | None) -> JobAnswer | None:
-        return self._cache.find(job, self._files_of(side)) if self._cache and side and self._trusts_cache else None
-
-    def _steps(
-        self, model: Model, side: Tree | None, today: Tree | None, task: Task = None, is_cached: bool = True
-    ) -> Iterator[Recorded | UnbuiltError | None]:
-        """Yield None while the model is being recorded, and then the result."""
-        compared = side if today else None
+        request = _Request(model, side, job, is_cached)
         if side and side.kind is TreeKind.COMMIT and not side.commits:
-            yield UnbuiltError(model, side, JobAnswer(fault="there is no commit yet", is_absent=True))
-        job = self._job(model, side, today, task)
-        answer = self._cached(job, side) if is_cached else None
-        if answer and side:
-            self.cached_sides[side.label] = None
-        else:
-            running, missing = self._start(job, model.name, side)
-            while not (answer := self._worker.answer(running)):
-                yield None
-            shutil.rmtree(running.folder, ignore_errors=True)
-            if answer.fault:
-                answer.fault += f"; this clone lacks {missing[0]} as that revision has it" if missing else ""
-                answer.fault += " (with today's recipe, as it has none)" if job.loan else ""
-                answer.is_absent, answer.is_broken = (
-                    flag and not missing for flag in (answer.is_absent, answer.is_broken)
-                )
-                yield UnbuiltError(model, compared, answer)
-            read = [f"{path}/" for _, path, _ in answer.reads.paths] if answer.reads else []
-            is_whole = not any(path.startswith(f"{lacking}/") for lacking in missing for path in read)
-            if self._cache and side and is_cached and is_whole:
-                self._cache.keep(job, self._files_of(side), answer)
-        yield Recorded(model.name, answer.dot, bool(job.loan), bool(answer.reads), answer.port)
+            request.answer = JobAnswer(fault="there is no commit yet", is_absent=True)
+        elif self._cache and side and is_cached:
+            request.answer = self._cache.find(job, self._files_of(side), only_own=not self._trusts_cache)
+            self.cached_sides |= {side.label: None} if request.answer and not task and self._trusts_cache else {}
+        return request
 
-    def _start(self, job: Job, name: str, side: Tree | None) -> tuple["RunningJob", list[str]]:
-        """Check the revision out and start the job. Return it, with the files and submodules that the clone lacks."""
+    def _answer(self, request: _Request) -> JobAnswer:
+        """Carry out one request, and raise if its model cannot be built."""
+        if isinstance(result := self._results([request])[0], UnbuiltError):
+            raise result
+        assert request.answer
+        return request.answer
+
+    def _results(self, requests: list[_Request]) -> list[Recorded | UnbuiltError]:
+        for library in _libraries(requests) if sys.platform == "linux" else ():  # elsewhere a fork is not safe
+            self._start(library, shares_import=True)
+            self._wait_for(library)
+        self._wait_for(requests)
+        return list(map(_result, requests))
+
+    def _wait_for(self, requests: list[_Request]) -> None:
+        at_once = min(max(os.cpu_count() or 2, 2), _MOST_AT_ONCE)
+        while waiting := [request for request in requests if not request.answer][:at_once]:
+            for request in waiting:
+                if not request.running:
+                    self._start([request])
+                self._collect(request)
+            time.sleep(0 if any(request.answer for request in waiting) else _POLL_SECONDS)
+
+    def _start(self, requests: list[_Request], shares_import: bool = False) -> None:
+        """Check the revision out, and start one job, or several that branch off one import."""
         from graphdiff.git.checkout import check_out
+
+        side, first = requests[0].side, requests[0].job
+        main, missing = self._running(first, requests[0].model.name), list[str]()
+        if side and side.kind is not TreeKind.WORKING_TREE:
+            first.folder = str(main.folder / "code" / os.path.basename(self._root))
+            missing = check_out(
+                side.repository, side.commits[0] if side.kind is TreeKind.COMMIT else None, first.folder
+            )
+            if first.loan and not lend(first.loan, first.folder):
+                first.loan = None
+        for request in requests:
+            request.job.folder, request.job.loan, request.missing = first.folder, first.loan, missing
+            request.running = self._running(request.job, request.model.name, main) if shares_import else main
+        if members := [request.running for request in requests if request.running and shares_import]:
+            main.job = structs.replace(first, members=tuple(member.folder.name for member in members))
+        for running in (*members, main):
+            self._worker.start(running)
+
+    def _collect(self, request: _Request) -> None:
+        """Take a job's answer if it is there, and keep it in the cache."""
+        job, side, missing = request.job, request.side, request.missing
+        if not request.running or not (answer := self._worker.answer(request.running)):
+            return
+        request.answer = answer
+        shutil.rmtree(request.running.folder, ignore_errors=True)
+        if answer.fault:
+            answer.fault += f"; this clone lacks {missing[0]} as that revision has it" if missing else ""
+            answer.fault += " (with today's recipe, as it has none)" if job.loan else ""
+            answer.is_absent, answer.is_broken = (flag and not missing for flag in (answer.is_absent, answer.is_broken))
+        read = [f"{path}/" for _, path, _ in answer.reads.paths] if answer.reads else []
+        is_whole = not any(path.startswith(f"{lacking}/") for lacking in missing for path in read)
+        if self._cache and side and request.is_cached and is_whole:
+            self._cache.keep(job, self._files_of(side), answer)
+
+    def _running(self, job: Job, name: str, leader: "RunningJob | None" = None) -> "RunningJob":
         from graphdiff.record.worker_client import RunningJob
 
-        folder, missing = self._worker.new_folder(), []
-        if side and side.kind is not TreeKind.WORKING_TREE:
-            job.folder = str(folder / "code" / os.path.basename(self._root))
-            missing = check_out(side.repository, side.commits[0] if side.kind is TreeKind.COMMIT else None, job.folder)
-            if job.loan and not lend(job.loan, job.folder):
-                job.loan = None
-        self._worker.start(running := RunningJob(job, folder, name))
-        return running, missing
+        return RunningJob(job, self._worker.new_folder(), name, leader=leader)
 
     @cached_property
     def _worker(self) -> "Worker":
@@ -213,6 +256,25 @@ class Recorder:
                 signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
             )
         return self._exits.enter_context(contextlib.closing(Worker(self._python, self._echo_after, self._needs_torch)))
+
+
+def _libraries(requests: list[_Request]) -> list[list[_Request]]:
+    """Return the open requests of each large group of models that one import of their module can serve."""
+    groups: dict[object, list[_Request]] = {}
+    for request in requests:
+        job = request.job
+        key = id(request.side), parse_target(job.target).module, job.start, job.how, job.inputs, str(job.loan)
+        groups.setdefault(key, []).append(request)
+    large = (group for group in groups.values() if len(group) >= _FEWEST_IN_A_LIBRARY)
+    return [own for group in large if (own := [request for request in group if not request.answer])]
+
+
+def _result(request: _Request) -> Recorded | UnbuiltError:
+    answer, is_compared = request.answer, request.job.sources is not None
+    assert answer
+    if answer.fault:
+        return UnbuiltError(request.model, request.side if is_compared else None, answer)
+    return Recorded(request.model.name, answer.dot, bool(request.job.loan), bool(answer.reads))
 
 
 def _time_limit() -> float:

@@ -13,6 +13,7 @@ from typing import Literal
 from msgspec import Struct
 
 from graphdiff.git.trees import Tree, TreeKind
+from graphdiff.record.imports import import_alike
 
 PathUse = Literal["file", "folder", "module"]  # a path was read or looked for, listed, or tried as an import
 NO_DATA = (".md", ".rst", ".dot", ".pyc", "__pycache__", ".git")
@@ -32,6 +33,7 @@ class Reads(Struct):
     installed: bytes  # the installed files that were loaded, compressed
     installed_stamp: str
     binary_files: str = ""  # the project's, since C code can open them unseen
+    only_imported: dict[str, list[str]] = {}  # sources that the model did not use, with what their import ran
 
 
 class ProjectFiles:
@@ -39,16 +41,29 @@ class ProjectFiles:
 
     def __init__(self, root: str, tree: Tree | None = None) -> None:
         self.root, self.tree = root, tree
-        self.state = cache(self._state)
+        self.state, self._imports_alike = cache(self._state), cache(self._import_is_alike)
 
     def hold(self, reads: Reads) -> bool:
         """Return True if a recording would read the same again."""
         return (
             all(digest(os.environ.get(name)) == value for name, value in reads.variables.items())
-            and all(self.state(use, path) == state for use, path, state in reads.paths)
+            and all(self._is_as_read(reads, *read) for read in reads.paths)
             and reads.binary_files == self.binary_files
             and reads.installed_stamp == installed_stamp(reads.installed)
         )
+
+    def _is_as_read(self, reads: Reads, use: PathUse, path: str, state: str) -> bool:
+        if self.state(use, path) == state:
+            return True
+        ran = reads.only_imported.get(path) if use == "file" else None
+        return ran is not None and self._imports_alike(path, state, frozenset(ran))
+
+    def _import_is_alike(self, path: str, oid: str, ran: frozenset[str]) -> bool:
+        """Return True if a source differs from the blob with this id only in functions that never ran."""
+        if not self.tree or path not in self.tree.blobs:
+            return False
+        before, after = self.tree.repository.attempt("cat-file", "blob", oid).output, self.tree.read(path)
+        return bool(before and after and import_alike(before, after, ran))
 
     @cached_property
     def binary_files(self) -> str:

@@ -6,9 +6,11 @@ and the worker stops its children and removes the scratch folder.
 
 import contextlib
 import faulthandler
+import gc
 import multiprocessing
 import os
 import queue
+import random
 import shutil
 import signal
 import sys
@@ -64,7 +66,24 @@ def _take_jobs(scratch: Path, waiting: "queue.SimpleQueue[Path]", cleaning_up: t
 
 
 def _run_job(folder: Path) -> None:
-    """Record one model, with all that it prints going to a file."""
+    """Record one model, or import the module of several and record each in a process of its own."""
+    job = _enter(folder)
+
+    def branch_off() -> Job:
+        nonlocal folder
+        faulthandler.cancel_dump_traceback_later()  # its thread would not survive the fork, and its lock would
+        state = random.getstate()  # Python seeds it anew after a fork
+        folder = _fork_for_each([folder.parent / name for name in job.members])
+        random.setstate(state)
+        return _enter(folder)
+
+    answer = answer_to(job, branch_off if job.members else None)
+    write_atomically(str(folder / ANSWER), msgspec.json.encode(answer).decode())
+    os._exit(0)  # tearing torch down takes half a second, and a thread of the recipe's may never end
+
+
+def _enter(folder: Path) -> Job:
+    """Return a folder's job, with its time limit set and all that this process prints going to its files."""
     job = msgspec.json.decode((folder / JOB).read_bytes(), type=Job)
     with (folder / OUTPUT).open("ab") as output, open(os.devnull) as nothing:
         for file, descriptor in ((nothing, 0), (output, 1), (output, 2)):
@@ -77,5 +96,20 @@ def _run_job(folder: Path) -> None:
         if category is GraphdiffWarning
         else show_warning(message, category, *place)
     )
-    write_atomically(str(folder / ANSWER), msgspec.json.encode(answer_to(job)).decode())
-    os._exit(0)  # tearing torch down takes half a second, and a thread of the recipe's may never end
+    return job
+
+
+def _fork_for_each(folders: list[Path]) -> Path:
+    """Return each folder in a process of its own, one for each core at a time. This process ends after the last."""
+    running: dict[int, Path] = {}
+    gc.freeze()  # a child's collector would else copy every page
+    while folders or running:
+        if folders and len(running) < len(os.sched_getaffinity(0)):
+            if not (child := os.fork()):
+                return folders[0]
+            running[child] = folders.pop(0)
+        else:
+            child, status = os.wait()
+            if folder := running.pop(child, None):
+                write_atomically(str(folder / EXIT_CODE), str(os.waitstatus_to_exitcode(status)))
+    os._exit(0)

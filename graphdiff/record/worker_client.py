@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -39,8 +39,9 @@ class RunningJob:
     job: Job
     folder: Path
     name: str
-    started: float = field(default_factory=time.monotonic)
+    started: float | None = None  # when it was first asked for, since it may have waited for its turn
     echoed: int | None = None  # bytes of its output; None until it is shown at all
+    leader: "RunningJob | None" = None  # the job that this one branches off
 
 
 class Worker:
@@ -77,13 +78,18 @@ class Worker:
         (running.folder / JOB).write_bytes(msgspec.json.encode(running.job))
         for name in (OUTPUT, STEP, STACK):
             (running.folder / name).touch()
+        if running.leader:
+            return
         with contextlib.suppress(BrokenPipeError):  # `answer` tells why the worker ended
             assert self._process.stdin
             self._process.stdin.write(f"{running.folder.name}\n".encode())
 
     def answer(self, running: RunningJob) -> JobAnswer | None:
         """Return the job's answer, or None while it is still running."""
+        is_orphan = running.leader is not None and (running.leader.folder / EXIT_CODE).exists()
         folder, has_ended = running.folder, (running.folder / EXIT_CODE).exists()
+        if running.leader and is_orphan and not has_ended:  # the import failed
+            return self.answer(running.leader)
         self._show_progress(running)
         if not has_ended and self._process.poll() is None:
             return None
@@ -105,6 +111,7 @@ class Worker:
 
     def _show_progress(self, running: RunningJob) -> None:
         announce(f"{running.name}: {_last_line(running.folder / STEP) or 'building the model'}")
+        running.started = running.started or time.monotonic()
         if running.echoed is None and time.monotonic() - running.started >= self._echo_after:
             running.echoed = 0
             if self._echo_after:

@@ -99,3 +99,8 @@ def announce_saves() -> None:
         return real(file)
 
     torch.serialization._open_zipfile_writer = announced  # type: ignore[assignment]
+
+
+def use_one_thread() -> None:
+    """Keep torch from starting threads, which a fork would leave waiting. Each core then gets a model of its own."""
+    torch.set_num_threads(1)
