@@ -65,6 +65,7 @@ def told_locally(move: Move) -> tuple[Move, Place]:
         return move._replace(old=tuple(sorted(set(inner))), new=()), Module(new[0])
     if move.kind is MoveKind.FOLDED:  # a layer that only took something in is not among what was folded
         old = [name for name in old if name not in new] or [name for name in move.old if name not in move.new] or old
+        new = [name for name in new if name not in map(parent, old)] or new  # nor is one that only gave a tensor up
     home = common_module(map(parent, new)) or min(new, old, key=len)[0]  # in the root, the one layer of the two sides
     return move._replace(old=_short_names(old), new=_short_names(new)), Module(home)
 
@@ -120,4 +121,7 @@ def _nodes_of(version: Version, names: Collection[str], move: Move) -> Iterable[
                 found[user] = None
                 todo.append(user)
     counters = (i for i, node in enumerate(nodes) if node.role in STATE_ROLES and parent(node.name or "") in layers)
-    return [*found, *(index for index in counters if is_folded and nodes[index].attr("dtype") == "int64")]
+    return [
+        *found,
+        *(index for index in counters if len(move.old) != len(move.new) and nodes[index].attr("dtype") == "int64"),
+    ]

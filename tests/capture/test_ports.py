@@ -225,9 +225,14 @@ def test_a_second_bias_of_a_recurrent_layer_starts_at_zero():
     assert not new.rnn.bias_hh_l0.any()
 
 
-def test_a_folded_batch_norm_is_one_edit_with_its_counter():
-    old, new = STEPS["bn folded into conv"]()
-    assert len(told(graphdiff.diff(old.eval(), new, example=X))) == 1
+def test_a_batch_norms_counter_goes_with_its_move():
+    def unit(rows, bias=False):
+        return chain(conv=nn.Conv1d(5, rows, 3, bias=bias), bn=nn.BatchNorm1d(rows))
+
+    assert len(told(assert_converts(*STEPS["bn folded into conv"]()))) == 1
+    assert told(assert_converts(unit(4, bias=True), unit(4))) == ["bn: bias folded into bn; same results"]
+    apart = Net(lambda m, x: torch.cat([m.a(x), m.b(x)], 1), a=unit(2), b=unit(3))
+    assert "num_batches_tracked" not in str(told(assert_converts(apart, chain(both=unit(5)))))
 
 
 def test_a_padded_vocabulary_and_a_tied_table():
