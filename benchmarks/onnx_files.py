@@ -1,4 +1,7 @@
-"""Time and peak memory of a diff of two large ONNX files, against loading both with onnx."""
+"""Time and peak memory of a diff of two large ONNX files, against loading both with onnx.
+
+With `--nodes [CHECKOUT]`, the CPU time of a diff of two files of 20,000 nodes, beside that of another checkout.
+"""
 
 import os
 import subprocess
@@ -8,7 +11,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-LAYERS, RUNS = 24, 3
+LAYERS, RUNS, NODES = 24, 3, 20_000
 LOAD = "import onnx, sys; models = [onnx.load(path) for path in sys.argv[1:]]"
 
 
@@ -40,7 +43,68 @@ def measured(arguments: list[str | Path], expected_code: int) -> str:
     return "{:.2f} s, {:,} MiB".format(*min(runs))
 
 
+def write_deep(path: Path, kind: str, middle_activation: str) -> None:
+    """Write `NODES` nodes in small blocks, each named as an exporter would name it."""
+    import numpy as np
+    import onnx
+    from onnx import helper, numpy_helper
+
+    nodes, weights, random, x = [], [], np.random.default_rng(0), "x"
+
+    def op(name: str, *operands: str, **attributes: object) -> str:
+        nodes.append(helper.make_node(name, operands, [f"t{len(nodes)}"], f"/layers.{layer}/{name}", **attributes))
+        return nodes[-1].output[0]
+
+    def weight(name: str, *shape: int) -> str:
+        weights.append(numpy_helper.from_array(random.standard_normal(shape, np.float32), f"layers.{layer}.{name}"))
+        return weights[-1].name
+
+    def constant(value: object) -> str:
+        return op("Constant", value=numpy_helper.from_array(np.array(value)))
+
+    count = NODES // {"linear": 4, "convolution": 2, "attention": 20, "activation": 1}[kind]
+    for layer in range(count):
+        activation = middle_activation if layer == count // 2 else "Relu"
+        if kind == "activation":
+            x = op("Sigmoid" if layer % 2 else activation, x)
+        elif kind == "convolution":
+            x = op(activation, op("Conv", x, weight("weight", 4, 4, 3, 3), weight("bias", 4), pads=[1] * 4))
+        elif kind == "linear":
+            x = op("Add", x, op(activation, op("Add", op("MatMul", x, weight("weight", 16, 16)), weight("bias", 16))))
+        else:
+            normed = op("LayerNormalization", x, weight("norm.weight", 16), weight("norm.bias", 16))
+            batch = op("Unsqueeze", op("Gather", op("Shape", normed), constant(0)), constant([0]))
+            query = op("Add", op("MatMul", normed, weight("weight", 16, 16)), weight("bias", 16))
+            query = op("Reshape", query, op("Concat", batch, constant([4, 4]), axis=0))
+            scores = op("Div", op("MatMul", query, op("Transpose", query, perm=[0, 2, 1])), constant(np.float32(2)))
+            x = op("Add", x, op(activation, op("Flatten", op("MatMul", op("Softmax", scores), query))))
+    shape = {"convolution": [1, 4, 8, 8], "attention": ["batch", 16]}.get(kind, [1, 16])
+    first, last = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name in ("x", x))
+    graph = helper.make_graph(nodes, kind, [first], [last], weights)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]), path)
+
+
+def many_nodes(checkouts: list[Path]) -> None:
+    """Run all checkouts at once, so that they meet the same load."""
+    print("| Blocks |", *(f"{checkout.name} |" for checkout in checkouts))
+    for kind in ("convolution", "linear", "attention", "activation"):
+        with tempfile.TemporaryDirectory() as folder:
+            write_deep(Path(folder, "old.onnx"), kind, "Relu")
+            write_deep(Path(folder, "new.onnx"), kind, "Tanh")
+            command = [sys.executable, "-m", "graphdiff", "diff", "old.onnx", "new.onnx"]
+            environments = (os.environ | {"PYTHONPATH": str(checkout)} for checkout in checkouts)
+            processes = [
+                subprocess.Popen(command, cwd=folder, env=own, stdout=subprocess.DEVNULL) for own in environments
+            ]
+            ends = [os.wait4(process.pid, 0) for process in processes]
+        assert all(os.waitstatus_to_exitcode(status) == 1 for _, status, _ in ends), kind
+        print(f"| {kind} |", *(f"{usage.ru_utime + usage.ru_stime:.1f} s |" for *_, usage in ends), flush=True)
+
+
 def main() -> None:
+    if sys.argv[1:2] == ["--nodes"]:
+        many_nodes([Path(path).resolve() for path in (Path(__file__).parent.parent, *sys.argv[2:])])
+        return
     print("| Weights of each model | `graphdiff diff` | `onnx.load` of both |\n| --- | ---: | ---: |")
     for width, is_external in ((2048, False), (2048, True), (204, True)):
         # A child's peak memory starts at its parent's, so the models are made elsewhere.

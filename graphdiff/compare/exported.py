@@ -97,7 +97,8 @@ def _count_constants_alike(side: Version, other: Version) -> None:
         own, twin = node.stored, None if side.is_alone(index) else other.nodes[side.partner[index]].stored
         if not (node.trainable and own and twin and twin.is_constant and own.summary and twin.summary):
             continue
-        if node.parameters and gap(own.summary.sketch, twin.summary.sketch) < _HALF_PRECISION:
+        is_quantised = own.scales and not twin.scales  # quantisers round tables too
+        if node.parameters and (is_quantised or gap(own.summary.sketch, twin.summary.sketch) < _HALF_PRECISION):
             side.trainable -= node.parameters
             nodes[index] = replace(node)
             nodes[index].add_file_details(parameters=0)

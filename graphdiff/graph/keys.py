@@ -78,6 +78,8 @@ def _snapshot_keys(graph: Graph) -> dict[int, str]:
     """Return each op's module and name. Where that is not unique, add a hash of its traits and the layer before."""
     nodes, calls = graph.nodes, _Unique()
     kinds = {index: _name_and_traits(nodes, nodes[index]) for index in graph.having(OP)}
+    if len({name for name, _ in kinds.values()}) == len(kinds):
+        return {index: name for index, (name, _) in kinds.items()}
     strays = _loop_interruptions(nodes, kinds)
     uses = Counter(kind[:count] for index, kind in kinds.items() if index not in strays for count in (1, 2))
     layers = [(-1, "")] * len(nodes)  # for each node, the latest layer that feeds it; a norm is too often inserted
@@ -98,10 +100,10 @@ def _snapshot_keys(graph: Graph) -> dict[int, str]:
 
 def _name_and_traits(nodes: list[Node], node: Node) -> _Kind:
     """Return an op's name, and the traits that stay when another op is inserted beside it."""
-    state = next((nodes[source].key for source in node.inputs if nodes[source].role in STATE_ROLES), "")
-    counts = len(node.inputs), len(set(node.inputs)), len(node.shape or ())
+    states = [nodes[source].key for source in node.inputs if nodes[source].role in STATE_ROLES]
+    counts = f"({len(node.inputs)}, {len(set(node.inputs))}, {len(node.shape or ())})"
     name = f"{node.module}/{node.op}" if node.module else node.op or OP
-    return name, f"{counts} {state} {sorted((node.attrs or {}).items())}"
+    return name, f"{counts} {states[0] if states else ''} {sorted(node.attrs.items()) if node.attrs else '[]'}"
 
 
 def _loop_interruptions(nodes: list[Node], kinds: dict[int, _Kind]) -> set[int]:

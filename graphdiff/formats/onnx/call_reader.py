@@ -10,6 +10,17 @@ from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
 from graphdiff.formats.onnx.settings import defaults_of, schema_of
 
 
+class PlainNode:
+    """A node's fields as Python values. Protobuf builds a list anew at each access, which takes microseconds."""
+
+    __slots__ = ("attribute", "domain", "input", "metadata_props", "name", "op_type", "output", "proto")
+
+    def __init__(self, proto: Any) -> None:
+        self.proto, self.op_type, self.domain, self.name = proto, proto.op_type, proto.domain, proto.name
+        self.input, self.output = proto.input[:], proto.output[:]
+        self.attribute, self.metadata_props = proto.attribute[:], proto.metadata_props[:]
+
+
 class CallReader:
     def __init__(self, imports: Iterable[Any]) -> None:
         self._imports = list(imports)
@@ -19,19 +30,19 @@ class CallReader:
         self, node: Any, domain: str, opset: int, operands: list[Value | None], declared: Mapping[str, Any]
     ) -> OnnxCall:
         """Return the call, which the caller may change. `declared` holds the graph's value infos by name."""
-        op, attributes = node.op_type, node.attribute[:]
+        op, attributes = node.op_type, node.attribute
         schema = schema_of(op, opset, domain)
-        if not schema or op == "Constant" or any(attribute.HasField("g") for attribute in attributes):
+        if not schema or op == "Constant" or (attributes and any(attribute.HasField("g") for attribute in attributes)):
             # Other declared types are not trusted, since only some exporters write them.
-            types = [inference.type_of(declared[name]) if name in declared else TensorType() for name in node.output[:]]
+            types = [inference.type_of(declared[name]) if name in declared else TensorType() for name in node.output]
             return _call(node, domain, opset, operands, types)
-        written = [attribute.SerializeToString() for attribute in attributes]
-        key = op, domain, opset, *written, *map(inference.operand_key, operands), *map(bool, node.output[:])
+        written = attributes and [attribute.SerializeToString() for attribute in attributes]
+        key = op, domain, opset, *written, *map(inference.operand_key, operands), *map(bool, node.output)
         if not (known := self._known.get(key)):
-            types = inference.result_types(node, schema, operands, self._imports)
+            types = inference.result_types(node.proto, schema, operands, self._imports)
             if types and types[0].shape is None and schema.has_function:  # older versions leave it to their bodies
                 newest = schema_of(op, onnx.defs.onnx_opset_version(), domain)
-                types = inference.result_types(node, newest, operands, self._imports)
+                types = inference.result_types(node.proto, newest, operands, self._imports)
             known = self._known[key] = _call(node, domain, opset, operands, types)
         return OnnxCall(known.op, opset, operands, known.slots[:], known.attributes.copy(), known.results[:])
 
@@ -41,7 +52,7 @@ def _call(node: Any, domain: str, opset: int, operands: list[Value | None], resu
     schema = operands and schema_of(op, opset, domain)
     formal = [slot.name for slot in schema.inputs] if schema else []
     slots = [formal[place] if place < len(formal) else f"operand {place}" for place in range(len(operands))]
-    attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute[:]}
+    attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
     while len(results) > 1 and not node.output[len(results) - 1]:
         results.pop()
     attributes = defaults_of(op, opset, domain) | attributes

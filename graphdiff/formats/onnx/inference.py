@@ -18,7 +18,7 @@ from graphdiff.formats.onnx.reading import Reading
 from graphdiff.formats.onnx.tensors import Tensor, computed, dtype_name, may_hold_weights
 from graphdiff.formats.onnx.views import View
 from graphdiff.graph import ops
-from graphdiff.graph.model import show_shape
+from graphdiff.graph.model import Shape, show_shape
 
 _MOST_FOLDED = 1 << 22  # values in one result
 _MOST_AS_DATA, _MOST_SCALES = 64, 8  # an operand that decides a shape is short
@@ -42,8 +42,8 @@ def type_of(given: Any) -> TensorType:
 
 def operand_key(value: Value | None) -> Hashable:
     """Return all that `result_types` reads of an operand."""
-    if value is None:
-        return None
+    if not isinstance(value, Tensor):
+        return value and (value.shape, value.dtype)
     return value.shape, value.dtype, value.values.tobytes() if _may_decide_shape(value) else None
 
 
@@ -148,8 +148,19 @@ def _evaluate(node: Any, call: OnnxCall, operands: list[Any]) -> Any:
     names = tuple(f"operand {place}" if name else "" for place, name in enumerate(node.input))
     attributes = tuple(attribute.SerializeToString() for attribute in node.attribute)
     evaluator = _evaluator(node.op_type, call.opset, names, len(node.output), attributes)
+    are_sizes = all(v is not None and v.size <= _MOST_SCALES and v.dtype.kind == "i" for v in operands)
+    if are_sizes and math.prod(call.result.shape or ()) <= _MOST_AS_DATA:
+        return _evaluate_on_sizes(evaluator, *((values.dtype, values.shape, values.tobytes()) for values in operands))
     with np.errstate(all="ignore"):
         return evaluator.run(None, {name: values for name, values in zip(names, operands, strict=True) if name})
+
+
+@lru_cache(maxsize=64)
+def _evaluate_on_sizes(evaluator: Any, *operands: tuple[Any, Shape, bytes]) -> Any:
+    """Run an op on a few whole numbers. Each layer repeats the same arithmetic on its shapes."""
+    arrays = (np.frombuffer(data, dtype).reshape(shape) for dtype, shape, data in operands)
+    with np.errstate(all="ignore"):
+        return evaluator.run(None, {f"operand {place}": values for place, values in enumerate(arrays)})
 
 
 @lru_cache(maxsize=256)

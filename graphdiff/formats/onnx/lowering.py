@@ -16,12 +16,16 @@ from graphdiff.graph.model import Shape
 from graphdiff.graph.names import parent
 
 _RESHAPES = frozenset(["Reshape", "Flatten", "Squeeze", "Unsqueeze"])
+_MAY_PASS = _RESHAPES | {"Identity", "Dropout", "Cast", "CastLike", "Expand", "Tile", "Concat", "Transpose"}
+_MAY_PASS |= {"Gather", "GatherND", "Slice", "Pad"}
 _SOFTPLUS_LIMIT = {"constant": "20"}  # PyTorch's is linear above this, which one exporter writes out
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
 def passed_through(builder: NodeBuilder, call: OnnxCall) -> Value | None:
     """Return the result of a call that computes nothing or only rearranges, and None for any other."""
+    if call.op not in _MAY_PASS:
+        return None
     data, (shape, dtype) = call.operand(0), call.result
     is_idle_dropout = call.op == "Dropout" and len(call.results) == 1 and not isinstance(call.operand(2), View)
     if call.op == "Identity" or (is_idle_dropout and not call.setting("training_mode")):

@@ -12,7 +12,7 @@ _FUSION = re.compile(r"/\w+Fusion/.*")  # what ONNX Runtime appends to the name 
 
 def module_of(node: Any, known: set[str]) -> str:
     """Return a node's module path. `known` gathers the paths so far, since a second call's ends in `_1`."""
-    for entry in node.metadata_props[:]:
+    for entry in node.metadata_props:
         if entry.key == _SCOPES:
             return ["", *_modules_in_trace(entry.value)][-1]
     return module_in_name(_FUSION.sub("", node.name), known)

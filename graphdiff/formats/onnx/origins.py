@@ -6,7 +6,7 @@ pos (16, 8) → Slice 2:10 → Transpose        is        the cut [2:10] of pos,
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +43,9 @@ class Origin(NamedTuple):
 
     def transposed(self, shape: Shape, axes: Sequence[int]) -> "Origin":
         """Return the origin of the transpose of a tensor that has this origin and shape."""
-        if self.places is not None or math.prod(shape) <= MOST_FOLLOWED:
+        if self.places is None and math.prod(shape) <= MOST_FOLLOWED:
+            return Origin(self.parts, _transposed_places(shape, tuple(axes)), self.view, self.cut)
+        if self.places is not None:
             return self._replace(places=self.indices(shape).transpose(axes))
         view = (self.view or View(0, shape)).reshaped(shape).transposed(axes)
         return self._replace(view=view or View(0, shape, order=((0, hash((self.view, shape, tuple(axes)))),)))
@@ -85,13 +87,20 @@ class LazySummary:
         return self._origin.summary()
 
     def is_identical_to(self, other: "LazySummary") -> bool:
-        return (own := self._content()) is not None and own == other._content()
+        (parts, places, view, _), (other_parts, other_places, other_view, _) = self._origin, other._origin
+        if len(parts) != 1 or len(other_parts) != 1 or view or other_view:
+            return False
+        own, others = parts[0].values, other_parts[0].values
+        if own is None or others is None or own.dtype != others.dtype or own.dtype.kind == "O":
+            return False
+        if places is not other_places:
+            own, others = (v if p is None else v.take(p) for v, p in ((own, places), (others, other_places)))
+        return bool(own.tobytes() == others.tobytes())
 
-    def _content(self) -> tuple[Any, bytes] | None:
-        parts, places, view, _ = self._origin
-        if len(parts) != 1 or view or (values := parts[0].values) is None or values.dtype.kind == "O":
-            return None
-        return values.dtype, (values if places is None else values.take(places)).tobytes()
+
+@lru_cache(maxsize=64)
+def _transposed_places(shape: Shape, axes: tuple[int, ...]) -> Any:
+    return np.arange(math.prod(shape)).reshape(shape).transpose(axes)
 
 
 def cut_from(operands: Sequence[tuple[Origin, Shape]], pick: Callable[[list[Any]], Any]) -> Origin:

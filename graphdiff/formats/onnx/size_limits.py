@@ -23,6 +23,7 @@ from graphdiff.graph.model import Node
 
 _SMALLEST, _UNLIMITED = 3, 10**9  # exporters clamp and test sizes against 0 to 2, and write 1e9 or more for "no end"
 _PICKS = ("Gather", "Slice", "Split")
+_READING_SIZES = ("Shape", "Size", "Slice", "Gather")
 _REGROUPS = ("Concat", "Squeeze", "Unsqueeze", "Reshape", "Cast", "Identity")
 _ORDERINGS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 _CLAMPS = ("Min", "Max", "Clip")
@@ -42,7 +43,7 @@ class SizeLimits:
         with contextlib.suppress(Exception):  # it raises many types; every axis then counts as open
             model = onnx.shape_inference.infer_shapes(model, data_prop=True)
         graph = model.graph
-        self._shapes = {info.name: declared_shape(info) for info in (*graph.input, *graph.value_info, *graph.output)}
+        self._infos = {info.name: info for info in (*graph.input, *graph.value_info, *graph.output)}
 
     def depends_on_size(self, name: str) -> bool:
         return name in self._dependences
@@ -53,6 +54,10 @@ class SizeLimits:
     def follow(self, node: Any, call: OnnxCall, results: Sequence[Value | None]) -> frozenset[str]:
         """Record which of a node's results depend on an open size, and return the limits that act on them."""
         sources = [self._dependences[name] for name in node.input if name in self._dependences]
+        if not sources and call.op not in _READING_SIZES:
+            for name in node.output:
+                self._dependences.pop(name, None)
+            return frozenset()
         limits = frozenset(self._unreached(node, call, results[0])).union(*(source.limits for source in sources))
         for name, result in zip(node.output, results, strict=False):
             self._dependences.pop(name, None)  # two subgraphs may use one name
@@ -140,7 +145,7 @@ class SizeLimits:
         return [tensor.number for tensor in tensors if tensor.number is not None]
 
     def _is_open(self, name: str, axis: int) -> bool:
-        shape = self._shapes.get(name)
+        shape = declared_shape(self._infos[name]) if name in self._infos else None
         return not shape or not -len(shape) <= axis < len(shape) or isinstance(shape[axis], str)
 
 

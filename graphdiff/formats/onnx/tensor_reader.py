@@ -19,11 +19,13 @@ _WEIGHT_NAME = re.compile(r"[A-Za-z]\w*(\.\w+)*\.[A-Za-z]\w*")
 class TensorReader:
     def __init__(self, model: ParsedModel, reading: Reading) -> None:
         self._model, self._reading = model, reading
+        self._constants: dict[bytes, Tensor] = {}
 
     def initialiser(self, proto: Any) -> Tensor:
-        tensor = stored_tensor(proto, self._model.summary_of(proto), form_of(proto) in self._reading.hidden)
-        if tensor.is_float and tensor.values is not None:
-            return replace(tensor, is_table=is_table(tensor.values, allows_rounding=self._reading.file_details))
+        is_hidden = bool(self._reading.hidden) and form_of(proto) in self._reading.hidden
+        tensor = stored_tensor(proto, self._model.summary_of(proto), is_hidden)
+        if tensor.is_float and tensor.values is not None and is_table(tensor.values, self._reading.file_details):
+            return replace(tensor, is_table=True)
         return tensor
 
     def constant(self, node: Any, call: OnnxCall) -> Tensor:
@@ -33,11 +35,18 @@ class TensorReader:
         if isinstance(value, onnx.SparseTensorProto):
             return replace(self.sparse(value), is_constant=is_constant)
         if isinstance(value, onnx.TensorProto):
-            tensor = stored_tensor(value, self._model.summary_of(value))
-            is_constant = is_constant or (tensor.is_constant and not tensor.is_float) or not tensor.shape
-            return replace(tensor, name="", is_computed=True, is_constant=is_constant)
+            if not is_constant:
+                return self._given_by_node(value, is_constant)
+            if (key := value.SerializeToString()) not in self._constants:  # exporters repeat a few all over
+                self._constants[key] = self._given_by_node(value, is_constant)
+            return self._constants[key]
         tensor = computed(value)
         return computed(tensor.values.astype("float32")) if tensor.is_float else tensor
+
+    def _given_by_node(self, proto: Any, is_constant: bool) -> Tensor:
+        tensor = stored_tensor(proto, self._model.summary_of(proto))
+        is_constant = is_constant or (tensor.is_constant and not tensor.is_float) or not tensor.shape
+        return replace(tensor, name="", is_computed=True, is_constant=is_constant)
 
     def sparse(self, proto: Any) -> Tensor:
         """Return a sparse tensor, with its indices as a setting."""

@@ -102,15 +102,19 @@ def stored_tensor(proto: Any, summary: ValueSummary | None, is_hidden: bool = Fa
     is_loaded = proto.data_location != onnx.TensorProto.EXTERNAL and not is_hidden and is_known_dtype(proto.data_type)
     values = _array(proto) if is_loaded else None
     name = proto.name.removesuffix("_quantized").removesuffix("_Transposed")
-    is_given = _PATH.fullmatch(name) and ("." in name or not (_MADE_UP.fullmatch(name) or ops.has_no_products(name)))
     is_rescaled, shape, dtype = bool(_RESCALED.fullmatch(name)), tuple(proto.dims[:]), proto.data_type
-    name = name if is_given and not is_rescaled else ""
+    name = name if is_given_name(name) and not is_rescaled else ""
     part = StoredTensor(shape, values, None if is_hidden else summary, math.prod(shape))
     return Tensor(
         shape, dtype, values, name, is_rescaled=is_rescaled, origin=Origin((part,)),
         is_constant=not may_hold_weights(dtype) or (not shape and not name),
         is_external=is_hidden or (proto.data_location == onnx.TensorProto.EXTERNAL and bool(proto.external_data)),
     )  # fmt: skip
+
+
+def is_given_name(name: str) -> bool:
+    """Return True for a name that a person gave, and False for one that an exporter made up."""
+    return bool(_PATH.fullmatch(name)) and ("." in name or not (_MADE_UP.fullmatch(name) or ops.has_no_products(name)))
 
 
 def _array(proto: Any) -> Any:

@@ -77,9 +77,15 @@ def _graph(parsed: ParsedModel, reading: Reading) -> Graph:
         Glossary(module_kinds(model.graph), walk.defaults),
     )
     graph = Graph(builder.nodes, "onnx", shows, True, facts, glossary=glossary)
+    needed = _needed(graph)
     if reading.file_details:
-        count_parameters((graph.nodes[i], builder.tensors[i]) for i in _needed(graph) if i in builder.tensors)
-    return quantisation.with_quantised_settings(_reachable(with_activations_fused(_reachable(graph))))
+        count_parameters((graph.nodes[i], builder.tensors[i]) for i in needed if i in builder.tensors)
+    graph = _only(graph, needed)
+    inputs = [node.inputs for node in graph.nodes]
+    graph = with_activations_fused(graph)
+    if inputs != [node.inputs for node in graph.nodes]:
+        graph = _only(graph, _needed(graph))
+    return quantisation.with_quantised_settings(graph)
 
 
 def _needed(graph: Graph) -> list[int]:
@@ -88,5 +94,5 @@ def _needed(graph: Graph) -> list[int]:
     return post_order(roots, lambda index: graph.nodes[index].inputs, len(graph.nodes))
 
 
-def _reachable(graph: Graph) -> Graph:
-    return graph.keeping(sorted(_needed(graph), key=lambda index: graph.nodes[index].role == OUTPUT))
+def _only(graph: Graph, needed: list[int]) -> Graph:
+    return graph.keeping(sorted(needed, key=lambda index: graph.nodes[index].role == OUTPUT))

@@ -12,7 +12,7 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.formats.onnx import float_forms, functions, inference, integer_ops, lowering, quantisation
 from graphdiff.formats.onnx.builder import NodeBuilder, Operand
 from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
-from graphdiff.formats.onnx.call_reader import CallReader
+from graphdiff.formats.onnx.call_reader import CallReader, PlainNode
 from graphdiff.formats.onnx.conventions import apply_conventions
 from graphdiff.formats.onnx.loading import ParsedModel
 from graphdiff.formats.onnx.modules import module_of
@@ -20,7 +20,7 @@ from graphdiff.formats.onnx.reading import Reading
 from graphdiff.formats.onnx.settings import settings_of
 from graphdiff.formats.onnx.size_limits import SizeLimits, add_limits
 from graphdiff.formats.onnx.tensor_reader import TensorReader
-from graphdiff.formats.onnx.tensors import Tensor
+from graphdiff.formats.onnx.tensors import Tensor, is_given_name
 from graphdiff.formats.onnx.views import View
 from graphdiff.graph import ops
 
@@ -45,18 +45,19 @@ class GraphWalk:
         """Add the nodes of a graph or subgraph, and return the values of its outputs."""
         if len(scope.maps) > MOST_NESTING + 1:
             raise GraphdiffError(f"nests graphs deeper than the limit of {MOST_NESTING}")
-        scope.update({proto.name: self._tensors.initialiser(proto) for proto in graph.initializer})
+        scope.maps[0].update({proto.name: self._tensors.initialiser(proto) for proto in graph.initializer})
         scope.update({proto.values.name: self._tensors.sparse(proto) for proto in graph.sparse_initializer})
         declared = {info.name: info for info in (*graph.value_info, *graph.output)}
-        nodes = _topologically_sorted(list(graph.node))
+        nodes = _topologically_sorted(list(map(PlainNode, graph.node)))
         if self._reading.file_details:
-            nodes = [step for node in nodes for step in integer_ops.as_steps(node, self.opsets.get("", 1))]
+            steps = (step for node in nodes for step in integer_ops.as_steps(node, self.opsets.get("", 1)))
+            nodes = [step if isinstance(step, PlainNode) else PlainNode(step) for step in steps]
         for node in nodes:
             call, first_new = self._call(node, scope, declared), len(self.builder.nodes)
             results = self._results(node, call, scope)
             if self._limits and (limits := self._limits.follow(node, call, results)):
                 self._place_limits(limits, results, first_new)
-            scope.maps[0].update(zip(node.output[:], results, strict=False))
+            scope.maps[0].update(zip(node.output, results, strict=False))
         return [_looked_up(scope, output.name) for output in graph.output]
 
     def _results(self, node: Any, call: OnnxCall, scope: Scope) -> Sequence[Value | None]:
@@ -65,7 +66,7 @@ class GraphWalk:
         if taken and not (self._limits and self._limits.depends_on_size(node.input[0])):
             self.plumbing[call.op] += 1
             return self.run(call.attributes[taken], scope.new_child())
-        first_inner, bodies = len(builder.nodes), self._read_subgraphs(call, scope)
+        first_inner, bodies = len(builder.nodes), self._read_subgraphs(call, scope) if call.attributes else {}
         builder.module, builder.spelling = module_of(node, self._modules), node.op_type
         results = bodies[taken] if taken and self._is_choice_of_shape(node, bodies) else self._without_op(node, call)
         if results:
@@ -91,7 +92,7 @@ class GraphWalk:
         if folded := inference.folded(node, call, self._reading):
             return folded
         if value := lowering.passed_through(self.builder, call):
-            return [_copied(value) if call.op == "Identity" and isinstance(value, Tensor) else value]
+            return [_copied(value, node.output[0]) if call.op == "Identity" and isinstance(value, Tensor) else value]
         return None
 
     def _is_choice_of_shape(self, node: Any, branches: dict[str, list[Value]]) -> bool:
@@ -114,10 +115,11 @@ class GraphWalk:
 
     def _call(self, node: Any, scope: Scope, declared: dict[str, Any]) -> OnnxCall:
         """Return the node with its operands, its opset's defaults and the types of its results."""
-        operands = [_looked_up(scope, name) if name else None for name in node.input[:]]
+        own = scope.maps[0]  # a ChainMap's own look-up is slow
+        operands = [own.get(name) or _looked_up(scope, name) if name else None for name in node.input]
         domain = _domain(node.domain)
         if plain := float_forms.float_form(node, domain, operands, self._reading):
-            (node, operands), domain = plain, ""
+            node, operands, domain = PlainNode(plain[0]), plain[1], ""
         opset = (self._has_own_opsets and functions.own_opset(node)) or self.opsets.get(domain, 1)
         call = self._calls.call(node, domain, opset, operands, declared)
         if self._reading.file_details:
@@ -150,9 +152,10 @@ def _taken_branch(call: OnnxCall) -> str | None:
     return "then_branch" if call.first.number else "else_branch"
 
 
-def _copied(tensor: Tensor) -> Tensor:
+def _copied(tensor: Tensor, name: str) -> Tensor:
     """Return the tensor as a weight of its own. Exporters store equal weights once, and copy them by Identity."""
-    return replace(tensor, origin=tensor.origin._replace(parts=tuple(map(replace, tensor.origin.parts))))
+    name = name if tensor.name and is_given_name(name) else tensor.name
+    return replace(tensor, name=name, origin=tensor.origin._replace(parts=tuple(map(replace, tensor.origin.parts))))
 
 
 def _domain(name: str) -> str:
@@ -160,7 +163,7 @@ def _domain(name: str) -> str:
 
 
 def _looked_up(scope: Scope, name: str) -> Value:
-    if (value := scope.maps[0].get(name) or scope.get(name)) is None:  # a ChainMap's own look-up is slow
+    if (value := scope.get(name)) is None:
         raise GraphdiffError(f"is damaged: nothing gives the value {name!r}")
     return value
 
@@ -179,9 +182,11 @@ def _is_flat_and_in_order(nodes: Sequence[Any]) -> bool:
     """Return True for the usual graph, which has no subgraphs and reads no result before it is given."""
     read: set[str] = set()
     for node in nodes:
-        read.update(node.input[:])
+        read.update(node.input)
         read.discard("")
-        if not read.isdisjoint(node.output[:]) or any(attribute.HasField("g") for attribute in node.attribute[:]):
+        if not read.isdisjoint(node.output):
+            return False
+        if node.attribute and any(attribute.HasField("g") for attribute in node.attribute):
             return False
     return True
 
