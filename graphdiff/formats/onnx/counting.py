@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable
 from graphdiff.formats.onnx.origins import StoredTensor
 from graphdiff.formats.onnx.tensors import Tensor
 from graphdiff.graph.model import PARAMETER, Node
+from graphdiff.graph.names import parent
 
 
 def count_parameters(uses: Iterable[tuple[Node, Tensor]]) -> None:
@@ -39,7 +40,9 @@ def _is_copy(node: Node, first: Node) -> bool:
     if node.stored.is_layer_weight and (node.stored.scales or first.stored.scales):
         if node.stored.layout != first.stored.layout or node.attr("dtype") != first.attr("dtype"):
             return True
-    return node.stored.summary is not None and node.stored.summary == first.stored.summary
+    summary = node.stored.summary
+    may_be_merged = summary and summary.is_uniform and not parent(node.name or "")  # no layer's name tells
+    return summary is not None and summary == first.stored.summary and not may_be_merged
 
 
 def _repeats(part: StoredTensor) -> int:
