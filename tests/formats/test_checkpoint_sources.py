@@ -184,6 +184,14 @@ def test_a_bad_file_is_refused_in_one_line(tmp_path, name, data, cause):
         graphdiff.load(tmp_path / name)
 
 
+def test_a_vast_header_is_refused_unread(tmp_path):
+    with open(path := tmp_path / "m.safetensors", "wb") as file:
+        file.write((90 << 20).to_bytes(8, "little") + b"{")
+        file.truncate(99 << 20)
+    with pytest.raises(graphdiff.GraphdiffError, match="header larger than the limit"):
+        graphdiff.load(path)
+
+
 def test_a_checkpoint_needs_keys_on_the_other_side(tmp_path):
     (path := tmp_path / "m.safetensors").write_bytes(save(STATE))
     done = run("diff", path, OLD)

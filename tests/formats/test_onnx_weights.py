@@ -167,3 +167,11 @@ def test_a_runtime_gets_a_path_with_the_data_beside_it(repo, monkeypatch):
     for graph in (read_path(str(path)), *read_sources("HEAD:models/m.onnx"), in_memory):
         with on_disk(graph) as opened:
             assert np.array_equal(numpy_helper.to_array(onnx.load(opened).graph.initializer[0]), FIRST)
+
+
+def test_a_small_file_may_not_stand_for_gigabytes(tmp_path):
+    model = onnx.load(path := saved(network(np.ones((64, 4096), "f4")), tmp_path / "m.onnx"), load_external_data=False)
+    model.graph.initializer.extend([model.graph.initializer[0]] * 1000)
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(graphdiff.GraphdiffError, match="many times the bytes"):
+        graphdiff.load(path)

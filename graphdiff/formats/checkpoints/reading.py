@@ -10,14 +10,12 @@ from graphdiff.errors import GraphdiffError, MissingPackageError
 from graphdiff.files import read_stream
 from graphdiff.formats.checkpoints.entries import Entry, graph_of, numpy_dtype
 from graphdiff.formats.checkpoints.kinds import Kind, kind_of_file
-from graphdiff.formats.checkpoints.safetensors_file import DTYPES, SafetensorsFile
+from graphdiff.formats.checkpoints.safetensors_file import DTYPES, LENGTH_BYTES, SafetensorsFile
 from graphdiff.formats.checkpoints.shards import weight_map
 from graphdiff.formats.model_file import ModelFile
 from graphdiff.formats.stored_bytes import StoredBytes
 from graphdiff.graph.model import Graph
 from graphdiff.graph.tensor_values import TensorValues
-
-_LENGTH_BYTES = 8  # of the number that a .safetensors file starts with
 
 
 def read_checkpoint(file: ModelFile) -> Graph:
@@ -68,7 +66,7 @@ def _safetensors_entries(file: ModelFile) -> dict[str, Entry]:
         header = SafetensorsFile(file.path)
         header.close()
     with file.opened() as stream:
-        offset = _LENGTH_BYTES + int.from_bytes(stream.read(_LENGTH_BYTES), "little")
+        offset = LENGTH_BYTES + int.from_bytes(stream.read(LENGTH_BYTES), "little")
     entries = {}
     for key, form in header.forms.items():  # the library has checked that they follow each other with no gap
         dtype, place = DTYPES[form.dtype].name, StoredBytes(file, offset, form.nbytes)

@@ -2,12 +2,17 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
+from graphdiff import limits
 from graphdiff.errors import GraphdiffError, MissingPackageError
+from graphdiff.files import read_head
+
+LENGTH_BYTES = 8  # of the number that a file starts with
 
 
 class Dtype(NamedTuple):
@@ -44,6 +49,7 @@ class SafetensorsFile:
 
     def __init__(self, path: str, framework: str = "numpy") -> None:
         self.path = path
+        _check_header_size(path)
         self._opened = contextlib.ExitStack()
         with self._reading():
             from safetensors import safe_open
@@ -83,6 +89,12 @@ class SafetensorsFile:
             raise GraphdiffError(f"is a truncated or damaged .safetensors file ({reason})", self.path) from None
         except OSError as error:
             raise GraphdiffError(f"cannot be read: {error}", self.path) from None
+
+
+def _check_header_size(path: str) -> None:
+    size = int.from_bytes(read_head(path, LENGTH_BYTES), "little")
+    if limits.MAX_HEADER_BYTES < size < os.path.getsize(path):  # the library tells of one that reaches past the end
+        raise GraphdiffError(f"has a header larger than the limit of {limits.MAX_HEADER_BYTES >> 20} MiB", path)
 
 
 def write_safetensors(

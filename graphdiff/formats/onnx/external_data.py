@@ -3,6 +3,7 @@
 import math
 import os
 import posixpath
+from collections import Counter
 
 from onnx import TensorProto, helper
 
@@ -12,6 +13,8 @@ from graphdiff.formats.model_file import ModelFile, leaves_folder
 from graphdiff.formats.onnx.tensors import dtype_name, is_known_dtype
 from graphdiff.formats.stored_bytes import StoredBytes
 
+_MOST_REUSE = 8  # tensors may share bytes, but a small file must not stand for gigabytes
+_FREE_BYTES = 1 << 26
 _PACKED_BITS = {"int4": 4, "uint4": 4, "float4e2m1": 4, "int2": 2, "uint2": 2, "float6e2m3": 6, "float6e3m2": 6}
 
 
@@ -21,6 +24,7 @@ class ExternalData:
         self.files: dict[str, ModelFile] = {}  # by the name that the model gives
         self.missing: list[str] = []
         self._sizes: dict[str, int | None] = {}
+        self._claimed = Counter[str]()
 
     def bytes_of(self, tensor: TensorProto) -> StoredBytes | None:
         """Return where a tensor's values are, or None if they cannot be had."""
@@ -38,6 +42,9 @@ class ExternalData:
             raise GraphdiffError(f"places {tensor.name!r} past the end of {name!r}, which may be cut short", source)
         if 0 < int(declared) < length:
             raise GraphdiffError(f"is damaged: {tensor.name!r} has fewer bytes in {name!r} than values", source)
+        self._claimed[name] += length
+        if self._claimed[name] > _MOST_REUSE * size + _FREE_BYTES:
+            raise GraphdiffError(f"is damaged: its tensors take many times the bytes that {name!r} has", source)
         return StoredBytes(self.files[name], int(offset), length)
 
     def _size_of(self, name: str) -> int | None:
