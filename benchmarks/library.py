@@ -1,6 +1,6 @@
 """Time `graphdiff check` on timm's source in a git repository, beside building and running its models once.
 
-    python benchmarks/library.py [MODELS] [FURTHER LINES OF CONFIGURATION]
+python benchmarks/library.py [MODELS] [FURTHER LINES OF CONFIGURATION]
 """
 
 import json
@@ -59,7 +59,9 @@ def main():
             entries = len(list(root.glob(".git/graphdiff-cache/*/*")))
             output, seconds, busy = timed(sys.executable, "-B", *command, cwd=root)
             recorded = len(list(root.glob(".git/graphdiff-cache/*/*"))) - entries
-            print(f"{what}: {seconds:.1f} s ({busy:.0f} s of processor time), {recorded} recorded\n{output}", flush=True)
+            print(
+                f"{what}: {seconds:.1f} s ({busy:.0f} s of processor time), {recorded} recorded\n{output}", flush=True
+            )
 
         report(f"building and running {len(names)} models once", "-c", BASELINE, *names)
         report("the first check", "-m", "graphdiff", "check")

@@ -1,12 +1,18 @@
 """Let a run with the models' own weights give the verdict."""
 
-from graphdiff.compare.caveats import Note
+from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import Comparison, Results
 from graphdiff.compare.run_caveats import RunCaveat
 from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.drift import Drift
 
-_ANSWERED = (RunCaveat.WEIGHTS_UNREAD, RunCaveat.CANNOT_RUN, RunCaveat.WEIGHTS_NOT_CARRIED, RunCaveat.MODULES_AGREE)
+_ANSWERED = (
+    RunCaveat.WEIGHTS_UNREAD,
+    RunCaveat.CANNOT_RUN,
+    RunCaveat.WEIGHTS_NOT_CARRIED,
+    RunCaveat.MODULES_AGREE,
+    Caveat.ONLY_DATA_PATH,
+)
 
 
 def apply_drift(comparison: Comparison, drift: Drift) -> None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from graphdiff.graph.drift import Drift, Mismatch
 from graphdiff.record.shipped.runner import Activation, Array, Arrays, RunError, Runner, Trial
-from graphdiff.record.shipped.twins import RELATED, first_drift, twins_of
+from graphdiff.record.shipped.twins import RELATED, counterparts, first_drift, twins_of
 
 # Faithful float32 exports were at most 3e-6 from their models, and ONNX Runtime's fusions 2e-6 from the plain file.
 _SAME, _LEAST_NOISE = 1e-4, 5e-6
@@ -91,9 +91,7 @@ def _located(drift: Drift, old: Runner, new: Runner, trial: Trial) -> Drift:
         return drift
     with contextlib.suppress(RunError):
         before, after = old.activations(trial), new.activations(trial)
-        twins = twins_of(after, before)
-        related = [(each, twin) for each, twin in zip(after, twins, strict=True) if twin.distance < RELATED]
-        last = {each.module or before[twin.place].module: twin.distance for each, twin in related}
+        last = {y.module or x.module: twins_of([y], [x])[0].distance for x, y in counterparts(before, after)}
         drift = replace(drift, modules=tuple((module, _short(own)) for module, own in last.items() if module))
         if drift.is_same:
             return drift
@@ -114,13 +112,10 @@ def _added_errors(
     before: list[Activation], after: list[Activation], new: Runner, trial: Trial
 ) -> Iterator[tuple[str, float]]:
     """Yield the error of each new module when it gets the old run's values, which leaves out what it inherits."""
-    forward, backward = twins_of(after, before), twins_of(before, after)
     references = {
         each.name: (reference.values.reshape(each.values.shape), reference.module)
-        for each, twin in zip(after, forward, strict=True)
-        if twin.distance < RELATED
-        and twin.distance <= 1.2 * backward[twin.place].distance + _LEAST_NOISE  # no other is nearer
-        if (reference := before[twin.place]).values is not None and each.values is not None and each.name
+        for reference, each in counterparts(before, after)
+        if reference.values is not None and each.values is not None and each.name
     }
     if not references:
         return

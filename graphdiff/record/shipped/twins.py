@@ -1,7 +1,7 @@
 """Pair the activations of two runs by their values, which holds however a tool has fused or renamed the ops."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from graphdiff.graph.names import common_module, is_within
 from graphdiff.record.shipped.runner import Activation
 
 RELATED = 0.5  # unrelated tensors of one size are about 1.4 apart
+_TIE, _TIE_AT_ZERO = 1.2, 5e-6  # marks are right to a tenth, and a view has the same values
 
 
 class Twin(NamedTuple):
@@ -33,6 +34,23 @@ def twins_of(own: Sequence[Activation], other: Sequence[Activation]) -> list[Twi
         return Twin(by_size[activation.size][int(distances.argmin())], float(distances.min()))
 
     return list(map(twin, own))
+
+
+def counterparts(old: Sequence[Activation], new: Sequence[Activation]) -> Iterator[tuple[Activation, Activation]]:
+    """Yield the old and the new activations that stand for each other, although the values have drifted.
+
+    A name that both runs have decides. Else the two must be each other's nearest, and lie in one module if both
+    runs know it: small tensors, such as a norm's variances, look alike in all layers.
+    """
+    by_name, modules = {each.name: each for each in old if each.name}, {each.module for each in old} - {""}
+    backward = twins_of(old, new)
+    for each, twin in zip(new, twins_of(new, old), strict=True):
+        namesake = by_name.get(each.name)
+        if namesake and twins_of([each], [namesake])[0].distance < RELATED:
+            yield namesake, each
+        elif twin.distance < RELATED and twin.distance <= _TIE * backward[twin.place].distance + _TIE_AT_ZERO:
+            if each.module not in modules or old[twin.place].module == each.module or twin.distance < _TIE_AT_ZERO:
+                yield old[twin.place], each
 
 
 def first_drift(old: Sequence[Activation], new: Sequence[Activation], tolerance: float) -> str | None:
