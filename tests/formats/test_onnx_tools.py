@@ -98,9 +98,12 @@ def test_numbers_stay_numbers_under_other_names():
     assert titles(old, new) == []
 
 
-def test_a_table_in_external_data_is_not_compared_and_a_note_says_so(tmp_path):
+def test_a_table_in_missing_external_data_is_not_compared_and_a_note_says_so(tmp_path):
     old = exported(Tabled(), IMAGE, dynamo=True)
-    onnx.save(copy.deepcopy(old), new := tmp_path / "model.onnx", save_as_external_data=True, size_threshold=128)
+    new = tmp_path / "model.onnx"
+    onnx.save(copy.deepcopy(old), new, save_as_external_data=True, size_threshold=128, location="data")
+    assert titles(old, new) == [] and "external data" not in str(graphdiff.diff(old, new))
+    (tmp_path / "data").unlink()
     assert titles(old, new) == titles(new, old) == []
     assert "external data" in str(graphdiff.diff(old, new))
 
