@@ -62,12 +62,10 @@ def write_deep(path: Path, kind: str, middle_activation: str) -> None:
     def constant(value: object) -> str:
         return op("Constant", value=numpy_helper.from_array(np.array(value)))
 
-    count = NODES // {"linear": 4, "convolution": 2, "attention": 20, "activation": 1}[kind]
+    count = NODES // {"linear": 4, "convolution": 2, "attention": 20}[kind]
     for layer in range(count):
         activation = middle_activation if layer == count // 2 else "Relu"
-        if kind == "activation":
-            x = op("Sigmoid" if layer % 2 else activation, x)
-        elif kind == "convolution":
+        if kind == "convolution":
             x = op(activation, op("Conv", x, weight("weight", 4, 4, 3, 3), weight("bias", 4), pads=[1] * 4))
         elif kind == "linear":
             x = op("Add", x, op(activation, op("Add", op("MatMul", x, weight("weight", 16, 16)), weight("bias", 16))))
@@ -87,7 +85,7 @@ def write_deep(path: Path, kind: str, middle_activation: str) -> None:
 def many_nodes(checkouts: list[Path]) -> None:
     """Run all checkouts at once, so that they meet the same load."""
     print("| Blocks |", *(f"{checkout.name} |" for checkout in checkouts))
-    for kind in ("convolution", "linear", "attention", "activation"):
+    for kind in ("convolution", "linear", "attention"):
         with tempfile.TemporaryDirectory() as folder:
             write_deep(Path(folder, "old.onnx"), kind, "Relu")
             write_deep(Path(folder, "new.onnx"), kind, "Tanh")

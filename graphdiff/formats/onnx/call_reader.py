@@ -37,7 +37,7 @@ class CallReader:
             types = [inference.type_of(declared[name]) if name in declared else TensorType() for name in node.output]
             return _call(node, domain, opset, operands, types)
         written = attributes and [attribute.SerializeToString() for attribute in attributes]
-        key = op, domain, opset, *written, *map(inference.operand_key, operands), *map(bool, node.output)
+        key = op, domain, opset, *written, *[inference.operand_key(op, v) for v in operands], *map(bool, node.output)
         if not (known := self._known.get(key)):
             types = inference.result_types(node.proto, schema, operands, self._imports)
             if types and types[0].shape is None and schema.has_function:  # older versions leave it to their bodies

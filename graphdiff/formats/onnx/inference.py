@@ -21,7 +21,7 @@ from graphdiff.graph import ops
 from graphdiff.graph.model import Shape, show_shape
 
 _MOST_FOLDED = 1 << 22  # values in one result
-_MOST_AS_DATA, _MOST_SCALES = 64, 8  # an operand that decides a shape is short
+_MOST_AS_DATA, _MOST_SIZES = 64, 8  # an operand that decides a shape is short
 _SAME_WEIGHT = frozenset(["Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", "CastLike", "Expand"])
 # Only cheap ops are run, so that no file can keep the reader busy.
 _FOLDED = _SAME_WEIGHT | frozenset(
@@ -29,6 +29,7 @@ _FOLDED = _SAME_WEIGHT | frozenset(
     Min Max Clip Equal Less LessOrEqual Greater GreaterOrEqual Not And Or Xor Where ConstantOfShape Range Trilu
     Tile ReduceProd ReduceSum ReduceMax ReduceMin Cos Sin Exp Log ScatterND CumSum Pad MatMul""".split()  # noqa: SIM905
 )
+_SIZED_BY_FLOATS = ("Range", "Resize", "Upsample", "OneHot")
 _LONGEST_PRODUCT = 8
 _CUTS = ("Gather", "Slice")
 
@@ -40,24 +41,28 @@ def type_of(given: Any) -> TensorType:
     return TensorType(sizes if sizes == declared else None, given.type.tensor_type.elem_type)
 
 
-def operand_key(value: Value | None) -> Hashable:
+def operand_key(op: str, value: Value | None) -> Hashable:
     """Return all that `result_types` reads of an operand."""
     if not isinstance(value, Tensor):
         return value and (value.shape, value.dtype)
-    return value.shape, value.dtype, value.values.tobytes() if _may_decide_shape(value) else None
+    return value.shape, value.dtype, value.values.tobytes() if _may_decide_shape(op, value) else None
 
 
-def _may_decide_shape(value: Value) -> TypeGuard[Tensor]:
+def _may_decide_shape(op: str, value: Value) -> TypeGuard[Tensor]:
     """Return True for a short tensor with known values. Floats decide a shape only as a range's ends or as scales."""
     if not isinstance(value, Tensor) or value.values is None:
         return False
-    return bool(value.values.size <= (_MOST_SCALES if value.values.dtype.kind == "f" else _MOST_AS_DATA))
+    return bool(value.values.size <= _MOST_AS_DATA) and (op in _SIZED_BY_FLOATS or value.values.dtype.kind != "f")
 
 
 def result_types(node: Any, schema: Any, operands: Sequence[Value | None], imports: Any) -> list[TensorType]:
     given = [(name, value) for name, value in zip(node.input, operands, strict=True) if value]
     types = {name: onnx.helper.make_tensor_type_proto(value.dtype, value.shape) for name, value in given}
-    data = {name: onnx.numpy_helper.from_array(value.values) for name, value in given if _may_decide_shape(value)}
+    data = {
+        name: onnx.numpy_helper.from_array(value.values)
+        for name, value in given
+        if _may_decide_shape(node.op_type, value)
+    }
     found: Mapping[str, Any] = {}
     with contextlib.suppress(Exception):  # it raises many types; the ops are still compared without their shapes
         found = onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=imports)
@@ -148,7 +153,7 @@ def _evaluate(node: Any, call: OnnxCall, operands: list[Any]) -> Any:
     names = tuple(f"operand {place}" if name else "" for place, name in enumerate(node.input))
     attributes = tuple(attribute.SerializeToString() for attribute in node.attribute)
     evaluator = _evaluator(node.op_type, call.opset, names, len(node.output), attributes)
-    are_sizes = all(v is not None and v.size <= _MOST_SCALES and v.dtype.kind == "i" for v in operands)
+    are_sizes = all(v is not None and v.size <= _MOST_SIZES and v.dtype.kind == "i" for v in operands)
     if are_sizes and math.prod(call.result.shape or ()) <= _MOST_AS_DATA:
         return _evaluate_on_sizes(evaluator, *((values.dtype, values.shape, values.tobytes()) for values in operands))
     with np.errstate(all="ignore"):
