@@ -12,18 +12,16 @@ from graphdiff.analysis import analyse
 from graphdiff.cli import terminal
 from graphdiff.compare.results import obstacle_note
 from graphdiff.config.model import Recipe, suggestion
-from graphdiff.errors import GraphdiffError, NewerFormatError
-from graphdiff.files import LFS_POINTER, read_bytes, write_atomically
-from graphdiff.formats import holds_model, read_data
+from graphdiff.errors import GraphdiffError
+from graphdiff.files import read_bytes, write_atomically
 from graphdiff.git import staging, trees
 from graphdiff.git.repository import Repository
-from graphdiff.graph.model import Graph
 from graphdiff.graph.probe import Obstacle
 from graphdiff.graph.versions import is_current
 from graphdiff.record.borrowing import file_of
 from graphdiff.record.models import Model, chosen
 from graphdiff.record.recorder import Recorded, Recorder, UnbuiltError
-from graphdiff.record.staleness import staleness_of
+from graphdiff.record.staleness import staleness_of, stored_graph
 from graphdiff.report import formats
 from graphdiff.report.inert import printable
 from graphdiff.report.summary import Summary
@@ -107,7 +105,7 @@ def _refreshed(recipe: Recipe, recorded: Recorded, check: bool, rewrite: bool, c
     if data == recorded.dot.encode() and not rewrite:
         return outcome._replace(state="up to date")
     graph = recorded.graph
-    if data is not None and (stored := _stored(data, path)):
+    if data is not None and (stored := stored_graph(data, path)):
         analysis = analyse(stored, graph, f"{path} → {recipe.model}")
         if not staleness_of(analysis.comparison) and not rewrite:
             if graph.probe and graph.probe.by_name and not (stored.probe and stored.probe.by_name):
@@ -125,18 +123,6 @@ def _refreshed(recipe: Recipe, recorded: Recorded, check: bool, rewrite: bool, c
         if graph.probe and graph.probe.obstacle not in (None, Obstacle.OFF):
             terminal.complain(f"{path}: {note_text(obstacle_note(graph.probe, 'new'))}", "note")
     return outcome
-
-
-def _stored(data: bytes, path: str) -> Graph | None:
-    """Return the stored graph, or None if it is damaged, as after a conflict. Raise for a file that is no dump."""
-    if data.strip() and not holds_model(data) and not data.startswith(LFS_POINTER):
-        raise GraphdiffError("is not a dump, and will not be written over", path)
-    try:
-        return read_data(data, path)
-    except GraphdiffError as error:
-        if isinstance(error, NewerFormatError) or data.startswith(LFS_POINTER):
-            raise
-        return None
 
 
 def _mark_resolved(outcomes: list[_Outcome]) -> None:

@@ -4,6 +4,10 @@ from enum import Enum, auto
 
 from graphdiff.compare.comparison import Comparison
 from graphdiff.compare.scenarios import is_improved
+from graphdiff.errors import GraphdiffError, NewerFormatError
+from graphdiff.files import LFS_POINTER
+from graphdiff.formats import holds_model, read_data
+from graphdiff.graph.model import Graph
 
 
 class Staleness(Enum):
@@ -26,3 +30,15 @@ def staleness_of(comparison: Comparison) -> Staleness | None:
         if is_improved(was, now):
             return Staleness.OTHER_MODEL
     return None
+
+
+def stored_graph(data: bytes, path: str) -> Graph | None:
+    """Return the stored graph, or None if it is damaged, as after a conflict. Raise for a file that is no dump."""
+    if data.strip() and not holds_model(data) and not data.startswith(LFS_POINTER):
+        raise GraphdiffError("is not a dump, and will not be written over", path)
+    try:
+        return read_data(data, path)
+    except GraphdiffError as error:
+        if isinstance(error, NewerFormatError) or data.startswith(LFS_POINTER):
+            raise
+        return None
