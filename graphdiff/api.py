@@ -20,7 +20,7 @@ from graphdiff.graph.model import Graph
 from graphdiff.graph.probe import DEFAULT_LIMIT
 from graphdiff.graph.recording import Recording, chosen_scenarios
 from graphdiff.graph.scenarios import DEFAULT_SCENARIO_LIMIT
-from graphdiff.record import require_torch
+from graphdiff.record import require_numpy, require_torch
 from graphdiff.report import data, formats
 from graphdiff.report.summary import Summary
 from graphdiff.rules.violation import Violation
@@ -168,6 +168,7 @@ def diff(
 
 
 def _drift(old: Any, new: Any, example: Any) -> Drift:
+    require_numpy()
     from graphdiff.record.live_runs import live_drift
 
     return live_drift(old, new, example)

@@ -30,7 +30,7 @@ def drift_between(old: Runnable, new: Runnable, example: str, recorder: Recorder
     for graph in (side for side in (old, new) if isinstance(side, Graph)):
         if not can_run(graph):
             raise GraphdiffError(
-                "cannot be run; --run takes ONNX files, and PyTorch models through --model", graph.source
+                "cannot be run; only an ONNX file can, or a PyTorch model from its code", graph.source
             )
         if not find_spec("onnxruntime"):
             cause = (

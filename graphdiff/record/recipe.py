@@ -16,7 +16,7 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.formats.dot import stable_writer
 from graphdiff.git.checkout import unshare
 from graphdiff.graph.target import parse_target
-from graphdiff.record import require_torch
+from graphdiff.record import require_numpy, require_torch
 from graphdiff.record.job import CarryOver, Convert, Job, JobAnswer, ListMembers, Measure, RunAsShipped
 from graphdiff.record.origin import AbsentError, verify_origin
 from graphdiff.record.reads import ReadWatcher, is_installed
@@ -43,6 +43,7 @@ def answer_to(job: Job, branch_off: Callable[[], Job] | None = None) -> JobAnswe
 
 def _recorded(job: Job, branch_off: Callable[[], Job] | None) -> JobAnswer:
     if isinstance(job.task, Measure):
+        require_numpy()
         from graphdiff.record.shipped.tasks import measured
 
         return JobAnswer(drift=measured(job.task, job.shared))
@@ -52,6 +53,7 @@ def _recorded(job: Job, branch_off: Callable[[], Job] | None) -> JobAnswer:
     task = job.task
     work: Callable[[Captured], Port | None] | None = None
     if isinstance(task, RunAsShipped):
+        require_numpy()
         from graphdiff.record.shipped.tasks import run_as_shipped
 
         work = partial(run_as_shipped, task=task, shared=job.shared)

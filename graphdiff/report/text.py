@@ -57,12 +57,12 @@ def _finding_lines(summary: Summary, paint: Paint, everything: bool) -> Iterator
         if everything or room > 1:
             yield from (paint(line, "dim") for line in detail_lines(summary, finding, None if everything else room))
     if hidden := len(summary.findings) - len(findings):
-        yield paint(f"… and {plural(hidden, 'more edit')} (--all shows them)", "dim")
+        yield paint(f"… and {plural(hidden, 'more edit')} (diff or check --all shows them)", "dim")
     elif not everything and room <= 1:
-        yield paint("(--all shows every node)", "dim")
+        yield paint("(diff or check --all shows every node)", "dim")
 
 
-def detail_lines(summary: Summary, finding: Finding, room: int | None, hint: str = " (--all shows them)") -> list[str]:
+def detail_lines(summary: Summary, finding: Finding, room: int | None, hint: str = " (diff or check --all shows them)") -> list[str]:
     """Return a line for each of the finding's changes, or at most `room` lines if that is given."""
     numbers: Sequence[int] = finding.changes
     if room is not None and len(numbers) > room:

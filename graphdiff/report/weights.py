@@ -22,7 +22,7 @@ def weight_lines(weights: WeightChanges, everything: bool) -> Iterator[str]:
     for place, row in zip(places, shown, strict=True):
         yield f"  {place:<{place_width}}  {row.distance:>{distance_width}}  {printable(row.tensors, _WIDEST)}".rstrip()
     if hidden := rows[len(shown) :]:
-        yield f"  … and {_rest_text(hidden)} (--all shows them)"
+        yield f"  … and {_rest_text(hidden)} (diff or check --all shows them)"
     if unchanged := unchanged_text(weights):
         yield f"  {printable(unchanged, 300)}"
 

@@ -26,7 +26,7 @@ RUN_SENTENCES = {
     RunCaveat.PROBE_OFF: "Results are unknown: the {0} snapshot was taken with the probe off.",
     RunCaveat.PROBE_TOO_LARGE: (
         "Results are unknown: the {0} model was not probed, since its {1} weights and results are over the limit. "
-        "Raise it with --probe-limit, or use a smaller example."
+        "Raise it with `snapshot --probe-limit` or that key in the configuration, or use a smaller example."
     ),
     RunCaveat.PROBE_FAILED: (
         "Results are unknown: the {0} model did not run on drawn weights ({1}). GRAPHDIFF_DEBUG=1 shows why."
@@ -47,7 +47,7 @@ RUN_SENTENCES = {
     RunCaveat.ONE_SAMPLE: "The example has one sample, so whether samples mix was not probed. Give it two.",
     RunCaveat.ONE_POSITION: "The example has one position, so causality was not probed. Give it several.",
     RunCaveat.TRAINING_UNSEEN: "Not seen: what {all} would do in training. A snapshot with mode train shows that.",
-    RunCaveat.WEIGHTS_UNREAD: "Results are unknown: an exported model is run only with --run.",
+    RunCaveat.WEIGHTS_UNREAD: "Results are unknown: an exported model is run only by `diff --run`, or with run = true.",
     RunCaveat.PROBE_QUANTISED: "Results are unknown: in the {0} model, {1} is quantised, and cannot be drawn.",
     RunCaveat.OTHER_MODE: "Results are unknown: the two were probed in other modes.",
     RunCaveat.OTHER_EXAMPLE: (
@@ -111,7 +111,7 @@ RUN_SENTENCES = {
     RunCaveat.KEPT_AS_BUILT: "These weights are new, and keep the values that they are built with: {all}.",
     RunCaveat.NO_CONVERSION_HELPS: (
         "The weights pair up, but in no layout that graphdiff knows do the results agree. If you have a converter, "
-        "verify it with --converter."
+        "verify it with `diff --converter`."
     ),
     RunCaveat.RUN_FAILED: "Results are unknown: the {0} model cannot be run: {1}",
     RunCaveat.RUNTIME_ENDED: "Results are unknown: the run did not finish: {1}",

@@ -40,7 +40,7 @@ def record_recipe(
         with watcher.watching():
             recipe = load()
             made = sites.watch(recipe)
-        model, inputs, usage = _parts(made, examples)
+        model, inputs, usage = _parts(made, examples, owns_process)
         rebuilt = cache(partial(_rebuilt_tensors, recipe, how.seed + 1))
 
         def origin_of(name: str, tensor: torch.Tensor) -> Origin:
@@ -56,11 +56,12 @@ def record_recipe(
         return capture(model, inputs, None, how, RecipeFacts(origin_of, watcher, sites, usage)), _classes_of(model)
 
 
-def _parts(made: Any, examples: Sequence[Example]) -> tuple[Any, Any, Mapping[str, Any]]:
+def _parts(made: Any, examples: Sequence[Example], owns_process: bool) -> tuple[Any, Any, Mapping[str, Any]]:
     """Return the model, the inputs and the optional third part of what a recipe returned."""
     made = with_examples(made, examples) if examples else made
     if isinstance(made, torch.nn.Module):
-        raise GraphdiffError("gives only a model; return (model, inputs), or say what it takes, as in --input 2x16")
+        advice = "as in `snapshot --input 2x16` or that key in the configuration" if owns_process else "as an example"
+        raise GraphdiffError(f"gives only a model; return (model, inputs), or say what it takes, {advice}")
     if not isinstance(made, tuple | list) or len(made) not in (2, 3):
         raise GraphdiffError(f"must return (model, inputs), not {type(made).__name__}")
     usage = made[2] if len(made) == 3 else {}

@@ -30,5 +30,5 @@ def with_examples(model: Any, examples: Sequence[Example]) -> tuple[Any, Any]:
     if not any(example.keyword for example in examples):
         return model, tuple(map(tensor, examples))
     if not all(example.keyword for example in examples):
-        raise GraphdiffError("give a name to every --input, or to none")
+        raise GraphdiffError("give a name to every input, or to none")
     return model, {example.keyword: tensor(example) for example in examples}
