@@ -1,12 +1,14 @@
 """Compare the values of the tensors that two models pair, wherever both came with their weights."""
 
 import math
+from importlib.util import find_spec
 
 from graphdiff.compare.caveats import Caveat
 from graphdiff.compare.comparison import Comparison, Version
 from graphdiff.compare.exported import settings_that_act
 from graphdiff.compare.stored_values import is_folded
 from graphdiff.compare.weight_changes import WeightChange, WeightChanges
+from graphdiff.errors import MissingPackageError
 from graphdiff.graph.model import BUFFER, STATE_ROLES, Node
 from graphdiff.graph.names import parent
 from graphdiff.graph.operands import state_of
@@ -72,6 +74,9 @@ class _Findings:
     def _read(self, name: str, x: Node | None, y: Node, is_weight: bool) -> None:
         if not (after := self._new.values_of(y)) or not _are_numbers(after):
             return
+        if not find_spec("numpy"):  # torch does not bring it
+            cause = "reading its weights needs numpy; run `pip install numpy`"
+            raise MissingPackageError(cause, self._comparison.new.graph.source)
         from graphdiff.compare.tensor_distance import holds_nan
 
         before = self._old.values_of(x) if x and self._old else None

@@ -29,9 +29,7 @@ def drift_between(old: Runnable, new: Runnable, example: str, recorder: Recorder
 
     for graph in (side for side in (old, new) if isinstance(side, Graph)):
         if not can_run(graph):
-            raise GraphdiffError(
-                "cannot be run; only an ONNX file can, or a PyTorch model from its code", graph.source
-            )
+            raise GraphdiffError("cannot be run; only an ONNX file can, or a PyTorch model from its code", graph.source)
         if not find_spec("onnxruntime"):
             cause = (
                 "running ONNX needs the extra model-graphdiff[run]; run `pip install onnxruntime` where graphdiff is"

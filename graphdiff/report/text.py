@@ -62,7 +62,9 @@ def _finding_lines(summary: Summary, paint: Paint, everything: bool) -> Iterator
         yield paint("(diff or check --all shows every node)", "dim")
 
 
-def detail_lines(summary: Summary, finding: Finding, room: int | None, hint: str = " (diff or check --all shows them)") -> list[str]:
+def detail_lines(
+    summary: Summary, finding: Finding, room: int | None, hint: str = " (diff or check --all shows them)"
+) -> list[str]:
     """Return a line for each of the finding's changes, or at most `room` lines if that is given."""
     numbers: Sequence[int] = finding.changes
     if room is not None and len(numbers) > room:

@@ -29,7 +29,9 @@ SENTENCES = {
     Caveat.SHARES_LITTLE: "These graphs share little; they may be different models.",
     Caveat.SEARCH_CUT: "The search was cut short. The changes are correct, but a shorter list may exist.",
     Caveat.OTHER_OPSET: "The opset is {1}, and was {0}, which is no change; see `diff --strict`.",
-    Caveat.OTHER_PLUMBING: "Constants or shape arithmetic are spelled otherwise, which is no change; see `diff --strict`.",
+    Caveat.OTHER_PLUMBING: (
+        "Constants or shape arithmetic are spelled otherwise, which is no change; see `diff --strict`."
+    ),
     Caveat.SAMPLE_SIZES: "Shapes and costs are for {0}.",
     Caveat.WEIGHTS_DIFFER: "The weights of {all} have other values. They were taken for trained, which is no change.",
     Caveat.VALUES_DIFFER: (
@@ -45,8 +47,12 @@ SENTENCES = {
         "change."
     ),
     Caveat.VALUES_OUTSIDE: "The values of {all} are in external data that is not at hand. They may be constants.",
-    Caveat.FACTORS_FOLDED: "An optimiser folded factors into the layers before them, which is no change; see `diff --strict`.",
-    Caveat.ONLY_DATA_PATH: "Reshapes, masks, tables and biases are spelled otherwise and were not compared; see `diff --run`.",
+    Caveat.FACTORS_FOLDED: (
+        "An optimiser folded factors into the layers before them, which is no change; see `diff --strict`."
+    ),
+    Caveat.ONLY_DATA_PATH: (
+        "Reshapes, masks, tables and biases are spelled otherwise and were not compared; see `diff --run`."
+    ),
     Caveat.ONLY_DRAWN: "Only what is drawn was compared, and not hidden settings or the inside of a closed box.",
     Caveat.TIED_KEYS_ABSENT: "The checkpoint leaves out {all}, which the model ties to a key that it has.",
     Caveat.BESIDE_THE_STATE_DICT: "Only the state dict was compared, and not the tensors in {all}.",

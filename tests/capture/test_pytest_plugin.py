@@ -85,7 +85,7 @@ def test_a_right_refactor_passes_and_writes_nothing(project):
     [
         ("relu()", "tanh()", ["error  results-changed", "relu → tanh", "test_net.py:11"]),
         ("nn.Linear(4, 4)\n", "nn.Linear(4, 4); nn.init.normal_(self.a.weight, std=50)\n", ["error  init-changed"]),
-        ("h + h", "(h + h).clamp(max=1e30)", ["error  results-unverified"]),
+        ("h + h", "(h + h).clamp(max=1e12)", ["error  results-unverified"]),
         ("ones(2, 4)", "ones(3, 4)", ["error  results-unverified"]),
     ],
     ids=["results", "scenario", "unverified", "example"],

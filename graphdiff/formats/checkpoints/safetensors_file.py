@@ -73,7 +73,7 @@ class SafetensorsFile:
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
-        advice = "needs safetensors 0.8 or newer, and numpy: pip install 'model-graphdiff[safetensors]'"
+        advice = "needs the extra model-graphdiff[safetensors]; run `pip install 'safetensors>=0.8' numpy`"
         try:
             import safetensors
         except ImportError:

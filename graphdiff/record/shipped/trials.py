@@ -91,7 +91,9 @@ def _drawn(form: InputForm, shape: tuple[int, ...]) -> Array:
     if form.dtype.startswith("float"):
         return generator.standard_normal(shape).astype(form.dtype)
     if not form.dtype.startswith(("int", "uint", "bool")):
-        raise RunError(f"its input {form.name} holds {form.dtype}, which cannot be drawn; `diff --run --example` takes your own")
+        raise RunError(
+            f"its input {form.name} holds {form.dtype}, which cannot be drawn; `diff --run --example` takes your own"
+        )
     if form.choices or form.dtype in ("uint8", "int8"):
         return generator.integers(0, form.choices or np.iinfo(form.dtype).max, shape).astype(form.dtype)
     mask = np.ones(shape, form.dtype)

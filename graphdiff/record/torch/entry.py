@@ -60,7 +60,11 @@ def _parts(made: Any, examples: Sequence[Example], owns_process: bool) -> tuple[
     """Return the model, the inputs and the optional third part of what a recipe returned."""
     made = with_examples(made, examples) if examples else made
     if isinstance(made, torch.nn.Module):
-        advice = "as in `snapshot --input 2x16` or that key in the configuration" if owns_process else "as an example"
+        advice = (
+            "as in `snapshot --input 2x16` or that key in the configuration"
+            if owns_process
+            else "with `args` or `example`"
+        )
         raise GraphdiffError(f"gives only a model; return (model, inputs), or say what it takes, {advice}")
     if not isinstance(made, tuple | list) or len(made) not in (2, 3):
         raise GraphdiffError(f"must return (model, inputs), not {type(made).__name__}")
