@@ -47,8 +47,9 @@ def judge_port(comparison: Comparison, port: Port, old: Probe, new: Probe) -> Re
     if conversion.unreached or (conversion.left_over and not results.runs_agree and not lost_a_head):
         caveat = RunCaveat.LEFT_OVER if conversion.left_over else RunCaveat.WEIGHTS_UNREACHED
         notes.append(Note(caveat, conversion.left_over or conversion.unreached))
-        plain = Judge(comparison, old, new).results()  # weights that are only paired by their order prove nothing here
-        return Results() if not plain.by_name and (conversion.unreached or plain.answer is Answer.DIFFERENT) else plain
+        plain = Judge(comparison, old, new).results()
+        may_be_folded = plain.answer is Answer.DIFFERENT and old.constants != new.constants  # as a pruning mask is
+        return Results() if not plain.by_name and (conversion.unreached or may_be_folded) else plain
     comparison.old.probe, comparison.new.probe = before, after
     notes += trial.notes
     if loads:
