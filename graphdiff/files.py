@@ -32,7 +32,7 @@ def read_head(path: str, count: int) -> bytes:
 def opened(path: str) -> Iterator[BinaryIO]:
     """Open a file for reading, and turn any failure into a GraphdiffError."""
     if os.path.isdir(path):
-        raise GraphdiffError("is a folder; pass a dump file inside it", path)
+        raise GraphdiffError("is a folder; pass a model's file inside it", path)
     try:
         with open(path, "rb") as file:
             yield file

@@ -118,3 +118,14 @@ def test_the_wheel_holds_all_that_the_command_needs(tmp_path):
     shutil.unpack_archive(next(tmp_path.glob("model_graphdiff-*.whl")), tmp_path, "zip")
     assert (tmp_path / "graphdiff/py.typed").exists() and (tmp_path / "graphdiff/schema.json").exists()
     assert "<svg" in run("diff", OLD, NEW, "--format", "html", cwd=tmp_path, fresh=True).stdout
+
+
+def test_the_headline_holds_only_figures_that_changed():
+    assert run("diff", OLD, OLD).stdout.splitlines()[1] == "Results unknown · No changes in what these dumps show"
+    assert run("git-diff", os.devnull, OLD).stdout.splitlines()[1] == "A new model · 181K trainable parameters"
+
+
+@pytest.mark.parametrize("command", ["", *"diff check accept convert show log snapshot init canon git-diff".split()])  # noqa: SIM905
+def test_help_opens_with_an_example(command):
+    lines = run(*command.split(), "--help").stdout.split("\n\n")
+    assert lines[1].strip().startswith(f"Example: graphdiff {command}")

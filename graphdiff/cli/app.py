@@ -1,11 +1,14 @@
 """Register the commands, run one, and turn any error into one message and exit code 2."""
 
 import gc
+import inspect
 import io
 import os
+import re
 import sys
 import warnings
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
@@ -24,22 +27,32 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("diff", cls=PlainValuesCommand)(diff.run)
-app.command("show", cls=PlainValuesCommand)(show.run)
-app.command("canon", cls=PlainValuesCommand)(canon.run)
-app.command("check", cls=PlainValuesCommand)(check.run)
-app.command("accept", cls=PlainValuesCommand)(accept.run)
-app.command("convert", cls=PlainValuesCommand)(convert.run)
-app.command("log", cls=PlainValuesCommand)(log.run)
-app.command("snapshot", cls=PlainValuesCommand)(snapshot.run)
-app.command("init", cls=PlainValuesCommand)(init.run)
+
+
+def _add(name: str, command: Callable[..., None], example: str, **settings: Any) -> None:
+    """Register a command, whose help opens with an example."""
+    about = inspect.getdoc(command) or ""
+    text, summary = f"Example: graphdiff {example}\n\n{about}", re.split(r"(?<=\.)\s", about)[0]
+    app.command(name, cls=PlainValuesCommand, help=text, short_help=summary, **settings)(command)
+
+
+_add("diff", diff.run, "diff --model model.py:example main")
+_add("check", check.run, "check --base main")
+_add("accept", accept.run, 'accept --reason "wider head"')
+_add("convert", convert.run, "convert old.pt -o new.pt --model model.py:example")
+_add("show", show.run, "show model.onnx")
+_add("log", log.run, "log model.dot")
+_add("snapshot", snapshot.run, "snapshot model.py:example -o model.dot")
+_add("init", init.run, "init model.py:example")
+_add("canon", canon.run, "canon model.dot")
 app.command("merge-driver", cls=PlainValuesCommand, hidden=True)(merge_driver.run)
-# A dump's name may start with a dash, and git puts no `--` before it.
-app.command(
+# A file's name may start with a dash, and git puts no `--` before it.
+_add(
     "git-diff",
-    cls=PlainValuesCommand,
+    git_diff.run,
+    "git-diff old.dot new.dot",
     context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]},
-)(git_diff.run)
+)
 
 
 @app.command("github-action", cls=PlainValuesCommand, hidden=True)
@@ -61,7 +74,9 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Tell what changed in a neural network, from two dumps of its graph.
+    """Example: graphdiff diff --model model.py:example main
+
+    Tell what changed in a neural network: whether it computes the same, where it first differs, and what was edited.
 
     Exit code 0: same, or passed. 1: differs, or failed. 2: trouble.
     """

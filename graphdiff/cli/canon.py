@@ -10,7 +10,7 @@ def run(
     file: Annotated[str, typer.Argument(metavar="FILE", help=sources.HELP)],
     output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="Write it here.")] = None,
 ) -> None:
-    """Print a dump as stable DOT, with no addresses."""
+    """Print a model's graph as stable DOT, with no addresses."""
     from graphdiff.formats.dot import stable_writer
 
     with terminal.showing_progress():

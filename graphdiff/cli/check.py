@@ -16,12 +16,12 @@ class Level(StrEnum):
 
 
 Paths = Annotated[
-    list[str] | None, typer.Argument(metavar="PATH", help="Only these files or folders. Default: every dump.")
+    list[str] | None, typer.Argument(metavar="PATH", help="Only these files or folders. Default: every model.")
 ]
 Base = Annotated[str | None, typer.Option(metavar="REV", help="Compare with the merge base of REV, not with HEAD.")]
 Staged = Annotated[bool, typer.Option("--staged", help="Take the index, not the working tree.")]
-Old = Annotated[str | None, typer.Option(metavar="FILE", help=f"Compare two dumps instead. {sources.HELP}")]
-New = Annotated[str | None, typer.Option(metavar="FILE", help="The new dump, with --old.")]
+Old = Annotated[str | None, typer.Option(metavar="FILE", help=f"Compare two files instead. {sources.HELP}")]
+New = Annotated[str | None, typer.Option(metavar="FILE", help="The new file, with --old.")]
 ModelOption = Annotated[
     str | None,
     typer.Option("--model", metavar="MODEL", help="Record from the code: MODULE:FUNCTION, FILE.py:FUNCTION or a name."),
@@ -52,7 +52,7 @@ def run(
     opens: terminal.OpenOption = False,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="In text, print nothing if no model changed.")] = False,
 ) -> None:
-    """Hold the dumps that changed in git to the rules. Exits with 0 if they pass, and 1 if not."""
+    """Hold the models that changed in git to the rules. Exits with 0 if they pass, and 1 if not."""
     from graphdiff.gate.scope import Scope
     from graphdiff.gate.weighing import exit_code
     from graphdiff.report import checks

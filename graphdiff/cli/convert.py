@@ -18,10 +18,7 @@ def run(
     inputs: Inputs = None,
     converter: ConverterOption = None,
 ) -> None:
-    """Convert a checkpoint for a new version of its model. Exits with 1, and writes nothing, unless a run verifies it.
-
-    Example: graphdiff convert old.pt -o new.pt --model model.py:example
-    """
+    """Convert a checkpoint for a new version of its model. Exits with 1 unless a run verifies it."""
     from graphdiff.formats.checkpoints.kinds import kind_of_file, kind_of_output, main_file
     from graphdiff.gate.code_pair import code_pair
     from graphdiff.record.job import Convert

@@ -57,7 +57,7 @@ def run(
     with terminal.showing_progress():
         given = [side for side in (old, new) if side is not None]
         if not model and (len(given) < 2 or inputs):
-            raise GraphdiffError("give two dumps, OLD and NEW, or --model MODULE:FUNCTION")
+            raise GraphdiffError("give two files, OLD and NEW, or --model MODULE:FUNCTION")
         if converter and not model:
             raise GraphdiffError("--converter is verified by running both models, so it goes with --model")
         if example and not runs:

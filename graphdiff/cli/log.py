@@ -12,7 +12,7 @@ from graphdiff.errors import GraphdiffError
 def run(
     words: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[FILE] [REVISIONS]", help="A stored dump, unless --model; a range such as v1..main."),
+        typer.Argument(metavar="[FILE] [REVISIONS]", help="A model's file, unless --model; a range such as v1..main."),
     ] = None,
     model: ModelOption = None,
     inputs: Inputs = None,
@@ -33,7 +33,7 @@ def run(
     if name not in log.FORMATS:
         raise GraphdiffError("a log is written as text, markdown or json")
     if not model and (inputs or not words):
-        raise GraphdiffError("give a dump's file, or --model")
+        raise GraphdiffError("give a model's file, or --model")
     repository = Repository.around()
     with terminal.showing_progress(), contextlib.closing(repository), Recorder(repository) as recorder:
         if model:

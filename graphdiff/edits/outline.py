@@ -9,7 +9,7 @@ from graphdiff.edits.steps import Steps, op_at, steps_of, units_of
 from graphdiff.graph.idioms.idiom import SHAPING, Idiom, Kind, Walker
 from graphdiff.graph.model import INPUT, OP, OUTPUT, PARAMETER, Graph, Shape
 from graphdiff.graph.names import common_module
-from graphdiff.graph.ops import ITEM, is_dropout, is_layout
+from graphdiff.graph.ops import CAT, ITEM, is_dropout, is_layout
 
 _Unit = tuple[int, Idiom | None]  # an op, or an idiom at its first op
 
@@ -52,7 +52,14 @@ def _split_into_layers(graph: Graph, layer_ops: set[int]) -> list[list[_Unit]]:
         node = nodes[index]
         is_op = node.role == OP and graph.shows.ops
         is_plumbing = not carries_data[index] or (index not in layer_ops and (is_layout(node) or node.op in shaping))
-        if is_op and not idiom and (is_plumbing or (is_dropout(node.op) and node.attr("p") == "0")):
+        is_of_cache = node.op == CAT and sum(bool(nodes[source].elements) for source in node.inputs) < 2  # an empty one
+        if (
+            is_op
+            and not idiom
+            and (
+                is_plumbing or (is_of_cache and graph.shows.modules) or (is_dropout(node.op) and node.attr("p") == "0")
+            )
+        ):
             continue
         follows_an_op = is_op and layers and nodes[layers[-1][0][0]].role == OP
         if follows_an_op and (idiom.kind is Kind.ACTIVATION if idiom else index not in layer_ops):

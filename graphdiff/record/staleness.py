@@ -35,7 +35,7 @@ def staleness_of(comparison: Comparison) -> Staleness | None:
 def stored_graph(data: bytes, path: str) -> Graph | None:
     """Return the stored graph, or None if it is damaged, as after a conflict. Raise for a file that is no dump."""
     if data.strip() and not holds_model(data) and not data.startswith(LFS_POINTER):
-        raise GraphdiffError("is not a dump, and will not be written over", path)
+        raise GraphdiffError("is not a snapshot or a dump, and will not be written over", path)
     try:
         return read_data(data, path)
     except GraphdiffError as error:

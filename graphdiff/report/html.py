@@ -65,7 +65,7 @@ def _model_values(summary: Summary, dump: Checked | None = None) -> dict[str, An
         "summary": summary,
         "rule_rows": rule_rows(dump) if dump else [],
         "dump": dump,
-        "answer": summary.answer(),
+        "answer": summary.headline(),
         "costs": summary.costs_line(),
         "results": summary.comparison.results,
         "findings": findings,

@@ -50,13 +50,13 @@ def _body_paragraphs(summary: Summary, diagram: Diagram | None, most_findings: i
         parts.append(_collapsible("Picture of the changed places", _mermaid_block(diagram), len(findings) <= 2))
     if findings and most_details:
         lines = [line[4:] for item in findings for line in detail_lines(summary, item, most_details, ", cut to fit")]
-        parts.append(_collapsible(f"Nodes: {summary.change_counts()}", code_block(lines, "text")))
+        parts.append(_collapsible(f"Nodes: {summary.totals_line()}", code_block(lines, "text")))
     elif findings:
-        parts.append(f"_Nodes: {summary.change_counts()}. Their list and the picture were left out to fit._")
+        parts.append(f"_Nodes: {summary.totals_line()}. Their list and the picture were left out to fit._")
     if weights := summary.comparison.weights:
         parts += weight_paragraphs(weights, most_findings)
-    if summary.notes and (most_findings or not summary.findings):
-        parts.append("\n".join(f"- Note: {code_span(note, 300)}" for note in summary.notes))
+    if summary.main_notes and (most_findings or not summary.findings):
+        parts.append("\n".join(f"- Note: {code_span(note, 300)}" for note in summary.main_notes))
     return parts
 
 

@@ -39,7 +39,7 @@ def render_model(graph: Graph, colour: bool = False) -> str:
     lines = [paint(printable(graph.source), "dim"), paint(model_totals(graph), "bold")]
     lines += [*filter(None, [printable(model_costs_text(graph))]), ""]
     margin = max((len(bracket) for bracket, _ in rows), default=0)
-    places = padded([printable(fold_places(item.where for item in items), LONGEST_TEXT) for _, items in rows], 60)
+    places = padded([printable(_place_text(items), LONGEST_TEXT) for _, items in rows], 60)
     contents = padded([printable(_item_text(items[0]), LONGEST_TEXT) for _, items in rows], 60)
     for (bracket, items), place, content in zip(rows, places, contents, strict=True):
         elements = sum(item.elements for item in items)
@@ -74,6 +74,11 @@ def _folded_rows(items: list[OutlineItem]) -> Iterator[tuple[str, list[OutlineIt
         for row, line in enumerate("─" if period == 1 else f"┌{'│' * (period - 2)}└"):
             count = f"{times:,}×" if row == 0 else ""
             yield f"{count} {line} " if times > 1 else "", items[start + row : start + period * times : period]
+
+
+def _place_text(items: list[OutlineItem]) -> str:
+    text = fold_places(item.where for item in items)
+    return {"output output": "output", "input input": "input"}.get(text, text)
 
 
 def _item_text(item: OutlineItem) -> str:

@@ -109,7 +109,7 @@ class SideBySide:
         if not part.box or part.status == SAME:
             return []
         return [
-            (f"line in the {word} dump", ", ".join(map(str, version.nodes[index].lines[:_MOST_LINES])))
+            (f"line in the {word} file", ", ".join(map(str, version.nodes[index].lines[:_MOST_LINES])))
             for word, version, index in zip(("old", "new"), self._sides, self._graph.units[part.units[0]], strict=True)
             if index >= 0 and version.nodes[index].lines
         ]

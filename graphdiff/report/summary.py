@@ -5,19 +5,22 @@ from collections.abc import Callable
 from functools import cached_property
 
 from graphdiff.analysis import Analysis
+from graphdiff.compare.caveats import Caveat
 from graphdiff.compare.comparison import KINDS, MODIFIED, RENAMED, REPLACED, RESHAPED, REWIRED, Change
 from graphdiff.compare.run_caveats import RunCaveat
 from graphdiff.compare.scenario_results import Answer
-from graphdiff.graph.model import SNAPSHOT, Node, show_shape
+from graphdiff.graph.model import PLAIN_DOT, SNAPSHOT, TORCHVIZ, Node, show_shape
 from graphdiff.report.finding import Finding, finding_of
 from graphdiff.wording.checkpoints import checkpoint_headline
 from graphdiff.wording.costs import costs_text, uncounted_text
 from graphdiff.wording.counts import amount, listing, plural
 from graphdiff.wording.drift import drift_answer, drift_lines
-from graphdiff.wording.notes import note_text
+from graphdiff.wording.notes import NO_CHANGE, SEVERAL_ARE_NO_CHANGE, note_text
 from graphdiff.wording.results import converted_text, results_text
 from graphdiff.wording.scenarios import checked_text, exceptions_text, omission_notes
 from graphdiff.wording.weights import weight_notes, weights_text
+
+_ONLY_IN_FULL = (Caveat.SAMPLE_SIZES, RunCaveat.ONE_VERSION)  # they ask nothing of the reader
 
 
 class Summary:
@@ -37,14 +40,26 @@ class Summary:
         uncounted = [op for costs in self.analysis.costs if costs for op in costs.uncounted]
         return [*notes, uncounted_text(uncounted)] if uncounted else notes
 
-    def headline(self, quote: Callable[[str], str] = str) -> str:
-        """Return the report's first line. `quote` escapes a module's name for the format."""
-        return " · ".join(filter(None, (self.answer(quote), self.costs_line())))
+    @property
+    def main_notes(self) -> list[str]:
+        """The notes for a short report. Several differences that are no change become one note."""
+        harmless = [note_text(note) for note in self.analysis.notes if note.caveat in NO_CHANGE]
+        hidden = [note_text(note) for note in self.analysis.notes if note.caveat in _ONLY_IN_FULL]
+        if len(harmless) < 2:
+            return [note for note in self.notes if note not in hidden]
+        return [*(note for note in self.notes if note not in (*harmless, *hidden)), SEVERAL_ARE_NO_CHANGE]
 
-    def answer(self, quote: Callable[[str], str] = str) -> str:
-        """Return the headline without the costs."""
+    def headline(self, quote: Callable[[str], str] = str) -> str:
+        """Return the answer, with no figure that stayed as it was. `quote` escapes a module's name for the format."""
         if self.comparison.has_checkpoint:
             return checkpoint_headline(self.comparison, len(self.findings))
+        old, new = self.comparison.old, self.comparison.new
+        if not old.nodes or not new.nodes:
+            graph = new.graph if new.nodes else old.graph
+            count = (
+                f" · {amount(graph.trainable_elements())} trainable parameters" if graph.shows_parameter_count() else ""
+            )
+            return ("A new model" if new.nodes else "The model was deleted") + count
         results, exceptions = self.comparison.results, exceptions_text(self.comparison.scenarios)
         drift, text = self.comparison.drift, results_text(results, quote)
         if drift and not drift.obstacle and drift.is_same == (results.answer is Answer.SAME):
@@ -72,21 +87,28 @@ class Summary:
         old, new = self.analysis.costs
         return costs_text(old, new) if old and new else ""
 
+    def totals_line(self) -> str:
+        """Return the counts of the changes, and the costs that changed."""
+        old, new = self.analysis.costs
+        is_pair = old and new and self.comparison.old.nodes and self.comparison.new.nodes
+        costs = costs_text(old, new, only_changed=True) if old and new and is_pair else ""
+        return " · ".join(filter(None, (self.change_counts(), costs)))
+
     def _edits_and_parameters(self) -> str:
         old, new = self.comparison.old, self.comparison.new
         if not self.comparison.changes:
-            what = "snapshots" if old.graph.origin == new.graph.origin == SNAPSHOT else "dumps"
+            origins = {old.graph.origin, new.graph.origin}
+            what = "snapshots" if origins == {SNAPSHOT} else "dumps" if origins <= {TORCHVIZ, PLAIN_DOT} else "files"
             edits = f"No changes in what these {what} show"
         else:
             edits = plural(len(self.findings), "edit")
         if weights := weights_text(self.comparison.weights):
             edits = f"{edits if self.comparison.changes else 'Same structure'}, {weights}"
         if not old.graph.shows.ops and not new.graph.shows.ops:
-            return f"{edits} · {len(old.nodes):,} → {plural(len(new.nodes), 'node')}"
-        if any(side.nodes and not side.graph.shows_parameter_count() for side in (old, new)):
+            is_resized = len(old.nodes) != len(new.nodes)
+            return f"{edits} · {len(old.nodes):,} → {plural(len(new.nodes), 'node')}" if is_resized else edits
+        if old.trainable == new.trainable or not all(side.graph.shows_parameter_count() for side in (old, new)):
             return edits
-        if old.trainable == new.trainable:
-            return f"{edits} · {amount(new.trainable)} trainable parameters"
         before, after = amount(old.trainable), amount(new.trainable)
         if before == after and new.trainable < 10**18:
             before, after = f"{old.trainable:,}", f"{new.trainable:,}"

@@ -30,13 +30,15 @@ def render(summary: Summary, colour: bool = False, everything: bool = False) -> 
     paint = painter(colour)
     lines = [paint(printable(summary.heading), "dim"), paint(printable(summary.headline()), "bold")]
     if summary.findings:
-        lines += ["", *_finding_lines(summary, paint, everything), "", summary.change_counts()]
+        lines += ["", *_finding_lines(summary, paint, everything), "", summary.totals_line()]
     lines += map(printable, summary.run_lines())
     if (weights := summary.comparison.weights) and weights.changed:
         lines += ["", paint(f"{TITLE}:", "dim"), *weight_lines(weights, everything)]
     if checked := summary.checked_line():
         lines.append(checked)
-    lines += [paint(f"note: {printable(note)}", "dim") for note in summary.notes]
+    lines += [
+        paint(f"note: {printable(note)}", "dim") for note in (summary.notes if everything else summary.main_notes)
+    ]
     return "\n".join(lines) + "\n"
 
 

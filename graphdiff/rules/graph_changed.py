@@ -1,4 +1,4 @@
-"""Anything changed, or the dump was deleted."""
+"""Anything changed, or its file was deleted."""
 
 from graphdiff.graph.fingerprint import fingerprint
 from graphdiff.rules.evidence import Evidence

@@ -17,10 +17,15 @@ def model_costs_text(graph: Graph) -> str:
     return costs_text(costs, costs) + (f" (not counted: {listing(costs.uncounted)})" if costs.uncounted else "")
 
 
-def costs_text(old: Costs, new: Costs) -> str:
+def costs_text(old: Costs, new: Costs, only_changed: bool = False) -> str:
     pairs = zip((*old.total, old.kv_cache_bytes), (*new.total, new.kv_cache_bytes), _MEASURES, strict=True)
-    said = [_from_to(before, after, unit) + noun for before, after, (unit, noun) in pairs if before or after]
-    is_partial = (old.uncounted or new.uncounted) and (old.total.flops or new.total.flops)
+    told = [
+        (before, after, unit, noun)
+        for before, after, (unit, noun) in pairs
+        if (quantity(before, unit) != quantity(after, unit) if only_changed else before or after)
+    ]
+    said = [_from_to(before, after, unit) + noun for before, after, unit, noun in told]
+    is_partial = (old.uncounted or new.uncounted) and told and told[0][2] == "FLOPs"
     return ("at least " if is_partial else "") + " · ".join(said)
 
 

@@ -10,8 +10,8 @@ SENTENCES = {
     Caveat.OTHER_PROGRAMS: "Different programs wrote these files, so their nodes may not be comparable.",
     Caveat.PARAMETERS_BY_NAME: f"{_ONLY_PARAMETERS}, by name and shape.",
     Caveat.PARAMETERS_BY_SHAPE: f"{_ONLY_PARAMETERS}, by shape, since the dump has no names.",
-    Caveat.NO_NAMES: "The {0} dump has no parameter names, so names were not compared.",
-    Caveat.NO_SETTINGS: "The {0} dump shows no op settings (show_attrs), so settings were not compared.",
+    Caveat.NO_NAMES: "The {0} dump has no parameter names, so names were not compared. Give make_dot the parameters.",
+    Caveat.NO_SETTINGS: "The {0} dump shows no op settings, so they were not compared. Make it with show_attrs=True.",
     Caveat.NO_OUTPUT_SHAPES: "The {0} dump shows no output shapes, so they were not compared.",
     Caveat.NO_OPERAND_ORDER: "The {0} dump is not in torchviz's statement order, so operand order was not compared.",
     Caveat.NO_OPERATIONS: "The {0} dump has no operations; it was probably made under no_grad or after detach().",
@@ -58,6 +58,15 @@ SENTENCES = {
     Caveat.BESIDE_THE_STATE_DICT: "Only the state dict was compared, and not the tensors in {all}.",
     Caveat.PLACE_IS_A_TIE: "A block was added to or removed from a run of like blocks. Its place in the run is a tie.",
 }
+NO_CHANGE = (
+    Caveat.LAYOUT_DIFFERS,
+    Caveat.SPELLING_DIFFERS,
+    Caveat.ROUTING,
+    Caveat.OTHER_OPSET,
+    Caveat.OTHER_PLUMBING,
+    Caveat.FACTORS_FOLDED,
+)
+SEVERAL_ARE_NO_CHANGE = "Some things are only spelled otherwise, which is no change. `diff --strict` counts them."
 
 
 def note_text(note: Note) -> str:

@@ -12,9 +12,9 @@ RUN_SENTENCES = {
     RunCaveat.OLD_BROKEN: "The old code does not run, so this version was checked as a new model.",
     RunCaveat.OTHER_RECIPE: "The snapshots were taken with another {0}: {1}, then {2}.",
     RunCaveat.UNSEEN: "Not seen: {0}.",
-    RunCaveat.OLD_UNUSABLE: "The old version is unusable, so this one was checked as a new dump ({0}).",
+    RunCaveat.OLD_UNUSABLE: "The old version is unusable, so this one was checked as a new model ({0}).",
     RunCaveat.RECIPE_LENT: "The recipe does not exist at {all}, so today's was run on that code.",
-    RunCaveat.CANNOT_RUN: "Results are unknown: only two snapshots can show them.",
+    RunCaveat.CANNOT_RUN: "Results are unknown: only two snapshots can show them. `diff --model` takes those.",
     RunCaveat.ONE_VERSION: "Results are unknown: there is only one version.",
     RunCaveat.NO_PROBE: (
         "Results are unknown: the {0} snapshot is in format 1, which has no probe. `graphdiff snapshot --rewrite` "

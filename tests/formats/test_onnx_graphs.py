@@ -45,7 +45,9 @@ def test_edits_have_the_words_and_the_costs_of_a_snapshot():
     of_files = graphdiff.diff(exported(old, TOKENS), exported(new, TOKENS))
     told = [[(found["where"], found["title"]) for found in diff.to_dict()["findings"]] for diff in (of_code, of_files)]
     assert told[0] == told[1] != []
-    assert all("3,230 trainable parameters · 83.3 kFLOPs" in str(diff) for diff in (of_code, of_files))
+    for report in (of_code.to_dict(), of_files.to_dict()):
+        assert report["parameters"] == {"old": 3230, "new": 3230}
+        assert [round(count, -2) for count in report["costs"]["flops"].values()] == [83_300, 83_300]
     assert of_files.results == "unknown"
 
 

@@ -122,7 +122,9 @@ def test_ops_on_quantised_numbers_are_read_as_their_steps(tmp_path):
     new = quantised(old, tmp_path, IMAGE, quant_format=quantization.QuantFormat.QOperator)
     assert {"QLinearConv", "QLinearSigmoid", "QGemm"} <= {node.op_type for node in onnx.load(new).graph.node}
     assert titles(old, new) == ["model: weights and activations quantised to int8"]
-    assert "1,308 trainable parameters · 25.3 kFLOPs" in str(graphdiff.diff(old, new))
+    report = graphdiff.diff(old, new).to_dict()
+    assert report["parameters"] == {"old": 1308, "new": 1308}
+    assert [round(count, -2) for count in report["costs"]["flops"].values()] == [25_300, 25_300]
 
 
 def test_a_quantised_embedding_may_feed_a_layer_directly(tmp_path):

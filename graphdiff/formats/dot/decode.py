@@ -54,7 +54,7 @@ def _gunzip(data: bytes, source: str) -> bytes:
 
 def _refuse_other_kinds(head: bytes, source: str) -> None:
     if head.startswith(LFS_POINTER):
-        raise GraphdiffError("is a Git LFS pointer, not the dump itself; run `git lfs pull`", source)
+        raise GraphdiffError("is a Git LFS pointer, not the file itself; run `git lfs pull`", source)
     if head.lstrip().startswith(b"digraph"):
         return
     for kind, signature in _PICTURES.items():
