@@ -58,7 +58,7 @@ class Verdict:
     moved: list[Callable[[], Checked | None]] = field(default_factory=list)  # as they were; only JSON has them read
     stale: list[Stale] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)  # what this verdict cannot speak for, a sentence each
-    untouched: int = 0  # the models that were recorded from their code, and did not change
+    untouched: list[str] = field(default_factory=list)  # the configured models that did not change
 
     @property
     def analyses_of_stale(self) -> list[Analysis]:

@@ -55,7 +55,8 @@ def run(
     """Hold the models that changed in git to the rules. Exits with 0 if they pass, and 1 if not."""
     from graphdiff.gate.scope import Scope
     from graphdiff.gate.weighing import exit_code
-    from graphdiff.report import checks
+    from graphdiff.overview import Overview
+    from graphdiff.report import checks, folded
 
     name, output = terminal.destination(format, output, opens)
     terminal.protect_inputs(output, old, new, *(paths or ()))
@@ -69,8 +70,8 @@ def run(
         terminal.mention_cache(scope.cached_sides)
         terminal.emit(report, output)
     if name != "text" or output:
-        for dump in verdict.unreadable:
-            terminal.complain(str(dump.error))
+        for fault in Overview.of(verdict).faults:
+            terminal.complain(folded.fault_text(fault))
     if opens:
         terminal.open_in_browser(output)
     raise typer.Exit(exit_code(verdict))

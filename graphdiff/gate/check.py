@@ -13,6 +13,7 @@ from graphdiff.gate.weakening import weakened_by_moves, weakened_by_settings
 from graphdiff.gate.weighing import apply_acceptances, verdict_on
 from graphdiff.git.trees import Tree
 from graphdiff.project import Code
+from graphdiff.record.models import configured
 from graphdiff.record.own_runs import can_run, drift_of_files
 from graphdiff.record.recorder import Recorder
 from graphdiff.rules.judge import judge
@@ -50,6 +51,7 @@ def check_trees(
 
     files = [path for path in paths if not _names_only_code(path, from_code, head)]
     changes = changed_files(base, head, files) if with_dumps and (files or not paths) else []
+    differing = {file.path for file in changes}
     changes = [file for file in changes if not is_checked(file)]
     dumps = [dump for file in changes if not file.is_only_moved and (dump := check_file(file))]
     is_told_anyway = not with_dumps and len(from_code) == 1
@@ -63,9 +65,18 @@ def check_trees(
     for dump in dumps:
         apply_acceptances(dump, assigned[dump.path], policy(dump.path).fail_on)
     verdict = verdict_on(dumps, command, [*weakened_by_settings(base, head), *weakened_by_moves(changes, base, head)])
-    verdict.untouched = len(from_code) - len(of_code)
+    known = {changed.path for changed in from_code}.union(_stored_snapshots(head, paths) if with_dumps else ())
+    verdict.untouched = sorted(known - differing - {dump.path for dump in of_code})
     verdict.moved = [partial(check_file, file) for file in changes if file.is_only_moved]
     return verdict
+
+
+def _stored_snapshots(head: Tree, paths: Sequence[str]) -> list[str]:
+    """Return the configured snapshots under the paths. A function that lists models is not run for this."""
+    stored = [model for model in configured(head) if model.recipe.output]
+    files, folders = {model.name for model in stored}, tuple(f"{m.name}/" for m in stored if m.recipe.lister)
+    found = (path for path in head.blobs if path in files or (path.startswith(folders) and path.endswith(".dot")))
+    return [path for path in found if not paths or any(is_under(path, wanted) for wanted in paths)]
 
 
 def _names_only_code(path: str, from_code: Sequence[ModelChange], head: Tree) -> bool:

@@ -19,7 +19,9 @@ def verdict_on_merge(ours: Tree, merge: Merge, check: Check) -> Verdict:
     second = check(merge.theirs, partial(_comes_from_other_side, merge.fork, ours))
     reported = [failure for dump in first.dumps for failure in dump.failures]
     undone = [dump for dump in second.dumps if any(failure not in reported for failure in dump.failures)]
-    return replace(verdict_on(first.dumps + undone, first.accept_command, first.weakened), moved=first.moved)
+    verdict = verdict_on(first.dumps + undone, first.accept_command, first.weakened)
+    untouched = [path for path in first.untouched if all(dump.path != path for dump in undone)]
+    return replace(verdict, moved=first.moved, untouched=untouched)
 
 
 def _comes_from_other_side(fork: Tree, other: Tree, file: FileChange) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -19,10 +19,14 @@ from graphdiff.github import events, freshness, git_access, handover, inputs, mo
 from graphdiff.github.client import GitHub, GitHubError
 from graphdiff.github.comment import Comment
 from graphdiff.github.onnx_package import install_if_needed
-from graphdiff.report import checks
+from graphdiff.overview import MOST_IN_FULL, Overview, stale_by_cause
+from graphdiff.report import checks, folded
 from graphdiff.report.summary import Summary
-from graphdiff.rules.violation import ERROR, LEVELS, WARNING
+from graphdiff.rules.violation import ERROR, LEVELS, WARNING, Violation
 from graphdiff.verdict import Verdict
+from graphdiff.wording.counts import listing
+
+_Mark = tuple[str, str, str, str | None, int | None]  # level, message, title, file and line
 
 _MOST_ANNOTATIONS = 10  # of each level; the runner drops the rest
 _UNRECORDED = "{} was not checked: it has `store = false`, and only `record: true` runs its code"
@@ -81,28 +85,54 @@ def _check(repository: Repository, event: Mapping[str, Any], pull: Mapping[str, 
     stored = (found for found in recorded if found.path not in unstored)
     verdict.stale = [stale for found in stored if (stale := freshness.staleness(new, found))]
     verdict.passed &= not verdict.stale
-    verdict.unchecked = unchecked_models(from_code) if records else list(map(_UNRECORDED.format, unstored))
+    names = [f"Each of {listing(unstored)}"] if len(unstored) > MOST_IN_FULL else unstored
+    verdict.unchecked = unchecked_models(from_code) if records else list(map(_UNRECORDED.format, names))
     return verdict
 
 
 def _annotate(verdict: Verdict) -> None:
-    marks: list[tuple[str, str, str, str | None, int | None]] = []
-    marks += [("error", stale.advice(), "graphdiff: stale snapshot", stale.path, None) for stale in verdict.stale]
+    marks: list[_Mark] = [
+        ("error", folded.as_one(same).advice(), "graphdiff: stale snapshot", same[0].path, None)
+        for same in stale_by_cause(verdict)
+    ]
     marks += [("warning", line, "graphdiff: not checked", None, None) for line in verdict.unchecked]
     marks += [("warning", line, "graphdiff: weakened rule", None, None) for line in verdict.weakened]
-    for dump in verdict.dumps:
-        if dump.error:
-            marks.append(("error", str(dump.error), "graphdiff: unreadable dump", dump.path, dump.error.line))
-        for violation in dump.worth_telling:
-            level = violation.severity if violation.severity in (ERROR, WARNING) else "notice"
-            marks.append((level, violation.message, f"graphdiff: {violation.rule}", dump.path, violation.line))
-    for dump in verdict.dumps:
-        for finding in Summary(dump.analysis).findings if dump.analysis and dump.status != "added" else ():
-            if finding.source:
-                marks.append(("notice", finding.one_line(), f"graphdiff: {dump.path}", *finding.source))
+    overview = Overview.of(verdict)
+    marks += _folded_marks(overview) if overview.is_folded else _marks_of_each_dump(verdict)
     for level in ("error", "warning", "notice"):
         for mark in [mark for mark in marks if mark[0] == level][: _MOST_ANNOTATIONS - 1]:  # one is kept for our own
             runner.annotate(*mark)
+
+
+def _marks_of_each_dump(verdict: Verdict) -> Iterator[_Mark]:
+    for dump in verdict.dumps:
+        if dump.error:
+            yield "error", str(dump.error), "graphdiff: unreadable dump", dump.path, dump.error.line
+        yield from (_mark_of(violation, violation.message, dump.path) for violation in dump.worth_telling)
+    for dump in verdict.dumps:
+        for finding in Summary(dump.analysis).findings if dump.analysis and dump.status != "added" else ():
+            if finding.source:
+                yield "notice", finding.one_line(), f"graphdiff: {dump.path}", *finding.source
+
+
+def _folded_marks(overview: Overview) -> Iterator[_Mark]:
+    for fault in overview.faults:
+        yield "error", folded.fault_text(fault), "graphdiff: unreadable dump", fault.models[0], fault.error.line
+    for rule in overview.rules:
+        if not rule.is_accepted:
+            yield _mark_of(rule.example, f"{rule.example.message} ({folded.in_models(rule.models)})", rule.models[0])
+    added = {dump.path for dump in overview.dumps if dump.status == "added"}
+    for edit in overview.shared_edits:
+        if edit.source and not added.issuperset(edit.models):
+            yield "notice", folded.edit_row(edit).one_line(), "graphdiff: shared edit", *edit.source
+    for own in overview.own_edits:
+        if own.source and own.model not in added:
+            yield "notice", folded.own_row(own).one_line(), f"graphdiff: {own.model}", *own.source
+
+
+def _mark_of(violation: Violation, message: str, path: str) -> _Mark:
+    level = violation.severity if violation.severity in (ERROR, WARNING) else "notice"
+    return level, message, f"graphdiff: {violation.rule}", path, violation.line
 
 
 def _set_outputs(verdict: Verdict) -> None:

@@ -1,10 +1,12 @@
 """A verdict in each format: the report on each dump, and what the rules say beneath it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from graphdiff.errors import GraphdiffError
-from graphdiff.report import data, formats, markdown, text
+from graphdiff.overview import Overview, stale_by_cause
+from graphdiff.report import data, folded, formats, markdown, text
 from graphdiff.report.inert import code_block, code_span, printable
 from graphdiff.report.outcome import rule_rows, verdict_headline
 from graphdiff.report.summary import Summary
@@ -15,7 +17,7 @@ from graphdiff.wording.counts import plural
 _STYLES = {"error": "red", "warning": "yellow", "info": "dim", "accepted": "green", "reason": "green"}
 _SIGNS = {"error": "❌ error", "warning": "⚠️ warning", "info": "info", "accepted": "✅ accepted", "reason": "reason"}
 _SMALLEST_SECTION = 1_500  # bytes for one dump's report in a comment
-_MOST_LISTED = 20
+_MOST_LISTED, _MOST_ON_A_SCREEN = 20, 5
 
 
 def render(verdict: Verdict, name: str, colour: bool = False, everything: bool = False) -> str:
@@ -24,7 +26,7 @@ def render(verdict: Verdict, name: str, colour: bool = False, everything: bool =
     if name == "json":
         return formats.to_json(to_dict(verdict))
     if name == "markdown":
-        return to_markdown(verdict)
+        return to_markdown(verdict, everything=everything)
     if name == "html":
         from graphdiff.report import html
 
@@ -35,8 +37,11 @@ def render(verdict: Verdict, name: str, colour: bool = False, everything: bool =
 
 
 def _text_lines(verdict: Verdict, colour: bool, everything: bool) -> Iterator[str]:
-    paint = text.painter(colour)
-    for dump in verdict.dumps:
+    paint, overview, of_stale = text.painter(colour), Overview.of(verdict), Overview.of_stale(verdict)
+    is_folded, is_stale_folded = (not everything and each.is_folded for each in (overview, of_stale))
+    if is_folded:
+        yield from folded.text_lines(overview, paint)
+    for dump in [] if is_folded else verdict.dumps:
         if dump.analysis:
             yield text.render(Summary(dump.analysis), colour, everything)
         if rows := rule_rows(dump):
@@ -45,11 +50,15 @@ def _text_lines(verdict: Verdict, colour: bool, everything: bool) -> Iterator[st
                 label = paint(f"{level:<{levels}}  {rule:<{rules}}", _STYLES[level])
                 yield f"{label}  {printable(message, None if everything else 600)}"
             yield ""
-    for stale in verdict.stale:
+    if is_stale_folded:
+        yield paint("as stored → as the code gives it", "dim")
+        yield from folded.text_lines(of_stale, paint)
+    for stale in verdict.stale if everything else _stale_to_tell(verdict, is_stale_folded):
         if stale.analysis:
             yield text.render(Summary(stale.analysis), colour, everything)
         yield f"{paint('stale', 'red')}  {printable(stale.advice())}\n"
-    yield from (f"{paint('unchecked', 'yellow')}  {printable(line)}\n" for line in verdict.unchecked)
+    unchecked = verdict.unchecked if everything else _cut(verdict.unchecked, _MOST_ON_A_SCREEN)
+    yield from (f"{paint('unchecked', 'yellow')}  {printable(line)}\n" for line in unchecked)
     if verdict.weakened:
         yield from (f"{paint('weakened', 'yellow')}  {printable(line)}" for line in verdict.weakened)
         yield ""
@@ -57,6 +66,18 @@ def _text_lines(verdict: Verdict, colour: bool, everything: bool) -> Iterator[st
     if verdict.has_failures:
         yield 'To tell reviewers why, give the command below a --reason "...".'
         yield f"If this is intended: {printable(verdict.accept_command)}"
+
+
+def _stale_to_tell(verdict: Verdict, is_folded: bool) -> list[Stale]:
+    """Return one entry for each cause. It keeps its analysis unless the overview tells that."""
+    if is_folded:
+        return [replace(folded.as_one(same), analysis=None) for same in stale_by_cause(verdict)]
+    bare = replace(verdict, stale=[stale for stale in verdict.stale if not stale.analysis])
+    return [*(stale for stale in verdict.stale if stale.analysis), *map(folded.as_one, stale_by_cause(bare))]
+
+
+def _cut(lines: list[str], most: int) -> list[str]:
+    return lines if len(lines) <= most else [*lines[:most], f"… and {len(lines) - most:,} more"]
 
 
 def to_dict(verdict: Verdict) -> dict[str, Any]:
@@ -93,12 +114,14 @@ def _violation_data(violation: Violation) -> dict[str, Any]:
     return {**vars(violation), "subjects": dict(violation.subjects)}
 
 
-def to_markdown(verdict: Verdict, most_bytes: int = markdown.COMMENT_BYTES, footer: str = "") -> str:
+def to_markdown(
+    verdict: Verdict, most_bytes: int = markdown.COMMENT_BYTES, footer: str = "", everything: bool = False
+) -> str:
     """Return the verdict as Markdown of at most `most_bytes`. Failing dumps come first, so they are cut last."""
     sign = "❌" if not verdict.passed else "⚠️" if verdict.count(WARNING) or verdict.unchecked else "✅"
     start = [
         f"## {sign} graphdiff · {verdict_headline(verdict)}",
-        *_stale_sections(verdict, most_bytes // 3),
+        *_stale_sections(verdict, most_bytes // 3, everything),
         *_github_alert("WARNING", "Not all was checked:", verdict.unchecked),
         *_github_alert("WARNING", "This change weakens the rules:", verdict.weakened),
     ]
@@ -109,13 +132,15 @@ def to_markdown(verdict: Verdict, most_bytes: int = markdown.COMMENT_BYTES, foot
         end.insert(0, f"If this is intended, run this and commit what it writes:\n\n{command}\n\n{hint}")
     dumps = [dump for dump in verdict.dumps if dump.has_changes]
     dumps.sort(key=lambda dump: (not dump.error and not dump.failures, not rule_rows(dump)))
-    room, sections = most_bytes - len("\n\n".join(start + end).encode()) - 200, []
+    room, sections = most_bytes - len("\n\n".join(start + end).encode()) - 200, list[str]()
+    if not everything and (overview := Overview.of(verdict)).is_folded:
+        dumps, sections = [], [folded.to_markdown(overview, room)]
     for place, dump in enumerate(dumps):
         section = _dump_section(dump, room // min(len(dumps) - place, 20))
         room -= len(section.encode()) + 2
         if room < 0:
             rest = plural(len(dumps) - place, "more dump")
-            sections.append(f"_{rest} left out to fit. `graphdiff check` shows all._")
+            sections.append(f"_{rest} left out to fit. `graphdiff check --all` shows all._")
             break
         sections.append(section)
     return "\n\n".join(start + sections + end) + "\n"
@@ -128,13 +153,17 @@ def _github_alert(kind: str, title: str, items: list[str]) -> Iterator[str]:
         yield "\n".join([f"> [!{kind}]", f"> {title}", *lines])
 
 
-def _stale_sections(verdict: Verdict, most_bytes: int) -> Iterator[str]:
-    causes = [f"{stale.path} {stale.cause}" for stale in verdict.stale]
+def _stale_sections(verdict: Verdict, most_bytes: int, everything: bool) -> Iterator[str]:
+    told = verdict.stale if everything else map(folded.as_one, stale_by_cause(verdict))
+    causes = [f"{stale.path} {stale.cause}" for stale in told]
     yield from _github_alert(
         "CAUTION", "The rules judge the stored snapshots, and these may not show the code:", causes
     )
     if commands := list(dict.fromkeys(stale.command for stale in verdict.stale if stale.command)):
         yield f"Run this on a branch that is up to date, and commit what it writes:\n\n{code_block(commands, 'sh')}"
+    if not everything and (overview := Overview.of_stale(verdict)).is_folded:
+        yield f"### As stored → as the code gives it\n\n{folded.to_markdown(overview, most_bytes)}"
+        return
     summaries = list(map(Summary, verdict.analyses_of_stale[: most_bytes // _SMALLEST_SECTION]))
     for summary in summaries:
         yield markdown.render(summary, most_bytes // len(summaries), "###").rstrip("\n")

@@ -30,11 +30,15 @@ class Finding:
         return f"{self.where}: {self.title}" + (f" ({cost})" if cost else "")
 
 
-def finding_of(comparison: Comparison, group: Group, cost: Cost | None, source: SourceLine | None) -> Finding:
+def sign_of(group: Group) -> str:
     fact = group.edits[0].fact
     shared = fact.group_key() if isinstance(fact, SkipRewired) else fact
     sign = "~" if not isinstance(shared, Presence) else "+" if shared.added else "-"
-    sign = "=" if group.edits[0].keeps_results else sign
+    return "=" if group.edits[0].keeps_results else sign
+
+
+def finding_of(comparison: Comparison, group: Group, cost: Cost | None, source: SourceLine | None) -> Finding:
+    fact, sign = group.edits[0].fact, sign_of(group)
     growth = sum(comparison.growth(comparison.changes[number]) for number in group.changes)
     title, where = titles.title(group), fold_places(group.where)
     return Finding(fact.kind, sign, title, where, group.changes, growth, group.edits, cost, source)

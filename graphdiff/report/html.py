@@ -14,6 +14,8 @@ from markupsafe import Markup, escape
 from graphdiff.analysis import Analysis
 from graphdiff.compare.comparison import Comparison, Version
 from graphdiff.graph.model import Graph
+from graphdiff.overview import Overview
+from graphdiff.report import folded
 from graphdiff.report.atlas import Atlas
 from graphdiff.report.inert import printable
 from graphdiff.report.layout import NO_GRAPHVIZ, lay_out
@@ -46,7 +48,19 @@ def render_verdict(verdict: Verdict) -> str:
     command = escape(printable(verdict.accept_command))  # never cut: half a command would accept something else
     headline = verdict_headline(verdict)
     stale = [Summary(snapshot.analysis).findings if snapshot.analysis else [] for snapshot in verdict.stale]
-    return _render_page(headline, panels, verdict=verdict, command=command, headline=headline, stale_findings=stale)
+    values = {"verdict": verdict, "command": command, "headline": headline, "stale_findings": stale}
+    return _render_page(headline, panels, overview=_overview_values(Overview.of(verdict)), **values)
+
+
+def _overview_values(overview: Overview) -> dict[str, Any] | None:
+    """Return what the models share, as plain data, or None if they are few and unrelated."""
+    if not overview.is_folded:
+        return None
+    sections = [
+        {"title": title, "rows": [{**row._asdict(), "line": row.one_line()} for row in rows[:_MOST_FINDINGS]]}
+        for title, rows, _ in folded.sections(overview)
+    ]
+    return {"totals": folded.totals(overview), "sections": sections}
 
 
 def _model_values(summary: Summary, dump: Checked | None = None) -> dict[str, Any]:
@@ -80,7 +94,8 @@ def _render_page(title: str, panels: Sequence[dict[str, Any]], **values: Any) ->
     names = (printable(panel["dump"].path) if panel["dump"] else "model" for panel in panels)
     models = [atlas.add_model(item["summary"], name, _MOST_FINDINGS) for item, name in zip(panels, names, strict=True)]
     layouts = lay_out(list(atlas.layout_requests))
-    rest = json.dumps({"models": models, "layouts": layouts}, separators=(",", ":"))
+    shared = {"overview": values["overview"]} if values.get("overview") else {}
+    rest = json.dumps({"models": models, "layouts": layouts, **shared}, separators=(",", ":"))
     data = f'{{"forms":[{",".join(atlas.records)}],{rest[1:]}'
     script = '"use strict";\n' + "".join(map(_read_asset, _SCRIPTS))
     return _page_template().render(

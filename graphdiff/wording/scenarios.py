@@ -42,7 +42,11 @@ _REASONS: dict[Doubt | Omission, str] = {
 
 def exceptions_text(results: ScenarioResults) -> str:
     """Return where the model behaves otherwise, such as "with a cache", or "" if no scenario differs."""
-    places = [WHERE[name] for name, result in results.items() if result.differences]
+    return places_text([name for name, result in results.items() if result.differences])
+
+
+def places_text(scenarios: Sequence[Scenario]) -> str:
+    places = [WHERE[name] for name in scenarios]
     return " or ".join(filter(None, [", ".join(places[:-1]), *places[-1:]]))
 
 

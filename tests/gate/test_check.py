@@ -102,7 +102,7 @@ def test_an_unreadable_dump_fails_and_hides_no_other(repo, damaged):
     assert statuses(repo.check()) == (2, {"a": "unreadable", "model.dot": "modified"})
     schema = json.loads((ROOT / "graphdiff" / "schema.json").read_text())
     jsonschema.validate(json.loads(repo.run("check", "--format", "json").stdout), schema)
-    assert (repo.run("accept").returncode, repo.acceptances()) == (2, [])
+    assert (repo.run("accept").returncode, [path.name[:6] for path in repo.acceptances()]) == (2, ["model-"])
 
 
 def test_a_new_dump_that_is_cut_short_fails_and_mending_it_passes(repo):
@@ -198,6 +198,7 @@ def test_markdown_for_many_dumps_fits_a_comment(repo):
     names = [f"{'長' * 60}{number}" for number in range(70)]
     repo.commit(dict.fromkeys(names, BEFORE))
     repo.write(dict.fromkeys(names, AFTER))
-    text = repo.run("check", "--format", "markdown").stdout
+    assert repo.run("check", "--format", "markdown").stdout.count("skip-removed") == 1
+    text = repo.run("check", "--all", "--format", "markdown").stdout
     assert len(text.encode()) <= 65_000
     assert "more dumps left out" in text and "graphdiff accept" in text

@@ -360,6 +360,35 @@ def test_an_unstored_model_is_recorded_without_the_token(workflow, push, repo, g
     assert commands.read_text() == "" and not any("add-mask" in line for line in result.obeyed)
 
 
+LIBRARY = """from torch import nn
+def names():
+    return [2, 3, 4, 5, 6, 7]
+def build(width):
+    assert width < {limit}
+    return nn.Sequential(nn.Linear(4, width), nn.{activation}())
+"""
+EACH = '[snapshots.zoo]\nmodel = "zoo:build"\neach = "zoo:names"\ninput = "2x4"\nscenarios = false\n'
+
+
+@pytest.mark.parametrize("store", ["false", "true"])
+def test_models_that_a_function_lists_are_recorded_and_told_once(workflow, push, repo, github, store):
+    repo.write({"graphdiff.toml": f"{EACH}store = {store}\n", "zoo.py": LIBRARY.format(limit=9, activation="ReLU")})
+    assert store == "false" or repo.run("snapshot").returncode == 0
+    repo.commit()
+    repo.git("branch", "-f", "topic")
+    event = push({"zoo.py": LIBRARY.format(limit=6, activation="SiLU")})
+    result = workflow(event, record="true", python=sys.executable)
+    assert result.code == (1 if store == "true" else 2), result.log
+    for report in (github.comments[0]["body"], result.summary):
+        assert report.count("relu → silu") == report.count("relu → silu in zoo.py:6") == 1
+        assert report.count("AssertionError") == 1
+    marks = [line for line in result.obeyed if line.startswith("::")]
+    assert sum(line.startswith("::error") for line in marks) == (2 if store == "true" else 1)
+    if store == "false":
+        assert paths(result) == [f"zoo/{width}" for width in range(2, 8)]
+        assert [("in 4 models" in line) for line in marks if not line.startswith("::error")] == [True, True]
+
+
 def test_recording_is_refused_where_it_is_unsafe_or_cannot_work(workflow, push, python, tmp_path):
     event = push({"graphdiff.toml": UNSTORED, "live.py": f"open({str(tmp_path / 'ran')!r}, 'w')"})
 

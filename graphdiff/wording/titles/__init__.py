@@ -36,6 +36,17 @@ def _title_without_results(group: Group) -> str:
     return (titles.pop() if len(titles) == 1 else _with_remarks(shared, remarks)) + places
 
 
+def shared_title(groups: Iterable[Group]) -> str:
+    """Return the title of an edit that several models have, with no count of places."""
+    edits = [edit for group in groups for edit in group.edits]
+    if len(titles := {_with_remarks(edit.fact, edit.remarks) for edit in edits}) == 1:
+        return titles.pop()
+    first = edits[0]
+    remarks = [remark for remark in first.remarks if all(remark in edit.remarks for edit in edits)]
+    shared = first.fact.total([edit.fact for edit in edits]) or first.fact.group_key()
+    return _with_remarks(first.fact if all(edit.fact == first.fact for edit in edits) else shared, remarks)
+
+
 def quoted(edits: Iterable[Edit], with_remarks: bool = True) -> str:
     """Return edits with their places, for the message of a rule."""
     told = (f"{fold_places(e.where)}: {_with_remarks(e.fact, e.remarks if with_remarks else ())}" for e in edits)
