@@ -3,96 +3,172 @@ import os
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from graphdiff import shell
 from graphdiff.cli import terminal
+from graphdiff.cli.check import Inputs
 from graphdiff.config.model import Recipe, suggestion
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import write_atomically
+from graphdiff.graph.example import Example, parse_example
 from graphdiff.report.inert import printable
+
+if TYPE_CHECKING:
+    from graphdiff.git.repository import Repository
+    from graphdiff.setup.hook_files import HookFile
 
 
 def run(
     model: Annotated[
-        str | None, typer.Argument(metavar="[MODULE:FUNCTION]", help="A model to add. It returns (model, inputs).")
+        str | None,
+        typer.Argument(
+            metavar="[MODULE:FUNCTION]", help="A model to add. It returns (model, inputs), or with --input the model."
+        ),
     ] = None,
+    inputs: Inputs = None,
     onnx: Annotated[bool, typer.Option("--onnx", help="Check the ONNX files in and under this folder too.")] = False,
 ) -> None:
     """Set up this repository: the configuration, the hooks, the workflow and the first snapshot.
 
     It keeps what the files hold, and is safe to run again, as in each new clone.
     """
-    from graphdiff.cli import refresh
     from graphdiff.git.repository import Repository
-    from graphdiff.setup import clone, onnx_files, pre_commit, workflow
+    from graphdiff.setup import clone, git_hook, hook_files, onnx_files, pre_commit, strictness, workflow
+    from graphdiff.setup.config_file import config_file, parse_config
+    from graphdiff.setup.environment import libraries_of
     from graphdiff.setup.installation import install_source
-    from graphdiff.setup.recipes import config_file
+    from graphdiff.setup.launcher import LAUNCHER, LAUNCHER_TEXT
     from graphdiff.setup.text import text_of
 
     if (top := Repository(os.curdir).line("rev-parse", "--show-toplevel")) is None:
         raise GraphdiffError("this folder is not in a git repository; run `git init` first")
     repository, root = Repository(top), Path(top).resolve()
     # All is worked out, and the model is run, before any file is changed. So a fault leaves nothing half done.
-    named, texts = _recipes(model)
+    named, texts = _recipes(model, tuple(map(parse_example, inputs or ())))
     recipes = [recipe for _, recipe in named]
+
+    def planned(file: Path) -> str:
+        return texts.get(file) or text_of(file)
+
+    launcher, attributes = root / LAUNCHER, root / ".gitattributes"
+    configs = list(dict.fromkeys(config_file(recipe.folder) for recipe in recipes))
+    # A team may drop these rules later, so only a first set-up and a configuration's first model bring them.
+    fresh = [file for file in configs if not launcher.exists() or not parse_config(file, text_of(file)).snapshots]
+    for file in fresh:
+        texts[file] = strictness.with_strict_rules(file, planned(file))
     if onnx:
-        file = config_file()
-        texts[file] = onnx_files.with_pattern(file, texts.get(file) or text_of(file))
+        texts[config_file()] = onnx_files.with_pattern(config_file(), planned(config_file()))
     with contextlib.closing(repository):
         has_onnx = onnx or bool(onnx_files.from_here(repository).gated)
+    texts[launcher] = text_of(launcher) or LAUNCHER_TEXT  # after the rules, and before the hooks that call it
+    hook = git_hook.installed_hook(repository)
+    hooks = hook_files.in_force(root, hook.config if hook else "")
+    for each in hooks:
+        texts[root / each.name] = pre_commit.with_hooks(planned(root / each.name), bool(recipes), each)
     stored = {os.path.join(recipe.folder, recipe.output): recipe for recipe in recipes if recipe.output}
-    hooks, launcher, attributes = root / pre_commit.FILE, root / pre_commit.LAUNCHER, root / ".gitattributes"
-    texts[hooks] = pre_commit.with_hooks(text_of(hooks), bool(recipes))
-    texts[launcher] = text_of(launcher) or pre_commit.LAUNCHER_TEXT
     patterns = [repository.relative(path) + ("/**" if recipe.lister else "") for path, recipe in stored.items()]
     texts[attributes] = clone.with_attributes(text_of(attributes), patterns)
-    flow, texts[flow] = workflow.workflow(root, Path.cwd(), install_source(root), bool(recipes), has_onnx)
-    first = [(name, r) for name, r in named if r.output and not os.path.exists(os.path.join(r.folder, r.output))]
-    if first and refresh.refresh_all(first, [], check=False, hook=False, rewrite=False, colour=False):
-        raise typer.Exit(terminal.TROUBLE)
+    origin = install_source(root)
+    flow, texts[flow] = workflow.workflow(root, Path.cwd(), origin, bool(recipes), has_onnx, libraries_of(recipes))
+    _take_first_snapshots(repository, named)
 
-    tracked = set(repository.records("ls-files", "-z"))
-    changed = [shell.relative(path) for path in stored if repository.relative(path) not in tracked]
     for file, text in texts.items():
         name, old = shell.relative(str(file)), text_of(file)
         if text != old:
             write_atomically(name, text)
-            changed.append(name)
         _say(f"{'kept' if text == old else 'added to' if old else 'wrote':8} {name}")
-    script = root / (repository.line("rev-parse", "--git-path", "hooks/pre-commit") or "")
-    installed = script.read_text(errors="replace") if script.is_file() else ""
-    _say(*clone.configure(repository), pre_commit.install(top, installed))
-    if shell.relative(str(flow)) in changed and workflow.VARIABLE in texts[flow]:
-        _say(f"to do    on GitHub, set the variable {workflow.VARIABLE} to a URL from which pip can install graphdiff")
+    for file in configs:
+        _tell_rules(file, strictness.lenient_rules(file, text_of(file)), file in fresh)
+    _say(*clone.configure(repository))
+    uncommitted = _not_staged(repository, [*stored, *map(str, dict.fromkeys([*configs, *texts]))])
+    if shell.relative(str(flow)) in uncommitted and workflow.VARIABLE in texts[flow]:
+        kind = "secret" if origin.is_private else "variable"
+        _say(f"to do    on GitHub, set the {kind} {workflow.VARIABLE} to a URL from which pip can install graphdiff")
     if has_onnx and not find_spec("onnx"):
         _say("to do    install what the hook needs to read ONNX files: pip install onnx")
     if has_onnx and "graphdiff check" in texts[flow] and "onnx" not in texts[flow]:
         _say(f"to do    see that {shell.relative(str(flow))} installs the onnx package")
+    for name in hook_files.shadowed(root, hooks):
+        _say(f"warning  the hooks in {name} do not run, since {hooks[0].name} comes first")
+    _install_and_prove(repository, hooks[0])
     with contextlib.closing(repository):
         _offer(onnx_files.from_here(repository).ungated, onnx)
     if not recipes and not has_onnx:
         _say("No model is configured, so only committed dumps are checked. To add one: graphdiff init MODULE:FUNCTION")
-    if changed:
-        _say(f"To commit it: {shell.command_line(['git', 'add', *changed])}")
+    if uncommitted:
+        _say(f"To commit it: {shell.command_line(['git', 'add', *uncommitted])}")
 
 
-def _recipes(model: str | None) -> tuple[list[tuple[str, Recipe]], dict[Path, str]]:
+def _recipes(model: str | None, inputs: tuple[Example, ...]) -> tuple[list[tuple[str, Recipe]], dict[Path, str]]:
     """Return every recipe with its name, and the configuration's new text if the model is not among them yet."""
     from graphdiff.git.projects import configs_from_here
-    from graphdiff.setup.recipes import with_model
+    from graphdiff.setup.recipes import is_same_call, with_model
 
     named = [(name, replace(r, folder=c.folder)) for c in configs_from_here() for name, r in c.snapshots.items()]
     recipes, names = [recipe for _, recipe in named], [name for name, _ in named]
-    if model is None or model in names or any(r.model == model and os.path.samefile(r.folder, ".") for r in recipes):
+    if inputs and ":" not in (model or ""):
+        raise GraphdiffError("--input goes with MODULE:FUNCTION; a configured model has its own `input`")
+    if model is None or model in names:
         return named, {}
     if ":" not in model:
         advice = suggestion(model, names) if names else "give MODULE:FUNCTION, such as model:example"
         raise GraphdiffError(f"no model is named {model!r}; {advice}")
-    file, text, recipe = with_model(model, [*names, *(recipe.output for recipe in recipes)])
+    here = (recipe for recipe in recipes if os.path.samefile(recipe.folder, os.curdir))
+    if any(is_same_call(recipe.model, model) and inputs in ((), recipe.inputs) for recipe in here):
+        return named, {}
+    file, text, recipe = with_model(model, [*names, *(recipe.output for recipe in recipes)], inputs)
     return [*named, (model, recipe)], {file: text}
+
+
+def _take_first_snapshots(repository: "Repository", named: list[tuple[str, Recipe]]) -> None:
+    from graphdiff.cli import refresh
+
+    def is_due(recipe: Recipe) -> bool:
+        path = os.path.join(recipe.folder, recipe.output)
+        if recipe.lister:  # an interrupted run may have filled only part of the folder
+            return not repository.records("--literal-pathspecs", "ls-files", "-z", "--", repository.relative(path))
+        return not os.path.exists(path)
+
+    due = [(name, recipe) for name, recipe in named if recipe.output and is_due(recipe)]
+    if due and refresh.refresh_all(due, [], check=False, hook=False, rewrite=False, colour=False):
+        raise typer.Exit(terminal.TROUBLE)
+
+
+def _not_staged(repository: "Repository", paths: list[str]) -> list[str]:
+    """Return the paths that still need `git add`, those that an interrupted run wrote too."""
+    from graphdiff.gate.dumps import is_under
+
+    inside = {path: own for path in paths if not (own := repository.relative(path)).startswith("../")}
+    command = ["--literal-pathspecs", "ls-files", "-z", "--modified", "--others", "--", *inside.values()]
+    listed = repository.records(*command)
+    return [shell.relative(path) for path, own in inside.items() if any(is_under(each, own) for each in listed)]
+
+
+def _tell_rules(file: Path, lenient: list[str], is_fresh: bool) -> None:
+    name = shell.relative(str(file))
+    if lenient:
+        _say(f'note     these rules stop no commit, unless {name} makes them an "error": {", ".join(lenient)}')
+    else:
+        _say(
+            f"{'set' if is_fresh else 'kept':8} rules in {name}: other results, a differing scenario and unverified "
+            "results fail until `graphdiff accept`"
+        )
+
+
+def _install_and_prove(repository: "Repository", file: "HookFile") -> None:
+    from graphdiff.setup import git_hook
+
+    was_installed = git_hook.reads(git_hook.installed_hook(repository), file)
+    if not was_installed:
+        _say(git_hook.install(repository, file))
+    if cause := git_hook.why_not_in_force(repository):
+        _say(f"warning  the hook is NOT known to be in force: {cause}")
+    else:
+        verb = "kept     the git hook, which" if was_installed else "proved   that the hook"
+        _say(f"{verb} is in force: it stopped a trial commit")
 
 
 def _offer(ungated: list[str], was_asked: bool) -> None:

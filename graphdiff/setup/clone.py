@@ -9,7 +9,7 @@ from pathlib import Path
 
 from graphdiff.git.repository import Repository
 from graphdiff.record.interpreter import SETTING
-from graphdiff.setup.pre_commit import LAUNCHER
+from graphdiff.setup.launcher import LAUNCHER
 from graphdiff.setup.text import append_lines
 
 

@@ -1,18 +1,24 @@
-"""Edit the current folder's configuration with tomlkit, which keeps comments and layout."""
+"""Add settings to graphdiff's configuration."""
 
-import contextlib
+import os
 from pathlib import Path
 from typing import Any
 
 import tomlkit
-from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Table
 
+from graphdiff import shell
 from graphdiff.config.loading import config_in, table_path
 from graphdiff.config.model import Config
 from graphdiff.config.toml import parse_toml
 from graphdiff.errors import GraphdiffError
-from graphdiff.setup.text import append_lines, with_line_endings_of
+from graphdiff.setup.toml_file import edit_toml, nested
+
+
+def config_file(folder: str = os.curdir) -> Path:
+    """Return a folder's configuration file, which need not exist yet."""
+    own, shared = (Path(folder).resolve() / name for name in ("graphdiff.toml", "pyproject.toml"))
+    return shared if shared.exists() and not own.exists() else own
 
 
 def parse_config(file: Path, text: str) -> Config:
@@ -21,28 +27,15 @@ def parse_config(file: Path, text: str) -> Config:
 
 def with_settings(file: Path, text: str, settings: dict[str, Any], what: str) -> str:
     """Return the file's text with the settings merged into graphdiff's table. `what` names them in an error."""
-    for key in reversed(table_path(parse_toml(text.encode(), file.name), file.name)):
-        settings = {key: settings}
-    # New tables go at the end if they can, since tomlkit would put them between the next table and its comment.
-    for edit in (_append_settings, _insert_settings):
-        with contextlib.suppress(TOMLKitError, GraphdiffError, ValueError, TypeError):
-            expected = parse_toml(text.encode(), file.name)
-            _merge(expected, settings)
-            new = with_line_endings_of(text, edit(append_lines(text, ""), settings))
-            if parse_toml(new.encode(), file.name) == expected:
-                return new
-    raise GraphdiffError(f"cannot take {what} by hand", file.name)
-
-
-def _append_settings(text: str, settings: dict[str, Any]) -> str:
-    return text + ("\n" if text.strip() else "") + tomlkit.dumps(settings)
-
-
-def _insert_settings(text: str, settings: dict[str, Any]) -> str:
-    mark = "\ufeff" if text.startswith("\ufeff") else ""  # tomlkit refuses a byte order mark
-    document = tomlkit.parse(text.removeprefix(mark))
-    _merge(document, settings)
-    return mark + document.as_string()
+    name = shell.relative(str(file))
+    tables = nested(table_path(parse_toml(text.encode(), name), name), settings)
+    try:
+        new = edit_toml(text, name, lambda document: _merge(document, tables), tables)
+    except (TypeError, AttributeError):  # a key holds another type
+        new = None
+    if new is None:
+        raise GraphdiffError(f"cannot take {what} by hand", name)
+    return new
 
 
 def _merge(table: Any, additions: dict[str, Any]) -> None:

@@ -14,6 +14,7 @@ _DISTRIBUTION = "model-graphdiff"
 class InstallSource(NamedTuple):
     requirement: str | None = None  # for pip; None if only this machine can reach it
     action: str | None = None  # OWNER/REPOSITORY@COMMIT
+    is_private: bool = False  # if so, its URL will hold a token
 
 
 def install_source(root: Path) -> InstallSource:
@@ -34,8 +35,9 @@ def parse_direct_url(direct_url: str, root: Path) -> InstallSource:
         file = Path(url2pathname(url.path))
         is_vendored = file.is_file() and file.is_relative_to(root)
         return InstallSource(f"./{file.relative_to(root).as_posix()}" if is_vendored else None)
-    user = "git@" if url.username == "git" and not url.password else ""  # any other may be a token
-    address = f"{url.scheme}://{user}{url.netloc.rpartition('@')[2]}{url.path}"
+    if url.scheme == "ssh":  # a job has no key
+        return InstallSource(is_private=True)
+    address = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
     if not (source := record.get("vcs_info")):
         return InstallSource(None if url.query else address)
     commit = source["commit_id"]

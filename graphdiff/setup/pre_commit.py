@@ -1,81 +1,107 @@
-"""Add the hooks to .pre-commit-config.yaml, and have git run them."""
+"""Add the hooks to a configuration of pre-commit or prek."""
 
-import os
-import shutil
-import subprocess
-import sys
+import functools
+import operator
 from typing import Any
 
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from graphdiff.config.toml import parse_toml
 from graphdiff.errors import GraphdiffError
-from graphdiff.record.interpreter import SETTING, USUAL_FOLDERS
+from graphdiff.setup.hook_files import DEFAULT, HookFile
+from graphdiff.setup.launcher import LAUNCHER
 from graphdiff.setup.text import append_lines
+from graphdiff.setup.toml_file import edit_toml, nested
 from graphdiff.setup.yaml_file import edit_yaml, load_yaml
 
-FILE = ".pre-commit-config.yaml"
-LAUNCHER = ".graphdiff/run"
-LAUNCHER_TEXT = f"""\
-#!/bin/sh
-# Runs graphdiff in the project's Python, also where no environment is active, as in an editor.
-python=$(git config {SETTING})
-[ -x "$python" ] && exec "$python" -P -m graphdiff "$@"
-for folder in {" ".join(USUAL_FOLDERS)}; do
-  [ -x "$folder/graphdiff" ] && exec "$folder/graphdiff" "$@"
-done
-command -v graphdiff >/dev/null && exec graphdiff "$@"
-echo "graphdiff: error: not found; install it beside the project's torch, and run 'graphdiff init' there" >&2
-exit 2
-"""
-
-_SNAPSHOT, _CHECK = "graphdiff-snapshot", "graphdiff"
-_ENTRIES = {_SNAPSHOT: f"sh {LAUNCHER} snapshot --hook", _CHECK: f"sh {LAUNCHER} check --staged --quiet"}
+SNAPSHOT_HOOK, CHECK_HOOK = "graphdiff-snapshot", "graphdiff"
+_ENTRIES = {SNAPSHOT_HOOK: f"sh {LAUNCHER} snapshot --hook", CHECK_HOOK: f"sh {LAUNCHER} check --staged --quiet"}
 
 
-def with_hooks(text: str, has_recipes: bool) -> str:
+def with_hooks(text: str, has_recipes: bool, file: HookFile = DEFAULT) -> str:
     """Return the file's text with the hooks that it lacks. They are local, since they need the project's packages."""
+    wanted = list(_ENTRIES) if has_recipes else [CHECK_HOOK]
     try:
-        if "repos" not in (load_yaml(text) or {}):
-            text = append_lines(text, "repos:\n")
-        present = _hooks_by_id(load_yaml(text))
-        if _SNAPSHOT in present and "entry" not in present[_SNAPSHOT]:  # the published hook only searches the PATH
-            text = edit_yaml(text, lambda file: _hooks_by_id(file)[_SNAPSHOT].insert(1, "entry", _ENTRIES[_SNAPSHOT]))
-        missing = [name for name in _ENTRIES if name not in present and (has_recipes or name == _CHECK)]
-        return edit_yaml(text, lambda file: _add_hooks(file, missing)) if missing else text
+        return (_toml_with_hooks if file.is_toml else _yaml_with_hooks)(text, wanted, file)
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
-        raise GraphdiffError(f"cannot take the hooks: {error.problem}", FILE, line) from None
+        raise GraphdiffError(f"cannot take the hooks: {error.problem}", file.name, line) from None
     except (YAMLError, TypeError, LookupError, AttributeError):
-        raise GraphdiffError("cannot take the hooks: it is not a list of `repos`, each with `hooks`", FILE) from None
+        cause = "cannot take the hooks: it is not a list of `repos`, each with `hooks`"
+        raise GraphdiffError(cause, file.name) from None
 
 
-def install(root: str, script: str) -> str:
-    """Install the git hook, whose present text is `script`, and return a line that says how it went."""
-    if "hook-impl" in script:
-        return "kept     the installed git hook"
-    path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
-    program = shutil.which("pre-commit", path=path) or shutil.which("prek", path=path)
-    if not program:
-        return "to do    install the hooks: pip install pre-commit && pre-commit install"
-    done = subprocess.run([program, "install"], cwd=root, capture_output=True, text=True, errors="replace")
-    command, said = f"{os.path.basename(program)} install", (done.stdout + done.stderr).strip().partition("\n")[0]
-    return f"to do    `{command}` failed: {said}" if done.returncode else f"ran      {command}"
+def _yaml_with_hooks(text: str, wanted: list[str], file: HookFile) -> str:
+    if "repos" not in (load_yaml(text) or {}):
+        text = append_lines(text, "repos:\n")
+    if _uses_published_snapshot_hook(load_yaml(text)):
+        text = edit_yaml(text, lambda top: _hooks_by_id(top)[SNAPSHOT_HOOK].insert(1, "entry", _ENTRIES[SNAPSHOT_HOOK]))
+    if missing := [name for name in wanted if name not in _hooks_by_id(load_yaml(text))]:
+        text = edit_yaml(text, lambda top: _add_hooks(top, missing))
+        if file == DEFAULT:
+            text = edit_yaml(text, lambda top: _skip_on_pre_commit_ci(top, missing))
+    return text
 
 
-def _hooks_by_id(document: Any) -> dict[str, Any]:
-    return {hook["id"]: hook for repository in document["repos"] or () for hook in repository["hooks"]}
+def _toml_with_hooks(text: str, wanted: list[str], file: HookFile) -> str:
+    def table_in(document: Any) -> Any:
+        return functools.reduce(operator.getitem, file.table, document)
+
+    def edit(document: Any) -> None:
+        if needs_entry:
+            _hooks_by_id(table_in(document))[SNAPSHOT_HOOK]["entry"] = _ENTRIES[SNAPSHOT_HOOK]
+        if missing:
+            _add_hooks(table_in(document), missing)
+
+    table = table_in(parse_toml(text.encode(), file.name))
+    missing = [name for name in wanted if name not in _hooks_by_id(table)]
+    if not (needs_entry := _uses_published_snapshot_hook(table)) and not missing:
+        return text
+    if new := edit_toml(text, file.name, edit, nested(file.table, {"repos": [_local_repository(missing)]})):
+        return new
+    raise GraphdiffError("cannot take the hooks as it is laid out; write its `repos` as [[tables]]", file.name)
 
 
-def _add_hooks(document: Any, names: list[str]) -> None:
+def _hooks_by_id(table: Any) -> dict[str, Any]:
+    return {hook["id"]: hook for repository in table.get("repos") or () for hook in repository["hooks"]}
+
+
+def _uses_published_snapshot_hook(table: Any) -> bool:
+    """Return True if the snapshot hook has its published entry, which only searches the PATH."""
+    hooks = _hooks_by_id(table)
+    return SNAPSHOT_HOOK in hooks and "entry" not in hooks[SNAPSHOT_HOOK]
+
+
+def _add_hooks(table: Any, names: list[str]) -> None:
     """Add the hooks as one local repository: last, or first if the check is there, which must follow the snapshot."""
-    if document["repos"] is None:
-        document["repos"] = []
-    position = len(document["repos"]) if _CHECK in names else 0
-    document["repos"].insert(position, {"repo": "local", "hooks": [_hook_settings(name) for name in names]})
+    if table.get("repos") is None:
+        table["repos"] = []
+    table["repos"].insert(len(table["repos"]) if CHECK_HOOK in names else 0, _local_repository(names))
+
+
+def _skip_on_pre_commit_ci(table: Any, names: list[str]) -> None:
+    """Keep the hooks from that service, which cannot install the project's packages."""
+    if table.get("ci") is None:
+        table["ci"] = {"skip": names}
+    elif table["ci"].get("skip") is None:
+        _keep_brackets(table["ci"]).insert(0, "skip", names)  # a comment at the end is about the next key
+    else:
+        _keep_brackets(table["ci"]["skip"]).extend([name for name in names if name not in table["ci"]["skip"]])
+
+
+def _keep_brackets(collection: Any) -> Any:
+    """Return the collection. ruamel.yaml forgets that an empty one was written in brackets."""
+    if not collection:
+        collection.fa.set_flow_style()
+    return collection
+
+
+def _local_repository(names: list[str]) -> dict[str, Any]:
+    return {"repo": "local", "hooks": [_hook_settings(name) for name in names]}
 
 
 def _hook_settings(name: str) -> dict[str, Any]:
     hook = {"id": name, "name": name.replace("-", " "), "entry": _ENTRIES[name], "language": "system"}
-    stages = ["pre-commit", "manual"] if name == _SNAPSHOT else ["pre-commit", "pre-push", "manual"]
-    shown = {"verbose": True} if name == _CHECK else {}  # pre-commit would hide the findings of a change that passes
+    stages = ["pre-commit", "manual"] if name == SNAPSHOT_HOOK else ["pre-commit", "pre-push", "manual"]
+    shown = {"verbose": True} if name == CHECK_HOOK else {}  # pre-commit hides the findings of a change that passes
     return {**hook, "always_run": True, "pass_filenames": False, "stages": stages, **shown}

@@ -4,46 +4,61 @@ import itertools
 import os
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from graphdiff.config.model import Recipe
 from graphdiff.files import read_bytes, read_head
 from graphdiff.formats.dot.stable_reader import VERSION_KEY
 from graphdiff.formats.reader import HEAD_BYTES
-from graphdiff.record.models import Model
+from graphdiff.graph.example import Example
+from graphdiff.record.models import Model, checked_target
 from graphdiff.record.recorder import Recorded, Recorder
-from graphdiff.setup.config_file import parse_config, with_settings
+from graphdiff.setup.config_file import config_file, parse_config, with_settings
 from graphdiff.setup.text import text_of
 
 
-def config_file() -> Path:
-    """Return the current folder's configuration file, which need not exist yet."""
-    own, shared = Path("graphdiff.toml"), Path("pyproject.toml")
-    return shared if shared.exists() and not own.exists() else own
-
-
-def with_model(model: str, taken: Collection[str]) -> tuple[Path, str, Recipe]:
+def with_model(model: str, taken: Collection[str], inputs: tuple[Example, ...] = ()) -> tuple[Path, str, Recipe]:
     """Return the configuration file, its text with the model, and the recipe. `taken` holds names and outputs."""
     file = config_file()
-    name = _free_name(model, taken)
-    settings = {"snapshots": {name: {"model": model, "output": f"{name}.dot"}}}
-    text = with_settings(file, text_of(file), settings, "the model; add it")
+    name = _free_name(Recipe(model, "", inputs=inputs), taken)
+    table: dict[str, Any] = {"model": model, "output": f"{name}.dot"}
+    if inputs:
+        table["input"] = list(map(str, inputs)) if inputs[1:] else str(inputs[0])
+    text = with_settings(file, text_of(file), {"snapshots": {name: table}}, "the model; add it")
     return file, text, parse_config(file, text).snapshots[name]
 
 
-def _free_name(model: str, taken: Collection[str]) -> str:
+def is_same_call(model: str, other: str) -> bool:
+    """Return True if both call one function with the same arguments, however those are spelled."""
+    first, second = checked_target(model), checked_target(other)
+    return first[:2] == second[:2] and first.arguments() == second.arguments()
+
+
+def _free_name(recipe: Recipe, taken: Collection[str]) -> str:
     """Return a name for the model's snapshot that no other snapshot and no other file has."""
-    module, _, function = model.rpartition(":")
-    last = re.split(r"[./\\]", module.removesuffix(".py"))[-1]
-    short, long = (re.sub(r"[^A-Za-z0-9_-]", "-", name) for name in (last or "model", f"{last}-{function}"))
+    target = checked_target(recipe.model)
+    module = re.split(r"[./\\]", target.module.removesuffix(".py"))[-1]
+    by_place, by_name = target.arguments()
+    # In create_model("resnet18"), the argument says which model it is.
+    variant = next(
+        (value.rpartition("/")[2][:60] for value in (*by_place, *by_name.values()) if type(value) is str), ""
+    )
+    short, long = (
+        re.sub(r"[^A-Za-z0-9_-]", "-", name).strip("-") or "model"
+        for name in (variant or module, f"{module}-{variant or target.function}")
+    )
     names = itertools.chain([short, long], (f"{long}-{number}" for number in itertools.count(2)))
-    return next(n for n in names if n not in taken and f"{n}.dot" not in taken and _is_usable(f"{n}.dot", model))
+    free = (name for name in names if name not in taken and f"{name}.dot" not in taken)
+    return next(name for name in free if _is_usable(replace(recipe, output=f"{name}.dot")))
 
 
-def _is_usable(path: str, model: str) -> bool:
-    """Return True if there is no such file, or if it is this very model's snapshot, as an interrupted `init` leaves."""
+def _is_usable(recipe: Recipe) -> bool:
+    """Return True if the output is absent, or is this very model's snapshot, as an interrupted `init` leaves."""
+    path = recipe.output
     if not os.path.isfile(path) or VERSION_KEY.encode() not in read_head(path, HEAD_BYTES):
         return not os.path.lexists(path)
     with Recorder(None, echo_after=0) as recorder:
-        (recorded,) = recorder.record_on_disk([Model(model, Recipe(model, path))], None)
+        (recorded,) = recorder.record_on_disk([Model(recipe.model, recipe, inputs=recipe.inputs)], None)
     return isinstance(recorded, Recorded) and recorded.dot.encode() == read_bytes(path)

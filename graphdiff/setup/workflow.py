@@ -4,13 +4,14 @@ import json
 import re
 import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
+from graphdiff.setup.environment import Environment, environment_of
 from graphdiff.setup.installation import InstallSource
 from graphdiff.setup.text import text_of
 
 VARIABLE = "GRAPHDIFF_SOURCE"
-_PACKAGE_TABLE = re.compile(r"(?m)^\[(project|build-system)]")
 
 _START = """\
 name: {name}
@@ -25,26 +26,42 @@ jobs:
         with:
           fetch-depth: 0
           persist-credentials: false
+          lfs: true
+          submodules: recursive
+"""
+# A pull request is checked out as merged. Its first parent is the base, whereas the event's base.sha can be stale.
+_BASE = "BASE: ${{ github.event.merge_group.base_sha || 'HEAD^1' }}"
+# This comes before any of the project's code runs, and the token is not stored.
+_FETCH_LFS = f"""\
+      - name: Fetch the base's Git LFS files
+        run: |
+          login=$(printf 'x-access-token:%s' "$TOKEN" | base64 | tr -d '\\n')
+          git -c "http.$GITHUB_SERVER_URL/.extraheader=Authorization: Basic $login" \\
+            lfs fetch origin "$(git rev-parse "$BASE")"
+        env:
+          TOKEN: ${{{{ github.token }}}}
+          {_BASE}
 """
 _PYTHON = f"""\
       - uses: actions/setup-python@v6
         with:
           python-version: "{sys.version_info.major}.{sys.version_info.minor}"
 """
-_FROM_VARIABLE = f"""\
-      - run: command -v graphdiff || pip install "${{{VARIABLE}:?set this repository variable to the URL of graphdiff}}"
-        env:
-          {VARIABLE}: ${{{{ vars.{VARIABLE} }}}}
-"""
-_CHECK = """\
+_MICROMAMBA = "      - uses: mamba-org/setup-micromamba@v2\n"
+_CHECK = f"""\
       - run: graphdiff check --base "$BASE"
         env:
-          BASE: ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha }}
+          {_BASE}
 """
 
 
 def workflow(
-    root: Path, project: Path, origin: InstallSource, has_recipes: bool, has_onnx: bool = False
+    root: Path,
+    project: Path,
+    origin: InstallSource,
+    has_recipes: bool,
+    has_onnx: bool = False,
+    libraries: Sequence[str] = (),
 ) -> tuple[Path, str]:
     """Return the workflow's file and text. An existing one is never changed; what it lacks goes into a second."""
     folder = root / ".github" / "workflows"
@@ -52,38 +69,42 @@ def workflow(
     gates = [file for file, text in present.items() if re.search(r"graphdiff(@| check)|record: \W?true", text)]
     records = [file for file, text in present.items() if re.search(r"snapshot --check|record: \W?true", text)]
     if gates and (records or not has_recipes):
-        return gates[0], text_of(gates[0])
+        own = (records if has_recipes else gates)[0]
+        return own, text_of(own)
     name = "graphdiff-snapshots" if gates else "graphdiff"
     file = folder / f"{name}.yml"
     while file.exists():
         file = file.with_stem(f"{file.stem}-models")
     action = None if gates else origin.action
+    runs_check = not action and not gates
     text = _START.format(name=name, permission="\n  pull-requests: write" if action else "")
+    text += _FETCH_LFS if runs_check else ""
     if has_recipes or not action:
-        text += _PYTHON + (
-            _run_step(["pip", "install", *_pip_arguments(root, project), "torch"]) if has_recipes else ""
-        )
-        text += _run_step(["pip", "install", origin.requirement]) if origin.requirement else _FROM_VARIABLE
-        text += _run_step(["pip", "install", "onnx"]) if has_onnx and not action and not gates else ""
+        environment = environment_of(root, project) if has_recipes else Environment([])
+        # These are left as they are if the project brought them.
+        packages = dict.fromkeys(["torch", *libraries] if has_recipes else [])
+        text += _install_steps(environment, origin, [*packages, *(["onnx"] if has_onnx and runs_check else [])])
     if action:
         inputs = "        with:\n          record: true\n" if has_recipes else ""
         return file, f"{text}      - uses: {action}\n{inputs}"
-    text += _run_step(["graphdiff", "snapshot", "--check"]) if has_recipes else ""
-    return file, text if gates else text + _CHECK
+    text += _run_step("graphdiff snapshot --check") if has_recipes else ""
+    return file, text + (_CHECK if runs_check else "")
 
 
-def _pip_arguments(root: Path, project: Path) -> list[str]:
-    """Return the arguments with which pip installs the project and its requirements."""
-    words = []
-    for folder in dict.fromkeys((root, project)):
-        place = folder.relative_to(root)
-        if (folder / "requirements.txt").is_file():
-            words += ["-r", (place / "requirements.txt").as_posix()]
-        if (folder / "setup.py").is_file() or _PACKAGE_TABLE.search(text_of(folder / "pyproject.toml")):
-            words += ["-e", "." if folder == root else f"./{place.as_posix()}"]
-    return words
+def _install_steps(environment: Environment, origin: InstallSource, packages: list[str]) -> str:
+    text = _MICROMAMBA if environment.needs_micromamba else _PYTHON
+    text += _run_step(*environment.commands) if environment.commands else ""
+    install = f"{environment.pip} install"
+    text += _run_step(f"{install} {shlex.join(packages)}") if packages else ""
+    if origin.requirement:
+        return text + _run_step(f"{install} {shlex.quote(origin.requirement)}")
+    kind, context = ("secret", "secrets") if origin.is_private else ("variable", "vars")
+    source = f'"${{{VARIABLE}:?set this repository {kind} to the URL of graphdiff}}"'
+    text += _run_step(f"command -v graphdiff || {install} {source}")
+    return f"{text}        env:\n          {VARIABLE}: ${{{{ {context}.{VARIABLE} }}}}\n"
 
 
-def _run_step(words: list[str]) -> str:
-    command = shlex.join(words)
-    return f"      - run: {json.dumps(command) if re.search(r': | #', command) else command}\n"
+def _run_step(*commands: str) -> str:
+    if commands[1:]:
+        return "      - run: |\n" + "".join(f"          {command}\n" for command in commands)
+    return f"      - run: {json.dumps(commands[0]) if re.search(r': | #', commands[0]) else commands[0]}\n"

@@ -25,7 +25,7 @@ def example():
     return nn.Sequential(first, linear, last), torch.zeros(2, 4)
 """
 FIRST, LAST = MODEL.replace("ReLU", "GELU"), MODEL.replace("Tanh", "Sigmoid")
-PROJECT = '# ours\n[project]\nname = "net" # short\n'
+PROJECT = '# ours\n[project]\nname = "net" # short\n[tool.graphdiff.rules]\nresults-changed = "warning"\n'
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def test_init_keeps_what_was_there_and_can_run_twice(project):
     assert Path(project_python(str(project.path))).parent == Path(sys.executable).parent
     project.env["PATH"] = WITH_OUR_PROGRAMS
     again = project.shell("graphdiff", "init", "model:example")
-    assert {line.split()[0] for line in again.stdout.splitlines()} == {"kept"}
+    assert {line.split()[0] for line in again.stdout.splitlines()} == {"kept", "note"}  # on the rule that only warns
     assert project.git("status", "--short") == ""
 
 

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import tomllib
 
 import pytest
 import yaml
@@ -11,6 +12,7 @@ from repo import Repo
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.setup.config_file import parse_config
+from graphdiff.setup.hook_files import HookFile
 from graphdiff.setup.installation import InstallSource, parse_direct_url
 from graphdiff.setup.onnx_files import with_pattern
 from graphdiff.setup.pre_commit import with_hooks
@@ -44,6 +46,29 @@ def test_hooks_are_added_and_every_character_stays(old, tmp_path):
     ]
     assert [hook["id"] for hook in hooks] == ["graphdiff-snapshot", "graphdiff"]
     assert hooks[0]["entry"].startswith("sh .graphdiff/run")
+    assert set(yaml.safe_load(new)["ci"]["skip"]) & {"graphdiff", "graphdiff-snapshot"}
+
+
+@pytest.mark.parametrize(
+    "old",
+    [
+        "[tool.prek]\nfail_fast = true\n\n# about\n[project]\nname = 'x'",
+        "[tool.prek]\r\nrepos = [ # why\r\n  { repo = 'builtin', hooks = [{ id = 'other' }] },\r\n]\r\n",
+        "[tool]\nprek = { repos = [] }\n",
+        "[[tool.prek.repos]]\nrepo = 'x'\nrev = 'v'\nhooks = [{ id = 'graphdiff' }] # why\n\n[project]\n",
+        "[[tool.prek.repos]]\nrepo = 'x'\nrev = 'v'\nhooks = [{ id = 'graphdiff-snapshot' }]\n",
+        "[[tool.prek.repos]]\nrepo = 'x'\n[[tool.prek.repos.hooks]]\nid = 'graphdiff-snapshot'\n[tool.ruff]\n",
+    ],
+)
+def test_hooks_are_added_to_toml_and_every_character_stays(old):
+    file = HookFile("pyproject.toml", ("tool", "prek"))
+    new = with_hooks(old, True, file)
+    rest = iter(new)
+    assert all(character in rest for character in old) and with_hooks(new, True, file) == new
+    repositories = tomllib.loads(new)["tool"]["prek"]["repos"]
+    hooks = [hook for repository in repositories for hook in repository["hooks"] if hook["id"] != "other"]
+    assert [hook["id"] for hook in hooks] == ["graphdiff-snapshot", "graphdiff"]
+    assert hooks[0]["entry"].startswith("sh .graphdiff/run")
 
 
 @pytest.mark.parametrize("old", ["repos: [] # none yet\n", "repos: [ # none yet\n  {repo: meta, hooks: []},\n]\n"])
@@ -75,6 +100,19 @@ def test_settings_are_added_and_every_character_stays(name, old, tmp_path, monke
     assert "*.onnx" in config.include and recipe in config.snapshots.values() and recipe.model == 'né"t.py:example'
     assert new.count("\r\n") == (new.count("\n") if "\r" in old else 0)
     assert ("# about\n[project]" in new) == ("# about" in old)
+
+
+@pytest.mark.parametrize(
+    ("model", "taken", "output"),
+    [
+        ('timm:create_model("resnet18")', [], "resnet18.dot"),
+        ("hub:load(name='hf:org/tiny.v2')", ["tiny-v2"], "hub-tiny-v2.dot"),
+        ("nets/zoo.py:build(3)", [], "zoo.dot"),
+    ],
+)
+def test_a_snapshot_is_named_after_the_argument_that_names_the_model(model, taken, output, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert with_model(model, taken)[2].output == output
 
 
 @pytest.mark.parametrize("old", ["repos: [", "repos: 3", "- a", "repos:\n- repo: x"])
