@@ -45,7 +45,7 @@ class Section(NamedTuple):
 
 def sections(overview: Overview) -> list[Section]:
     shared = list(map(edit_row, overview.shared_edits))
-    faults = [Row(ERROR, fault.cause, fault.models) for fault in overview.faults]
+    faults = list(map(_fault_row, overview.faults))
     found = [
         Section("Shared edits", shared),
         Section("Further edits" if shared else "Edits", list(map(own_row, overview.own_edits))),
@@ -133,6 +133,12 @@ def _table(section: Section, most_rows: int) -> str:
     if (hidden := len(section.rows) - most_rows) > 0:
         lines.append(f"| | _and {hidden:,} more_ | |")
     return "\n".join(lines)
+
+
+def _fault_row(fault: Fault) -> Row:
+    is_placed = len(fault.models) == 1 and fault.error.source not in (None, *fault.models)
+    line = f" (line {fault.error.line})" if len(fault.models) == 1 and fault.error.line else ""
+    return Row(ERROR, str(fault.error) if is_placed else fault.cause.rstrip(": ") + line, fault.models)
 
 
 def _note_row(notes: dict[str, Note]) -> Row:
