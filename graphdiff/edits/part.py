@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from graphdiff.compare.comparison import Version
 from graphdiff.edits.context import Context
 from graphdiff.edits.place import Before, Fixed, Module, Place, modules
 from graphdiff.graph.model import INPUT, OUTPUT, STATE_ROLES
@@ -75,3 +76,13 @@ class RegionPart:
 
     def kept_readers(self, indices: list[int]) -> list[int]:
         return sorted({u for index in indices for u in self.version.consumers[index] if not self.version.is_alone(u)})
+
+
+def is_next_skip(version: Version, first: int, second: int) -> bool:
+    """Return True for two unpaired additions in a row that each go around kept ops, as in consecutive blocks."""
+    nodes = version.nodes
+    if not all(nodes[i].op == ADD and version.is_alone(i) and len(set(nodes[i].inputs)) == 2 for i in (first, second)):
+        return False
+    (other,) = set(nodes[second].inputs) - {first}
+    starts_a_path = any(not version.is_alone(user) and user <= other for user in version.consumers[first])
+    return starts_a_path and not version.is_alone(other) and not all(map(version.is_alone, nodes[first].inputs))

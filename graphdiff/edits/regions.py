@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from graphdiff.compare.comparison import ADDED, REMOVED, REPLACED, REWIRED, Change, Version
 from graphdiff.edits.context import Context
-from graphdiff.edits.part import RegionPart
+from graphdiff.edits.part import RegionPart, is_next_skip
 from graphdiff.edits.union_find import UnionFind
 from graphdiff.graph.model import OUTPUT, STATE_ROLES
 from graphdiff.graph.names import parent, prefixes
@@ -105,9 +105,9 @@ class _Linker:
         """Join an unpaired node to its changed neighbours, and list it in `meeting` under its unchanged readers."""
         own, node = self.node_id(version, index), version.nodes[index]
         for source in node.inputs:
-            if (
-                version.is_alone(source) or self.node_id(version, source) in self.replaced
-            ):  # as when gelu is written out
+            if is_next_skip(version, source, index):
+                continue
+            if version.is_alone(source) or self.node_id(version, source) in self.replaced:  # as for a written-out gelu
                 self.groups.join(own, [self.node_id(version, source)])
         for user in version.consumers[index]:
             if version.is_alone(user):

@@ -178,3 +178,18 @@ def test_a_team_can_switch_from_torchviz(named):
     assert compare(old, new).identical and compare(new, old).identical
     assert "only trainable parameters were compared" in notes(old, new)
     assert "checkpoint-break" in rules(old, snap(ResNet(classes=3), image()))
+
+
+def test_skips_that_consecutive_blocks_lose_are_each_told():
+    class Residual(nn.Linear):
+        has_skip = True
+
+        def forward(self, x):
+            return x + super().forward(x).relu() if self.has_skip else super().forward(x).relu()
+
+    model, x = nn.Sequential(nn.Linear(4, 4), *(Residual(4, 4) for _ in range(3))), torch.randn(2, 4)
+    before = graphdiff.snapshot(model, x, probe=False)
+    Residual.has_skip = False
+    change = graphdiff.diff(before, graphdiff.snapshot(model, x, probe=False))
+    (finding,) = change.to_dict()["findings"]
+    assert (finding["where"], finding["title"]) == ("module {1..3}", "skip connection removed, in 3 places")

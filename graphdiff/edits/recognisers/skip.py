@@ -2,7 +2,7 @@
 
 from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts.parts import Branch, Skip
-from graphdiff.edits.part import RegionPart
+from graphdiff.edits.part import RegionPart, is_next_skip
 from graphdiff.edits.place import Module, Place, Span
 from graphdiff.edits.steps import Op, layer_at, op_at, steps_of
 from graphdiff.graph.model import INPUT, STATE_ROLES, Graph
@@ -20,6 +20,8 @@ def recognise(part: RegionPart) -> EditDraft | None:
     entries, layers = part.entries(), [index for index in part.ops if weight_of(graph, index)]
     if len(joins) != 1 or joins[0] != part.ops[-1] or not entries or part.ends or part.holders():
         return None
+    earlier = (source for source in part.nodes[joins[0]].inputs if is_next_skip(part.version, source, joins[0]))
+    entries = sorted({*entries, *earlier})
     has_kept_path = not all(map(part.version.is_alone, part.nodes[joins[0]].inputs))
     if not has_kept_path or (len(entries) == 1 and part.branches_from(entries[0])):
         return None

@@ -61,7 +61,7 @@ def result_types(node: Any, schema: Any, operands: Sequence[Value | None], impor
     data = {
         name: onnx.numpy_helper.from_array(value.values)
         for name, value in given
-        if _may_decide_shape(node.op_type, value)
+        if isinstance(value, Tensor) and _may_decide_shape(node.op_type, value)
     }
     found: Mapping[str, Any] = {}
     with contextlib.suppress(Exception):  # it raises many types; the ops are still compared without their shapes
