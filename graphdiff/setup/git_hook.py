@@ -34,15 +34,22 @@ class GitHook(NamedTuple):
 
 def installed_hook(repository: Repository) -> GitHook | None:
     """Return what git runs before a commit, if that is pre-commit or prek."""
-    file = _script(repository)
-    script = file.read_text(errors="replace") if file.is_file() and os.access(file, os.X_OK) else ""
+    # A recent git also runs the commands that its configuration lists, and prek registers itself there.
+    listed = (repository.line("hook", "list", "pre-commit") or "").splitlines()
+    scripts = [repository.line("config", f"hook.{name}.command") or "" for name in listed]
+    file = Path(repository.root, repository.line("rev-parse", "--git-path", "hooks/pre-commit") or "")
+    scripts += [file.read_text(errors="replace")] if file.is_file() and os.access(file, os.X_OK) else []
+    return next(filter(None, map(_parse_script, scripts)), None)
+
+
+def _parse_script(script: str) -> GitHook | None:
     if not (call := re.search(r"\bhook-impl (.*?)(?:\)$| -- |$)", script, re.M)):
         return None
     words = _words(call[1])
     manager, variable, module = ("pre-commit", "INSTALL_PYTHON", ["-mpre_commit"])
     if "PREK=" in script:
         manager, variable, module = ("prek", "PREK", [])
-    named = _words(found[1]) if (found := re.search(rf"^{variable}=(.*)", script, re.M)) else []
+    named = _words(found[1]) if (found := re.search(rf"^{variable}=(.*?)(?:; |$)", script, re.M)) else []
     program = [*named, *module] if named and shutil.which(named[0]) else [manager] if shutil.which(manager) else []
     config = next((word.removeprefix("--config=") for word in words if word.startswith("--config=")), "")
     values = {index + 1 for index, word in enumerate(words) if word in ("--hook-dir", "--script-version")}
@@ -94,10 +101,6 @@ def why_not_in_force(repository: Repository) -> str | None:
     if _TRIAL_FILE not in done.stdout:
         return f"`{hook.manager} run {CHECK_HOOK}` failed: {' '.join(done.stdout.split())[:300]}"
     return None
-
-
-def _script(repository: Repository) -> Path:
-    return Path(repository.root, repository.line("rev-parse", "--git-path", "hooks/pre-commit") or "")
 
 
 def _words(text: str) -> list[str]:

@@ -127,14 +127,15 @@ def test_edits_to_the_code_are_gated_until_they_are_accepted(project, initialise
     assert try_commit(project, {}).returncode == 0
 
 
-@pytest.mark.parametrize("written", [0, 1, 3])
+@pytest.mark.parametrize("written", [0, 2])
 def test_a_second_run_finishes_what_a_killed_one_began(project, initialised, written):
     files = ["pyproject.toml", ".graphdiff/run", ".gitattributes", ".github/workflows/graphdiff.yml"]
     whole = {name: (project.path / name).read_text() for name in [*files, "causal.dot"]}
     project.write(dict.fromkeys(files[written:]))
     if not written:
         project.git("checkout", "pyproject.toml")
-    (project.path / ".git/hooks/pre-commit").chmod(0o644)
+    for script in project.path.glob(".git/hooks/pre-commit"):  # a recent git needs none
+        script.chmod(0o644)
     said = init(project, *INIT)
     assert {name: (project.path / name).read_text() for name in whole} == whole and "is in force" in said
     assert sorted(said.splitlines()[-1].split()) == sorted(initialised[1].splitlines()[-1].split())

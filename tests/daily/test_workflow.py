@@ -47,8 +47,9 @@ def test_the_project_is_installed_in_its_own_way(files, command, tmp_path):
     repo.write({**files, "a net/model.py": ""})
     file, text = workflow(tmp_path, tmp_path / "a net", InstallSource(), True)
     assert command in "\n".join(step.get("run", "").strip() for step in steps_of(text))
-    repo.write({file: text})
-    done = subprocess.run([need("actionlint"), file], capture_output=True, text=True)
+    with_action = workflow(tmp_path, tmp_path / "a net", InstallSource("./x.whl", "team/graphdiff@v1"), True)[1]
+    repo.write({file: text, file.with_stem("action"): with_action})
+    done = subprocess.run([need("actionlint")], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 
 
