@@ -182,9 +182,8 @@ def _live_diff(old: Any, new: Any, strict: bool, example: Any, converter: Callab
     if example is None and any(map(is_model, (old, new))):
         raise GraphdiffError("a live module needs its inputs: diff(old, new, example=inputs)")
     stored = [None if callable(side) else _graph(side) for side in (old, new)]
-    has_probes = all(
-        graph is None or graph.probe for graph in stored
-    )  # else there is nothing to hold scenarios against
+    # Scenarios are worth their time only if both sides can have them.
+    has_probes = all(graph is None or graph.probe for graph in stored)
     how, args = Recording() if has_probes else Recording(scenarios=()), () if example is None else example
     before, after = (live.captured(side, args, None, how) if callable(side) else None for side in (old, new))
     found = live.ported(before, after, how, converter) if before and after else None

@@ -10,9 +10,10 @@ from graphdiff.formats.checkpoints.torch_tensors import LiveWeights
 from graphdiff.graph.recording import Recording
 from graphdiff.record.torch import Captured, capture, is_model
 from graphdiff.record.torch.entry import record_recipe
-from graphdiff.record.torch.port import attempted, initial_tensors, port_of, reference_of
 from graphdiff.record.torch.port.applying import ConvertedState
 from graphdiff.record.torch.port.converter import Converter
+from graphdiff.record.torch.port.reference import reference_of
+from graphdiff.record.torch.port.verifying import attempted, initial_tensors, port_of
 from graphdiff.weights.conversion import Port
 
 StateDict = Mapping[str, Any]

@@ -13,9 +13,10 @@ from graphdiff.progress import announce
 from graphdiff.record.job import CarryOver, Convert, Job, JobAnswer, Refer, Written
 from graphdiff.record.torch import Captured
 from graphdiff.record.torch.checkpoints import TensorForm, open_checkpoint, write_checkpoint
-from graphdiff.record.torch.port import attempted, initial_tensors, port_of, reference_of
 from graphdiff.record.torch.port.applying import ConvertedState
 from graphdiff.record.torch.port.converter import Converter
+from graphdiff.record.torch.port.reference import reference_of
+from graphdiff.record.torch.port.verifying import attempted, initial_tensors, port_of
 from graphdiff.weights.conversion import Port
 
 

@@ -1,0 +1,50 @@
+"""Let the search for a conversion try its proposals on a PyTorch model."""
+
+import contextlib
+from collections.abc import Mapping
+from functools import partial
+
+from msgspec.structs import replace
+
+from graphdiff.record.backend import Run
+from graphdiff.record.torch.port.entries import entries_of
+from graphdiff.record.torch.port.reference import Reference
+from graphdiff.record.torch.port.runs import converted_weights, wiring_of
+from graphdiff.record.torch.scenarios.stage import Stage
+from graphdiff.record.weights import GivenWeight
+from graphdiff.weights.classifying import orders_of
+from graphdiff.weights.conversion import Conversion, completed
+from graphdiff.weights.search import search
+from graphdiff.weights.steps import Step
+from graphdiff.weights.wiring import Wiring
+
+_MOST_SEARCHES = 4
+
+
+def inferred_conversion(old: Reference, stage: Stage, wiring: Wiring, run: Run) -> Conversion:
+    """Return the best conversion that the search finds. It is not verified yet."""
+
+    def trace(values: Mapping[str, Step], until: Step | None) -> Wiring:
+        own = {each.name: each.tensor for each in stage.backend.held if each.name in stage.weights}
+        as_built = {
+            name: GivenWeight(tuple(t.shape), partial(t.detach().to, "cpu", copy=True)) for name, t in own.items()
+        }
+        with contextlib.suppress(Exception):  # the model need not run on a wrong proposal
+            return wiring_of(stage.backend, {**as_built, **converted_weights(values, run.weights)}, run, until)
+        return Wiring([])
+
+    for _ in range(_MOST_SEARCHES):  # which experts run depends on the weights, and so on the conversion
+        proposal = search(old.wiring, wiring, trace)
+        known, wiring = wiring, proposal.seen if proposal.seen.layers else wiring
+        if {layer.weight for layer in known.layers} == {layer.weight for layer in wiring.layers}:
+            break
+    orders = {
+        name: tuple(found)
+        for pair in proposal.pairs()
+        if (found := list(orders_of(*pair)))
+        for layer in pair[1]
+        for name in layer.names
+    }
+    return replace(
+        completed(old.entries, entries_of(stage, wiring), proposal.weights(), proposal.partly_used()), orders=orders
+    )

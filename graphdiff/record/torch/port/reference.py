@@ -1,0 +1,80 @@
+"""Gather all that a new model needs to know of an old one, which may live in another process."""
+
+import contextlib
+import math
+from typing import NamedTuple
+
+import torch
+
+from graphdiff.graph.probe import Trace
+from graphdiff.progress import announce
+from graphdiff.record.backend import Run
+from graphdiff.record.torch import Captured
+from graphdiff.record.torch.port.entries import entries_of
+from graphdiff.record.torch.port.marks import MOST_SAMPLES
+from graphdiff.record.torch.port.runs import digest_of, running, trace_of, wiring_of
+from graphdiff.record.torch.scenarios.stage import Stage
+from graphdiff.record.torch.values import named_inputs
+from graphdiff.record.weights import Draws, GivenWeight
+from graphdiff.weights.conversion import Entry
+from graphdiff.weights.wiring import Wiring, has_idle_experts
+
+
+class Reference(NamedTuple):
+    """What the old model holds, how it uses that, and what it gave."""
+
+    graph: str
+    entries: list[Entry]
+    wiring: Wiring
+    runs: dict[str, tuple[Run, Trace]]
+    scenario_run: Run
+    search_run: Run  # the one that gave the wiring
+    crowded: Trace | None  # of that run, if its batch had to be enlarged
+    input_names: list[str]
+    undrawn: dict[str, torch.Tensor]  # the saved tensors that are no weights, by their keys
+
+
+def reference_of(old: Captured) -> Reference:
+    announce("following the old model's weights")
+    with running(old) as stage:
+        backend = stage.backend
+        runs = {name: run._replace(weights=_with_idle(stage, run.weights)) for name, run in backend.runs.items()}
+        usual = runs[""]._replace(weights=_reseeded(runs[""].weights))
+        search_run, wiring = _reaching_all_experts(stage, usual)
+        entries, held = entries_of(stage, wiring), backend.inventory.checkpoint()
+        return Reference(
+            digest_of(old),
+            entries,
+            wiring,
+            {name: (run, trace_of(backend, run.weights, run)) for name, run in runs.items()},
+            Run(_with_idle(stage, {}), stage.inputs, stage.conditions),
+            search_run,
+            None if search_run is usual else trace_of(backend, search_run.weights, search_run),
+            list(named_inputs(backend.example)),
+            {key: held[each.name][1] for each in entries if not each.is_weight for key in each.keys},
+        )
+
+
+def _reaching_all_experts(stage: Stage, run: Run) -> tuple[Run, Wiring]:
+    """Return the run and its wiring, on a larger batch if that reaches more of the weights."""
+    wiring, layout = wiring_of(stage.backend, run.weights, run), stage.layout
+    if not layout or not has_idle_experts(wiring, run.weights):
+        return run, wiring
+    inputs = {name: value for name, value in run.inputs.items() if isinstance(value, torch.Tensor)}
+    batch, lengths = layout.sizes_in(inputs)
+    while has_idle_experts(wiring, run.weights) and (batch := batch * 4) * math.prod(lengths) <= MOST_SAMPLES:
+        with contextlib.suppress(Exception):  # the model need not take another batch size
+            larger = run._replace(inputs=layout.resized(inputs, batch, lengths))
+            if len((found := wiring_of(stage.backend, run.weights, larger)).layers) > len(wiring.layers):
+                run, wiring = larger, found
+    return run, wiring
+
+
+def _reseeded(draws: Draws) -> Draws:
+    """Return the draws for the search. Those that verify are others, so a conversion cannot fit them by accident."""
+    return {name: draw._replace(seed=f"search {draw.seed}") for name, draw in draws.items()}
+
+
+def _with_idle(stage: Stage, draws: Draws) -> Draws:
+    """Return the draws, and those of the weights that the recorded pass did not use."""
+    return {name: own for name, own in {**stage.weights, **draws}.items() if not isinstance(own, GivenWeight)}

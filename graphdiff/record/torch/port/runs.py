@@ -1,0 +1,75 @@
+"""Run a captured model again, on weights that are drawn or converted."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+import torch
+
+from graphdiff.graph.probe import Trace
+from graphdiff.record.backend import Run
+from graphdiff.record.torch import Captured, exclusively, noise, on_cpu
+from graphdiff.record.torch.backend import TorchBackend, inputs_digest
+from graphdiff.record.torch.port.tracer import WiringTracer
+from graphdiff.record.torch.port.weight_ops import evaluate
+from graphdiff.record.torch.scenarios.stage import Stage
+from graphdiff.record.torch.sketching import sketch
+from graphdiff.record.weights import Draws, GivenWeight, Weights
+from graphdiff.weights import steps
+from graphdiff.weights.steps import Step
+from graphdiff.weights.wiring import Wiring
+
+
+@contextlib.contextmanager
+def running(captured: Captured) -> Iterator[Stage]:
+    assert captured.stage
+    root, quiet = captured.stage.backend.inventory.root, warnings.catch_warnings(action="ignore")
+    with exclusively(root), on_cpu(), quiet, torch.inference_mode(False), torch.enable_grad():
+        yield captured.stage
+
+
+def trace_of(backend: TorchBackend, weights: Weights, run: Run) -> Trace:
+    """Return the run's trace, or an empty one that names the module which failed."""
+    try:
+        return backend.run(weights, run.inputs, run.conditions)
+    except Exception:  # whatever the model's code raises
+        return Trace((), (), (), inputs=inputs_digest(run.inputs), failed_in=backend.running[-1])
+
+
+def wiring_of(backend: TorchBackend, weights: Weights, run: Run, until: Step | None = None) -> Wiring:
+    """Return how the model uses these weights in one run, which ends early at the layer whose weight is `until`."""
+    tracer, dtype = WiringTracer(until), getattr(torch, run.conditions.dtype)
+
+    def values(name: str) -> torch.Tensor:
+        made = own.values() if isinstance(own := weights[name], GivenWeight) else noise.drawn(own)
+        return made.to(dtype.to_complex() if made.is_complex() else dtype)
+
+    named = {
+        name: GivenWeight(own.shape, partial(tracer.weight, name, partial(values, name)))
+        for name, own in weights.items()
+    }
+    arguments, outputs = backend.arguments(run.inputs, run.conditions), []
+    with backend.session(named, run.conditions) as session, tracer.until_reached():
+        outputs = list(session.call(arguments, entry=tracer.watching(backend.inventory.entry)).outputs.values())
+    return Wiring(tracer.layers(outputs), list(map(sketch, outputs)))
+
+
+def converted_weights(values: Mapping[str, Step], draws: Draws) -> Weights:
+    """Return the new model's weights that these steps make of the old model's draws."""
+
+    def drawn(key: steps.Key | steps.Initial) -> torch.Tensor:
+        return noise.drawn(draws[key.name])
+
+    def weight(step: Step) -> torch.Tensor:
+        return evaluate(step, drawn).contiguous()
+
+    return {
+        name: draws[step.name] if isinstance(step, steps.Key) else GivenWeight(step.shape, partial(weight, step))
+        for name, step in values.items()
+        if not isinstance(step, steps.Initial) and all(key.name in draws for key in steps.keys_in(step))
+    }
+
+
+def digest_of(captured: Captured) -> str:
+    return captured.graph.probe.graph if captured.graph.probe else ""
