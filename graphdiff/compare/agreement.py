@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from graphdiff.compare.module_pairs import ModulePairs
+from graphdiff.compare.profile import Profile
 from graphdiff.graph.names import is_within
 from graphdiff.graph.probe import ModuleCall, Sketch, Trace, gap
 
@@ -32,6 +33,7 @@ class Agreement(NamedTuple):
     agreeing: frozenset[str]  # these modules give the same outputs
     differing: frozenset[str]  # these give others, for the same inputs
     calls: list[CallPair]
+    profile: Profile
 
 
 def compare_runs(
@@ -57,7 +59,9 @@ def compare_runs(
         if call.new not in pairs.moved_borders and not any(is_within(call.new, around) for around in exact)
         if not any(is_within(name, module) for name in unshared for module in (call.old, call.new))
     )
-    return Agreement(not fades and distance <= tolerance, distance, next(blamed, None), agreeing, differing, calls)
+    profile = Profile((*((call.new, call.output_gap) for call in calls if call.new), ("", distance)), limit)
+    is_same = not fades and distance <= tolerance
+    return Agreement(is_same, distance, next(blamed, None), agreeing, differing, calls, profile)
 
 
 def _output_gap(old: Trace, new: Trace) -> float:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphdiff.compare.caveats import Note
+from graphdiff.compare.profile import Profile
 from graphdiff.compare.scenario_results import Answer, ScenarioResult
 from graphdiff.compare.weight_changes import WeightChanges
 from graphdiff.graph.drift import Drift
@@ -54,6 +55,8 @@ class Results(NamedTuple):
     is_converted: bool = False  # the new model ran on converted weights
     distance: float | None = None  # of the outputs, as a share of the old ones' norm
     is_given: bool = False  # the user's own function converted them
+    profile: Profile | None = None  # of the first run
+    further_profile: Profile | None = None  # of `run`
 
 
 @dataclass(eq=False)

@@ -25,7 +25,8 @@ def apply_drift(comparison: Comparison, drift: Drift) -> None:
         comparison.results = probed if probed.answer is Answer.DIFFERENT else Results()
     elif not drift.is_same:
         is_in_the_code = probed.by_name and probed.answer is Answer.DIFFERENT
-        comparison.results = Results(Answer.DIFFERENT, drift.diverges_at, probed.agreeing, by_name=is_in_the_code)
+        results = Results(Answer.DIFFERENT, drift.diverges_at, probed.agreeing, by_name=is_in_the_code)
+        comparison.results = results._replace(profile=probed.profile)
     elif probed.answer is Answer.DIFFERENT and probed.by_name:
         comparison.notes.append(Note(RunCaveat.HIDDEN_BY_WEIGHTS))
     else:

@@ -75,7 +75,7 @@ class _PortJudge(Judge):
         if results.runs_agree and self._crowded:
             found = self.compared(*self._crowded, further_tolerance(self.tolerance, Variation.VARIED))
             if not found.is_same:
-                return Results(Answer.DIFFERENT, found.diverges_at, differing=found.differing)
+                return Results(Answer.DIFFERENT, found.diverges_at, differing=found.differing, profile=found.profile)
         return results
 
     def compared(self, old: Trace, new: Trace, tolerance: float) -> Agreement:

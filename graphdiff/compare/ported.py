@@ -1,10 +1,10 @@
 """Prepare the runs of a port for judging. Its modules may have other names and borders, so values pair them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from graphdiff.compare.agreement import Agreement, compare_runs
+from graphdiff.compare.agreement import Agreement, CallPair, compare_runs
 from graphdiff.compare.module_pairs import ModulePairs
 from graphdiff.graph.names import is_within, parent
 from graphdiff.graph.probe import ModuleCall, Probe, Sketch, Trace, gap
@@ -80,7 +80,31 @@ def compare_ported_runs(
     )
     first = None if found.is_same else next(blamed, None)
     differing = frozenset(() if first is None else (first,))
-    return found._replace(diverges_at=first, agreeing=frozenset(agreeing), differing=differing)
+    distances = _distances(old, new, twins, first, [c for c in found.calls if c.output_gap > limit], is_comparable)
+    profile = found.profile._replace(distances=(*distances, ("", found.distance)))
+    return found._replace(diverges_at=first, agreeing=frozenset(agreeing), differing=differing, profile=profile)
+
+
+def _distances(
+    old: Trace, new: Trace, twins: list[set[int]], first: str | None, parted: list[CallPair], is_comparable: Comparable
+) -> Iterator[tuple[str, float]]:
+    """Yield each call's distance from the old result that it repeats.
+
+    From the `first` that differs on, values pair nothing, so names do. A fused layer has no counterpart, and no entry.
+    """
+    by_name: dict[str, list[CallPair]] = {}
+    for pair in reversed(parted):
+        by_name.setdefault(pair.new, []).append(pair)
+    has_parted = False
+    for call in (call for call in new.calls if call.module):
+        result, equals = new.sketches[call.outputs[0]], twins[call.outputs[0]]
+        has_parted |= call.module == first
+        if equals:
+            yield call.module, min(gap(old.sketches[place], result) for place in equals)
+        elif has_parted and (own := by_name.get(call.module)) and is_comparable(own[-1].old, call.module):
+            yield call.module, own.pop().output_gap
+        elif call.module == first:
+            yield call.module, min(gap(sketch, result) for sketch in old.sketches)
 
 
 def _is_news(call: ModuleCall, twins: set[int]) -> bool:

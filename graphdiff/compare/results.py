@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from graphdiff.compare.agreement import Agreement, compare_runs
@@ -16,7 +17,7 @@ from graphdiff.compare.tolerance import further_tolerance, tolerance_of
 from graphdiff.compare.unexercised import unexercised_edits
 from graphdiff.graph import details
 from graphdiff.graph.model import OP, STATE_ROLES
-from graphdiff.graph.names import is_within
+from graphdiff.graph.names import is_within, prefixes
 from graphdiff.graph.probe import PROBE_VERSION, Obstacle, Probe, Trace, Variation
 from graphdiff.graph.scenarios import Scenario
 
@@ -99,10 +100,12 @@ class Judge:
             return self._as_far_as_weights_go() if has_same_inputs else self._unknown(self._not_carried_note())
         found = {"": self.compared(before, after, self.tolerance)} if has_same_inputs else {}
         found |= self._further()
-        for run, agreement in found.items():
-            if not agreement.is_same:
-                return _with_distance(self._different(run, found), agreement)
-        return _with_distance(self._earned(found), next(iter(found.values()), None))
+        run = next((run for run, agreement in found.items() if not agreement.is_same), None)
+        if run is None:
+            results = _with_distance(self._earned(found), next(iter(found.values()), None))
+        else:
+            results = _with_distance(self._different(run, found), found[run])
+        return _with_profiles(results, found)
 
     def compared(self, old: Trace, new: Trace, tolerance: float) -> Agreement:
         return compare_runs(old, new, self.pairs, tolerance)
@@ -197,7 +200,14 @@ class Judge:
         self.comparison.notes.append(self._not_carried_note())
         if differs_in is None and found.agreeing:
             self.comparison.notes.append(Note(RunCaveat.MODULES_AGREE, number=len(found.agreeing)))
-        return Results(agreeing=found.agreeing, differing=found.differing, differs_in=differs_in)
+        results = Results(agreeing=found.agreeing, differing=found.differing, differs_in=differs_in)
+        return results._replace(profile=found.profile._replace(distances=self._comparable_distances(found)))
+
+    def _comparable_distances(self, found: Agreement) -> tuple[tuple[str, float], ...]:
+        """Return the distances up to the first module that holds a weight which cannot be carried over."""
+        holders = {module for name in self.lacking for module in prefixes(name)}
+        calls = takewhile(lambda call: call.new and holders.isdisjoint((call.old, call.new)), found.calls)
+        return tuple((call.new, call.output_gap) for call in calls)
 
     def _runs_before_those_weights(self, module: str) -> bool:
         """Return True if none of the weights that cannot be carried over is read before the module's last op."""
@@ -225,6 +235,15 @@ def _with_distance(results: Results, agreement: Agreement | None) -> Results:
     if results.answer is Answer.UNKNOWN or not agreement or not math.isfinite(agreement.distance):
         return results
     return results._replace(distance=round(float(f"{agreement.distance:.2g}"), 6))
+
+
+def _with_profiles(results: Results, found: Mapping[str, Agreement]) -> Results:
+    """Return the results with the profiles of their runs, unless other weights or methods explain a difference."""
+    if not found or (results.answer is Answer.UNKNOWN and not all(each.is_same for each in found.values())):
+        return results
+    first = next(iter(found))
+    further = found[results.run].profile if results.run and results.run != first else None
+    return results._replace(profile=found[first].profile, further_profile=further)
 
 
 def _ran_other_sizes(probe: Probe) -> bool:

@@ -3,6 +3,7 @@
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
+from graphdiff.compare.profile import Profile
 from graphdiff.graph.scenarios import InitialValues, Omission
 
 
@@ -47,6 +48,7 @@ class ScenarioResult(NamedTuple):
     why_unknown: Doubt | Omission | None = None
     about: str = ""  # the omission
     follows_results_at: str | None = None  # where it differs if the plain run does too, which is reported instead
+    profile: Profile | None = None  # of the trial that came out worst; one module's if only an error is stored
 
     @property
     def answer(self) -> Answer:

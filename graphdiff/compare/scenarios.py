@@ -7,6 +7,7 @@ from graphdiff.compare.agreement import Agreement, compare_runs
 from graphdiff.compare.comparison import Comparison
 from graphdiff.compare.initial_weights import starts_otherwise
 from graphdiff.compare.module_pairs import module_pairs
+from graphdiff.compare.profile import Profile
 from graphdiff.compare.scenario_results import Answer, Difference, Doubt, Fault, ScenarioResult
 from graphdiff.compare.tolerance import tolerance_of
 from graphdiff.graph.model import STATE_ROLES
@@ -85,12 +86,12 @@ class _ScenarioJudge:
         if self.comparison.results.answer is Answer.DIFFERENT and self.comparison.results.by_name:
             found = self._compared(was, now, "step")
             if not isinstance(found, Doubt) and not found.is_same:
-                return ScenarioResult(follows_results_at=found.diverges_at or "")
+                return ScenarioResult(follows_results_at=found.diverges_at or "", profile=found.profile)
         agreement = self._agreement(was, now, "step")
         if isinstance(agreement, Doubt):
             return ScenarioResult((), agreement)
         if not agreement.is_same:
-            return ScenarioResult((Difference(Fault.OTHER_OUTPUTS, agreement.diverges_at),))
+            return ScenarioResult((Difference(Fault.OTHER_OUTPUTS, agreement.diverges_at),), profile=agreement.profile)
         before, after = dict(was.state), dict(now.state)
         if self.comparison.results.is_converted:  # the state may have other names, and be converted itself
             is_as_much = sum(each.count for each in before.values()) == sum(each.count for each in after.values())
@@ -100,9 +101,8 @@ class _ScenarioJudge:
             for module in after | before
             if module not in before.keys() & after or gap(before[module], after[module]) > max(self.tolerance, 1e-4)
         )
-        return ScenarioResult(
-            (*_other_noise(was.noise, now.noise), *(Difference(Fault.OTHER_STATE, module) for module in written))
-        )
+        other_state = (Difference(Fault.OTHER_STATE, module) for module in written)
+        return ScenarioResult((*_other_noise(was.noise, now.noise), *other_state), profile=agreement.profile)
 
     def _gradients(self, was: ScenarioRecord, now: ScenarioRecord) -> ScenarioResult:
         if was.redrawn_in is None and now.redrawn_in is not None:
@@ -117,19 +117,24 @@ class _ScenarioJudge:
             return ScenarioResult((), Doubt.OTHER_RESULTS)
         if not is_comparable or isinstance(backward, Doubt):
             return ScenarioResult((), backward if isinstance(backward, Doubt) else Doubt.OTHER_RESULTS)
-        return ScenarioResult(() if backward.is_same else (Difference(Fault.OTHER_GRADIENTS, module),))
+        differences = () if backward.is_same else (Difference(Fault.OTHER_GRADIENTS, module),)
+        return ScenarioResult(differences, profile=backward.profile)
 
     def _sizes(self, was: ScenarioRecord, now: ScenarioRecord) -> ScenarioResult:
         differences, doubts = list(_failures(was, now)), []
         ran = [trial for trial in now.traces if _ran(was.traces.get(trial)) and _ran(now.traces[trial])]
+        compared: dict[str, Agreement] = {}
         for trial in ran:
             if isinstance(agreement := self._agreement(was, now, trial), Doubt):
                 doubts.append(agreement)
-            elif not agreement.is_same:
+                continue
+            compared[trial] = agreement
+            if not agreement.is_same:
                 differences.append(Difference(Fault.OTHER_OUTPUTS, agreement.diverges_at, trial))
-        return ScenarioResult(
-            tuple(differences), None if len(doubts) < len(ran) else doubts[0] if doubts else Doubt.NEVER_HELD
-        )
+        if not compared:
+            return ScenarioResult(tuple(differences), doubts[0] if doubts else Doubt.NEVER_HELD)
+        worst = max(compared, key=lambda trial: (not compared[trial].is_same, compared[trial].distance))
+        return ScenarioResult(tuple(differences), profile=compared[worst].profile._replace(trial=worst))
 
     def _agreement(self, was: ScenarioRecord, now: ScenarioRecord, trial: str) -> Agreement | Doubt:
         return self._compared(was, now, trial) if self.can_compare_values else Doubt.OTHER_RESULTS
@@ -164,16 +169,23 @@ def _worse_checks(name: Scenario, was: ScenarioRecord, now: ScenarioRecord) -> S
     held = {check.trial: check.error for check in was.checks if check.error is not None and check.error < usable}
     judged = [(held[check.trial], check) for check in now.checks if check.trial in held]
     differences = tuple(_difference(before, check) for before, check in judged if _is_worse(name, before, check.error))
-    return ScenarioResult(differences, None if judged else Doubt.NEVER_HELD)
+    profiles = (
+        Profile(((check.module or "", check.error),), _most_error(name, before), check.trial)
+        for before, check in judged
+        if check.error is not None
+    )
+    worst = max(profiles, key=lambda profile: profile.distances[0][1] / profile.tolerance, default=None)
+    return ScenarioResult(differences, None if judged else Doubt.NEVER_HELD, profile=worst)
 
 
 def _is_worse(name: Scenario, before: float, after: float | None) -> bool:
-    limit = (
-        max(_PRECISION_RATIO * before, _PRECISION_FLOOR)
-        if name is Scenario.PRECISION
-        else max(_INCONSISTENT, 10 * before)
-    )
-    return after is None or after > limit
+    return after is None or after > _most_error(name, before)
+
+
+def _most_error(name: Scenario, before: float) -> float:
+    if name is Scenario.PRECISION:
+        return max(_PRECISION_RATIO * before, _PRECISION_FLOOR)
+    return max(_INCONSISTENT, 10 * before)
 
 
 def _difference(before: float, check: Consistency) -> Difference:

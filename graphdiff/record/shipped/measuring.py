@@ -91,7 +91,10 @@ def _located(drift: Drift, old: Runner, new: Runner, trial: Trial) -> Drift:
         return drift
     with contextlib.suppress(RunError):
         before, after = old.activations(trial), new.activations(trial)
-        last = {y.module or x.module: twins_of([y], [x])[0].distance for x, y in counterparts(before, after)}
+        last: dict[str, float] = {}
+        for x, y in counterparts(before, after):
+            last.pop(y.module or x.module, None)  # a module stands where it ends
+            last[y.module or x.module] = twins_of([y], [x])[0].distance
         drift = replace(drift, modules=tuple((module, _short(own)) for module, own in last.items() if module))
         if drift.is_same:
             return drift
