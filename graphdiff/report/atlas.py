@@ -1,12 +1,16 @@
 """The data from which the page draws models. Equal modules share one record, and equal pictures one layout."""
 
 import json
+import math
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from graphdiff.compare.comparison import ADDED, REMOVED
+from graphdiff.compare.comparison import ADDED, REMOVED, RENAMED, Comparison
 from graphdiff.compare.totals import OpTotals, op_totals
+from graphdiff.graph.names import last
 from graphdiff.graph.operands import state_of
+from graphdiff.report.distances import plot_data
 from graphdiff.report.hierarchy import IN, OUT, Hierarchy, Part
 from graphdiff.report.inert import printable
 from graphdiff.report.layout import LayoutRequest
@@ -15,6 +19,8 @@ from graphdiff.report.side_by_side import SideBySide
 from graphdiff.report.summary import Summary
 from graphdiff.wording.costs import quantity
 from graphdiff.wording.counts import amount, plural
+from graphdiff.wording.scenarios import WHERE
+from graphdiff.wording.weights import percent_text, pooled_distance
 
 _LONGEST_LABEL, _LONGEST_NAME = 48, 200
 # In points. Graphviz sees no text, so a box's size is reckoned from its number of letters.
@@ -29,6 +35,7 @@ class _Drawn(NamedTuple):
     record: int  # its number in `Atlas.records`
     totals: tuple[OpTotals, OpTotals]
     changed_ops: int
+    weights_moved: float  # the distance of the op whose weights moved furthest
     size: tuple[int, int]
 
 
@@ -37,20 +44,19 @@ class Atlas:
         self.layout_requests: dict[LayoutRequest, int] = {}
         self.records: dict[str, int] = {}  # the JSON of each distinct op or module, and its number
 
-    def add_model(self, summary: Summary, name: str, most_findings: int) -> dict[str, Any]:
-        """Add a model's records, and return its entry for the page's script."""
-        tree, results = Hierarchy(MergedGraph(summary)), summary.comparison.results
-        places = [
-            [[part.place for part in tree.part_of(edit).path_from_root()[1:]] for edit in finding.edits]
-            for finding in summary.findings[:most_findings]
-        ]
+    def add_model(self, summary: Summary, name: str, most_findings: int, tensors: Iterable[str]) -> dict[str, Any]:
+        """Add a model's records, and return its entry for the page's script. The page links to the `tensors`."""
+        tree = Hierarchy(MergedGraph(summary))
+        findings = summary.findings[:most_findings]
+        parts = [[part for edit in finding.edits for part in tree.places_of(edit)] for finding in findings]
+        readers = {own.name: unit for unit, changes in reversed(tree.graph.weight_changes.items()) for own in changes}
         return {
             "name": name,
             "root": self._add_part(tree.root, tree.graph, SideBySide(tree.graph)).record,
-            "places": places,
-            "diverges": results.differs_in if results.diverges_at is None else results.diverges_at,
-            "isFirst": results.diverges_at is not None,
-            "agreeing": sorted(results.agreeing),
+            "places": [list(map(_address, dict.fromkeys(own))) for own in parts],
+            "weights": [_address(tree.leaves[readers[name]]) if name in readers else [] for name in tensors],
+            "plot": plot_data(summary.comparison),
+            **_results_data(summary.comparison),
         }
 
     def _add_part(self, part: Part, graph: MergedGraph, sides: SideBySide) -> _Drawn:
@@ -69,7 +75,13 @@ class Atlas:
             _change_text(quantity(old.flops, "FLOPs"), quantity(new.flops, "FLOPs")) if old.flops or new.flops else ""
         )
         edited = f"{changed:,} changed inside" if changed and part.status not in (ADDED, REMOVED) else ""
+        moved = _op_move(part, graph) if part.box else max((c.weights_moved for c in children), default=0.0)
+        was, now = map(last, sides.paths(part))
         lines = part.box.lines if part.box else [kind, parameters or plural(len(part.units), "op"), edited]
+        if was != now:
+            lines = [*(line for line in lines if line != RENAMED), f"renamed from {was}"]
+        weights = _moved_text(moved, is_op=bool(part.box))
+        lines = [part.visit, *lines, weights]
         record: dict[str, Any] = {
             "title": printable(part.box.title if part.box else part.group_label, _LONGEST_LABEL),
             "lines": [printable(line, _LONGEST_LABEL) for line in lines if line],
@@ -77,13 +89,15 @@ class Atlas:
             "costs": " · ".join(filter(None, [parameters, flops])),
             "status": part.status,
             "changes": changed,
+            **({"weights": weights} if weights else {}),
+            **({"visit": part.visit} if part.visit else {}),
             "findings": graph.findings_of(part.units),
             "facts": sides.rows(part, (old, new)),
             "sources": sides.source_rows(part),
             **({} if part.box else self._add_picture(part, children)),
         }
         number = self.records.setdefault(json.dumps(record, separators=(",", ":")), len(self.records))
-        return _Drawn(number, (old, new), changed, _box_size(part, record["title"], record["lines"]))
+        return _Drawn(number, (old, new), changed, moved, _box_size(part, record["title"], record["lines"]))
 
     def _add_picture(self, module: Part, children: list[_Drawn]) -> dict[str, Any]:
         """Request a layout for the inside of a module, and return the fields of its record that draw it."""
@@ -99,6 +113,47 @@ class Atlas:
             "edges": edges,
             "outside": ["from" if side == IN else "to" for side in outside],
         }
+
+
+def _address(part: Part) -> list[int]:
+    return [step.place for step in part.path_from_root()[1:]]
+
+
+def _op_move(op: Part, graph: MergedGraph) -> float:
+    changes = graph.weight_changes.get(op.units[0])
+    return pooled_distance(changes) if changes else 0.0
+
+
+def _results_data(comparison: Comparison) -> dict[str, Any]:
+    """Return where results part and which modules agree. A scenario's place stands in where the plain run has none."""
+    results, drift = comparison.results, comparison.drift
+    diverges, how = results.differs_in if results.diverges_at is None else results.diverges_at, ""
+    for name, scenario in comparison.scenarios.items():
+        if diverges is None and scenario.differences and scenario.diverges_at is not None:
+            diverges, how = scenario.diverges_at, WHERE[name]
+    has_other_weights = bool(comparison.weights and comparison.weights.changed) or bool(drift and not drift.is_same)
+    has_exceptions = any(scenario.differences for scenario in comparison.scenarios.values())
+    return {
+        "diverges": diverges,
+        # A module that cannot be compared may differ earlier, so "first" is said only where all can be.
+        "differ": f"first differs {how}"
+        if how
+        else "results differ"
+        if results.diverges_at is None
+        else "results first differ",
+        "agree": "same on equal weights"
+        if has_other_weights
+        else "same in one pass"
+        if has_exceptions
+        else "same results",
+        "agreeing": [] if drift and not drift.is_same and not drift.obstacle else sorted(results.agreeing),
+    }
+
+
+def _moved_text(distance: float, is_op: bool) -> str:
+    if not math.isfinite(distance):
+        return "other weights"
+    return f"weights moved {'by' if is_op else 'up to'} {percent_text(distance)}" if distance else ""
 
 
 def _commonest_layers(part: Part, graph: MergedGraph) -> str:

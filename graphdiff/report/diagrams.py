@@ -78,9 +78,11 @@ def _short_name(part: Part) -> str:
 
 
 def _child_box(part: Part) -> Box:
+    visit = [part.visit] if part.visit else []
     if not part.box:
-        return Box(part.status, _short_name(part))
-    return Box(part.status, part.box.bare_title, [_short_name(part), *part.box.lines] if part.name else part.box.lines)
+        return Box(part.status, _short_name(part), visit)
+    names = [_short_name(part), *visit] if part.name else []
+    return Box(part.status, part.box.bare_title, [*names, *part.box.lines])
 
 
 def overview(graph: MergedGraph, most_boxes: int, most_edges: int) -> Diagram:

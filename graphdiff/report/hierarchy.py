@@ -1,19 +1,22 @@
 """Both versions of a model as one tree of modules, in which every level is small enough to draw."""
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import count, groupby
+from itertools import chain, count, groupby
 
 from graphdiff.compare.comparison import Version
 from graphdiff.edits.edit import Edit
+from graphdiff.edits.place import Fixed, Module
 from graphdiff.graph.model import OP, STATE_ROLES
 from graphdiff.graph.names import common_module, is_within, last, parent
 from graphdiff.graph.operands import state_of
 from graphdiff.graph.ops import ACTIVATIONS
 from graphdiff.report.blocks import RowItem, find_blocks
 from graphdiff.report.merged_graph import CHANGED, SAME, Box, MergedGraph, edge_statuses
+from graphdiff.report.visits import find_visits
 
 IN, OUT = -1, -2  # in an edge, what lies outside the module
 _FEW_CHILDREN, _MOST_CHILDREN = 24, 64
@@ -33,6 +36,7 @@ class Part:
     children: list["Part"] = field(default_factory=list)
     edges: dict[tuple[int, int], str] = field(default_factory=dict)  # between the children, by their places
     path: str = ""
+    visit: str = ""  # such as "call 2 of 3", for a module that is drawn more than once
     owner: "Part | None" = None
     place: int = 0  # among its owner's children
 
@@ -80,6 +84,16 @@ class Hierarchy:
         chains = [self.leaves[unit].path_from_root() for unit in units]
         return chains[0][sum(len(set(parts)) == 1 for parts in zip(*chains, strict=False)) - 1]
 
+    def places_of(self, edit: Edit) -> list[Part]:
+        """Return a part for each place of an edit. One that is all over the model is at each op that it changed."""
+        if len(edit.where) < 2 and Fixed.MODEL not in edit.where:
+            return [self.part_of(edit)]
+        units = sorted({self.graph.unit_of_change[number] for number in edit.changes or edit.effects})
+        modules = {place.path for place in edit.where if isinstance(place, Module)}
+        chains = (self.leaves[unit].path_from_root() for unit in units)
+        named = ([part for part in parts if part.name and part.path in modules] or parts for parts in chains)
+        return list(dict.fromkeys(parts[-1] for parts in named))
+
     @cached_property
     def _readers(self) -> dict[int, list[int]]:
         """Each unit's readers. An edge that only bypasses added or removed ops is left out, so these form a block."""
@@ -91,22 +105,64 @@ class Hierarchy:
 
     def _module_tree(self) -> Part:
         """Return the root of a tree that has each op under its module."""
-        modules, old_paths, new_paths = {"": Part()}, _module_paths(self.graph.old), _module_paths(self.graph.new)
+        graph, old_paths, new_paths = self.graph, _module_paths(self.graph.old), _module_paths(self.graph.new)
         old_modules, new_modules = set(old_paths), set(new_paths)
-        for leaf, (old, new) in zip(self.leaves, self.graph.units, strict=True):
+        for leaf, (old, new) in zip(self.leaves, graph.units, strict=True):
             path = new_paths[new] if new >= 0 else old_paths[old]
-            is_guessed = min(old, new) >= 0 and not self.graph.new.nodes[new].module
+            is_guessed = min(old, new) >= 0 and not graph.new.nodes[new].module
             if is_guessed and path not in old_modules and old_paths[old] in new_modules:
                 path = common_module([old_paths[old], path])  # the op did not move; a new block precedes it
-            leaf.path = ".".join(path.split(".")[:_DEEPEST])
-            _get_or_add_module(modules, leaf.path).children.append(leaf)
-        return modules[""]
+            leaf.path = ".".join(filter(None, path.split(".")[:_DEEPEST]))
+        sources: dict[int, list[int]] = {}
+        for source, target in (*graph.new_edges, *(edge for edge in graph.old_edges if graph.units[edge[1]][1] < 0)):
+            sources.setdefault(target, []).append(source)
+        return self._module("", list(range(len(self.leaves))), sources)
+
+    def _module(self, path: str, units: list[int], sources: dict[int, list[int]]) -> Part:
+        """Return the module that holds these units. A child that the data leaves and enters again appears twice."""
+        module, start = Part(last(path), path=path), len(path) + bool(path)
+        visits = find_visits(((unit, self.leaves[unit].path[start:].partition(".")[0]) for unit in units), sources)
+        by_name: dict[str, list[list[int]]] = {}
+        for name, own in visits:
+            by_name.setdefault(name, []).append(own)
+        nouns = {name: self._visit_noun(same, start + len(name)) for name, same in by_name.items() if name and same[1:]}
+        numbers = Counter[str]()
+        for name, own in visits:
+            numbers[name] += 1
+            inner = f"{path}.{name}" if path else name
+            if not name:
+                module.children.append(self.leaves[own[0]])
+            elif noun := nouns.get(name):
+                module.children.append(self._module(inner, own, sources))
+                module.children[-1].visit = f"{noun} {numbers[name]:,} of {len(by_name[name]):,}"
+            elif numbers[name] == 1:
+                module.children.append(self._module(inner, sorted(chain.from_iterable(by_name[name])), sources))
+        return module
+
+    def _visit_noun(self, visits: list[list[int]], path_length: int) -> str:
+        """Return "call" if visits repeat each other, "part" if each uses other layers of a list, or else "".
+
+        The last is a module that an exporter's stray op interrupts, which is better drawn whole.
+        """
+        contents = [frozenset(map(self._content, own)) for own in visits]
+        layers = Counter(path for own in contents for path in {path for path, _, has_state in own if has_state})
+        if len(set(contents)) == 1 or (layers and min(layers.values()) > 1):
+            return "call"
+        children = Counter(
+            c for own in contents for c in {path[path_length + 1 :].partition(".")[0] for path, *_ in own}
+        )
+        return "part" if "" not in children and max(children.values()) == 1 else ""
+
+    def _content(self, unit: int) -> tuple[str, str | None, bool]:
+        """Return a unit's module and op, and whether it has weights."""
+        version, index = self.graph.newest(self.graph.units[unit])
+        return self.leaves[unit].path, version.nodes[index].op, bool(state_of(version.graph, index))
 
     def _fold(self, module: Part, is_root: bool = False) -> Part:
         """Return the module with its children in groups. A module that holds only one op becomes that op."""
         children = [child if child.box else self._fold(child) for child in module.children]
         if len(children) == 1 and children[0].box and not children[0].name and not is_root:
-            children[0].name = module.name
+            children[0].name, children[0].visit = module.name, module.visit
             return children[0]
         runs = self._runs_of_equal_modules(children)
         if len(runs) > _FEW_CHILDREN:
@@ -147,7 +203,8 @@ class Hierarchy:
         if part not in self._structure_ids:
             # The members of a block are siblings in their module, so no two blocks have the same names.
             traits = tuple(("" if part.span else child.name, self._structure_id(child)) for child in part.children)
-            key = part.box and part.box.title, part.status, tuple(self.graph.findings_of(part.units)), traits
+            box = part.box and (part.box.title, part.units[0] in self.graph.weight_changes)
+            key = box, part.status, tuple(self.graph.findings_of(part.units)), traits
             self._structure_ids[part] = self._id_by_structure.setdefault(key, len(self._id_by_structure))
         return self._structure_ids[part]
 
@@ -159,13 +216,6 @@ def _crossings(source: list[Part], target: list[Part]) -> Iterator[tuple[Part, t
         yield source[depth - 1], (source[depth].place, target[depth].place)
         yield from ((part.owner, (part.place, OUT)) for part in source[depth + 1 :] if part.owner)
         yield from ((part.owner, (IN, part.place)) for part in target[depth + 1 :] if part.owner)
-
-
-def _get_or_add_module(modules: dict[str, Part], path: str) -> Part:
-    if path not in modules:
-        modules[path] = Part(last(path), path=path)
-        _get_or_add_module(modules, parent(path)).children.append(modules[path])
-    return modules[path]
 
 
 def _group_of(members: list[Part], module: Part, times: int = 1) -> Part:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import cache
 from importlib import resources
 from typing import Any
+from urllib.parse import urlencode
 
 import jinja2
 from markupsafe import Markup, escape
@@ -17,17 +18,23 @@ from graphdiff.graph.model import Graph
 from graphdiff.overview import Overview
 from graphdiff.report import folded
 from graphdiff.report.atlas import Atlas
+from graphdiff.report.conversion_steps import ConversionSteps
 from graphdiff.report.inert import printable
 from graphdiff.report.layout import NO_GRAPHVIZ, lay_out
 from graphdiff.report.model_text import model_totals
 from graphdiff.report.outcome import rule_rows, verdict_headline
 from graphdiff.report.summary import Summary
+from graphdiff.report.weights import TITLE as WEIGHTS_TITLE
 from graphdiff.verdict import Checked, Verdict
 from graphdiff.wording.costs import cost_change_text, model_costs_text
-from graphdiff.wording.counts import signed_amount
+from graphdiff.wording.counts import amount, signed_amount
+from graphdiff.wording.scenarios import differences_text
+from graphdiff.wording.weights import module_rows
 
 _MOST_FINDINGS, _MOST_ROWS = 2_000, 10_000  # the rows are shared out among a model's findings
-_SCRIPTS = ("parts.js", "view.js", "drawing.js", "panels.js", "steering.js")
+_MOST_WEIGHT_ROWS = 40
+_MODEL_SCRIPTS = ("parts.js", "view.js", "drawing.js", "panels.js", "plot.js", "address.js", "filter.js", "steering.js")
+_SIGN_CLASSES = {"+": "added", "-": "removed", "~": "changed", "=": "same"}
 
 
 def render(summary: Summary) -> str:
@@ -53,24 +60,52 @@ def render_verdict(verdict: Verdict) -> str:
 
 
 def _overview_values(overview: Overview) -> dict[str, Any] | None:
-    """Return what the models share, as plain data, or None if they are few and unrelated."""
+    """Return what the models share, or None if they are few and unrelated."""
     if not overview.is_folded:
         return None
+    drawn = {dump.path for dump in overview.dumps if dump.analysis and dump.has_changes}
+    numbers = {id(group): number for _, own in overview.analyses for number, group in enumerate(own.groups, 1)}
+    edits = [(folded.edit_row(edit), edit.occurrences) for edit in overview.shared_edits]
+    edits += [(folded.own_row(edit), [edit]) for edit in overview.own_edits]
+    findings = {(row.text, each.model): numbers[id(each.group)] for row, occurrences in edits for each in occurrences}
+
+    def address(row: folded.Row, model: str) -> str:
+        """Return the link to a model, and for an edit to its finding there."""
+        finding = {"finding": findings[row.text, model]} if (row.text, model) in findings else {}
+        return urlencode({"model": printable(model), **finding}, safe="/") if model in drawn else ""
+
     sections = [
-        {"title": title, "rows": [{**row._asdict(), "line": row.one_line()} for row in rows[:_MOST_FINDINGS]]}
+        (title, [(row, [(model, address(row, model)) for model in row.models]) for row in rows[:_MOST_FINDINGS]])
         for title, rows, _ in folded.sections(overview)
     ]
     return {"totals": folded.totals(overview), "sections": sections}
 
 
+def _costs_line(summary: Summary) -> str:
+    """Return all the model's figures. The headline has the count of parameters only if that changed."""
+    old, new = summary.comparison.old, summary.comparison.new
+    is_kept = old.trainable == new.trainable and new.graph.shows.ops and new.graph.shows_parameter_count()
+    count = f"{amount(new.trainable)} trainable parameters" if is_kept else ""
+    return " · ".join(filter(None, [count, summary.costs_line()]))
+
+
 def _model_values(summary: Summary, dump: Checked | None = None) -> dict[str, Any]:
-    shown = summary.findings[:_MOST_FINDINGS]
+    shown, comparison, conversion = (
+        summary.findings[:_MOST_FINDINGS],
+        summary.comparison,
+        ConversionSteps(summary.comparison),
+    )
+    weights = module_rows(comparison.weights.changed) if comparison.weights else []
+    # On the page of a check, the rules tell these.
+    scenarios = {} if dump else comparison.scenarios
+    differences = [differences_text(name, own.differences) for name, own in scenarios.items() if own.differences]
     findings = [
         {
             "finding": finding,
             "growth": signed_amount(finding.growth),
             "cost": cost_change_text(finding.cost),
             "source": str(finding.source or ""),
+            "steps": conversion.of_edit(finding.edits[0]),
             "rows": [summary.change_row(number) for number in finding.changes[: min(100, _MOST_ROWS // len(shown))]],
         }
         for finding in shown
@@ -80,27 +115,37 @@ def _model_values(summary: Summary, dump: Checked | None = None) -> dict[str, An
         "rule_rows": rule_rows(dump) if dump else [],
         "dump": dump,
         "answer": summary.headline(),
-        "costs": summary.costs_line(),
+        "costs": _costs_line(summary),
         "results": summary.comparison.results,
         "findings": findings,
         "more": len(summary.findings) - len(shown),
         "checked": summary.checked_line(),
+        "differences": differences,
+        "weights": weights[:_MOST_WEIGHT_ROWS],
+        "more_weights": len(weights[_MOST_WEIGHT_ROWS:]),
+        "run_lines": summary.run_lines(),
+        "offered_steps": conversion.offered(),
         "notes": summary.notes,
+        "has_panel": bool(findings or differences or weights or summary.run_lines() or summary.notes),
     }
 
 
 def _render_page(title: str, panels: Sequence[dict[str, Any]], **values: Any) -> str:
     atlas = Atlas()
     names = (printable(panel["dump"].path) if panel["dump"] else "model" for panel in panels)
-    models = [atlas.add_model(item["summary"], name, _MOST_FINDINGS) for item, name in zip(panels, names, strict=True)]
-    layouts = lay_out(list(atlas.layout_requests))
-    shared = {"overview": values["overview"]} if values.get("overview") else {}
-    rest = json.dumps({"models": models, "layouts": layouts, **shared}, separators=(",", ":"))
+    models = [
+        atlas.add_model(panel["summary"], name, _MOST_FINDINGS, (row.first_tensor for row in panel["weights"]))
+        for panel, name in zip(panels, names, strict=True)
+    ]
+    layouts = lay_out(list(atlas.layout_requests)) if panels else []
+    rest = json.dumps({"models": models, "layouts": layouts}, separators=(",", ":"))
     data = f'{{"forms":[{",".join(atlas.records)}],{rest[1:]}'
-    script = '"use strict";\n' + "".join(map(_read_asset, _SCRIPTS))
+    script = '"use strict";\n' + "".join(map(_read_asset, ("text.js", *(_MODEL_SCRIPTS if panels else ()))))
     return _page_template().render(
         title=title,
         models=panels,
+        sign_classes=_SIGN_CLASSES,
+        weights_title=WEIGHTS_TITLE,
         atlas=Markup(data.replace("<", "\\u003c")),  # so that no name can end the element
         no_layout=NO_GRAPHVIZ if layouts is None else "",
         style=Markup(_read_asset("page.css")),

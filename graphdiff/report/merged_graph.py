@@ -5,13 +5,16 @@ Its nodes are units. A unit is an op with its weights, in one version or both, a
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeVar
 
 from graphdiff.compare.comparison import ADDED, MODIFIED, REMOVED, RENAMED, REPLACED, RESHAPED, REWIRED, Version
+from graphdiff.compare.module_pairs import module_pairs
+from graphdiff.compare.weight_changes import WeightChange
 from graphdiff.edits.context import Context
 from graphdiff.edits.steps import layer_at
 from graphdiff.graph.model import OP, STATE_ROLES
-from graphdiff.graph.names import last
+from graphdiff.graph.names import last, parent
 from graphdiff.graph.operands import state_of
 from graphdiff.report.summary import Summary, shape_text
 from graphdiff.wording.ops import layer_text
@@ -75,6 +78,42 @@ class MergedGraph:
         """Return the op's version and index: the new ones, unless the op was removed."""
         return (self.new, pair[1]) if pair[1] >= 0 else (self.old, pair[0])
 
+    @cached_property
+    def weight_changes(self) -> dict[int, list[WeightChange]]:
+        """By unit, the tensors that it reads and that have other values now."""
+        weights, found = self.summary.comparison.weights, dict[int, list[WeightChange]]()
+        changed = {change.name: change for change in weights.changed} if weights else {}
+        for unit, (_, new) in enumerate(self.units if changed else ()):
+            read = dict.fromkeys([new, *self.new.nodes[new].inputs] if new >= 0 else ())
+            names = (self._tensor_name(index) for index in read if self.new.nodes[index].role in STATE_ROLES)
+            if own := [changed[name] for name in names if name in changed]:
+                found[unit] = own
+        return found
+
+    def _tensor_name(self, index: int) -> str:
+        node, partner = self.new.nodes[index], self.new.partner[index]
+        return node.name or (partner >= 0 and self.old.nodes[partner].name) or node.key
+
+    @cached_property
+    def former_names(self) -> dict[str, str]:
+        """The old name of each renamed module. One without weights is known by its ops and its class."""
+        homes = {(self.old.nodes[a].module, self.new.nodes[b].module) for a, b in self.units if min(a, b) >= 0}
+        origins: dict[str, set[str]] = {}
+        for was, now in homes:
+            while was and now:
+                origins.setdefault(now, set()).add(was)
+                was, now = parent(was), parent(now)
+        before, after = (
+            {path: kind.name for path, kind in side.graph.glossary.modules.items()} for side in (self.old, self.new)
+        )
+        names = {
+            now: was for now, (was, *others) in origins.items() if not others and before.get(was, 0) == after.get(now)
+        }
+        for now, was in module_pairs(self.summary.comparison).former_names.items():
+            if origins.get(now, {was}) == {was}:  # one weight that moved does not rename all around it
+                names[now] = was
+        return {now: was for now, was in names.items() if was != now}
+
     def status(self, unit: int) -> str:
         old, new = self.units[unit]
         return ADDED if old < 0 else REMOVED if new < 0 else CHANGED if unit in self.changes_of else SAME
@@ -102,7 +141,7 @@ class MergedGraph:
             if change.kind == REPLACED:
                 box.bare_title = f"{layer_text(layer_at(self.old.graph, old))} → {box.bare_title}"
             elif change.kind == RENAMED:
-                notes.append("renamed")
+                notes.append(RENAMED)
             else:
                 notes.append(f"{label} {what if change.kind in (RESHAPED, MODIFIED) else change.kind}".strip())
         box.lines += list(dict.fromkeys(notes))[:_MOST_NOTES]

@@ -14,6 +14,7 @@ from graphdiff.report.hierarchy import Part
 from graphdiff.report.inert import printable
 from graphdiff.report.merged_graph import SAME, MergedGraph
 from graphdiff.report.summary import shape_text
+from graphdiff.wording.weights import percent_text
 
 _MOST_OPERANDS = _MOST_LINES = 8
 _LONGEST_NAME, _LONGEST_VALUE = 80, 400
@@ -33,7 +34,13 @@ class SideBySide:
 
     def module_classes(self, part: Part) -> list[ModuleKind | None]:
         is_module = bool(part.name or not part.owner)
-        return [side.graph.glossary.modules.get(part.path) if is_module else None for side in self._sides]
+        sides = zip(self._sides, self.paths(part), strict=True)
+        return [side.graph.glossary.modules.get(path) if is_module else None for side, path in sides]
+
+    def paths(self, part: Part) -> tuple[str, str]:
+        """Return the old and the new name of the part's module."""
+        is_paired = part.name and part.status not in (ADDED, REMOVED)
+        return self._graph.former_names.get(part.path, part.path) if is_paired else part.path, part.path
 
     def rows(self, part: Part, totals: tuple[OpTotals, OpTotals]) -> list[_Row]:
         """Return the table's rows, with the differences first."""
@@ -41,14 +48,15 @@ class SideBySide:
             {} if part.status == absent else self._properties(part, side, totals[side])
             for side, absent in enumerate((ADDED, REMOVED))
         )
-        rows = []
+        was, now = self.paths(part)
+        rows = [("module", was, now)] if was != now else list[_Row]()
         for name in {**new, **old}:
             values = [properties.get(name) or _NOTHING for properties in (old, new) if properties]
             rows += [(name, *dict.fromkeys(values))] if set(values) != {_NOTHING} else []
         rows.sort(key=len, reverse=True)
         return [
             (printable(name, _LONGEST_NAME), *(printable(value, _LONGEST_VALUE) for value in values))
-            for name, *values in (*rows, *self._dump_line_rows(part))
+            for name, *values in (*rows, *self._weight_rows(part), *self._file_line_rows(part))
         ]
 
     def source_rows(self, part: Part) -> list[_Row]:
@@ -65,7 +73,8 @@ class SideBySide:
     def _anchors_by_purpose(self, part: Part) -> dict[str, list[Anchor | None]]:
         anchors = {}
         if part.name:
-            anchors["built at"] = [side.graph.module_anchors.built.get(part.path) for side in self._sides]
+            sides = zip(self._sides, self.paths(part), strict=True)
+            anchors["built at"] = [side.graph.module_anchors.built.get(path) for side, path in sides]
         if part.box:
             ends = zip(self._sides, self._graph.units[part.units[0]], strict=True)
             anchors["called at"] = [side.nodes[index].anchor if index >= 0 else None for side, index in ends]
@@ -104,8 +113,12 @@ class SideBySide:
             for s in data_of(version.graph, index)[:_MOST_OPERANDS]
         )
 
-    def _dump_line_rows(self, part: Part) -> list[_Row]:
-        """Return a changed op's lines in each dump. Other ops get none, so that equal blocks can share a record."""
+    def _weight_rows(self, part: Part) -> list[_Row]:
+        changes = self._graph.weight_changes.get(part.units[0], []) if part.box else []
+        return [(f"{last(own.name)} moved by", percent_text(own.distance)) for own in changes[:_MOST_OPERANDS]]
+
+    def _file_line_rows(self, part: Part) -> list[_Row]:
+        """Return a changed op's lines in each file. Other ops get none, so that equal blocks can share a record."""
         if not part.box or part.status == SAME:
             return []
         return [

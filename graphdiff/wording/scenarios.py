@@ -9,7 +9,7 @@ from graphdiff.wording.results import first_in
 
 ScenarioResults = Mapping[Scenario, ScenarioResult]
 
-_NAMES = {
+NAMES = {
     Scenario.INITIAL_WEIGHTS: "initial weights",
     Scenario.TRAINING: "training",
     Scenario.GRADIENTS: "gradients",
@@ -52,7 +52,7 @@ def places_text(scenarios: Sequence[Scenario]) -> str:
 
 def checked_text(results: ScenarioResults, is_also: bool) -> str:
     """Return the line that lists the scenarios which are the same, or "" if there are none."""
-    same = [_NAMES[name] for name, result in results.items() if result.answer is Answer.SAME]
+    same = [NAMES[name] for name, result in results.items() if result.answer is Answer.SAME]
     return f"{'Also the same' if is_also else 'As before'}: {', '.join(same)}" if same else ""
 
 
@@ -77,7 +77,7 @@ def omission_notes(results: ScenarioResults, has_edits: bool) -> list[str]:
         for names in omitted.values()
     )
     return [
-        f"Not checked: {', '.join(_NAMES[name] for name in names)} ({reason_text(result)})."
+        f"Not checked: {', '.join(NAMES[name] for name in names)} ({reason_text(result)})."
         for names, result in zip(omitted.values(), dearest, strict=True)
     ]
 

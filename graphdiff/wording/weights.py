@@ -19,6 +19,7 @@ class WeightRow(NamedTuple):
     distance: str
     tensors: str
     tensor_count: int
+    first_tensor: str  # of the module that moved furthest
 
 
 class _ModuleChange(NamedTuple):
@@ -64,7 +65,7 @@ def unchanged_text(weights: WeightChanges) -> str:
 
 
 def tensor_rows(changes: Sequence[WeightChange]) -> list[WeightRow]:
-    return [WeightRow(change.name, _percent(change.distance), "", 1) for change in changes]
+    return [WeightRow(change.name, percent_text(change.distance), "", 1, change.name) for change in changes]
 
 
 def module_rows(changes: Sequence[WeightChange]) -> list[WeightRow]:
@@ -72,7 +73,7 @@ def module_rows(changes: Sequence[WeightChange]) -> list[WeightRow]:
     by_module = defaultdict[str, list[WeightChange]](list)
     for change in changes:
         by_module[_module_of(change.name)].append(change)
-    modules = [_ModuleChange(name, _pooled(own), own) for name, own in by_module.items()]
+    modules = [_ModuleChange(name, pooled_distance(own), own) for name, own in by_module.items()]
     rows, latest = list[list[_ModuleChange]](), dict[str, list[_ModuleChange]]()
     for module in sorted(modules, key=lambda module: -module.distance):
         row = latest.get(stem(module.name))
@@ -84,20 +85,22 @@ def module_rows(changes: Sequence[WeightChange]) -> list[WeightRow]:
 
 
 def _row(modules: list[_ModuleChange]) -> WeightRow:
-    ends = dict.fromkeys(_percent(module.distance) for module in (modules[-1], modules[0]))
+    ends = dict.fromkeys(percent_text(module.distance) for module in (modules[-1], modules[0]))
     names = [change.name for module in modules for change in module.changes]
     kinds = listing(sorted({last(name) for name in names if parent(name)}, reverse=True))
-    return WeightRow(fold_places(Module(module.name) for module in modules), " to ".join(ends), kinds, len(names))
+    return WeightRow(
+        fold_places(Module(module.name) for module in modules), " to ".join(ends), kinds, len(names), names[0]
+    )
 
 
-def _pooled(changes: list[WeightChange]) -> float:
+def pooled_distance(changes: list[WeightChange]) -> float:
     """Return the distance of a module's changed tensors, taken as one. A count of steps would drown the others."""
     values = [change for change in changes if not change.is_counter] or changes
     moved, length = math.hypot(*(own.moved for own in values)), math.hypot(*(own.length for own in values))
     return moved / length if length and not math.isnan(moved) else math.inf
 
 
-def _percent(distance: float) -> str:
+def percent_text(distance: float) -> str:
     if not math.isfinite(distance):
         return "unmeasured"
     return f"{distance:,.0%}" if distance >= 0.1 else f"{distance * 100:.2g}%"

@@ -187,7 +187,7 @@ def test_the_html_report_holds_each_dump_in_one_page(repo, page):
     page.goto((repo.path / "report.html").as_uri())
     assert page.locator("h2").all_inner_texts() == ["model.dot", "<i>new"]
     page.locator("nav").get_by_role("button", name="<i>new").click()
-    assert ("This dump was added" in page.inner_text("nav"), page.inner_text("#crumbs")) == (True, "<i>new")
+    assert ("A new model" in page.inner_text("nav"), page.inner_text("#crumbs")) == (True, "<i>new")
     page.fill("#filter", "skip")
     page.keyboard.press("Enter")
     assert (page.locator(".findings > li:visible").count(), page.locator("iframe").count()) == (1, 0)

@@ -1,3 +1,4 @@
+import networkx as nx
 from helpers import Op, linear, random_model, written
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,6 +10,7 @@ from graphdiff.report.blocks import RowItem, find_blocks
 from graphdiff.report.hierarchy import Hierarchy
 from graphdiff.report.merged_graph import MergedGraph
 from graphdiff.report.summary import Summary
+from graphdiff.report.visits import find_visits
 
 
 def hierarchy(old, new):
@@ -53,3 +55,23 @@ def test_each_op_is_in_the_tree_once_and_marks_all_above_it(seed, edits, named):
     for leaf in tree.leaves:
         assert leaf.path_from_root()[0] is tree.root
         assert leaf.status == "same" or all(part.status != "same" for part in leaf.path_from_root())
+
+
+@given(st.lists(st.tuples(st.sampled_from(["", "f", "g", "h"]), st.sets(st.integers(0, 30), max_size=3)), max_size=30))
+def test_visits_hold_each_op_once_and_form_no_loop(ops):
+    sources = {op: [source for source in read if source < op] for op, (_, read) in enumerate(ops)}
+    visits = find_visits(enumerate(module for module, _ in ops), sources)
+    visit_of = {op: number for number, (module, own) in enumerate(visits) for op in own if ops[op][0] == module}
+    assert sorted(visit_of) == sorted(op for _, own in visits for op in own) == list(range(len(ops)))
+    edges = {(visit_of[source], visit_of[op]) for op, read in sources.items() for source in read}
+    assert nx.is_directed_acyclic_graph(nx.DiGraph([(a, b) for a, b in edges if a != b]))
+
+
+def test_lists_of_layers_that_take_turns_are_drawn_in_parts():
+    x = None
+    for name in ("ups.0", "downs.0", "ups.1", "downs.1"):
+        x = linear(name, x)
+    owners = [leaf.owner for leaf in hierarchy(text := written(x), text).leaves if leaf.name]
+    assert [(part.name, part.visit) for part in owners] == [
+        (name, f"part {number} of 2") for number in (1, 2) for name in ("ups", "downs")
+    ]

@@ -13,22 +13,6 @@ from toys import Three, snap
 import graphdiff
 
 
-@pytest.fixture
-def open_report(page, tmp_path):
-    problems = []
-    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("console", lambda message: problems.append(message.text))
-
-    def show(result=None):
-        (tmp_path / "report.html").write_text((result or graphdiff.diff(OLD, NEW)).render("html"), encoding="utf-8")
-        page.goto((tmp_path / "report.html").as_uri())
-        return page
-
-    yield show
-    assert problems == []
-
-
 def test_a_click_goes_to_the_finding_and_a_box_shows_its_facts(open_report):
     page = open_report()
     page.click("text=becomes 64→10")
@@ -42,16 +26,16 @@ def test_a_click_goes_to_the_finding_and_a_box_shows_its_facts(open_report):
 
 def test_pan_and_zoom(open_report):
     page = open_report()
-    before = page.locator("svg").bounding_box()
+    before = page.locator("#picture svg").bounding_box()
     page.mouse.move(800, 400)
     page.mouse.down()
     page.mouse.move(750, 350)
     page.mouse.up()
-    assert page.locator("svg").bounding_box()["x"] == pytest.approx(before["x"] - 50, abs=1)
+    assert page.locator("#picture svg").bounding_box()["x"] == pytest.approx(before["x"] - 50, abs=1)
     page.keyboard.press("+")
-    assert page.locator("svg").bounding_box()["width"] == pytest.approx(before["width"] * 1.25, abs=1)
+    assert page.locator("#picture svg").bounding_box()["width"] == pytest.approx(before["width"] * 1.25, abs=1)
     page.keyboard.press("0")
-    fitted = page.locator("svg").bounding_box()
+    fitted = page.locator("#picture svg").bounding_box()
     assert fitted["y"] >= 0 and fitted["y"] + fitted["height"] <= 700
 
 
@@ -89,11 +73,11 @@ def test_names_stay_text_in_the_page(open_report):
 
 def test_modules_open_and_close_by_mouse_and_by_address(open_report):
     page = open_report()
-    page.locator("svg").get_by_role("button", name="layer3").click()
+    page.locator("#picture svg").get_by_role("button", name="layer3").click()
     assert page.locator("#crumbs button").all_inner_texts() == ["model", "layer3"]
     assert page.locator("svg .node.added").count() == 1
-    page.locator("svg").get_by_role("button", name="from layer2").click()
-    assert page.url.endswith("#module=layer2")
+    page.locator("#picture svg").get_by_role("button", name="from layer2").click()
+    assert page.evaluate("location.hash") == "#module=layer2"
     assert "1 changed inside" in page.text_content("svg .module.changed")
     page.goto(page.url.replace("layer2", "layer1.0.conv1"))
     assert "layer1.0.conv1" in page.inner_text("aside")
@@ -104,9 +88,9 @@ def test_modules_open_and_close_by_mouse_and_by_address(open_report):
     page.goto(page.url.partition("#")[0] + "#finding=2")
     assert "skip connection" in page.inner_text("li.current")
     page.locator("svg .node.removed").click()
-    assert "line in the old dump" in page.inner_text("aside")
+    assert "line in the old file" in page.inner_text("aside")
     page.get_by_role("list", name="Findings here").get_by_role("button").click()
-    assert page.url.endswith("#finding=2&place=1")
+    assert page.evaluate("location.hash") == "#finding=2&place=1"
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
@@ -153,7 +137,7 @@ def test_the_facts_stress_only_what_differs(open_report):
 
 def test_another_dtype_is_stressed(open_report):
     page = open_report(graphdiff.diff(snap(Three()), snap(Three().double(), torch.ones(2, 4).double())))
-    page.locator("svg").get_by_role("button", name="linear").first.click()
+    page.locator("#picture svg").get_by_role("button", name="linear").first.click()
     assert page.locator("aside .differs td").all_inner_texts()[:2] == [
         "a.weight (4, 4) float32",
         "a.weight (4, 4) float64",
@@ -164,10 +148,10 @@ def test_the_way_to_where_results_first_differ(open_report):
     page = open_report(graphdiff.diff(decoder(by_hand), decoder(fused())))
     assert page.text_content("svg .inside .badge title") == "results first differ inside"
     page.get_by_role("button", name="Go to where results first differ").click()
-    assert page.url.endswith("#module=blocks.0.attn")
+    assert page.evaluate("location.hash") == "#module=blocks.0.attn"
     page.keyboard.press("u")
     assert page.locator("svg .diverges").get_attribute("aria-label").startswith("~ attn")
-    assert "norm" in page.locator("svg .agrees").first.get_attribute("aria-label")
+    assert "norm" in page.locator("#picture .agrees").first.get_attribute("aria-label")
 
 
 def test_a_differing_module_is_marked_where_the_whole_cannot_be_compared(open_report):
@@ -209,21 +193,21 @@ def test_every_control_has_a_role_and_a_name(open_report):
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_a_check_of_several_dumps_by_keyboard_alone(repo, page, scheme):
+def test_a_check_of_several_models_by_keyboard_alone(repo, page, scheme):
     repo.commit({"gone.dot": residual_stack(3)})
     repo.write({"model.dot": AFTER, "gone.dot": None})
     repo.run("check", "-o", "report.html")
     page.emulate_media(color_scheme=scheme)
     page.goto((repo.path / "report.html").as_uri())
-    assert page.inner_text("h1").startswith("Failed") and "This dump was deleted" in page.inner_text("nav")
+    assert page.inner_text("h1").startswith("Failed") and "The model was deleted" in page.inner_text("nav")
     for _ in range(page.locator(".findings > li").count()):
         page.keyboard.press("j")
-    assert "#model=gone.dot&finding=1" in page.url
+    assert "#model=gone.dot&finding=1" in page.evaluate("location.hash")
     page.reload()
     assert page.locator("svg .node.removed").count() == page.locator("svg .node").count() == 3
     page.keyboard.press("k")
     assert page.inner_text("#crumbs").startswith("model.dot")
-    page.get_by_role("group", name="Changed dumps").get_by_role("button", name="gone.dot").press("Enter")
+    page.get_by_role("group", name="Changed models").get_by_role("button", name="gone.dot").press("Enter")
     assert page.inner_text("#crumbs") == "gone.dot"
 
 

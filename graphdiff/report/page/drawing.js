@@ -1,17 +1,11 @@
 // One module's picture. Names only ever become text nodes.
-const cut = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
-
 function drawBox([x, y, width, height], kind, lines, name, action) {
   const top = 4.5 - 7 * (lines.length - 1);
   const box = element("g", { class: `node ${kind}`, transform: `translate(${x} ${y})`, tabindex: 0, role: "button", "aria-label": name },
     element("rect", { x: -width / 2, y: -height / 2, width, height, rx: 6 }),
     ...lines.map((line, row) => element("text", { y: top + 14 * row, class: row ? "minor" : "" }, line)));
   box.addEventListener("click", () => dragged || action());
-  box.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter" && event.key !== " ") return;
-    event.preventDefault();
-    action();
-  });
+  onPress(box, action);
   box.addEventListener("focus", () => box.matches(":focus-visible") && reveal(box));
   return box;
 }
@@ -40,8 +34,8 @@ function drawPicture(module) {
     const { form } = part;
     const name = cut(part.label, 48);
     const lines = part.children ? [`${SIGNS[form.status]}${name} ›`, ...form.lines] : [form.title, ...(part.name ? [name] : []), ...form.lines];
-    const kind = [form.status, part.children && "module", part.result].filter(Boolean).join(" ");
-    part.box = drawBox(boxes[place], kind, lines, [...lines, resultText(part)].filter(Boolean).join(", "), () => show(part));
+    const kind = [form.status, part.children && "module", form.weights && "moved", part.result].filter(Boolean).join(" ");
+    part.box = drawBox(boxes[place], kind, lines, [...lines, resultText(part)].filter(Boolean).join(", "), () => visit(part));
     if (part.result) part.box.append(drawBadge(boxes[place], part));
     return part.box;
   });
@@ -50,7 +44,7 @@ function drawPicture(module) {
     const names = parts.map((part) => (part.name ? part.path : part.label));
     const more = names.length > 1 ? ` +${names.length - 1}` : "";
     const text = `${side} ${names[0].length > 26 ? `…${names[0].slice(-25).replace(/^\./, "")}` : names[0]}${more}`;
-    return drawBox(boxes[inner.length + place], "stretch", [text], `${side} ${names.join(", ")}`, () => show(parts[0]));
+    return drawBox(boxes[inner.length + place], "stretch", [text], `${side} ${names.join(", ")}`, () => visit(parts[0]));
   });
   svg.setAttribute("width", width);
   svg.setAttribute("height", height);

@@ -1,21 +1,6 @@
 // The tree of modules, spelled out from the records that equal modules share.
-const atlas = JSON.parse(document.getElementById("atlas").textContent);
-const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const atlas = JSON.parse(byId("atlas").textContent);
 const SIGNS = { added: "+ ", removed: "− ", changed: "~ ", same: "" };
-
-function element(tag, attributes, ...content) {
-  const isDrawn = ["g", "rect", "text", "path", "title"].includes(tag);
-  const made = isDrawn ? document.createElementNS(svg.namespaceURI, tag) : document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.append(...content);
-  return made;
-}
-
-function button(attributes, action, ...content) {
-  const made = element("button", { type: "button", ...attributes }, ...content);
-  made.addEventListener("click", action);
-  return made;
-}
 
 // A bare number says little, so it follows its container's name.
 function labelOf({ model, form, name, owner }) {
@@ -33,18 +18,17 @@ function resultOf({ model, name, owner, path, children }) {
   return isContainer && !name && owner ? "agrees" : "";
 }
 
-// A module that cannot be compared may differ earlier, so "first" is said only where all can be.
 function resultText({ model, result }) {
-  const differ = model.isFirst ? "results first differ" : "results differ";
-  return { agrees: "same results", diverges: `${differ} here`, inside: `${differ} inside` }[result] ?? "";
+  return { agrees: model.agree, diverges: `${model.differ} here`, inside: `${model.differ} inside` }[result] ?? "";
 }
 
 function grow(model, number, name, owner, place) {
   const form = atlas.forms[number];
   const part = { model, form, name, owner, place, path: [owner?.path, name].filter(Boolean).join(".") };
   part.label = labelOf(part);
-  if (!model.modules.has(part.path)) model.modules.set(part.path, part);
-  if (!form.children) for (const finding of form.findings) model.paths[finding]?.add(part.path.toLowerCase());
+  if (!model.calls.has(part.path)) model.calls.set(part.path, []);
+  if (name || !owner) model.calls.get(part.path).push(part);
+  if (!form.children) for (const finding of form.findings) model.touched[finding]?.push(part);
   part.children = form.children?.map(([own, child], index) => grow(model, child, own, part, index));
   part.result = resultOf(part);
   return part;
@@ -52,34 +36,39 @@ function grow(model, number, name, owner, place) {
 
 for (const [number, model] of atlas.models.entries()) {
   model.findings = all(`.findings > [data-model="${number}"]`);
-  model.paths = model.places.map(() => new Set()); // for each finding, the modules that it touches
-  model.modules = new Map();
+  model.section = all("nav .model")[number];
+  model.touched = model.places.map(() => []); // for each finding, the ops that it changed
+  model.calls = new Map(); // by a module's name, each part that draws it
   model.agreeing = new Set(model.agreeing);
   model.tree = grow(model, model.root, "", null, 0);
 }
 
 const lineOf = (part) => (part.owner ? [...lineOf(part.owner), part] : [part]);
-const partAt = (model, places) => places.reduce((part, place) => part.children?.[place] ?? part, model.tree);
+const partAt = (model, places) => places.reduce((part, place) => (/^\d+$/.test(place) ? part?.children?.[place] : undefined), model.tree);
+const modelOf = (finding) => atlas.models[finding.dataset.model];
+const placesOf = (finding) => modelOf(finding).places[finding.dataset.finding].map((places) => partAt(modelOf(finding), places));
+const findingsIn = (part) => part.form.findings.map((number) => part.model.findings[number]).filter(Boolean);
 
 // A module that makes no op of its own is not drawn, so the one around it stands in.
-function moduleAt(model, path) {
-  return model.modules.get(path) ?? moduleAt(model, path.split(".").slice(0, -1).join("."));
-}
-
-function placesOf(finding) {
-  const model = atlas.models[finding.dataset.model];
-  return model.places[finding.dataset.finding].map((places) => partAt(model, places));
+function moduleAt(model, path, call = 0) {
+  const calls = model.calls.get(path) ?? [];
+  return calls[call] ?? calls.at(-1) ?? moduleAt(model, path.split(".").slice(0, -1).join("."));
 }
 
 function placeName(part) {
-  if (part.name) return part.path;
+  if (part.name) return [part.path, part.form.visit].filter(Boolean).join(", ");
   const steps = lineOf(part).slice(1);
   const unnamed = steps.slice(steps.findLastIndex((step) => step.name) + 1).slice(-2);
   return [part.path, ...unnamed.map((step) => step.label)].filter(Boolean).join(" › ");
 }
 
 function placeWithin(finding, part) {
-  return Math.max(0, placesOf(finding).findIndex((place) => lineOf(place).includes(part) || lineOf(part).includes(place)));
+  const places = placesOf(finding);
+  for (const around of lineOf(part).reverse()) {
+    const found = places.findIndex((place) => lineOf(place).includes(around));
+    if (found >= 0) return found;
+  }
+  return 0;
 }
 
 function neighbours(part, side) {

@@ -1,56 +1,95 @@
-// What is open and what is chosen: findings, places, the filter, the address and the keys.
-const filter = document.getElementById("filter");
-const findings = all(".findings > li");
+// What is open and what is chosen, and the controls and keys that change it.
+const nav = document.querySelector("nav");
 const now = { module: null, finding: null, place: 0, focus: [] };
-
-function mark(name, elements) {
-  for (const marked of all(`.${name}`)) marked.classList.remove(name);
-  for (const marked of elements) marked?.classList.add(name);
-}
-
-function show(part, address) {
-  const module = part.children ? part : part.owner;
-  const hadFocus = document.activeElement.closest("#picture, #crumbs, aside");
-  const isNew = module !== now.module;
-  if (module.model !== now.module?.model) drawOutline(module.model);
-  now.module = module;
-  if (isNew) {
-    drawPicture(module);
-    document.getElementById("crumbs").replaceChildren(...lineOf(module).map((step) => button({}, () => show(step), step.label)));
-  }
-  for (const step of lineOf(module)) step.expand(true);
-  drawFacts(part);
-  if (hadFocus && !hadFocus.contains(document.activeElement)) picture.focus(); // what had it is gone
-  const number = now.finding?.dataset.model == atlas.models.indexOf(part.model) ? Number(now.finding.dataset.finding) : -1;
-  const touched = module.children.filter((child) => child.form.findings.includes(number)).map((child) => child.box);
-  mark("current", [now.finding, ...touched]);
-  mark("chosen", part.children ? [part.row] : [part.box, part.row ?? module.row]);
-  scrollOutlineTo(part.row ?? module.row);
-  const changed = module.children.filter((child) => child.form.changes).map((child) => child.box);
-  now.focus = (part.children ? (touched.length ? touched : changed) : [part.box]).filter(Boolean);
-  if (isNew || address) frameAgain();
-  else if (!part.children && part.box) reveal(part.box);
-  const places = lineOf(part).slice(1).map((step) => step.place);
-  remember(part.model, address ?? (part.name ? { module: part.path } : { at: places.join(".") }));
-}
-
-// scrollIntoView would move the whole page too, in a narrow window.
-function scrollOutlineTo(row) {
-  const pane = document.getElementById("modules");
-  const [inner, outer] = [row, pane].map((part) => part.getBoundingClientRect());
-  if (inner.top < outer.top || inner.bottom > outer.bottom) pane.scrollTop += inner.top - outer.top - outer.height / 3;
-}
 
 const frameAgain = () => frame(now.focus);
 
-function remember(model, address) {
-  const text = `#${new URLSearchParams({ ...(atlas.models.length > 1 && { model: model.name }), ...address })}`;
-  if (location.protocol !== "about:" && now.isReady) history.replaceState(null, "", text); // a notebook's frame has no address
+function setView(name) {
+  document.body.dataset.view = name;
+  byId("notice").replaceChildren();
+}
+
+function openModule(module) {
+  if (module.model !== now.module?.model) {
+    drawOutline(module.model);
+    drawPlot(module.model);
+    mark("open", [module.model.section]);
+    if (atlas.models.length > 1) scrollPaneTo(nav, module.model.section);
+  }
+  now.module = module;
+  drawPicture(module);
+  byId("crumbs").replaceChildren(...lineOf(module).map((step) => button({}, () => visit(step), step.label)));
+}
+
+// Bring every pane to a part. Return whether another module was opened.
+function show(part) {
+  const module = part.children ? part : part.owner;
+  const hadFocus = document.activeElement.closest("#picture, #crumbs, aside, #overview");
+  const isNew = module !== now.module;
+  setView("model");
+  if (isNew) openModule(module);
+  for (const step of lineOf(module)) step.expand(true);
+  drawFacts(part);
+  markInPlot(part);
+  if (hadFocus && (hadFocus.id === "overview" || !hadFocus.contains(document.activeElement))) picture.focus({ preventScroll: true });
+  const touched = module.children.filter((child) => findingsIn(child).includes(now.finding)).map((child) => child.box);
+  mark("current", [now.finding, ...touched]);
+  mark("here", part.owner ? findingsIn(part) : []);
+  mark("chosen", part.children ? [part.row] : [part.box, part.row ?? module.row]);
+  if (now.finding) drawPlaces(now.finding);
+  const listed = now.finding ?? nav.querySelector(".here");
+  if (listed) scrollPaneTo(nav, listed);
+  scrollPaneTo(byId("modules"), part.row ?? module.row);
+  const changed = module.children.filter(hasNews).map((child) => child.box);
+  now.focus = (part.children ? (touched.length ? touched : changed) : [part.box]).filter(Boolean);
+  if (isNew || part.children) frameAgain();
+  else if (part.box) reveal(part.box);
+  return isNew;
+}
+
+// Go to a part. The chosen finding follows: it stays only where it has a change, and else yields to the only one there.
+function visit(part) {
+  const scope = part.children || part.form.findings.length ? part : part.owner;
+  const here = scope.owner ? findingsIn(scope) : [];
+  if (!here.includes(now.finding)) now.finding = here.length === 1 ? here[0] : null;
+  if (now.finding) now.place = placeWithin(now.finding, part);
+  remember(part.model, addressOf(part));
+  const isNew = show(part);
+  document.querySelector("aside").classList.toggle("raised", Boolean(part.owner));
+  if (narrow.matches) scrollPageTo(now.focus[0], isNew || !now.focus.length);
+}
+
+function visitModel(model) {
+  visit(model.tree);
+  scrollPaneTo(nav, model.section);
+  if (narrow.matches) nav.scrollIntoView();
 }
 
 function goTo(finding, place = 0) {
   const parts = placesOf(finding);
   Object.assign(now, { finding, place: Math.min(parts.length - 1, Math.max(0, place)) });
+  const part = parts[now.place];
+  const isWhole = part.children && part.owner && ["added", "removed"].includes(part.form.status);
+  remember(part.model, { finding: Number(finding.dataset.finding) + 1, place: now.place + 1 });
+  show(isWhole ? part.owner : part);
+  document.querySelector("aside").classList.remove("raised");
+  if (narrow.matches) nav.scrollIntoView();
+}
+
+function showStart() {
+  now.finding = null;
+  if (byId("overview")) {
+    for (const name of ["current", "here", "open"]) mark(name, []);
+    now.module = null;
+    setView("overview");
+  } else show(atlas.models[0].tree);
+  document.querySelector("aside").classList.remove("raised");
+  nav.scrollTop = 0;
+  scrollTo(0, 0);
+}
+
+function drawPlaces(finding) {
+  const parts = placesOf(finding);
   if (parts.length > 1 && !finding.querySelector("select")) {
     const options = parts.map((part, index) => element("option", {}, `${index + 1} of ${parts.length}: ${placeName(part)}`));
     const chooser = element("select", { "aria-label": "Place" }, ...options);
@@ -58,58 +97,31 @@ function goTo(finding, place = 0) {
     finding.querySelector("button").after(chooser);
   }
   for (const chooser of all("select", finding)) chooser.selectedIndex = now.place;
-  const part = parts[now.place];
-  const isWhole = part.children && part.owner && ["added", "removed"].includes(part.form.status);
-  show(isWhole ? part.owner : part, { finding: Number(finding.dataset.finding) + 1, place: now.place + 1 });
+}
+
+function focusOn(finding) {
+  openFiltered(finding);
+  finding.querySelector("button").focus({ preventScroll: true });
 }
 
 function step(by) {
   const shown = findings.filter((finding) => !finding.hidden);
-  const next = shown[Math.min(shown.length - 1, Math.max(0, shown.indexOf(now.finding) + by))];
-  if (!next) return;
-  next.querySelector("button").focus();
-  goTo(next);
+  const near = shown.find((finding) => finding.matches(".here")) ?? shown.find((finding) => finding.matches(".open *"));
+  const next = shown.includes(now.finding) ? shown[shown.indexOf(now.finding) + by] : (near ?? shown[0]);
+  if (next) focusOn(next);
 }
 
-function follow() {
-  const address = new URLSearchParams(location.hash.slice(1));
-  const model = atlas.models.find((other) => other.name === address.get("model")) ?? atlas.models[0];
-  if (!model) return;
-  const finding = model.findings[address.get("finding") - 1];
-  if (finding) return goTo(finding, (Number(address.get("place")) || 1) - 1);
-  show(address.has("module") ? moduleAt(model, address.get("module")) : partAt(model, address.get("at")?.split(".") ?? []));
+function onClick(selector, action) {
+  for (const control of all(selector)) control.addEventListener("click", () => action(control.dataset, control));
 }
 
-// A word that ends in a digit is a whole number: layer.1 is not layer.10.
-function holds(text, word) {
-  return /\d$/.test(word) ? text.split(word).slice(1).some((rest) => !/^\d/.test(rest)) : text.includes(word);
-}
-
-const texts = new Map(findings.map((finding) => {
-  const paths = atlas.models[finding.dataset.model].paths[finding.dataset.finding];
-  return [finding, [finding.textContent.toLowerCase(), ...paths].join(" ")];
-}));
-filter?.addEventListener("input", () => {
-  const words = filter.value.toLowerCase().split(/\s+/);
-  for (const finding of findings) finding.hidden = !words.every((word) => holds(texts.get(finding), word));
-  document.getElementById("no-match").hidden = findings.some((finding) => !finding.hidden);
-});
-for (const finding of findings) finding.querySelector("button").addEventListener("click", () => goTo(finding));
-for (const name of all("button[data-model]")) {
-  name.addEventListener("click", () => {
-    show(atlas.models[name.dataset.model].tree);
-    all("nav .model")[name.dataset.model].scrollIntoView({ block: "nearest" });
-  });
-}
-for (const way of all("[data-diverges]")) {
-  const model = atlas.models[way.dataset.diverges];
-  way.addEventListener("click", () => show(moduleAt(model, model.diverges)));
-}
-
-document.getElementById("theme").addEventListener("click", () => {
-  const root = document.documentElement;
-  const theme = root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
-  root.dataset.theme = theme === "dark" ? "light" : "dark";
+onClick(".finding", (_, control) => openFiltered(control.parentElement));
+onClick("button[data-model]", ({ model }) => visitModel(atlas.models[model]));
+onClick("[data-diverges]", ({ diverges }) => visit(moduleAt(atlas.models[diverges], atlas.models[diverges].diverges)));
+onClick("[data-weights]", ({ weights, row }) => visit(partAt(atlas.models[weights], atlas.models[weights].weights[row])));
+onClick("#back", () => {
+  remember(null, {});
+  showStart();
 });
 
 const keys = {
@@ -117,7 +129,7 @@ const keys = {
   k: () => step(-1),
   n: () => now.finding && goTo(now.finding, now.place + 1),
   p: () => now.finding && goTo(now.finding, now.place - 1),
-  u: () => now.module?.owner && show(now.module.owner),
+  u: () => now.module?.owner && visit(now.module.owner),
   "/": () => filter?.focus(),
   "+": () => zoom(1.25),
   "=": () => zoom(1.25),
@@ -127,22 +139,22 @@ const keys = {
   ArrowRight: () => pan(-60, 0),
   ArrowUp: () => pan(0, 60),
   ArrowDown: () => pan(0, -60),
-  Escape: () => now.module && show(now.module),
+  Escape: () => now.module && visit(now.module),
 };
 addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.key.startsWith("Arrow") && event.target.closest("nav, aside, #modules")) return; // there they scroll or choose
-  if (event.target === filter) {
-    if (event.key === "Escape") filter.blur();
-    if (event.key !== "Enter") return;
-    event.preventDefault();
-    step(1);
-  } else if (Object.hasOwn(keys, event.key)) {
-    event.preventDefault();
-    keys[event.key]();
-  }
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target === filter || !Object.hasOwn(keys, event.key)) return;
+  const arrowsScroll = !now.module || event.target.closest("nav, aside, #modules, #plot") || (narrow.matches && /Up|Down/.test(event.key));
+  if (event.key.startsWith("Arrow") && arrowsScroll) return;
+  event.preventDefault();
+  keys[event.key]();
 });
+history.scrollRestoration = "manual";
 addEventListener("hashchange", follow);
-new ResizeObserver(frameAgain).observe(picture);
+let framedWidth = 0;
+new ResizeObserver(() => {
+  // In a narrow window the height only follows the zoom. Framing sets it, which an observer must not do at once.
+  if (!narrow.matches) frameAgain();
+  else if (picture.clientWidth !== framedWidth) requestAnimationFrame(frameAgain);
+  framedWidth = picture.clientWidth;
+}).observe(picture);
 follow();
-now.isReady = true;

@@ -1,11 +1,14 @@
 // Panning and zooming the picture.
-const picture = document.getElementById("picture");
+const picture = byId("picture");
 const svg = picture.querySelector("svg");
 const view = { x: 0, y: 0, scale: 1 };
+const narrow = matchMedia("(max-width: 720px)"); // there the picture has its full height, and the page scrolls it
 const MARGIN = 16;
 const READABLE = 0.75; // below this scale the labels are too small
 
 function place() {
+  if (narrow.matches) view.y = MARGIN;
+  picture.style.height = narrow.matches ? `${svg.height.baseVal.value * view.scale + 2 * MARGIN}px` : "";
   svg.style.transform = `translate(${view.x}px, ${view.y}px) scale(${view.scale})`;
 }
 
@@ -33,7 +36,8 @@ function offset(room, length, middle) {
 function frame(boxes, smallest = READABLE) {
   if (!svg.children.length) return;
   const [width, height] = [svg.width.baseVal.value, svg.height.baseVal.value];
-  const fit = Math.min(1.1, (picture.clientWidth - 2 * MARGIN) / width, (picture.clientHeight - 2 * MARGIN) / height);
+  const fitsHeight = narrow.matches ? Infinity : (picture.clientHeight - 2 * MARGIN) / height;
+  const fit = Math.min(1.1, (picture.clientWidth - 2 * MARGIN) / width, fitsHeight);
   view.scale = Math.max(fit, smallest, 0.02);
   const centres = (boxes.length ? boxes : all(".node", svg)).map((box) => box.transform.baseVal[0].matrix);
   const middle = (axis, room) => {
@@ -52,18 +56,35 @@ function reveal(box) {
   if (inner.top < outer.top || inner.bottom > outer.bottom || inner.left < outer.left || inner.right > outer.right) frame([box]);
 }
 
+// scrollIntoView would move the whole page too, in a narrow window.
+function scrollPaneTo(pane, item) {
+  const [inner, outer] = [item, pane].map((part) => part.getBoundingClientRect());
+  const spare = Math.max(0, outer.height - inner.height);
+  if (inner.top < outer.top || inner.bottom > outer.bottom) pane.scrollTop += inner.top - outer.top - Math.min(spare / 3, 80);
+}
+
+// In a narrow window, scroll the page until the box lies between the breadcrumb and the facts.
+function scrollPageTo(box, isNew) {
+  if (isNew) document.querySelector("main").scrollIntoView();
+  if (!box) return;
+  const [top, bottom] = [byId("bar").offsetHeight, innerHeight - document.querySelector("aside").offsetHeight];
+  const bounds = box.getBoundingClientRect();
+  if (bounds.top < top || bounds.bottom > bottom) scrollBy(0, (bounds.top + bounds.bottom - top - bottom) / 2);
+}
+
 for (const control of all("[data-zoom]")) control.addEventListener("click", () => zoom(Number(control.dataset.zoom)));
 
 let grip = null;
 let dragged = false; // the click that ends a drag opens nothing
 picture.addEventListener("pointerdown", (event) => ([grip, dragged] = [event, false]));
-addEventListener("pointerup", () => (grip = null));
+for (const ending of ["pointerup", "pointercancel"]) addEventListener(ending, () => (grip = null));
 addEventListener("pointermove", (event) => {
   if (!grip || (!dragged && Math.hypot(event.clientX - grip.clientX, event.clientY - grip.clientY) < 4)) return;
   pan(event.clientX - grip.clientX, event.clientY - grip.clientY);
   [grip, dragged] = [event, true];
 });
 picture.addEventListener("wheel", (event) => {
+  if (narrow.matches && !event.ctrlKey) return;
   event.preventDefault();
   const bounds = picture.getBoundingClientRect();
   zoom(Math.exp(-event.deltaY / 500), event.clientX - bounds.left, event.clientY - bounds.top);
