@@ -71,7 +71,7 @@ def test_lists_of_layers_that_take_turns_are_drawn_in_parts():
     x = None
     for name in ("ups.0", "downs.0", "ups.1", "downs.1"):
         x = linear(name, x)
-    owners = [leaf.owner for leaf in hierarchy(text := written(x), text).leaves if leaf.name]
+    owners = [leaf.owner for leaf in hierarchy(written(x), written(x)).leaves if leaf.name]
     assert [(part.name, part.visit) for part in owners] == [
         (name, f"part {number} of 2") for number in (1, 2) for name in ("ups", "downs")
     ]

@@ -237,7 +237,7 @@ def test_many_models_open_on_what_they_share(open_report, many_models):
     shared = page.locator("#overview li", has_text="relu → gelu, in 30 models")
     expect(shared).to_be_in_viewport(ratio=1)
     expect(page.locator("main")).to_be_hidden()
-    shared.get_by_text("and 24 more").click()
+    shared.get_by_text("and 26 more").click()
     shared.get_by_role("link", name="zoo/<i>27 & co.dot").press("Enter")
     expect(page.locator(".open li.current .title")).to_be_in_viewport(ratio=1)
     assert page.inner_text(".open h2") == page.locator("#crumbs button").first.inner_text() == "zoo/<i>27 & co.dot"

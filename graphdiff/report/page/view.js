@@ -59,8 +59,9 @@ function reveal(box) {
 // scrollIntoView would move the whole page too, in a narrow window.
 function scrollPaneTo(pane, item) {
   const [inner, outer] = [item, pane].map((part) => part.getBoundingClientRect());
-  const spare = Math.max(0, outer.height - inner.height);
-  if (inner.top < outer.top || inner.bottom > outer.bottom) pane.scrollTop += inner.top - outer.top - Math.min(spare / 3, 80);
+  const top = pane.querySelector("#filter")?.getBoundingClientRect().bottom ?? outer.top; // the filter stays above the list
+  const spare = Math.max(0, outer.bottom - top - inner.height);
+  if (inner.top < top || inner.bottom > outer.bottom) pane.scrollTop += inner.top - top - Math.min(spare / 3, 80);
 }
 
 // In a narrow window, scroll the page until the box lies between the breadcrumb and the facts.
