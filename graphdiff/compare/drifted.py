@@ -16,7 +16,7 @@ _ANSWERED = (
 
 
 def apply_drift(comparison: Comparison, drift: Drift) -> None:
-    """Replace the verdict, unless drawn weights showed a difference in the code that these weights hide."""
+    """Replace the verdict, unless the probe found in the code what these weights and inputs hide."""
     comparison.drift, probed = drift, comparison.results
     comparison.notes[:] = [note for note in comparison.notes if note.caveat not in _ANSWERED]
     if drift.obstacle:
@@ -29,7 +29,7 @@ def apply_drift(comparison: Comparison, drift: Drift) -> None:
         comparison.results = results._replace(profile=probed.profile)
     elif probed.answer is Answer.DIFFERENT and probed.by_name:
         comparison.notes.append(Note(RunCaveat.HIDDEN_BY_WEIGHTS))
-    else:
+    elif not (probed.runs_agree and probed.answer is Answer.UNKNOWN):  # else an edit was seen not to be exercised
         comparison.results = probed._replace(answer=Answer.SAME, diverges_at=None, differs_in=None, is_converted=False)
     if drift.is_same == (comparison.results.answer is Answer.SAME) and not drift.obstacle:
         comparison.results = comparison.results._replace(distance=drift.distance)

@@ -83,6 +83,12 @@ def test_weights_that_hide_an_edit_do_not_make_it_the_same():
     assert change.results == "different" and "With their own weights the two agree" in str(change)
 
 
+def test_a_run_does_not_vouch_for_an_edit_that_it_never_reached():
+    old = nn.Sequential(nn.Linear(4, 4))
+    new = nn.Sequential(old[0], nn.Hardtanh(-1e6, 1e6))
+    assert graphdiff.diff(old, new, example=torch.randn(3, 4), run=True).results == "unknown"
+
+
 def test_a_badly_quantised_layer_is_ranked_first(tmp_path):
     torch.manual_seed(0)
     model, example = nn.Sequential(*(nn.Linear(32, 32) for _ in range(4))).eval(), torch.randn(2, 5, 32)
