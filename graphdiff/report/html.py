@@ -85,6 +85,7 @@ def _costs_line(summary: Summary) -> str:
     """Return all the model's figures. The headline has the count of parameters only if that changed."""
     old, new = summary.comparison.old, summary.comparison.new
     is_kept = old.trainable == new.trainable and new.graph.shows.ops and new.graph.shows_parameter_count()
+    is_kept = is_kept and not summary.comparison.has_checkpoint
     count = f"{amount(new.trainable)} trainable parameters" if is_kept else ""
     return " · ".join(filter(None, [count, summary.costs_line()]))
 

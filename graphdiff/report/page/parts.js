@@ -10,8 +10,9 @@ function labelOf({ model, form, name, owner }) {
   return isNumber && owner.path ? `${owner.path.split(".").at(-1)}.${own}` : own;
 }
 
-function resultOf({ model, name, owner, path, children }) {
-  if ((name || !owner) && model.diverges === path) return "diverges";
+function resultOf(part) {
+  const { model, name, owner, path, children } = part;
+  if (model.diverges === path && model.calls.get(path)[0] === part) return "diverges";
   if (children?.some((child) => child.result && child.result !== "agrees")) return "inside";
   if (name && model.agreeing.has(path)) return "agrees";
   const isContainer = children?.length && children.every((child) => child.result === "agrees");
