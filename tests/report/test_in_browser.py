@@ -1,6 +1,7 @@
 """The HTML page and the Mermaid picture, in headless Chromium."""
 
 import re
+from functools import cache
 
 import pytest
 import torch
@@ -11,6 +12,11 @@ from samples import hostile_diff, many_edits_diff, residual_stack
 from toys import Three, snap
 
 import graphdiff
+
+
+@cache
+def lost_mask():
+    return graphdiff.diff(decoder(by_hand), decoder(fused()))
 
 
 def test_a_click_goes_to_the_finding_and_a_box_shows_its_facts(open_report):
@@ -96,7 +102,7 @@ def test_modules_open_and_close_by_mouse_and_by_address(open_report):
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_places_and_results_by_keyboard_alone(open_report, page, scheme):
     page.emulate_media(color_scheme=scheme)
-    open_report(graphdiff.diff(decoder(by_hand), decoder(fused())))
+    open_report(lost_mask())
     page.keyboard.press("j")
     assert page.inner_text("aside h3") == "blocks.0.attn results first differ here"
     assert "same results" in page.inner_text("#outline")
@@ -145,7 +151,7 @@ def test_another_dtype_is_stressed(open_report):
 
 
 def test_the_way_to_where_results_first_differ(open_report):
-    page = open_report(graphdiff.diff(decoder(by_hand), decoder(fused())))
+    page = open_report(lost_mask())
     assert page.text_content("svg .inside .badge title") == "results first differ inside"
     page.get_by_role("button", name="Go to where results first differ").click()
     assert page.evaluate("location.hash") == "#module=blocks.0.attn"
@@ -180,7 +186,7 @@ def test_unnamed_blocks_open_and_show_their_changes(open_report):
 
 
 def test_every_control_has_a_role_and_a_name(open_report):
-    page = open_report(graphdiff.diff(decoder(by_hand), decoder(fused())))
+    page = open_report(lost_mask())
     page.keyboard.press("j")
     tree = page.context.new_cdp_session(page).send("Accessibility.getFullAXTree")["nodes"]
     controls = [
@@ -227,7 +233,7 @@ def test_one_model_is_opened_as_a_page(page, tmp_path):
 
 
 def test_a_comment_draws_the_attention_with_its_neighbours():
-    picture = graphdiff.diff(decoder(by_hand), decoder(fused())).render("markdown").partition("```mermaid")[2]
+    picture = lost_mask().render("markdown").partition("```mermaid")[2]
     assert all(text in picture for text in ("softmax", "attention", "from blocks.0.norm"))
 
 

@@ -87,6 +87,12 @@ def exported_and_retrained():
     return graphdiff.diff(old, new, run=True).render("html")
 
 
+@cache
+def transposed():
+    old, new = Three(lambda m, x: m.a(x)), Three(lambda m, x: x @ m.a.weight + m.a.bias)
+    return graphdiff.diff(old, new, example=X).render("html")
+
+
 def distances(page):
     labels = page.locator(".point").evaluate_all("points => points.map(point => point.ariaLabel)")
     return {name: float(rest.partition(",")[0]) for name, _, rest in (label.rpartition(": ") for label in labels)}
@@ -172,3 +178,9 @@ def test_the_error_that_a_layer_adds_leaves_out_what_it_inherits(open_report):
     assert distances(page)["c"] > 1e-4
     choose(page, "error added")
     assert [name for name, error in distances(page).items() if error > 1e-4] == ["b"]
+
+
+def test_a_conversion_that_is_only_offered_shows_its_steps(open_report):
+    page = open_report(transposed())
+    assert page.inner_text("h1").startswith("Results differ")
+    assert page.locator(".model > .steps code").all_inner_texts() == ["a.weight = a.weight.permute(1, 0)"]
