@@ -22,6 +22,7 @@ from graphdiff.edits.fallback import attempt, unclaimed_drafts
 from graphdiff.edits.idiom_edits import idiom_edits
 from graphdiff.edits.kept_nodes import kept_node_edits
 from graphdiff.edits.moved_weights import move_edits
+from graphdiff.edits.one_pass import with_scenario_doubts
 from graphdiff.edits.place import Fixed
 from graphdiff.edits.recognisers import structural_edits
 from graphdiff.graph.model import INPUT, OUTPUT, Graph, Node
@@ -45,7 +46,7 @@ def find_edits(comparison: Comparison) -> list[Group]:
     conversions = attempt(move_edits, comparison) if comparison.moves else conversions
     rest = comparison.data_paths or comparison
     edits = list(_with_other_edits(rest, conversions)) if conversions else _read_edits(rest)
-    groups = grouped(with_decompositions_joined(comparison, edits))
+    groups = grouped(with_scenario_doubts(comparison, with_decompositions_joined(comparison, edits)))
     if comparison.shares_little:
         old, new = _signature(comparison.old.graph), _signature(comparison.new.graph)
         if len(groups) > _MOST_GROUPS_IF_UNRELATED or (old and new and old != new):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from graphdiff.compare.comparison import Comparison
 from graphdiff.edits.edit import Edit, Group
 from graphdiff.edits.facts.base import Presence
+from graphdiff.edits.facts.remarks import SameResults
 from graphdiff.edits.facts.wiring import SkipRewired
 from graphdiff.graph.costs import Cost
 from graphdiff.graph.lines import SourceLine
@@ -34,7 +35,8 @@ def sign_of(group: Group) -> str:
     fact = group.edits[0].fact
     shared = fact.group_key() if isinstance(fact, SkipRewired) else fact
     sign = "~" if not isinstance(shared, Presence) else "+" if shared.added else "-"
-    return "=" if group.edits[0].keeps_results else sign
+    is_at_fault = any(isinstance(each, SameResults) and each.is_only_in_one_pass for each in group.edits[0].remarks)
+    return "=" if group.edits[0].keeps_results and not is_at_fault else sign
 
 
 def finding_of(comparison: Comparison, group: Group, cost: Cost | None, source: SourceLine | None) -> Finding:

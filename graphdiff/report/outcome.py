@@ -24,7 +24,7 @@ def rule_rows(dump: Checked) -> list[tuple[str, str, str]]:
 def verdict_headline(verdict: Verdict) -> str:
     counts = (
         (len(verdict.stale), "stale snapshot"),
-        (len(verdict.unreadable), "unreadable dump"),
+        (len(verdict.unreadable), "unreadable model"),
         (verdict.count(ERROR), "error"),
         (verdict.count(WARNING), "warning"),
         (sum(len(dump.accepted) for dump in verdict.dumps), "accepted violation"),
@@ -34,10 +34,12 @@ def verdict_headline(verdict: Verdict) -> str:
     text = ", ".join(plural(count, noun) for count, noun in counts if count)
     if not text:
         subject = plural(changed, "model") if changed else "no stored model" if verdict.unchecked else "no model"
-        text = f"{subject} changed" + (f"; {plural(len(verdict.moved), 'dump')} moved" if verdict.moved else "")
+        text = f"{subject} changed" + (f"; {plural(len(verdict.moved), 'model')} moved" if verdict.moved else "")
     if verdict.results.answer is Answer.SAME and (exceptions := exceptions_text(verdict.differing_scenarios)):
         text += f"; same results in one pass, but not {exceptions}"
     elif changed:
         text += {Answer.SAME: "; same results", Answer.DIFFERENT: "; results differ"}.get(verdict.results.answer, "")
+        is_converted = any(dump.analysis and dump.analysis.comparison.results.is_converted for dump in verdict.dumps)
+        text += ", with converted weights" if is_converted and verdict.results.answer is Answer.SAME else ""
     outcome = "Failed" if not verdict.passed else "Passed with warnings" if verdict.count(WARNING) else "Passed"
     return f"{outcome}: {text}" + ("; not all was checked" if verdict.unchecked else "")

@@ -307,6 +307,11 @@ def test_a_cache_that_disagrees_is_caught(case):
     assert_caught("decoding", decoder, "", *case)
 
 
+def test_the_edit_that_breaks_the_cache_is_not_told_as_harmless():
+    report = str(graphdiff.diff(*(recorded("decoding", decoder, bug) for bug in ("", "is_causal"))))
+    assert "; same results in one pass" in report and "\n= " not in report
+
+
 def test_a_fast_path_for_the_first_chunk_is_quiet():
     assert_quiet("decoding", decoder, "", "is_causal without a cache")
 

@@ -35,3 +35,4 @@ class SameResults(Fact, frozen=True):
     is_in_doubt: bool = False  # the edit is nothing but a guard
     lost: tuple[Guard, ...] = ()
     gained: tuple[Guard, ...] = ()
+    is_only_in_one_pass: bool = False  # a scenario differs where the edit is

@@ -196,7 +196,8 @@ def _same_results(fact: remarks.SameResults) -> str:
         for how, guards in (("removed", fact.lost), ("added", fact.gained))
         for guard in guards
     ]
-    return "same results" + (f", but the probe may not reach: {listing(traded, 6)}" if traded else "")
+    said = "same results in one pass" if fact.is_only_in_one_pass else "same results"
+    return said + (f", but the probe may not reach: {listing(traded, 6)}" if traded else "")
 
 
 def _guard_text(guard: remarks.Guard) -> str:
