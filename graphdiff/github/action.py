@@ -107,7 +107,7 @@ def _annotate(verdict: Verdict) -> None:
 def _marks_of_each_dump(verdict: Verdict) -> Iterator[_Mark]:
     for dump in verdict.dumps:
         if dump.error:
-            yield "error", str(dump.error), "graphdiff: unreadable dump", dump.path, dump.error.line
+            yield "error", str(dump.error), "graphdiff: unreadable model", dump.path, dump.error.line
         yield from (_mark_of(violation, violation.message, dump.path) for violation in dump.worth_telling)
     for dump in verdict.dumps:
         for finding in Summary(dump.analysis).findings if dump.analysis and dump.status != "added" else ():
@@ -117,7 +117,7 @@ def _marks_of_each_dump(verdict: Verdict) -> Iterator[_Mark]:
 
 def _folded_marks(overview: Overview) -> Iterator[_Mark]:
     for fault in overview.faults:
-        yield "error", folded.fault_text(fault), "graphdiff: unreadable dump", fault.models[0], fault.error.line
+        yield "error", folded.fault_text(fault), "graphdiff: unreadable model", fault.models[0], fault.error.line
     for rule in overview.rules:
         if not rule.is_accepted:
             yield _mark_of(rule.example, f"{rule.example.message} ({folded.in_models(rule.models)})", rule.models[0])

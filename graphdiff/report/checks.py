@@ -32,7 +32,7 @@ def render(verdict: Verdict, name: str, colour: bool = False, everything: bool =
 
         return html.render_verdict(verdict)
     if len(verdict.dumps) != 1 or not verdict.dumps[0].analysis:
-        raise GraphdiffError(f"a picture shows one dump, but {len(verdict.dumps)} changed; name one, or use html")
+        raise GraphdiffError(f"a picture shows one model, but {len(verdict.dumps)} changed; name one, or use html")
     return formats.render(Summary(verdict.dumps[0].analysis), name)
 
 
@@ -139,7 +139,7 @@ def to_markdown(
         section = _dump_section(dump, room // min(len(dumps) - place, 20))
         room -= len(section.encode()) + 2
         if room < 0:
-            rest = plural(len(dumps) - place, "more dump")
+            rest = plural(len(dumps) - place, "more model")
             sections.append(f"_{rest} left out to fit. `graphdiff check --all` shows all._")
             break
         sections.append(section)

@@ -37,14 +37,18 @@ class Summary:
         notes = list(map(note_text, self.analysis.notes))
         notes += omission_notes(self.comparison.scenarios, has_edits=bool(self.comparison.changes))
         notes += weight_notes(self.comparison.weights)
+        return [*notes, *self._cost_notes()]
+
+    def _cost_notes(self) -> list[str]:
         uncounted = [op for costs in self.analysis.costs if costs for op in costs.uncounted]
-        return [*notes, uncounted_text(uncounted)] if uncounted else notes
+        return [uncounted_text(uncounted)] if uncounted else []
 
     @property
     def main_notes(self) -> list[str]:
         """The notes for a short report. Several differences that are no change become one note."""
         harmless = [note_text(note) for note in self.analysis.notes if note.caveat in NO_CHANGE]
         hidden = [note_text(note) for note in self.analysis.notes if note.caveat in _ONLY_IN_FULL]
+        hidden += [] if self.comparison.changes else self._cost_notes()  # no cost is shown then
         if len(harmless) < 2:
             return [note for note in self.notes if note not in hidden]
         return [*(note for note in self.notes if note not in (*harmless, *hidden)), SEVERAL_ARE_NO_CHANGE]

@@ -105,8 +105,8 @@ def test_findings_share_out_the_whole_change_in_every_format():
 
 def test_an_unknown_cost_is_told():
     graph = snap(Three(), opaque="b")
-    assert "The cost of opaque is not known" in (report := str(graphdiff.diff(graph, graph)))
-    assert "at least 128 FLOPs" in report
+    assert "The cost of opaque is not known" in (page := graphdiff.diff(graph, graph).render("html"))
+    assert "at least 128 FLOPs" in page
     assert model_costs_text(from_digraph(graph)).endswith("(not counted: opaque)")
 
 

@@ -1,7 +1,6 @@
 """'Same' is said only of edits that some run exercised."""
 
 import copy
-import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -369,6 +368,6 @@ def test_values_that_leave_complex_numbers_are_counted_as_floats():
         return snap(model)
 
     def activations(register):
-        return re.search(r"[\d.]+ k?B activations", str(graphdiff.diff(holding(register), holding(register))))[0]
+        return graphdiff.diff(holding(register), holding(register)).to_dict()["costs"]["activation_bytes"]["new"]
 
-    assert activations(setattr) == activations(nn.Module.register_buffer)
+    assert activations(setattr) == activations(nn.Module.register_buffer) > 0

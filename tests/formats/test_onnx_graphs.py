@@ -35,7 +35,7 @@ def test_the_exporter_the_opset_and_the_weights_are_no_change(options):
     del new.graph.node[:]
     new.graph.node.extend(nodes)
     assert titles(old, new) == []
-    assert "opset" in str(graphdiff.diff(old, new))
+    assert "opset" in " ".join(graphdiff.diff(old, new).to_dict()["notes"])
     assert not graphdiff.diff(old, new, strict=True).identical
 
 

@@ -191,17 +191,21 @@ def attention(settings):
     return small(f"y = com.microsoft.Attention<{settings}>(x, w, c)", w=drawn(8, 24), c=drawn(24))
 
 
+def flops_of(model):
+    return compare(model, model).to_dict()["costs"]["flops"]["new"]
+
+
 def test_a_packed_attention_has_its_heads_and_its_cost():
     assert "2 → 4" in " ".join(titles(attention("num_heads = 2"), attention("num_heads = 4")))
     assert "causal" in " ".join(titles(attention("num_heads = 2"), attention("num_heads = 2, unidirectional = 1")))
-    assert "FLOPs" in str(compare(attention("num_heads = 2"), attention("num_heads = 2")))
+    assert flops_of(attention("num_heads = 2")) > 0
 
 
 def test_the_steps_of_a_fused_op_have_shapes_in_an_old_opset():
     body = """{ h, lengths = com.microsoft.EmbedLayerNormalization(x, x, t, t, t, b, b, x)
         y = com.microsoft.Attention<num_heads = 2>(h, w, c, lengths) }"""
     model = parsed(body, "int32[n,3] x", "float[n,3,8] y", 11, t=drawn(5, 8), b=drawn(8), w=drawn(8, 24), c=drawn(24))
-    assert "· 4.32 kFLOPs" in str(compare(model, model))  # 2 × 3 × 3 × (8 × 24 + 2 × 3 × 8)
+    assert flops_of(model) == 4320  # 2 × 3 × 3 × (8 × 24 + 2 × 3 × 8)
 
 
 def test_a_fused_op_with_a_setting_that_has_no_steps_stays_whole():
@@ -247,4 +251,4 @@ def test_a_squeeze_of_opset_11_is_worked_out():
         k = Constant<value = int64[1] {-1}>() c = Concat<axis = 0>(u, k) r = Reshape(x, c) y = MatMul(r, w) }"""
     model = parsed(body, "float[n,2,4] x", "float[n,3] y", 11, w=drawn(8, 3))
     onnx.checker.check_model(model)
-    assert "144 FLOPs" in str(compare(model, model))
+    assert flops_of(model) == 144

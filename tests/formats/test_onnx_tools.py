@@ -83,7 +83,7 @@ def test_a_factor_that_an_optimiser_folded_is_no_change_but_one_that_was_removed
     slim = onnxslim.slim(copy.deepcopy(old))
     assert "Mul" not in {node.op_type for node in slim.graph.node}
     assert titles(old, slim) == titles(slim, old) == []
-    assert "folded factors" in str(graphdiff.diff(old, slim))
+    assert "folded factors" in " ".join(graphdiff.diff(old, slim).to_dict()["notes"])
     (title,) = titles(old, onnxslim.slim(exported(Scaled(is_scaled=False), IMAGE)))
     assert "removed" in title
 

@@ -602,7 +602,7 @@ def test_a_lower_bound_leaves_out_the_branches():
     model = parsed(
         f"{{ h = MatMul(x, v) y = If(c) <{branches}> }}", "float[2,4] x, bool c", v=noise(4, 4), w=noise(4, 4)
     )
-    assert "at least 64 FLOPs" in str(graphdiff.diff(model, model))
+    assert "at least 64 FLOPs" in graphdiff.diff(model, model).render("html")
 
 
 def test_packed_weights_have_their_bits_and_their_count():

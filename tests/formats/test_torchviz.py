@@ -138,7 +138,7 @@ def test_threshold_is_relu_in_an_old_dump():
 
 
 @pytest.mark.parametrize(
-    ("case", "kind", "note"), [("layout", "removed", "Layout-only"), ("conv", "modified", "spells")]
+    ("case", "kind", "note"), [("layout", "removed", "Layout-only"), ("conv", "modified", "spell 1 op")]
 )
 def test_what_is_set_aside_gets_a_note_and_counts_when_strict(case, kind, note):
     old, new = map(written, SAME[case])

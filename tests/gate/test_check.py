@@ -201,4 +201,4 @@ def test_markdown_for_many_dumps_fits_a_comment(repo):
     assert repo.run("check", "--format", "markdown").stdout.count("skip-removed") == 1
     text = repo.run("check", "--all", "--format", "markdown").stdout
     assert len(text.encode()) <= 65_000
-    assert "more dumps left out" in text and "graphdiff accept" in text
+    assert "more models left out" in text and "graphdiff accept" in text

@@ -39,7 +39,7 @@ def test_the_one_break_in_a_moved_folder_is_named(repo, seed, name, spread):
     repo.commit({f"models/m{n}/model.dot": model(inputs=4 + n * spread) for n in range(14)})
     repo.git("rm", "-rq", "models")
     repo.stage({name.format(n): model(inputs=4 + n * spread, seed=seed) for n in range(14)})
-    assert repo.run("check").stdout.splitlines()[-1] == "Passed: no model changed" + "; 14 dumps moved" * (not seed)
+    assert repo.run("check").stdout.splitlines()[-1] == "Passed: no model changed" + "; 14 models moved" * (not seed)
     assert [dump["status"] for dump in repo.check()[1].values()] == ["renamed"] * 14
     repo.stage({name.format(9): model(16, 4 + 9 * spread)})
     ((path, old_path),) = failing(repo, "--staged").items()

@@ -163,7 +163,7 @@ def test_the_log_of_code_passes_over_what_cannot_be_built(repo):
     assert [entry["commit"] for entry in log["commits"]] == [widened, swapped, first]
     assert [(entry["commit"], "SyntaxError" in entry["error"]) for entry in log["skipped"]] == [(broken, True)]
     text = repo.run("log", "--model", "model:example", f"{first}..{swapped}").stdout
-    assert (text.count("commit "), "Results differ" in text, "FLOPs" in text) == (1, True, True)
+    assert (text.count("commit "), "Results differ" in text, "relu → tanh" in text) == (1, True, True)
     done = repo.run("diff", "--model", "model:example", broken)
     assert (done.returncode, broken[:10] in done.stderr, "model.py:1: SyntaxError" in done.stderr) == (2, True, True)
 

@@ -154,7 +154,8 @@ def _taken_branch(call: OnnxCall) -> str | None:
 
 def _copied(tensor: Tensor, name: str) -> Tensor:
     """Return the tensor as a weight of its own. Exporters store equal weights once, and copy them by Identity."""
-    name = name if tensor.name and is_given_name(name) else tensor.name
+    is_as_telling = is_given_name(name) and ("." in name or "." not in tensor.name)
+    name = name if tensor.name and is_as_telling else tensor.name
     return replace(tensor, name=name, origin=tensor.origin._replace(parts=tuple(map(replace, tensor.origin.parts))))
 
 
