@@ -13,7 +13,7 @@ import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 from graphdiff.record.states import NO_DATA, PathUse, ProjectFiles, Reads, digest, installed_stamp
@@ -47,8 +47,8 @@ class ReadWatcher:
         self._busy: set[int] = set()  # the threads that are inside the watcher, whose own reading does not count
         self._in_doubt = False
         self.opened: set[str] = set()
-        self._called: dict[int, CodeType] = {}  # since the import, if calls are watched
-        self._called_at_import: list[CodeType] | None = None
+        self._called: set[str | None] = set()  # the files whose functions ran since the import, if that is watched
+        self._called_at_import: set[tuple[str, str]] | None = None
         # Python raises no audit event for these. On Windows, the tests in os.path do not go through os.stat.
         for owner, names in ((os, ("stat", "lstat", "access")), (os.path, ("exists", "isfile", "isdir"))):
             for name in names:
@@ -77,16 +77,17 @@ class ReadWatcher:
     @contextlib.contextmanager
     def importing(self) -> Iterator[None]:
         """From here on, note which functions run. In a library, most files are only imported for any one model."""
-        called = self._called
+        imported: set[tuple[str, str]] = set()  # the file and the name of each function
+        note_file = self._called.add
 
         def note_call(frame: FrameType, event: str, argument: object) -> None:
-            called[id(frame.f_code)] = frame.f_code  # by id, since hashing a code object is slow
+            note_file(frame.f_globals.get("__file__"))  # asking for the code would raise an audit event, which is slow
 
+        sys.settrace(lambda frame, *_: imported.add((frame.f_code.co_filename, frame.f_code.co_name)))
+        yield
         threading.settrace(note_call)
         sys.settrace(note_call)
-        yield
-        self._called_at_import = list(called.values())
-        called.clear()
+        self._called_at_import = imported
         with self.paused():
             self._names_in_texts()  # each model would else read every source again
 
@@ -104,11 +105,9 @@ class ReadWatcher:
             return {}
         sys.settrace(None)
         ran: dict[str, set[str]] = {}
-        for code in self._called_at_import:
-            ran.setdefault(code.co_filename, set()).add(code.co_name)
-        used = {code.co_filename for code in self._called.values()}.union(
-            linecache.cache
-        )  # TorchScript reads what it compiles
+        for file, name in self._called_at_import:
+            ran.setdefault(file, set()).add(name)
+        used = self._called.union(linecache.cache)  # TorchScript reads what it compiles
         idle = (file for file in ran.keys() - used if ("file", file) in self._states)
         return {self._relative(file): sorted(ran[file]) for file in idle}
 
