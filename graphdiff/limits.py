@@ -1,4 +1,4 @@
-"""Bounds on input, far above real use. docs/input.md lists them."""
+"""Bounds on input, far above real use. docs/formats.md lists them."""
 
 MAX_BYTES = 512 << 20  # also after gunzip; a million torchviz nodes take about 75 MiB
 MAX_ONNX_BYTES = (2 << 30) - 1  # protobuf's own

@@ -1,4 +1,4 @@
-"""What running two models showed, each with its own weights. docs/shipped.md gives the method."""
+"""What running two models showed, each with its own weights. docs/method.md gives the method."""
 
 from enum import Enum, auto
 

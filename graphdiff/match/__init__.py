@@ -1,4 +1,4 @@
-"""Two graphs to pairs of nodes. docs/matching.md walks through the phases.
+"""Two graphs to pairs of nodes. docs/method.md lists the phases.
 
 1. `align` lays both graphs out in forward order and aligns them as sequences.
 2. `leaves` pairs the parameters of the paired ops.

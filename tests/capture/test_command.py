@@ -7,8 +7,26 @@ import yaml
 from helpers import ROOT, run
 from repo import BEFORE, Repo
 
-README = (ROOT / "README.md").read_text()
-MODEL = next(text for text in re.findall(r"(?s)```python\n(.*?)```", README) if "def example" in text)
+MODEL = """import torch
+from torch import nn
+
+
+class Net(nn.Module):
+    def __init__(self, hidden=64):
+        super().__init__()
+        self.stem = nn.Linear(16, 32)
+        self.block = nn.Sequential(nn.Linear(32, hidden), nn.ReLU(), nn.Linear(hidden, 32))
+        self.head = nn.Linear(32, 10)
+
+    def forward(self, x):
+        x = self.stem(x).relu()
+        x = x + self.block(x)
+        return self.head(x.relu())
+
+
+def example():
+    return Net(), torch.zeros(2, 16)
+"""
 CONFIG = '[tool.graphdiff.snapshots.net]\nmodel = "model:example"\noutput = "model.dot"\n'
 EDITED = MODEL.replace("x + self.block(x)", "self.block(x)").replace("hidden=64", "hidden=96")
 
@@ -68,7 +86,7 @@ def test_a_misspelt_name_and_no_configuration(project, tmp_path):
     assert "no snapshots are configured" in run("snapshot", cwd=tmp_path).stderr
 
 
-def test_the_readme_walkthrough(project, tmp_path):
+def test_a_commit_through_both_hooks(project, tmp_path):
     hooks = {hook["id"]: hook for hook in yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())}
     local = [{**hooks[name], "language": "system"} for name in ("graphdiff-snapshot", "graphdiff")]
     project.env["PRE_COMMIT_HOME"] = str(tmp_path / "home")

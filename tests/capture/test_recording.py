@@ -290,7 +290,7 @@ BODIES = {
     st.sampled_from([torch.relu, torch.tanh, lambda x: x * 2, lambda x: x + x]),
 )
 def test_one_inserted_op_changes_at_most_a_dozen_lines(text_of, name, place, op):
-    assume(name != "loop" or place > 4)  # docs/formats.md: the start of a loop
+    assume(name != "loop" or place > 4)  # an op at the start of a loop renumbers its like
     body, inputs = BODIES[name]()
 
     def forward(m, x):

@@ -167,7 +167,7 @@ def test_outside_a_repository(tmp_path):
 
 
 def test_git_diff_and_difftool_with_the_documented_setup(repo):
-    setup = (ROOT / "docs" / "git.md").read_text().partition("## `git diff`")[2].split("```")[1].removeprefix("sh")
+    setup = (ROOT / "docs" / "gate.md").read_text().partition("## `git diff`")[2].split("```")[1].removeprefix("sh")
     assert repo.shell("bash", "-ec", setup).returncode == 0
     repo.commit({"-a.dot": TRANSFORMER, "b.dot": TRANSFORMER + "\n"})
     repo.write({"model.dot": AFTER, "-a.dot": None})

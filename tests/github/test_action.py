@@ -415,7 +415,7 @@ def test_a_model_that_cannot_be_built_is_not_taken_for_fresh(workflow, push, git
 
 
 def test_the_documented_workflows_pass_actionlint(tmp_path):
-    pages = [ROOT / "README.md", ROOT / "docs" / "github-action.md"]
+    pages = [ROOT / "README.md", ROOT / "docs" / "gate.md"]
     examples = [
         text for page in pages for text in re.findall(r"(?s)```yaml\n(.*?)```", page.read_text()) if "jobs:" in text
     ]
