@@ -1,7 +1,8 @@
-"""The manual is true: its commands run and print what it shows, and its links resolve. `make golden` renews the outputs.
+"""The manual is true: its commands run and print what it shows, and its links resolve.
 
-Each page is followed from the top, in a repository that holds the manual's example model. A block that starts with a file's
-name is written to that file, and a `diff` block is an edit to the committed model.
+Each page is followed from the top, in a repository that holds the manual's example model. A block that starts with
+a file's name is written to that file, and a `diff` block is an edit to the committed model. `make golden` renews the
+outputs, except for excerpts, which have a line of three dots.
 """
 
 import os
@@ -22,7 +23,7 @@ from graphdiff.cli.app import app
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = {name: command for name, command in typer.main.get_command(app).commands.items() if not command.hidden}
 ELISION = "...\n"
 
 each_page = pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
@@ -117,7 +118,9 @@ def test_golden_commands(project, path):
 
 
 def options_of(command):
-    return [parameter.opts + parameter.secondary_opts for parameter in command.params if parameter.opts[0].startswith("-")]
+    return [
+        parameter.opts + parameter.secondary_opts for parameter in command.params if parameter.opts[0].startswith("-")
+    ]
 
 
 @each_page

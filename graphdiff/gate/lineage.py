@@ -1,4 +1,4 @@
-"""Pair each removed dump with the added dump that it was moved to. docs/tricky-cases.md gives the order of the evidence.
+"""Pair each removed dump with the added dump that it was moved to. docs/tricky-cases.md ranks the evidence.
 
 git cannot tell, since a dump that is made again has other addresses on every line.
 """
