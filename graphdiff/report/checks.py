@@ -64,7 +64,7 @@ def _text_lines(verdict: Verdict, colour: bool, everything: bool) -> Iterator[st
         yield ""
     yield paint(verdict_headline(verdict), "bold")
     if verdict.has_failures:
-        yield 'To tell reviewers why, give the command below a --reason "...".'
+        yield 'Mend the change, or accept it. A --reason "..." tells reviewers why.'
         yield f"If this is intended: {printable(verdict.accept_command)}"
 
 
