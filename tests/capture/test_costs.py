@@ -3,7 +3,7 @@ import json
 import jsonschema
 import pytest
 import torch
-from helpers import NEW, OLD, ROOT, dump
+from helpers import NEW, OLD, ROOT, dump, notes
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
@@ -120,7 +120,7 @@ def test_a_backward_pass_shows_no_costs():
 def test_a_damaged_shape_makes_a_cost_unknown():
     graph = snap(nn.Sequential(nn.Linear(4, 4)))
     graph.nodes["input"]["shape"] = ()
-    assert "The cost of linear is not known" in str(graphdiff.diff(graph, graph))
+    assert "The cost of linear is not known" in notes(graph, graph)
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,9 @@ def band(q, back, ahead):
 
 
 def with_einsum(q, k, v):
+    is_past = torch.ones(q.size(2), q.size(2), dtype=torch.bool).tril()
     scores = torch.einsum("bhid,bhjd->bhij", q * q.size(-1) ** -0.5, k)
-    return torch.einsum("bhij,bhjd->bhid", (scores + torch.where(band(q, 99, 0), 0, -math.inf)).softmax(-1), v)
+    return torch.einsum("bhij,bhjd->bhid", (scores + torch.where(is_past, 0, -math.inf)).softmax(-1), v)
 
 
 @pytest.mark.parametrize("old", [by_hand, with_einsum])
