@@ -61,7 +61,7 @@ class Diff:
 
     def to_dict(self, *, matches: bool = False) -> dict[str, Any]:
         """Return what `--format json` prints. With `matches`, it also lists every pair of nodes, changed or not."""
-        with collector_paused():
+        with _collector_paused():
             return data.to_dict(self._summary, matches)
 
     def key_map(self) -> dict[str, str]:
@@ -82,7 +82,7 @@ class Diff:
 
     def render(self, format: str = "text") -> str:
         """Return the report as text, json, markdown, html, dot or svg."""
-        with collector_paused():
+        with _collector_paused():
             return formats.render(self._summary, format)
 
     def __bool__(self) -> bool:
@@ -115,7 +115,7 @@ def load(source: Source) -> DiGraph:
 
     Raises `GraphdiffError` for input that is not one usable graph.
     """
-    with collector_paused():
+    with _collector_paused():
         return to_digraph(_as_drawn(source))
 
 
@@ -125,7 +125,7 @@ def loads(text: str) -> DiGraph:
     >>> list(loads("digraph { embed -> pool }").edges)
     [('embed', 'pool')]
     """
-    with collector_paused():
+    with _collector_paused():
         return to_digraph(warned_if_blank(text_as_drawn(text, "<text>")))
 
 
@@ -133,7 +133,7 @@ def save(graph: Source, path: str | os.PathLike[str]) -> None:
     """Write a graph as stable, versioned DOT. One model always gives the same bytes, and the write is atomic."""
     from graphdiff.formats.dot import stable_writer
 
-    with collector_paused():
+    with _collector_paused():
         write_atomically(os.fspath(path), stable_writer.render(_graph(graph)))
 
 
@@ -160,7 +160,7 @@ def diff(
         raise GraphdiffError("a converter is verified by running both models, so give two live modules or recipes")
     if callable(old) or callable(new):
         return _live_diff(old, new, strict, example, converter, run)
-    with collector_paused():
+    with _collector_paused():
         before, after = _graph(old), _graph(new)
         return Diff(
             Summary(analyse(before, after, strict=strict, drift=_drift(before, after, example) if run else None))
@@ -195,7 +195,7 @@ def _live_diff(old: Any, new: Any, strict: bool, example: Any, converter: Callab
         # Two modules that were just built differ in every weight, which says nothing about their code.
         if graph and other and is_model(side) and (run or other.weights):
             graph.weights = live.weights_of(side, graph.source)
-    with collector_paused():
+    with _collector_paused():
         analysis = analyse(was, now, strict=strict, port=found and found.port, drift=drift)
     return Diff(Summary(analysis), found and found.convert)
 
@@ -220,7 +220,7 @@ def check(diff: Diff, *, config: str | os.PathLike[str] | Mapping[str, Any] | No
     new = summary.comparison.new.graph
     if not summary.comparison.parameters_only:
         refuse_if_blank(new)
-    with collector_paused():
+    with _collector_paused():
         return judge(summary.comparison, summary.analysis.groups, settings.policy_on_disk(new.source))
 
 
@@ -258,7 +258,7 @@ def snapshot(
 
 
 @contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
+def _collector_paused() -> Iterator[None]:
     """Pause the garbage collector, whose scans of a large graph's objects would double the time."""
     was_on = gc.isenabled()
     gc.disable()

@@ -1,9 +1,11 @@
 """The command line. Commands only wire the other packages, and `cli.app` turns errors into messages."""
 
+import gc
 import sys
 
 
 def main() -> None:
+    gc.disable()  # its scans of a large graph's objects would double the time
     try:
         from graphdiff.cli.app import run  # here, so that Ctrl-C during start-up is caught too
 

@@ -12,7 +12,6 @@ from typing import Annotated, Any
 
 import typer
 
-from graphdiff.api import collector_paused
 from graphdiff.cli import accept, canon, check, convert, diff, git_diff, init, log, merge_driver, show, snapshot
 from graphdiff.cli.plain_values import PlainValuesCommand, PlainValuesGroup
 from graphdiff.cli.terminal import TROUBLE, complain
@@ -92,8 +91,7 @@ def run() -> None:
         complain(str(message), "warning") if category is GraphdiffWarning else show_warning(message, category, *place)
     )
     try:
-        with collector_paused():
-            app(prog_name="graphdiff")
+        app(prog_name="graphdiff")
     except GraphdiffError as error:
         complain(str(error))
         sys.exit(TROUBLE)
