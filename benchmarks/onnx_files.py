@@ -1,6 +1,7 @@
 """Time and peak memory of a diff of two large ONNX files, against loading both with onnx.
 
 With `--nodes [CHECKOUT]`, the CPU time of a diff of two files of 20,000 nodes, beside that of another checkout.
+That needs torch and transformers.
 """
 
 import os
@@ -8,10 +9,12 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 LAYERS, RUNS, NODES = 24, 3, 20_000
+EXPORTED_LAYERS = {"bert": 250, "llama": 146}
 LOAD = "import onnx, sys; models = [onnx.load(path) for path in sys.argv[1:]]"
 
 
@@ -82,21 +85,54 @@ def write_deep(path: Path, kind: str, middle_activation: str) -> None:
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]), path)
 
 
+def write_export(folder: str, family: str) -> None:
+    """Export a narrow transformer of about `NODES` nodes, and write a copy with another activation in one layer."""
+    import onnx
+    import torch
+    import transformers
+
+    class OfTokens(torch.nn.Module):
+        def __init__(self, model: torch.nn.Module) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+            return self.model(tokens, attention_mask=torch.ones_like(tokens), use_cache=False)[0]
+
+    sizes = {"vocab_size": 64, "hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(family, num_hidden_layers=EXPORTED_LAYERS[family], **sizes)
+    model = OfTokens(transformers.AutoModel.from_config(config, attn_implementation="eager")).eval()
+    options = {"input_names": ["tokens"], "dynamic_axes": {"tokens": {0: "batch", 1: "length"}}, "opset_version": 17}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model, (torch.zeros(2, 7, dtype=torch.long),), f"{folder}/old.onnx", dynamo=False, **options)
+    edited = onnx.load(f"{folder}/old.onnx")
+    activations = [node for node in edited.graph.node if node.op_type in ("Erf", "Sigmoid")]
+    activations[len(activations) // 2].op_type = "Tanh"
+    onnx.save(edited, f"{folder}/new.onnx")
+
+
+def cpu_time(checkout: Path, folder: str) -> float:
+    command, environment = [sys.executable, "-m", "graphdiff", "diff", "old.onnx", "new.onnx"], dict(os.environ)
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(checkout), os.environ.get("PYTHONPATH")]))
+    _, status, usage = os.wait4(
+        subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL).pid, 0
+    )
+    assert os.waitstatus_to_exitcode(status) == 1
+    return usage.ru_utime + usage.ru_stime
+
+
 def many_nodes(checkouts: list[Path]) -> None:
-    """Run all checkouts at once, so that they meet the same load."""
-    print("| Blocks |", *(f"{checkout.name} |" for checkout in checkouts))
-    for kind in ("convolution", "linear", "attention"):
+    """Run the checkouts in turns, so that they meet the same load, and print each one's best time."""
+    print("| Model |", *(f"{checkout.name} |" for checkout in checkouts))
+    for kind in (*EXPORTED_LAYERS, "convolution", "linear", "attention"):
         with tempfile.TemporaryDirectory() as folder:
-            write_deep(Path(folder, "old.onnx"), kind, "Relu")
-            write_deep(Path(folder, "new.onnx"), kind, "Tanh")
-            command = [sys.executable, "-m", "graphdiff", "diff", "old.onnx", "new.onnx"]
-            environments = (os.environ | {"PYTHONPATH": str(checkout)} for checkout in checkouts)
-            processes = [
-                subprocess.Popen(command, cwd=folder, env=own, stdout=subprocess.DEVNULL) for own in environments
-            ]
-            ends = [os.wait4(process.pid, 0) for process in processes]
-        assert all(os.waitstatus_to_exitcode(status) == 1 for _, status, _ in ends), kind
-        print(f"| {kind} |", *(f"{usage.ru_utime + usage.ru_stime:.1f} s |" for *_, usage in ends), flush=True)
+            if kind in EXPORTED_LAYERS:
+                write_export(folder, kind)
+            else:
+                write_deep(Path(folder, "old.onnx"), kind, "Relu")
+                write_deep(Path(folder, "new.onnx"), kind, "Tanh")
+            rounds = [[cpu_time(checkout, folder) for checkout in checkouts] for _ in range(RUNS)]
+        print(f"| {kind} |", *(f"{min(times):.1f} s |" for times in zip(*rounds, strict=True)), flush=True)
 
 
 def main() -> None:

@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from graphdiff.graph import ops
 from graphdiff.graph.details import NO_DETAILS
 from graphdiff.graph.idioms import activation, attention, norm, rotary
@@ -271,7 +273,7 @@ class _Reduction:
 
     def _add(self, index: int, op: str | None, operands: list[int], attrs: Mapping[str, str] | None = None) -> None:
         node = self._nodes[index]
-        self._steps[index] = replace(
+        self._steps[index] = structs.replace(
             node, op=op, inputs=operands, attrs=attrs, spelling=None, details=NO_DETAILS, stored=None
         )
         self._step_of[index] = index

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from msgspec import structs
+
 from graphdiff.compare.comparison import Setting
 from graphdiff.graph import details
 from graphdiff.graph.model import OP, Graph, Node
@@ -32,7 +34,7 @@ def _wrapped(graph: Graph) -> set[str]:
 
 def _by_keys(graph: Graph) -> Graph:
     """Return the graph with its tensors named by their checkpoint keys."""
-    nodes = [replace(node, name=key) if (key := node.details.key) else node for node in graph.nodes]
+    nodes = [structs.replace(node, name=key) if (key := node.details.key) else node for node in graph.nodes]
     return replace(graph, nodes=nodes)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from msgspec import structs
+
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import MODIFIED, Change, Comparison, Setting, Version
 from graphdiff.graph import ops
@@ -24,12 +26,14 @@ def match_nodes(old: Graph, new: Graph, renames: Mapping[str, str]) -> Matching:
 
 
 def _with_one_tensor_role(graph: Graph) -> Graph:
-    return replace(graph, nodes=[replace(n, role=PARAMETER) if n.role == BUFFER else n for n in graph.nodes])
+    return replace(graph, nodes=[structs.replace(n, role=PARAMETER) if n.role == BUFFER else n for n in graph.nodes])
 
 
 def settings_that_act(x: Node, y: Node) -> tuple[dict[str, str], dict[str, str]]:
     """Return the settings of two paired nodes and their file settings, in one spelling and without idle ones."""
-    before, after = ({**(node.attrs or {}), **node.file_settings} for node in (x, y))
+    before, after = {**(x.attrs or {}), **x.file_settings}, {**(y.attrs or {}), **y.file_settings}
+    if before == after:
+        return before, after
     modes = {_MODES.get(own["mode"], own["mode"]) for own in (before, after) if "mode" in own}
     for own in (before, after) if x.op in (ops.INTERPOLATE, ops.GRID_SAMPLE) and modes else ():
         if "mode" in own:
@@ -100,7 +104,7 @@ def _count_constants_alike(side: Version, other: Version) -> None:
         is_quantised = own.scales and not twin.scales  # quantisers round tables too
         if node.parameters and (is_quantised or gap(own.summary.sketch, twin.summary.sketch) < _HALF_PRECISION):
             side.trainable -= node.parameters
-            nodes[index] = replace(node)
+            nodes[index] = structs.replace(node)
             nodes[index].add_file_details(parameters=0)
     if nodes != side.nodes:
         side.graph = replace(side.graph, nodes=nodes)

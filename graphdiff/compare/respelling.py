@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+from msgspec import structs
+
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.changes import list_changes
 from graphdiff.compare.comparison import MODIFIED, Change, Comparison, Setting, Version
@@ -81,7 +83,9 @@ def _for_matching(graph: Graph, other: Graph) -> Graph:
     """Return the graph without its settings, and without the names of inputs and outputs that the other lacks."""
     names = {node.name for node in other.nodes}
     nodes = [
-        replace(node, name=None if node.role in (INPUT, OUTPUT) and node.name not in names else node.name, attrs=None)
+        structs.replace(
+            node, name=None if node.role in (INPUT, OUTPUT) and node.name not in names else node.name, attrs=None
+        )
         for node in graph.nodes
     ]
     return replace(graph, nodes=nodes)

@@ -5,6 +5,8 @@
 
 from dataclasses import replace
 
+from msgspec import structs
+
 from graphdiff.graph.model import OP, Graph, Node
 from graphdiff.graph.ops import ADD, BMM, LINEAR
 
@@ -29,7 +31,9 @@ def unfold_biases(graph: Graph, other: Graph, partner: list[int]) -> Graph:
             nodes[index] = Node(OP, ADD, lines=node.lines[-1:], inputs=inputs, spelling=addition, key=f"{node.key}+")
             attrs = {**(node.attrs or {}), "bias": "none"}
             nodes.append(
-                replace(node, attrs=attrs, lines=node.lines[:1], inputs=node.inputs[:operands], spelling=product)
+                structs.replace(
+                    node, attrs=attrs, lines=node.lines[:1], inputs=node.inputs[:operands], spelling=product
+                )
             )
         order.append(index)
     return replace(graph, nodes=nodes).keeping(order)

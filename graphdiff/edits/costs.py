@@ -28,6 +28,6 @@ def cost_changes(comparison: Comparison, groups: Sequence[Group], old: Costs, ne
 def _extend_to_readers(version: Version, owners: dict[int, int], resized: set[int]) -> None:
     """Give unchanged ops the owner of their operands, since a larger operand or another dtype changes their cost."""
     changed = set(owners)
-    for index in version.graph.forward_order():
+    for index in version.graph.inputs_first():
         if index not in owners and (sources := [s for s in version.nodes[index].inputs if s in owners]):
             owners[index] = owners[max(sources, key=lambda source: (source in resized, source in changed, source))]

@@ -36,26 +36,24 @@ def shows_costs(graph: Graph) -> bool:
 def costs_of(graph: Graph) -> Costs | None:
     if not shows_costs(graph) or any(_is_absurd(node) for node in graph.nodes):
         return None
-    by_node, uncounted = [], []
-    for node, dtype in zip(graph.nodes, dtypes.dtypes_of(graph), strict=True):
+    by_node, uncounted, node_dtypes = [], [], dtypes.dtypes_of(graph)
+    for node, dtype in zip(graph.nodes, node_dtypes, strict=True):
         if node.role != OP:
             by_node.append(Cost(parameter_bytes=dtype.bytes_of(node.parameters)) if node.role == PARAMETER else FREE)
             continue
         if (count := _multiply_adds(graph, node)) is None:
             uncounted.append(node.op or "")
         by_node.append(Cost(2 * (count or 0), 0 if _is_view(graph, node) else dtype.bytes_of(node.elements)))
-    return Costs(summed(by_node), by_node, tuple(dict.fromkeys(uncounted)), kv_cache_bytes(graph))
+    return Costs(summed(by_node), by_node, tuple(dict.fromkeys(uncounted)), _kv_cache_bytes(graph, node_dtypes))
 
 
 def summed(costs: Iterable[Cost]) -> Cost:
     return Cost(*map(sum, zip(*costs, strict=True)))
 
 
-def kv_cache_bytes(graph: Graph) -> int:
+def _kv_cache_bytes(graph: Graph, node_dtypes: list[dtypes.Dtype]) -> int:
     """Return the bytes that the keys and values of all causal attentions take for one token of one sample."""
-    cached = kv_cache_values(idioms_of(graph))
-    found = dtypes.dtypes_of(graph) if cached else []
-    return sum(found[index].bytes_of(values) for index, values in cached)
+    return sum(node_dtypes[index].bytes_of(values) for index, values in kv_cache_values(idioms_of(graph)))
 
 
 def _is_absurd(node: Node) -> bool:

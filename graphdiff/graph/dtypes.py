@@ -41,7 +41,7 @@ def dtypes_of(graph: Graph) -> list[Dtype]:
     quantised = {i for i, dtype in enumerate(found) if dtype in narrow and nodes[i].role == PARAMETER}  # read as floats
     floats = Counter(dtype for dtype in found if dtype and dtype.rank == _FLOAT.rank and dtype not in narrow)
     usual = max(floats, key=floats.__getitem__, default=_FLOAT)
-    for index in graph.forward_order():
+    for index in graph.inputs_first():
         if not found[index] and (node := nodes[index]).role == OP:
             operands = [usual if source in quantised else found[source] or usual for source in node.inputs]
             found[index] = _result(node, nodes, operands or [usual], usual)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from graphdiff.graph.anchors import Anchor, ModuleAnchors, Uses, tabulated
 from graphdiff.graph.details import NO_DETAILS, Details
@@ -31,15 +31,14 @@ TORCHVIZ, SNAPSHOT, PLAIN_DOT = "torchviz", "snapshot", "dot"
 LOST = "lost"  # the `gradient` of a snapshot's parameter that is trainable and used, yet gets none
 
 
-@dataclass(slots=True, eq=False)
-class Node:
+class Node(Struct, eq=False):
     role: str
     op: str | None = None
     name: str | None = None
     shape: Shape | None = None
     attrs: Mapping[str, str] | None = None  # settings; shared between nodes, so never changed in place
     lines: tuple[int, ...] = ()
-    inputs: list[int] = field(default_factory=list)  # in operand order, so x * x lists x twice
+    inputs: list[int] = []  # in operand order, so x * x lists x twice
     sizes: Mapping[str, str] | None = None  # attributes that only repeat tensor sizes
     spelling: str | None = None  # the op as the dump wrote it
     module: str | None = None
@@ -66,11 +65,8 @@ class Node:
             self.add_file_details(settings={**self.file_settings, **settings})
 
     def reading(self, inputs: list[int]) -> Node:
-        """Return a copy with other inputs. `dataclasses.replace` is five times slower."""
-        return Node(
-            self.role, self.op, self.name, self.shape, self.attrs, self.lines,
-            inputs, self.sizes, self.spelling, self.module, self.key, self.details, self.anchor, self.stored,
-        )  # fmt: skip
+        """Return a copy with other inputs."""
+        return structs.replace(self, inputs=inputs)
 
     @property
     def elements(self) -> int:
@@ -150,6 +146,14 @@ class Graph:
         sinks = [index for index in range(len(nodes)) if index not in used]
         roots = [*self.having(OUTPUT), *sinks, *range(len(nodes))]  # the last reach closed cycles
         return post_order(roots, operands or (lambda index: nodes[index].inputs), len(nodes))
+
+    def inputs_first(self) -> Sequence[int]:
+        """Return every node after its inputs, in any such order. Most readers list the nodes in one."""
+        for index, node in enumerate(self.nodes):
+            for source in node.inputs:
+                if source >= index:
+                    return self.forward_order()
+        return range(len(self.nodes))
 
     def keeping(self, order: Sequence[int], stand_in: Mapping[int, int] | None = None) -> Graph:
         """Return a graph of the nodes in `order`. An edge from a dropped node starts at its stand-in, or is dropped."""

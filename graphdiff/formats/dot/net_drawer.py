@@ -4,7 +4,7 @@ import re
 
 from graphdiff.formats.dot.drawing import Boxes, most_are_true, sources_of
 from graphdiff.formats.dot.statements import Dot, label_lines
-from graphdiff.formats.onnx.modules import module_in_name
+from graphdiff.formats.onnx.modules import ModulePaths
 from graphdiff.formats.onnx_names import op_name
 from graphdiff.graph import ops
 from graphdiff.graph.model import BUFFER, INPUT, OP, OUTPUT, PARAMETER, STATE_ROLES, Graph, Node
@@ -50,13 +50,11 @@ class _Reader:
         for tail, head, _, _ in dot.edges:
             self.users[tail].append(head)
         self.ops: list[str] = []
-        self.modules: set[str] = set()
+        self.modules = ModulePaths()
 
     def add_op(self, name: str, title: str) -> None:
         found = _TITLE.fullmatch(title)
-        op, module = (
-            (op_name(found[2]), module_in_name(found[1] or "", self.modules) or None) if found else (title, None)
-        )
+        op, module = (op_name(found[2]), self.modules.in_name(found[1] or "") or None) if found else (title, None)
         self.ops.append(name)
         self.boxes.add(Node(OP, op, lines=self.lines[name], module=module), name)
 

@@ -1,7 +1,9 @@
 """Arithmetic in one form: numbers become settings, and a norm that an older opset spells out becomes one op."""
 
 import math
-from dataclasses import replace
+from functools import lru_cache
+
+from msgspec.structs import replace
 
 from graphdiff.formats.onnx import layers
 from graphdiff.formats.onnx.builder import NodeBuilder
@@ -51,12 +53,13 @@ def clamped(builder: NodeBuilder, data: Value, limits: dict[str, str], result: T
     """Return a clamp. One exporter clips where another takes a maximum and then a minimum, so those are merged."""
     below = builder.producer(data, ops.CLAMP)
     if below and isinstance(data, View) and limits.keys() == {"max"} and (below.attrs or {}).keys() == {"min"}:
-        data, limits = data._replace(source=below.inputs[0]), {**(below.attrs or {}), **limits}
+        data, limits = replace(data, source=below.inputs[0]), {**(below.attrs or {}), **limits}
     if limits == {"min": "0", "max": "6"}:
         return builder.op(ops.RELU6, [data], result)
     return builder.op(ops.CLAMP, [data], result, limits)
 
 
+@lru_cache(maxsize=8)  # the builder knows a table that every layer reads by its identity
 def _without_leading_ones(tensor: Tensor) -> Tensor:
     count = next((axis for axis, size in enumerate(tensor.shape) if size != 1), len(tensor.shape))
     return replace(tensor, shape=tensor.shape[count:])
@@ -68,7 +71,7 @@ def product(builder: NodeBuilder, left: Value, right: Value, result: TensorType)
     factors = [float(node.attr("constant") or 0) if node else 0 for node in scalings]
     if not factors[0] or factors[0] != factors[1] or isinstance(left, Tensor) or isinstance(right, Tensor):
         return builder.op(ops.MATMUL, [left, right], result)
-    bare = [side._replace(source=builder.nodes[side.source].inputs[0]) for side in (left, right)]
+    bare = [replace(side, source=builder.nodes[side.source].inputs[0]) for side in (left, right)]
     return scaled(builder, builder.op(ops.MATMUL, bare, result), math.prod(factors), (left.shape or (1,))[-1])
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from graphdiff.formats.onnx.call import TensorType, Value
 from graphdiff.formats.onnx.summaries import text
 from graphdiff.formats.onnx.tensors import Tensor
@@ -27,6 +29,7 @@ class NodeBuilder:
         self.paddings: dict[int, list[int]] = {}  # by node: before each axis, and then after each
         self.tensors: dict[int, Tensor] = {}  # by node
         self._known: dict[Hashable, int] = {}
+        self._constant_nodes: dict[Hashable, Node] = {}
 
     def append(self, node: Node) -> int:
         self.nodes.append(node)
@@ -81,7 +84,12 @@ class NodeBuilder:
 
     def _add_tensor(self, tensor: Tensor, name: str | None, is_weight: bool) -> int:
         self.tensors[len(self.nodes)] = tensor
-        return self.append(tensor.node(name, is_weight))
+        if not tensor.is_constant:
+            return self.append(tensor.node(name, is_weight))
+        # Every layer may read one table, such as the rotary angles, and summarising its values takes time.
+        if (key := (tensor, name, is_weight)) not in self._constant_nodes:
+            self._constant_nodes[key] = tensor.node(name, is_weight)
+        return self.append(self._constant_nodes[key].reading([]))
 
     def producer(self, value: Value | None, *names: str) -> Node | None:
         """Return the op that gives this value, apart from reshapes, if it has one of these names."""
@@ -95,4 +103,4 @@ class NodeBuilder:
         own = self.weight(tensor, role, layer.module)
         copy = layer.reading([*layer.inputs, own])
         copy.spelling = f"{layer.spelling}, {self.spelling}"
-        return value._replace(source=self.append(copy))
+        return replace(value, source=self.append(copy))

@@ -1,7 +1,8 @@
 """One node of an ONNX graph, with what is known of its operands and results."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from graphdiff.formats.onnx.tensors import Tensor
 from graphdiff.formats.onnx.views import View
@@ -15,14 +16,14 @@ class TensorType(NamedTuple):
     dtype: int = 0
 
 
-@dataclass
-class OnnxCall:
+class OnnxCall(Struct, eq=False):
     op: str  # with its domain in front, unless that is the standard one
     opset: int
     operands: list[Value | None]
     slots: list[str]  # the operands' names in the op's schema
     attributes: dict[str, Any]  # with the defaults of its opset
     results: list[TensorType]
+    like: "OnnxCall | None" = None  # the first call of this op with these attributes, on operands of these types
 
     @property
     def result(self) -> TensorType:

@@ -1,11 +1,11 @@
 """What an op's schema does not say: the behaviour of old opsets, and which operands and attributes are trained."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
+from msgspec.structs import replace
 
 from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
 from graphdiff.formats.onnx.summaries import exact_text
@@ -32,6 +32,9 @@ _FITTED = re.compile(
     r"coefficients|intercepts|support_vectors|vectors_per_class|n_supports|rho|prob_[ab]|offset|scale|imputed_value_\w+"
     r"|(nodes|leaf|class|target|base|tree|membership)_\w+"
 )
+
+_SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
+_STANDARD_WITH_CONVENTIONS = frozenset([*_IMPLIED, *_ANGLE_TABLES, *_SOFTMAXES, "RMSNormalization", "Clip"])
 
 # Steps of fused ops that no standard op covers, since they depend on their operand's rank or type.
 MOVE_AXES, PADDING_MASK, NUMBER_LIKE = "graphdiff.MoveAxes", "graphdiff.PaddingMask", "graphdiff.NumberLike"
@@ -65,6 +68,8 @@ def contrib_defaults(op: str) -> dict[str, Any]:
 
 def apply_conventions(call: OnnxCall) -> None:
     """Write into the call what its op implies."""
+    if call.op not in _STANDARD_WITH_CONVENTIONS and "." not in call.op:
+        return
     if call.op == MOVE_AXES:
         _as_transpose(call)
     if call.op == NUMBER_LIKE and (like := call.operand(1)):
@@ -76,7 +81,7 @@ def apply_conventions(call: OnnxCall) -> None:
     until, implied = _IMPLIED.get(call.op, (0, {}))
     if call.opset < until:
         call.attributes |= implied
-    is_old_softmax = call.op in ("Softmax", "LogSoftmax", "Hardmax") and call.opset < 13
+    is_old_softmax = call.op in _SOFTMAXES and call.opset < 13
     if is_old_softmax and call.first.shape is None and call.attributes["axis"] != -1:  # it may not be the last axis
         call.attributes["over"] = "all later axes"
     if call.op == "Clip":

@@ -5,10 +5,10 @@ DynamicQuantizeLSTM(x, int8 w, int8 r, …, scales)      becomes      LSTM(x, w 
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import Any
 
 import onnx
+from msgspec.structs import replace
 
 from graphdiff.formats.onnx.call import Value
 from graphdiff.formats.onnx.quantisation import INTEGER_OPS, PACKED, dequantised, numbers_text
@@ -61,7 +61,7 @@ def _embedding(node: Any, operands: list[Value | None]) -> _Form | None:
             return None
         shape = *table.shape[:-1], table.shape[-1] * 8 // bits
         parts = tuple(replace(part, parameters=math.prod(shape)) for part in table.origin.parts)
-        table = replace(table, shape=shape, dtype=dtype, origin=table.origin._replace(parts=parts))
+        table = replace(table, shape=shape, dtype=dtype, origin=replace(table.origin, parts=parts))
     blocks = f"blocks of {given.get('block_size', 128)} along axis {given.get('quantize_axis', 1)}"
     table = replace(_with_scales(table, operands[2:], blocks), dtype=operands[2].dtype)
     gather = _renamed(node, "Gather", 2, without=given)

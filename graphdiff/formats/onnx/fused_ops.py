@@ -194,7 +194,8 @@ def written_out(model: Any) -> tuple[Any, set[str]]:
     opset = next((entry.version for entry in model.opset_import if not entry.domain), 1)
     fusions = {name: fusion for name, fusion in _FUSIONS.items() if not fusion.until or opset < fusion.until}
     names = set[str]()
-    if not any(f"{node.domain}.{node.op_type}" in fusions for node in model.graph.node):
+    ops = {name.rpartition(".")[2] for name in fusions}
+    if not any(node.op_type in ops and f"{node.domain}.{node.op_type}" in fusions for node in model.graph.node):
         return model, names
     read = {name for node in model.graph.node for name in node.input} | {given.name for given in model.graph.output}
     has_bodies = any(attribute.HasField("g") for node in model.graph.node for attribute in node.attribute)

@@ -3,13 +3,13 @@
 import contextlib
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from itertools import dropwhile
 from typing import Any, TypeGuard
 
 import numpy as np
 import onnx
+from msgspec.structs import replace
 
 from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
 from graphdiff.formats.onnx.interface import declared_shape

@@ -21,18 +21,19 @@ _LAYOUTS: dict[tuple[str, str], tuple[str, tuple[int, ...], int, int | None]] = 
     ("com.microsoft", "QLinearWhere"): ("Where", (1, 4), 7, None),
 }
 _FUSED_PRODUCTS = (("com.microsoft", "DynamicQuantizeMatMul"), ("com.microsoft", "MatMulIntegerToFloat"))
+OP_TYPES = frozenset(op for _, op in (*_LAYOUTS, *_FUSED_PRODUCTS))
 
 
 def as_steps(node: Any, opset: int) -> list[Any]:
-    """Return the nodes that stand for a node: itself, unless it is such an op."""
+    """Return the nodes that stand for such an op, and none for any other."""
     if (key := (node.domain, node.op_type)) in _FUSED_PRODUCTS and node.output:
         return _product_steps(node)
     layout = _LAYOUTS.get(key)
     if not layout or not node.output:
-        return [node]
+        return []
     own = {a.name: a.i for a in node.attribute if a.name in ("channels_last", "opset")}
     if own.get("channels_last") or (own.get("opset", opset) < 13) != (opset < 13):
-        return [node]
+        return []
     (op, places, result_place, bias_place), result = layout, node.output[0]
     names = [*node.input, *[""] * 9]
     is_transposed = any(a.name == "transB" and a.i for a in node.attribute)

@@ -1,7 +1,8 @@
 """Ops with weights. However an exporter splits one up, it becomes the one node that a snapshot has."""
 
 import math
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from graphdiff.formats.onnx.builder import NodeBuilder
 from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
@@ -34,7 +35,7 @@ def linear(builder: NodeBuilder, call: OnnxCall, attrs: dict[str, str]) -> View 
     operands = [builder.index(data), builder.weight(weight, "weight")]
     if bias:
         operands.append(builder.weight(bias, "bias"))
-    return builder.op(ops.LINEAR, operands, result, attrs)._replace(shape=call.result.shape)
+    return replace(builder.op(ops.LINEAR, operands, result, attrs), shape=call.result.shape)
 
 
 def weighted_operands(builder: NodeBuilder, call: OnnxCall, name: str, attrs: dict[str, str]) -> list[int]:

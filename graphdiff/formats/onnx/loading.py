@@ -23,6 +23,7 @@ _TABLE_TYPES = frozenset(
     TensorProto.DataType.Value(name)
     for name in ("BOOL", "STRING", "INT16", "UINT16", "INT32", "UINT32", "INT64", "UINT64")
 )
+_PLAIN_ATTRIBUTES = frozenset([AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT])
 _VALUE_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data", "string_data")
 
 
@@ -138,6 +139,11 @@ def _tensors(model: ModelProto) -> Iterator[TensorProto]:
         else:
             attributes += body.attribute_proto
         for attribute in attributes:
+            if attribute.type in _PLAIN_ATTRIBUTES:
+                continue
+            if attribute.type == AttributeProto.TENSOR:
+                yield attribute.t
+                continue
             yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
             sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
             bodies += [attribute.g] if attribute.HasField("g") else attribute.graphs

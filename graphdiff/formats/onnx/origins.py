@@ -5,11 +5,12 @@ pos (16, 8) → Slice 2:10 → Transpose        is        the cut [2:10] of pos,
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from graphdiff.formats.onnx.summaries import exact_text, is_uniform, summary_of
 from graphdiff.formats.onnx.views import View
@@ -19,8 +20,7 @@ from graphdiff.graph.stored_values import ValueSummary
 MOST_FOLLOWED = 8192  # values; exporters store a part of a weight of up to this size by itself
 
 
-@dataclass(frozen=True, eq=False)
-class StoredTensor:
+class StoredTensor(Struct, frozen=True, eq=False):
     """One tensor of the file. Two nodes that have the same one share a weight."""
 
     shape: Shape
@@ -33,7 +33,7 @@ class StoredTensor:
         return is_uniform(self.values) if self.values is not None else bool(self.summary and self.summary.is_uniform)
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True, eq=False):
     """Where the values of a tensor stand in the file."""
 
     parts: tuple[StoredTensor, ...] = ()
@@ -46,18 +46,18 @@ class Origin(NamedTuple):
         if self.places is None and math.prod(shape) <= MOST_FOLLOWED:
             return Origin(self.parts, _transposed_places(shape, tuple(axes)), self.view, self.cut)
         if self.places is not None:
-            return self._replace(places=self.indices(shape).transpose(axes))
+            return replace(self, places=self.indices(shape).transpose(axes))
         view = (self.view or View(0, shape)).reshaped(shape).transposed(axes)
-        return self._replace(view=view or View(0, shape, order=((0, hash((self.view, shape, tuple(axes)))),)))
+        return replace(self, view=view or View(0, shape, order=((0, hash((self.view, shape, tuple(axes)))),)))
 
     def expanded(self, before: Shape, after: Shape) -> "Origin":
         """Return the origin after broadcasting. One that would be long keeps the order of the first copy."""
         if math.prod(before) == math.prod(after) or math.prod(after) > MOST_FOLLOWED:
             return self
-        return self._replace(places=np.broadcast_to(self.indices(before), after))
+        return replace(self, places=np.broadcast_to(self.indices(before), after))
 
     def as_constant(self) -> "Origin":
-        return self._replace(parts=tuple(replace(part, parameters=0) for part in self.parts))
+        return replace(self, parts=tuple(replace(part, parameters=0) for part in self.parts))
 
     def indices(self, shape: Shape) -> Any:
         return (np.arange(math.prod(shape)) if self.places is None else self.places).reshape(shape)
@@ -87,14 +87,14 @@ class LazySummary:
         return self._origin.summary()
 
     def is_identical_to(self, other: "LazySummary") -> bool:
-        (parts, places, view, _), (other_parts, other_places, other_view, _) = self._origin, other._origin
-        if len(parts) != 1 or len(other_parts) != 1 or view or other_view:
+        first, second = self._origin, other._origin
+        if len(first.parts) != 1 or len(second.parts) != 1 or first.view or second.view:
             return False
-        own, others = parts[0].values, other_parts[0].values
+        own, others = first.parts[0].values, second.parts[0].values
         if own is None or others is None or own.dtype != others.dtype or own.dtype.kind == "O":
             return False
-        if places is not other_places:
-            own, others = (v if p is None else v.take(p) for v, p in ((own, places), (others, other_places)))
+        if first.places is not second.places:
+            own, others = (v if p is None else v.take(p) for v, p in ((own, first.places), (others, second.places)))
         return bool(own.tobytes() == others.tobytes())
 
 

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Set
-from dataclasses import replace
 from typing import Any
 
 import onnx
+from msgspec.structs import replace
 
 from graphdiff.formats.onnx.builder import NodeBuilder
 from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
@@ -27,7 +27,7 @@ _DEQUANTISED = "dequantised with"
 
 def dequantised(value: Value | None) -> Value | None:
     if not isinstance(value, Tensor):
-        return value and value._replace(dtype=_FLOAT)
+        return value and replace(value, dtype=_FLOAT)
     stored_as = value.stored_as or value.dtype
     return replace(value, dtype=_FLOAT, values=None, is_computed=False, is_constant=False, stored_as=stored_as)
 
@@ -48,7 +48,7 @@ def unpack_weight(call: OnnxCall) -> None:
     scales = " ".join(map(numbers_text, call.operands[2:5]))
     weight = replace(
         packed, shape=shape, dtype=call.first.dtype, values=None, stored_as=dtype, is_constant=False,
-        origin=packed.origin._replace(parts=parts), scales=frozenset([scales]),
+        origin=replace(packed.origin, parts=parts), scales=frozenset([scales]),
         settings={SCALES: f"blocks of {settings.pop('block_size', 0)}"},
     )  # fmt: skip
     call.op, call.operands, call.slots = "Gemm", [call.first, weight, call.operand(5)], ["A", "B", "C"]

@@ -6,7 +6,7 @@ Each such limit becomes a setting of the first node that it could affect.
 
 import contextlib
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ _ORDERINGS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 _CLAMPS = ("Min", "Max", "Clip")
 
 
-class _Dependence(NamedTuple):
+class Dependence(NamedTuple):
     """How a value that was worked out follows from the open sizes."""
 
     sizes: frozenset[int] | None = None  # in a shape, the entries that are open; None if every entry may be
@@ -39,7 +39,8 @@ class _Dependence(NamedTuple):
 
 class SizeLimits:
     def __init__(self, model: Any) -> None:
-        self._dependences: dict[str, _Dependence] = {}
+        self._dependences: dict[str, Dependence] = {}
+        self._open_axes: dict[str, tuple[bool, ...]] = {}
         with contextlib.suppress(Exception):  # it raises many types; every axis then counts as open
             model = onnx.shape_inference.infer_shapes(model, data_prop=True)
         graph = model.graph
@@ -49,7 +50,21 @@ class SizeLimits:
         return name in self._dependences
 
     def limits_of(self, name: str) -> frozenset[str]:
-        return self._dependences.get(name, _Dependence()).limits
+        return self._dependences.get(name, Dependence()).limits
+
+    def state_of(self, node: Any) -> Hashable:
+        """Return all that `follow` reads for this node, apart from its call."""
+        open_axes = self._open_axes_of(node.input[0]) if node.op_type in _READING_SIZES else None
+        return open_axes, *map(self._dependences.get, node.input)
+
+    def dependence_of(self, name: str) -> Dependence | None:
+        return self._dependences.get(name)
+
+    def set_dependence(self, name: str, dependence: Dependence | None) -> None:
+        if dependence:
+            self._dependences[name] = dependence
+        else:
+            self._dependences.pop(name, None)
 
     def follow(self, node: Any, call: OnnxCall, results: Sequence[Value | None]) -> frozenset[str]:
         """Record which of a node's results depend on an open size, and return the limits that act on them."""
@@ -66,13 +81,13 @@ class SizeLimits:
         return limits
 
     def _dependence(
-        self, node: Any, call: OnnxCall, result: Tensor, sources: list[_Dependence], limits: frozenset[str]
-    ) -> _Dependence | None:
+        self, node: Any, call: OnnxCall, result: Tensor, sources: list[Dependence], limits: frozenset[str]
+    ) -> Dependence | None:
         if call.op in ("Shape", "Size"):
             shape = call.first.shape or ()
             is_stored = isinstance(call.first, Tensor) and not sources
             sizes = {size for axis, size in enumerate(shape) if self._is_open(node.input[0], axis) and not is_stored}
-            return _Dependence(frozenset(sizes) if call.op == "Shape" else None, limits=limits) if sizes else None
+            return Dependence(frozenset(sizes) if call.op == "Shape" else None, limits=limits) if sizes else None
         if not sources:
             return None
         offsets = frozenset[str]().union(*(source.offsets for source in sources))
@@ -82,8 +97,8 @@ class SizeLimits:
         is_pick = call.op in _PICKS and not any(map(self.depends_on_size, node.input[1:]))
         if is_shape and (is_pick or call.op in _REGROUPS):
             kept = {size for source in sources for size in source.sizes or ()} & set(result.values.ravel().tolist())
-            return _Dependence(frozenset(kept), offsets, limits) if kept else None
-        return _Dependence(None, offsets, limits)
+            return Dependence(frozenset(kept), offsets, limits) if kept else None
+        return Dependence(None, offsets, limits)
 
     def _unreached(self, node: Any, call: OnnxCall, result: Value | None) -> Iterator[str]:
         """Yield the numbers and tables in this call that would act only at other sizes."""
@@ -144,9 +159,16 @@ class SizeLimits:
         tensors = (value for name, value in operands if isinstance(value, Tensor) and not self.depends_on_size(name))
         return [tensor.number for tensor in tensors if tensor.number is not None]
 
+    def _open_axes_of(self, name: str) -> tuple[bool, ...]:
+        """Return for each axis of a value whether its size is open, or () if its rank is not known."""
+        if name not in self._open_axes:
+            shape = declared_shape(self._infos[name]) if name in self._infos else None
+            self._open_axes[name] = tuple(isinstance(size, str) for size in shape or ())
+        return self._open_axes[name]
+
     def _is_open(self, name: str, axis: int) -> bool:
-        shape = declared_shape(self._infos[name]) if name in self._infos else None
-        return not shape or not -len(shape) <= axis < len(shape) or isinstance(shape[axis], str)
+        axes = self._open_axes_of(name)
+        return not -len(axes) <= axis < len(axes) or axes[axis]
 
 
 def add_limits(node: Node, limits: Collection[str]) -> None:

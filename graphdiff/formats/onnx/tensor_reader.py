@@ -1,10 +1,10 @@
 """Read the tensors that a file stores: initialisers, Constant nodes and sparse tensors."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import onnx
+from msgspec.structs import replace
 
 from graphdiff.formats.onnx.call import OnnxCall
 from graphdiff.formats.onnx.loading import ParsedModel
@@ -13,13 +13,12 @@ from graphdiff.formats.onnx.summaries import exact_text
 from graphdiff.formats.onnx.tensors import Tensor, computed, form_of, is_table, stored_tensor
 
 # Some exporters store every weight in a Constant node, under its name in the model, such as `conv2d_0.w_0`.
-_WEIGHT_NAME = re.compile(r"[A-Za-z]\w*(\.\w+)*\.[A-Za-z]\w*")
+WEIGHT_NAME = re.compile(r"[A-Za-z]\w*(\.\w+)*\.[A-Za-z]\w*")
 
 
 class TensorReader:
     def __init__(self, model: ParsedModel, reading: Reading) -> None:
         self._model, self._reading = model, reading
-        self._constants: dict[bytes, Tensor] = {}
 
     def initialiser(self, proto: Any) -> Tensor:
         is_hidden = bool(self._reading.hidden) and form_of(proto) in self._reading.hidden
@@ -31,15 +30,11 @@ class TensorReader:
     def constant(self, node: Any, call: OnnxCall) -> Tensor:
         """Return the value of a Constant node."""
         (value,) = call.attributes.values()
-        is_constant = not any(map(_WEIGHT_NAME.fullmatch, node.output))
+        is_constant = not any(map(WEIGHT_NAME.fullmatch, node.output))
         if isinstance(value, onnx.SparseTensorProto):
             return replace(self.sparse(value), is_constant=is_constant)
         if isinstance(value, onnx.TensorProto):
-            if not is_constant:
-                return self._given_by_node(value, is_constant)
-            if (key := value.SerializeToString()) not in self._constants:  # exporters repeat a few all over
-                self._constants[key] = self._given_by_node(value, is_constant)
-            return self._constants[key]
+            return self._given_by_node(value, is_constant)
         tensor = computed(value)
         return computed(tensor.values.astype("float32")) if tensor.is_float else tensor
 

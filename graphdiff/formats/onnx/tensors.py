@@ -3,12 +3,13 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 import onnx
+from msgspec import Struct
+from msgspec.structs import replace
 
 from graphdiff.formats.onnx import summaries
 from graphdiff.formats.onnx.origins import LazySummary, Origin, StoredTensor
@@ -30,10 +31,7 @@ _PLAIN_TYPES = {onnx.TensorProto.FLOAT: "<f4", onnx.TensorProto.INT64: "<i8"}
 _WEIGHT_INTEGERS = ("int8", "uint8", "int4", "uint4", "int2", "uint2")
 
 
-@dataclass(slots=True, eq=False)
-class Tensor:
-    """Never changed in place. It is not frozen, since that makes it three times slower to build."""
-
+class Tensor(Struct, frozen=True, eq=False):
     shape: Shape
     dtype: int  # ONNX's number for the type
     values: Any = None  # None if they were not loaded
@@ -44,10 +42,10 @@ class Tensor:
     stored_as: int = 0  # the type in the file, if a later op converts it
     cut_from: str = ""
     is_rescaled: bool = False
-    origin: Origin = Origin()  # noqa: RUF009
+    origin: Origin = Origin()
     is_external: bool = False
     scales: frozenset[str] = frozenset()
-    settings: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str] = {}
 
     @property
     def is_float(self) -> bool:

@@ -1,7 +1,6 @@
 """An ONNX model to a canonical graph. docs/onnx.md says what counts as a change."""
 
 import os
-from collections import ChainMap
 from dataclasses import replace
 from graphlib import CycleError
 
@@ -53,7 +52,7 @@ def _graph(parsed: ParsedModel, reading: Reading) -> Graph:
     samples = {symbol: (shapes[name] or ())[axis] for name, axis, symbol in open_axes}
     finds_limits = samples and reading.finds_size_limits and reading.file_details
     limits = SizeLimits(model) if finds_limits else None
-    walk, scope = GraphWalk(model, parsed, reading, limits), Scope(ChainMap())
+    walk, scope = GraphWalk(model, parsed, reading, limits), Scope()
     builder = walk.builder
     for given in parsed.inputs:
         shape, attrs = shapes[given.name], {"dtype": interface.type_text(given.type), **interface.open_sizes(given)}

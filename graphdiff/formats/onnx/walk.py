@@ -2,11 +2,11 @@
 
 from collections import ChainMap, Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from graphlib import TopologicalSorter
 from typing import Any
 
 import onnx
+from msgspec.structs import replace
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats.onnx import float_forms, functions, inference, integer_ops, lowering, quantisation
@@ -14,10 +14,11 @@ from graphdiff.formats.onnx.builder import NodeBuilder, Operand
 from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
 from graphdiff.formats.onnx.call_reader import CallReader, PlainNode
 from graphdiff.formats.onnx.conventions import apply_conventions
+from graphdiff.formats.onnx.known_constants import KnownConstants
 from graphdiff.formats.onnx.loading import ParsedModel
-from graphdiff.formats.onnx.modules import module_of
+from graphdiff.formats.onnx.modules import ModulePaths
 from graphdiff.formats.onnx.reading import Reading
-from graphdiff.formats.onnx.settings import settings_of
+from graphdiff.formats.onnx.settings import SETTING_SLOTS, settings_of
 from graphdiff.formats.onnx.size_limits import SizeLimits, add_limits
 from graphdiff.formats.onnx.tensor_reader import TensorReader
 from graphdiff.formats.onnx.tensors import Tensor, is_given_name
@@ -37,27 +38,38 @@ class GraphWalk:
         self._has_own_opsets = model is not parsed.proto  # from functions or fused ops that were written out
         self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
         self.plumbing = Counter[str]()  # the ops that were set aside
-        self._modules: set[str] = set()
+        self._modules = ModulePaths()
         self.defaults: dict[str, str] = {}
+        self._settings: dict[OnnxCall, dict[str, str]] = {}
         self._loop_depth = 0
+        self._constants = KnownConstants(limits)
 
     def run(self, graph: Any, scope: Scope) -> list[Value]:
         """Add the nodes of a graph or subgraph, and return the values of its outputs."""
         if len(scope.maps) > MOST_NESTING + 1:
             raise GraphdiffError(f"nests graphs deeper than the limit of {MOST_NESTING}")
-        scope.maps[0].update({proto.name: self._tensors.initialiser(proto) for proto in graph.initializer})
+        own = scope.maps[0]  # a ChainMap's own look-up is slow
+        own.update({proto.name: self._tensors.initialiser(proto) for proto in graph.initializer})
         scope.update({proto.values.name: self._tensors.sparse(proto) for proto in graph.sparse_initializer})
         declared = {info.name: info for info in (*graph.value_info, *graph.output)}
         nodes = _topologically_sorted(list(map(PlainNode, graph.node)))
-        if self._reading.file_details:
-            steps = (step for node in nodes for step in integer_ops.as_steps(node, self.opsets.get("", 1)))
-            nodes = [step if isinstance(step, PlainNode) else PlainNode(step) for step in steps]
+        if self._reading.file_details and any(node.op_type in integer_ops.OP_TYPES for node in nodes):
+            nodes = list(_with_integer_steps(nodes, self.opsets.get("", 1)))
         for node in nodes:
-            call, first_new = self._call(node, scope, declared), len(self.builder.nodes)
+            operands = [own.get(name) or _looked_up(scope, name) if name else None for name in node.input]
+            key = self._constants.key(node, operands)
+            if known := self._constants.recalled(key, node):
+                self._modules.of_node(node)  # a later scope may name a second call of this one's module
+                self.plumbing[node.op_type] += 1
+                own[node.output[0]] = known
+                continue
+            call, first_new = self._call(node, operands, declared), len(self.builder.nodes)
             results = self._results(node, call, scope)
             if self._limits and (limits := self._limits.follow(node, call, results)):
                 self._place_limits(limits, results, first_new)
-            scope.maps[0].update(zip(node.output, results, strict=False))
+            if key:
+                self._constants.remember(key, node, results[0])
+            own.update(zip(node.output, results, strict=False))
         return [_looked_up(scope, output.name) for output in graph.output]
 
     def _results(self, node: Any, call: OnnxCall, scope: Scope) -> Sequence[Value | None]:
@@ -67,7 +79,7 @@ class GraphWalk:
             self.plumbing[call.op] += 1
             return self.run(call.attributes[taken], scope.new_child())
         first_inner, bodies = len(builder.nodes), self._read_subgraphs(call, scope) if call.attributes else {}
-        builder.module, builder.spelling = module_of(node, self._modules), node.op_type
+        builder.module, builder.spelling = self._modules.of_node(node), node.op_type
         results = bodies[taken] if taken and self._is_choice_of_shape(node, bodies) else self._without_op(node, call)
         if results:
             self.plumbing[call.op] += 1
@@ -78,10 +90,18 @@ class GraphWalk:
             for inner in builder.nodes[first_inner:]:
                 inner.add_file_details(is_in_branch=True)
         operands: list[Operand] = [value for values in bodies.values() for value in values]
-        views = lowering.lowered(builder, call, settings_of(call, self.defaults), operands)
+        views = lowering.lowered(builder, call, self._settings_of(call), operands)
         if node.op_type in quantisation.INTEGER_OPS:
             quantisation.await_scale(builder, views[0].source)
         return views
+
+    def _settings_of(self, call: OnnxCall) -> dict[str, str]:
+        """Return the call's settings. Those that its attributes alone give are put into words once."""
+        if not call.like or not SETTING_SLOTS.isdisjoint(call.slots) or "." in call.like.op:
+            return settings_of(call, self.defaults)
+        if call.like not in self._settings:
+            self._settings[call.like] = settings_of(call, self.defaults)
+        return self._settings[call.like].copy()
 
     def _without_op(self, node: Any, call: OnnxCall) -> Sequence[Value | None] | None:
         """Return the results of a call that needs no node of its own, and None for any other."""
@@ -113,10 +133,8 @@ class GraphWalk:
         for node in fills or [nodes[result.source] for result in results if isinstance(result, View)]:
             add_limits(node, limits)
 
-    def _call(self, node: Any, scope: Scope, declared: dict[str, Any]) -> OnnxCall:
+    def _call(self, node: Any, operands: list[Value | None], declared: dict[str, Any]) -> OnnxCall:
         """Return the node with its operands, its opset's defaults and the types of its results."""
-        own = scope.maps[0]  # a ChainMap's own look-up is slow
-        operands = [own.get(name) or _looked_up(scope, name) if name else None for name in node.input]
         domain = _domain(node.domain)
         if plain := float_forms.float_form(node, domain, operands, self._reading):
             node, operands, domain = PlainNode(plain[0]), plain[1], ""
@@ -145,6 +163,14 @@ class GraphWalk:
         return found
 
 
+def _with_integer_steps(nodes: Sequence[PlainNode], opset: int) -> Iterator[PlainNode]:
+    for node in nodes:
+        if steps := integer_ops.as_steps(node, opset):
+            yield from map(PlainNode, steps)
+        else:
+            yield node
+
+
 def _taken_branch(call: OnnxCall) -> str | None:
     """Return the attribute of the branch that an If takes, if its condition is known."""
     if call.op != "If" or not isinstance(call.first, Tensor) or call.first.number is None:
@@ -156,7 +182,7 @@ def _copied(tensor: Tensor, name: str) -> Tensor:
     """Return the tensor as a weight of its own. Exporters store equal weights once, and copy them by Identity."""
     is_as_telling = is_given_name(name) and ("." in name or "." not in tensor.name)
     name = name if tensor.name and is_as_telling else tensor.name
-    return replace(tensor, name=name, origin=tensor.origin._replace(parts=tuple(map(replace, tensor.origin.parts))))
+    return replace(tensor, name=name, origin=replace(tensor.origin, parts=tuple(map(replace, tensor.origin.parts))))
 
 
 def _domain(name: str) -> str:
@@ -185,9 +211,7 @@ def _is_flat_and_in_order(nodes: Sequence[Any]) -> bool:
     for node in nodes:
         read.update(node.input)
         read.discard("")
-        if not read.isdisjoint(node.output):
-            return False
-        if node.attribute and any(attribute.HasField("g") for attribute in node.attribute):
+        if node.written is None or not read.isdisjoint(node.output):
             return False
     return True
 

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
 from graphdiff.graph import ops
 from graphdiff.graph.idioms.idiom import Idiom, Kind, Walker
@@ -57,6 +59,12 @@ _MOST_STEPS = 12
 TOLERANCE = 2e-5
 
 
+class _Step(NamedTuple):
+    op: str | None
+    operands: tuple[int, ...]  # 0 is the activation's input, and n the result of its nth step
+    settings: tuple[tuple[str, str], ...]
+
+
 def find(walker: Walker, tolerance: float = TOLERANCE) -> Iterator[Idiom]:
     written: dict[int, Idiom] = {}
     origins: dict[int, int] = {}  # the one tensor that each step is computed from
@@ -104,36 +112,44 @@ def _function_name(walker: Walker, steps: list[int], source: int, tolerance: flo
         gate = walker.nodes[steps[-2 if is_halved else -1]]
         is_gated = walker.op(steps[-1]) == gate.op == ops.MUL and len(gate.inputs) == 2
         return _FUNCTIONS_BY_OPS.get(names) if is_gated and (len(steps) == 2 or names != "sigmoid") else None
+    places = {index: place for place, index in enumerate([source, *steps])}
+    nodes = map(walker.nodes.__getitem__, steps)
+    formula = tuple(_Step(n.op, tuple(places[s] for s in n.inputs), tuple((n.attrs or {}).items())) for n in nodes)
+    return _known_function(formula, tolerance)
+
+
+@lru_cache(maxsize=256)
+def _known_function(formula: tuple[_Step, ...], tolerance: float) -> str | None:
+    """Return the name of the activation that has the formula's values, or None. Every layer repeats the formula."""
     try:
-        runs = [_evaluate(walker, steps, {source: point}) for point in _POINTS]
-    except (ArithmeticError, ValueError, KeyError, TypeError):
+        runs = [_evaluate(formula, point) for point in _POINTS]
+    except (ArithmeticError, ValueError, LookupError, TypeError):
         return None
-    for index in steps:  # a limit that no point reaches may still change the function
-        reached = {-math.inf, math.inf, *(run[index] for run in runs)}
-        if walker.op(index) == ops.CLAMP and not reached.issuperset(_limits(walker, index)):
+    for place, step in enumerate(formula, 1):  # a limit that no point reaches may still change the function
+        if step.op == ops.CLAMP and not {-math.inf, math.inf, *(run[place] for run in runs)}.issuperset(_limits(step)):
             return None
-    values = [run[steps[-1]] for run in runs]
+    values = [run[-1] for run in runs]
     gap, name = min((math.dist(values, list(map(f, _POINTS))), name) for name, f in FUNCTIONS.items())
     return name if gap < tolerance else None
 
 
-def _limits(walker: Walker, clamp: int) -> tuple[float, float]:
-    node = walker.nodes[clamp]
-    return float(node.attr("min") or "-inf"), float(node.attr("max") or "inf")
+def _limits(clamp: _Step) -> tuple[float, float]:
+    settings = dict(clamp.settings)
+    return float(settings.get("min") or "-inf"), float(settings.get("max") or "inf")
 
 
-def _evaluate(walker: Walker, steps: list[int], values: dict[int, float]) -> dict[int, float]:
-    """Return each step's result, given the source's value in `values`."""
-    for index in steps:
-        node = walker.nodes[index]
-        operands = [values[source] for source in node.inputs]
-        if node.op == ops.CLAMP:
-            low, high = _limits(walker, index)
-            values[index] = min(max(operands[0], low), high)
-        elif node.op in _UNARY:
-            if set(node.attrs or ()) - {ops.QUANTIZED, "dtype"}:
+def _evaluate(formula: tuple[_Step, ...], point: float) -> list[float]:
+    """Return the point, and then each step's result."""
+    values = [point]
+    for step in formula:
+        operands = [values[place] for place in step.operands]
+        if step.op == ops.CLAMP:
+            low, high = _limits(step)
+            values.append(min(max(operands[0], low), high))
+        elif step.op in _UNARY:
+            if any(key not in (ops.QUANTIZED, "dtype") for key, _ in step.settings):
                 raise ValueError("the op's settings make it another function")
-            values[index] = _UNARY[node.op](operands[0])
+            values.append(_UNARY[step.op](operands[0]))
         else:
-            values[index] = _BINARY[node.op](*operands, *map(float, (node.attrs or {}).values()))
+            values.append(_BINARY[step.op](*operands, *(float(value) for _, value in step.settings)))
     return values

@@ -81,7 +81,9 @@ class Walker:
 
     def weight_shape(self, index: int) -> tuple[int, ...]:
         """Return the shape of a linear layer's or convolution's weight, output width first, or () for any other op."""
-        shapes = (self.nodes[s].shape or () for s in self.state(index) if self.op(index) in ops.LINEAR_MAPS)
+        if self.op(index) not in ops.LINEAR_MAPS:
+            return ()
+        shapes = (self.nodes[s].shape or () for s in self.state(index))
         shape = next((shape for shape in shapes if len(shape) > 1), ())
         return shape[::-1] if self.nodes[index].attr("weight_transposed") == "False" else shape
 

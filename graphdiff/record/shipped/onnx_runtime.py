@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 
 from graphdiff.formats.onnx.interface import declared_shape, type_text
-from graphdiff.formats.onnx.modules import module_of
+from graphdiff.formats.onnx.modules import ModulePaths
 from graphdiff.graph.names import is_within, parent
 from graphdiff.graph.probe import digest
 from graphdiff.record.shipped.runner import Activation, Array, Arrays, RunError, Trial, adopted, marks_of
@@ -46,10 +46,10 @@ class OnnxRunner:
     def activations(self, trial: Trial, forced: Arrays | None = None) -> list[Activation]:
         model, feed, forced = onnx.ModelProto(), self._feed(trial), forced or {}
         model.CopyFrom(self._model)
-        graph, places, found, known = model.graph, {given.name: -1 for given in self._inputs}, [], set[str]()
+        graph, places, found, paths = model.graph, {given.name: -1 for given in self._inputs}, [], ModulePaths()
         for node in graph.node:
             read = [name for name in _names_read(node) if name in places]
-            module = self._module_of(node, known)
+            module = self._module_of(node, paths)
             for name in filter(None, node.output if read and node.op_type not in _OF_SIZES else ()):
                 found.append(
                     Activation(module, tuple(places[own] for own in read if places[own] >= 0), 0, None, "", name)
@@ -87,9 +87,9 @@ class OnnxRunner:
         numeric = (form for form in self.forms if form.dtype.startswith(("float", "int", "uint", "bool")))
         return inputs | {form.name: np.asarray(inputs[form.name], form.dtype, order="C") for form in numeric}
 
-    def _module_of(self, node: Any, known: set[str]) -> str:
+    def _module_of(self, node: Any, paths: ModulePaths) -> str:
         """Return a node's module. Where a norm was folded into a layer, the weight's name still says which."""
-        module = module_of(node, known)
+        module = paths.of_node(node)
         owners = [parent(name) for name in node.input if len(self._stored.get(name, ())) > 1 and parent(name)]
         is_layer = node.op_type.endswith("Conv") or not module
         return owners[0] if owners and is_layer and is_within(owners[0], parent(module)) else module
