@@ -35,8 +35,11 @@ def main(scratch: str, preloads_torch: bool) -> None:
     threading.Thread(target=_take_jobs, args=(Path(scratch), waiting, cleaning_up), daemon=True).start()
     can_fork = sys.platform == "linux"  # elsewhere the system's libraries do not survive a fork
     if can_fork and preloads_torch:
+        gc.disable()  # torch's objects all stay, so the collector would scan them in vain, now and in each job
         with contextlib.suppress(Exception):  # each job then reports it
             import_module("graphdiff.record.torch.entry")
+        gc.freeze()
+        gc.enable()
     context = multiprocessing.get_context("fork") if can_fork else multiprocessing.get_context("spawn")
     running: dict[Path, multiprocessing.process.BaseProcess] = {}
     while True:

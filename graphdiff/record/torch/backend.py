@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from msgspec.structs import replace
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from graphdiff.graph.probe import ModuleCall, Trace, digest
+from graphdiff.graph.probe import Trace, digest
 from graphdiff.record.backend import Conditions, Inputs, Run
 from graphdiff.record.torch import noise, values
 from graphdiff.record.torch.eager import eagerly
@@ -55,6 +54,7 @@ class TorchBackend:
         self.compares_plain_outputs = True
         self.runs: dict[str, Run] = {}  # those of the probe, by their variation; the first has none
         self.guards: GuardWatcher | None = None  # watches the runs while it is set
+        self.outside_outline: set[str] = set()  # the modules that a run with `Detail.OUTLINE` does not note
 
     def run(self, weights: Weights, inputs: Inputs, conditions: Conditions) -> Trace:
         return self.observe(weights, inputs, conditions, Detail.SKETCHES).trace(inputs_digest(inputs))
@@ -69,25 +69,14 @@ class TorchBackend:
                 session.call(arguments if call else self.arguments(_rolled(inputs), conditions))
             return session.call(arguments, detail)
 
-    def thinned(self, trace: Trace) -> Trace:
-        """Return a long trace without the calls of torch's own layers, which would fill most of a snapshot."""
-        if len(trace.calls) <= _FEW_CALLS:
-            return trace
-        modules = self.inventory.modules.values()
-        layers = {
-            path
-            for path, module in modules
-            if path and not module._modules and type(module).__module__.startswith("torch.")
-        }
-        calls = [call for call in trace.calls if call.module not in layers]
-        places = {
-            old: new for new, old in enumerate(dict.fromkeys(p for call in calls for p in call.inputs + call.outputs))
-        }
-        calls = [
-            ModuleCall(c.module, *(tuple(map(places.__getitem__, part)) for part in (c.inputs, c.outputs)))
-            for c in calls
-        ]
-        return replace(trace, calls=tuple(calls), sketches=tuple(trace.sketches[place] for place in places))
+    def choose_outline(self, first: Observation) -> None:
+        """If the first run was long, leave torch's own layers out of outlines. They would fill most of a snapshot."""
+        if len(first.calls) > _FEW_CALLS:
+            self.outside_outline = {
+                path
+                for path, module in self.inventory.modules.values()
+                if path and not module._modules and type(module).__module__.startswith("torch.")
+            }
 
     def arguments(self, inputs: Inputs, conditions: Conditions) -> Arguments:
         """Return the example with copies of these inputs in it, since the model may change them in place."""
@@ -118,7 +107,7 @@ class Session:
         self.new_rng: Callable[[int], DeterministicRng] = DeterministicRng
         if guards:
             self.substitution.before_guard = lambda *call: guards.before(backend.running[-1], *call)
-        self._watcher = ModuleWatcher(self.substitution, backend.running)
+        self._watcher = ModuleWatcher(self.substitution, backend.running, backend.outside_outline)
         with self.substituting(), contextlib.suppress(NotImplementedError):  # an exported module has no modes
             backend.inventory.root.train(conditions.mode == "train")
         shadow_forwards(backend.inventory, self._watcher.watched)

@@ -23,13 +23,14 @@ _SAMPLED = 4  # positions on each other axis
 class ModuleWatcher:
     """Summarises what goes into and comes out of each module."""
 
-    def __init__(self, substitution: Substitution, running: list[str]) -> None:
-        self.substitution, self.running = substitution, running
+    def __init__(self, substitution: Substitution, running: list[str], outside_outline: set[str]) -> None:
+        self.substitution, self.running, self._outside_outline = substitution, running, outside_outline
         self.start(Detail.NONE)
 
     def start(self, detail: Detail) -> Observation:
         """Begin a new call of the model, and return the observation that it will fill."""
         self.observed, self.detail, self.running[:] = Observation(), detail, [""]
+        self._skipped = self._outside_outline if Detail.OUTLINE in detail else set()
         self._counts: Counter[str] = Counter()
         self._known: dict[int, tuple[weakref.ref[torch.Tensor], int, int]] = {}  # a result is the next one's input
         return self.observed
@@ -38,7 +39,7 @@ class ModuleWatcher:
         def watched(*args: Any, **kwargs: Any) -> Any:
             self._counts[path] += 1
             self.running.append(path)
-            is_noted = self.detail and self._counts[path] <= _MOST_CALLS
+            is_noted = self.detail and self._counts[path] <= _MOST_CALLS and path not in self._skipped
             result = self._noted(path, forward, args, kwargs) if is_noted else forward(*args, **kwargs)
             self.running.pop()
             return result

@@ -44,6 +44,7 @@ class Detail(Flag):
     RANKS = auto()  # with sketches
     TENSORS = auto()
     GRADIENTS = auto()
+    OUTLINE = auto()  # with others: in a large model, only the modules that are not torch's own layers
 
 
 @dataclass

@@ -47,8 +47,13 @@ def sketch_of_sample(tensor: torch.Tensor) -> Sketch:
     reals = as_reals(tensor)
     if (count := reals.numel()) <= _STRETCH:
         return _projected(reals.reshape(-1), count, 3)
-    places = torch.arange(_STRETCH, device="cpu") * 2_654_435_761 % count  # a prime step meets every row and column
-    return _projected(reals.take(places), count, 3)
+    return _projected(reals.take(_sampled_places(count)), count, 3)
+
+
+@functools.lru_cache(maxsize=64)
+def _sampled_places(count: int) -> torch.Tensor:
+    with torch.inference_mode(False):
+        return torch.arange(_STRETCH, device="cpu") * 2_654_435_761 % count  # a prime step meets every row and column
 
 
 def _projected(flat: torch.Tensor, count: int, marks: int) -> Sketch:

@@ -64,6 +64,7 @@ def probe(
     try:
         with warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.enable_grad():
             first = _first_run(backend, tape, held, how.mode)
+            backend.choose_outline(first.observed)
             found, varied = _probed(backend, first, held, tape, size)
             if found.obstacle:
                 return found, None

@@ -15,6 +15,7 @@ from graphdiff.record.torch import noise
 from graphdiff.record.torch.backend import TorchBackend, inputs_digest
 from graphdiff.record.torch.drawn_inputs import DrawnInput, DrawnInputs
 from graphdiff.record.torch.held import HeldTensor
+from graphdiff.record.torch.observation import Detail
 from graphdiff.record.torch.tape import Tape
 from graphdiff.record.torch.values import named_inputs
 from graphdiff.record.weights import Draws
@@ -56,7 +57,8 @@ class Variations:
             if self._backend.guards:
                 self._backend.guards.run = variation.value
             try:
-                trace = self._backend.thinned(self._backend.run(*run))
+                observed = self._backend.observe(*run, Detail.SKETCHES | Detail.OUTLINE)
+                trace = observed.trace(inputs_digest(run[1]))
             except Exception:  # the model need not take an input that its author never gave it
                 trace = Trace((), (), (), inputs=inputs_digest(run[1]), failed_in=self._backend.running[-1])
             # Which weights are tables depends on the code, so the two versions may have enlarged other ones.

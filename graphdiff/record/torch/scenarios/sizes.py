@@ -15,6 +15,7 @@ from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.sketching import with_rank
 
 _LONG, _VERY_LONG = 67, 531  # past two chunks of 32, and past a window of 512
+_DETAIL = Detail.SKETCHES | Detail.RANKS | Detail.OUTLINE
 
 
 def record(stage: Stage) -> ScenarioRecord | None:
@@ -48,7 +49,7 @@ def _trials(stage: Stage, layout: InputLayout) -> Iterator[tuple[str, Inputs]]:
 def _trace(stage: Stage, inputs: Inputs) -> Trace:
     """Return a run's trace, with the rank of each output in its count, so that a lost axis of size 1 shows."""
     try:
-        observed = stage.backend.observe(stage.weights, inputs, stage.conditions, Detail.SKETCHES | Detail.RANKS)
+        observed = stage.backend.observe(stage.weights, inputs, stage.conditions, _DETAIL)
     except Exception:  # the model need not take this size
         return Trace((), (), (), inputs=inputs_digest(inputs), failed_in=stage.backend.running[-1])
     trace = observed.trace(inputs_digest(inputs))

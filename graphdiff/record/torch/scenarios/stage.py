@@ -110,7 +110,7 @@ class Stage:
 
     def stored(self, trace: Trace) -> Trace:
         """Return a trace in the short form that scenarios store."""
-        return self.backend.thinned(trace).shortened(Trace((), (), ()))
+        return trace.shortened(Trace((), (), ()))
 
     @cached_property
     def _flops(self) -> int:

@@ -75,7 +75,7 @@ def _step(stage: Stage, conditions: Conditions, arguments: Arguments, labels: di
             _saved_floats(stage, session),
         )
         outside = random_state_outside_torch()
-        observed = session.call(arguments, Detail.SKETCHES | Detail.GRADIENTS)
+        observed = session.call(arguments, Detail.SKETCHES | Detail.GRADIENTS | Detail.OUTLINE)
         if random_state_outside_torch() != outside:
             expected.sampled.append("outside torch")
         trace = observed.trace(inputs_digest({**stage.inputs, **labels}))
