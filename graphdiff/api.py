@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from graphdiff.analysis import analyse
 from graphdiff.compare.checkpoint_keys import key_map, verified_key_map
-from graphdiff.errors import GraphdiffError, GraphdiffWarning
+from graphdiff.errors import GraphdiffError
 from graphdiff.files import write_atomically
 from graphdiff.formats import path_as_drawn, read_onnx_model, text_as_drawn, unboxed, warned_if_blank
 from graphdiff.formats.digraph import DiGraph, from_digraph, to_digraph
@@ -86,14 +85,11 @@ class Diff:
             return formats.render(self._summary, format)
 
     def __bool__(self) -> bool:
-        """Return True, as earlier releases did, and warn that this says nothing about the models."""
-        warnings.warn(
-            "a Diff is always true; assert `diff.identical`, or `diff.results == 'same'`, or in pytest use the "
-            "model_snapshot fixture",
-            GraphdiffWarning,
-            stacklevel=2,
+        """Raise TypeError, since true could mean either that the models differ or that they agree."""
+        raise TypeError(
+            "a Diff has no truth value; assert `diff.identical`, or `diff.results == 'same'`, or in pytest use the "
+            "model_snapshot fixture"
         )
-        return True
 
     def __str__(self) -> str:
         return self.render().rstrip("\n")

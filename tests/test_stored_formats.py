@@ -10,7 +10,9 @@ from toys import snap
 
 import graphdiff
 from graphdiff.formats import read_data
+from graphdiff.formats.dot import stable_reader, stable_writer
 from graphdiff.gate import acceptance_file
+from graphdiff.graph.fingerprint import fingerprint
 from graphdiff.graph.model import INPUT
 from graphdiff.graph.versions import as_format_2
 
@@ -25,6 +27,18 @@ def test_each_stored_file_has_a_test():
 def test_a_snapshot_is_still_its_model_and_no_other(path):
     assert titles(path, snap(ResNet((1, 1, 1)), image())) == []
     assert titles(path, snap(ResNet((1, 1, 1), classes=3), image())) == ["fc: linear 64→100 becomes 64→3"]
+
+
+@pytest.mark.parametrize("path", [*sorted(STORED.glob("*.dot")), OLD], ids=lambda path: path.name)
+def test_any_graph_is_written_in_the_newest_format_and_loses_nothing(path):
+    graph = read_data(path.read_bytes(), path.name)
+    text = stable_writer.render(graph)
+    assert f'graphdiff_format="{stable_reader.VERSION}"' in text
+    again = read_data(text.encode(), "again")
+    assert (again.shows, again.facts, again.glossary) == (graph.shows, graph.facts, graph.glossary)
+    assert (again.probe, again.anchor_table()) == (graph.probe, graph.anchor_table())
+    assert fingerprint(again) == fingerprint(graph)
+    assert stable_writer.render(again) == text
 
 
 def test_format_2_names_a_tensor_that_was_given_twice_by_its_last_keyword(tmp_path):

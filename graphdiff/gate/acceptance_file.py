@@ -16,7 +16,7 @@ from graphdiff.errors import GraphdiffError, NewerFormatError
 from graphdiff.rules.violation import Violation
 
 FOLDER = ".graphdiff/accepted"
-VERSION = 2  # adds the reason; a file without one stays format 1, which earlier releases can read
+VERSION = 2  # format 1 has no reason
 
 
 class AcceptedItem(NamedTuple):
@@ -64,7 +64,7 @@ def render(acceptance: Acceptance) -> str:
     about = {"dump": acceptance.dump, "old": acceptance.old, "reason": acceptance.reason}
     lines = [f"{key} = {_toml_string(value)}" for key, value in about.items() if value]
     lines += [f"{rule}.{_toml_string(subject)} = {_toml_string(value)}" for rule, subject, value in acceptance.entries]
-    return f"format = {VERSION if acceptance.reason else 1}\n" + "".join(f"{acceptance.id}.{line}\n" for line in lines)
+    return f"format = {VERSION}\n" + "".join(f"{acceptance.id}.{line}\n" for line in lines)
 
 
 def _toml_string(text: str) -> str:

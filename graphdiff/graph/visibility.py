@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields
 
-# Stable DOT writes one word for the flags that always came together.
+# Stored files may have one word for a group of flags.
 _STORED_WORDS = {
     "backward_pass": ("only_gradient_paths", "backend_ops"),
     "exported": ("exporter_names", "conversions", "own_weights"),
@@ -30,22 +30,17 @@ class Visibility:
 
     def shared_with(self, other: "Visibility") -> "Visibility":
         """Return the flags that hold for both graphs."""
-        return Visibility(**dict.fromkeys(set(self._flags()) & set(other._flags()), True))
+        return Visibility(**dict.fromkeys(set(self.names()) & set(other.names()), True))
 
     def names(self) -> list[str]:
-        """Return the words under which these flags are stored."""
-        flags = self._flags()
-        words = {flag: word for word, group in _STORED_WORDS.items() if set(group) <= set(flags) for flag in group}
-        return list(dict.fromkeys(words.get(flag, flag) for flag in flags))
+        """Return the names of the flags that are set."""
+        return [field.name for field in fields(self) if getattr(self, field.name)]
 
     @classmethod
     def named(cls, names: list[str]) -> "Visibility":
         """Return the visibility that was stored under these words."""
         flags = {flag for name in names for flag in _STORED_WORDS.get(name, [name])}
         return cls(**{field.name: field.name in flags for field in fields(cls)})
-
-    def _flags(self) -> list[str]:
-        return [field.name for field in fields(self) if getattr(self, field.name)]
 
 
 FORWARD_PASS = Visibility(ops=True, inputs=True, all_state=True, all_settings=True, modules=True)

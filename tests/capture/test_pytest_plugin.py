@@ -155,8 +155,7 @@ def test_other_test_runs_import_nothing_more(project):
     assert done.returncode == 0, done.stdout
 
 
-def test_asserting_a_diff_warns_and_stays_true():
+def test_asserting_a_diff_raises():
     for new in (OLD, NEW):
-        with pytest.warns(graphdiff.GraphdiffWarning, match="always true.*identical") as caught:
+        with pytest.raises(TypeError, match=r"no truth value.*identical"):
             assert graphdiff.diff(OLD, new)
-        assert caught[0].filename == __file__

@@ -46,7 +46,7 @@ def test_a_reason_belongs_to_its_own_acceptance(repo):
     repo.run("accept", "a", "--reason", "wider")
     repo.run("accept", "b", "--reason", " ")
     assert [{v["reason"] for v in dump["accepted"]} for dump in repo.check()[1].values()] == [{"wider"}, {None}]
-    assert [path.read_text()[:10] for path in repo.acceptances()] == ["format = 2", "format = 1"]
+    assert [path.read_text()[:10] for path in repo.acceptances()] == ["format = 2", "format = 2"]
 
 
 def test_only_a_staged_acceptance_counts_for_the_index(repo):

@@ -8,7 +8,6 @@ import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
@@ -24,13 +23,11 @@ from graphdiff.formats.dot.stable_reader import (
     SOURCES,
     VERSION,
     VERSION_KEY,
-    shown_in_format_1,
 )
 from graphdiff.graph.details import NO_DETAILS
 from graphdiff.graph.keys import assign_keys
 from graphdiff.graph.model import BUFFER, INPUT, OUTPUT, PARAMETER, Graph, Node, show_shape
 from graphdiff.graph.texts import to_texts
-from graphdiff.graph.versions import is_current
 
 _LONGEST_PIECE = 4_000  # Graphviz refuses a string of over 16,384 bytes
 _LONGEST_LINE, _ITEMS_IN_A_LINE = 1_000, 16
@@ -41,16 +38,20 @@ _AWKWARD = re.compile(r'[%"\\\0-\x1f\x7f-\xa0\u2028-\u202e\ud800-\udfff\ufeff]')
 
 def render(graph: Graph) -> str:
     graph = assign_keys(replace(graph, nodes=[node.reading(node.inputs) for node in graph.nodes]))
-    about = {VERSION_KEY: "1", "origin": graph.origin, "ordered": str(graph.ordered).lower()}
-    if graph.probe or graph.shows != shown_in_format_1(graph.origin):  # else older releases can read it too
-        about |= {VERSION_KEY: str(VERSION if is_current(graph) else 2), "shows": " ".join(graph.shows.names())}
-    earlier_records = chain(_record(GLOSSARY, graph.glossary), _sources(graph), _record(PROBE, graph.probe))
+    about = {
+        VERSION_KEY: str(VERSION),
+        "origin": graph.origin,
+        "ordered": str(graph.ordered).lower(),
+        "shows": " ".join(graph.shows.names()),
+    }
     lines = [
         "digraph model {",
         f"  graph [{_attributes({**about, **_prefixed(FACT, to_texts(graph.facts))})}]",
         "  node [fontname=monospace fontsize=10 shape=box style=filled]",
         *_statements(graph),
-        *(_format_3_records(graph) if is_current(graph) else earlier_records),
+        *_record(GLOSSARY, graph.glossary),
+        *_sources(graph),
+        *_probe(graph),
         "}\n",
     ]
     return "\n".join(lines)
@@ -75,23 +76,19 @@ def _sources(graph: Graph) -> Iterator[str]:
         yield from _record(f"{SOURCES}{name}.", uses)
 
 
-def _record(prefix: str, record: msgspec.Struct | None) -> Iterator[str]:
-    """Yield a record as one line of JSON in numbered pieces."""
-    if record and (text := msgspec.json.encode(record).decode()) != "{}":
-        yield _graph_line(_pieces(prefix, text))
+def _record(prefix: str, record: msgspec.Struct) -> Iterator[str]:
+    """Yield a record as JSON in numbered pieces, one in each line."""
+    text = msgspec.json.encode(record).decode()
+    if text == "{}":
+        return
+    for place, start in enumerate(range(0, len(text), _LONGEST_PIECE)):
+        yield _graph_line({f"{prefix}{place}": text[start : start + _LONGEST_PIECE]})
 
 
-def _pieces(prefix: str, text: str) -> dict[str, str]:
-    starts = range(0, len(text), _LONGEST_PIECE)
-    return {f"{prefix}{place}": text[start : start + _LONGEST_PIECE] for place, start in enumerate(starts)}
-
-
-def _format_3_records(graph: Graph) -> Iterator[str]:
-    """Yield the glossary and the probe in short lines, so that an edit rewrites only the parts that it changes."""
-    glossary = _pieces(GLOSSARY, msgspec.json.encode(graph.glossary).decode())
-    yield from (_graph_line({key: piece}) for key, piece in glossary.items())
-    yield from _sources(graph)
-    yield from _by_path(PROBE.rstrip("."), msgspec.to_builtins(graph.probe))
+def _probe(graph: Graph) -> Iterator[str]:
+    """Yield the probe in short lines, so that an edit rewrites only the parts that it changes."""
+    if graph.probe:
+        yield from _by_path(PROBE.rstrip("."), msgspec.to_builtins(graph.probe))
 
 
 def _by_path(path: str, value: Any) -> Iterator[str]:
