@@ -1,5 +1,7 @@
 """The pytest plugin. Every test run loads this file, so the rest of graphdiff waits until a test uses the fixture."""
 
+from __future__ import annotations  # pytest 6 lacks some of the types
+
 import hashlib
 import itertools
 import os
@@ -45,8 +47,9 @@ def model_snapshot(request: pytest.FixtureRequest) -> Callable[..., None]:
         from graphdiff.pytest_plugin import stored
 
         config, test = request.config, request.node
-        file = os.path.abspath(request.path.parent / (path or _default_path(test, next(calls))))
-        test_id = "::".join([shell.relative(str(request.path), str(config.invocation_params.dir)), *_names_of(test)])
+        module = Path(request.module.__file__)  # pytest 6 has no `request.path`
+        file = os.path.abspath(module.parent / (path or _default_path(module, test, next(calls))))
+        test_id = "::".join([shell.relative(str(module), str(config.invocation_params.dir)), *_names_of(test)])
         command = shell.command_line(["pytest", test_id, UPDATE_FLAG])
         try:
             fresh, failure = api.snapshot(model, args, kwargs, **options), None
@@ -75,10 +78,10 @@ def _names_of(test: pytest.Item) -> list[str]:
     return [*(node.name for node in test.listchain() if isinstance(node, pytest.Class)), test.name]
 
 
-def _default_path(test: pytest.Item, call: int) -> Path:
+def _default_path(module: Path, test: pytest.Item, call: int) -> Path:
     """Return a file that no other test or call has, and that every file system can hold."""
     name = ".".join(_names_of(test))
     stem, parameters = re.sub(r"[^\w.=+\[\]-]", "_", name)[:_LONGEST_NAME], name.partition("[")[2]
     if stem != name or parameters != parameters.lower():  # some file systems ignore case
         stem += "-" + hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:8]
-    return Path(_FOLDER, test.path.stem, f"{stem}.dot" if call == 1 else f"{stem}~{call}.dot")
+    return Path(_FOLDER, module.stem, f"{stem}.dot" if call == 1 else f"{stem}~{call}.dot")
