@@ -13,6 +13,8 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # an exporter may load ONNX Runtime
+
 LAYERS, RUNS, NODES = 24, 3, 20_000
 EXPORTED_LAYERS = {"bert": 250, "llama": 146}
 LOAD = "import onnx, sys; models = [onnx.load(path) for path in sys.argv[1:]]"

@@ -8,6 +8,7 @@ from stand_in import StandIn
 
 # The tests fill every core, where torch's threads would spin while they wait for each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before a test imports ONNX Runtime
 
 settings.register_profile(
     "seeded",

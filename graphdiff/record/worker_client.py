@@ -52,6 +52,7 @@ class Worker:
         self._scratch = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
         self._lock = _lock_and_sweep(self._scratch)
         env = {name: value for name, value in os.environ.items() if name not in _HIDDEN_VARIABLES}
+        env["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads it as it starts, which it does only in a job
         if paths := env.get("PYTHONPATH"):  # they start at this folder, and a recipe runs in another
             env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
         # Without -B, bytecode would hide an edit of equal length that is made within a second.

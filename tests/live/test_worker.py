@@ -1,8 +1,12 @@
 """Recipes that misbehave affect neither graphdiff nor each other."""
 
 import os
+import re
+import subprocess
+import sys
 
 import pytest
+from helpers import ROOT
 from repo import Repo
 
 RECIPE = "import torch\ndef example(): return torch.nn.Linear(2, 2), torch.ones(2, 2)\n"
@@ -58,3 +62,20 @@ def test_the_hook_records_only_the_model_that_changed(repo, tmp_path):
     repo.commit({"second.py": f"{counted}  # edited\n{RECIPE}"})
     assert repo.run("snapshot", "--hook").returncode == 0
     assert [len(list(tmp_path.glob(f"{name}-*"))) for name in ("first", "second")] == [1, 2]
+
+
+def test_onnx_runtime_starts_only_in_a_job_and_with_its_telemetry_off(tmp_path):
+    sight = "import os, sys; sys.exit(f'loaded in {os.getpid()} with {os.environ.get(\"ORT_DISABLE_TELEMETRY\")}')"
+    (tmp_path / "onnxruntime.py").write_text(sight)
+    program = """if True:
+        import os, graphdiff, onnx.parser
+        text = '<ir_version: 8, opset_import: ["": 18]> g (float[2] x) => (float[2] y) { y = Relu(x) }'
+        onnx.save(onnx.parser.parse_model(text), "a.onnx")
+        print(os.getpid())
+        graphdiff.diff("a.onnx", "a.onnx", run=True)
+    """
+    env = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    env["PYTHONPATH"] = os.pathsep.join([str(tmp_path), str(ROOT)])
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=env, capture_output=True, text=True)
+    job, setting = re.search(r"loaded in (\d+) with (\w+)", done.stderr).groups()
+    assert setting == "1" and int(job) != int(done.stdout)
