@@ -36,8 +36,8 @@ def run(
     It keeps what the files hold, and is safe to run again, as in each new clone.
     """
     from graphdiff.git.repository import Repository
-    from graphdiff.setup import clone, git_hook, hook_files, onnx_files, pre_commit, strictness, workflow
-    from graphdiff.setup.config_file import config_file, parse_config
+    from graphdiff.setup import clone, git_hook, hook_files, onnx_files, pre_commit, workflow
+    from graphdiff.setup.config_file import config_file
     from graphdiff.setup.environment import libraries_of
     from graphdiff.setup.installation import install_source
     from graphdiff.setup.launcher import LAUNCHER, LAUNCHER_TEXT
@@ -55,15 +55,11 @@ def run(
 
     launcher, attributes = root / LAUNCHER, root / ".gitattributes"
     configs = list(dict.fromkeys(config_file(recipe.folder) for recipe in recipes))
-    # A team may drop these rules later, so only a first set-up and a configuration's first model bring them.
-    fresh = [file for file in configs if not launcher.exists() or not parse_config(file, text_of(file)).snapshots]
-    for file in fresh:
-        texts[file] = strictness.with_strict_rules(file, planned(file))
     if onnx:
         texts[config_file()] = onnx_files.with_pattern(config_file(), planned(config_file()))
     with contextlib.closing(repository):
         has_onnx = onnx or bool(onnx_files.from_here(repository).gated)
-    texts[launcher] = text_of(launcher) or LAUNCHER_TEXT  # after the rules, and before the hooks that call it
+    texts[launcher] = text_of(launcher) or LAUNCHER_TEXT  # before the hooks that call it
     hook = git_hook.installed_hook(repository)
     hooks = hook_files.in_force(root, hook.config if hook else "")
     for each in hooks:
@@ -80,8 +76,6 @@ def run(
         if text != old:
             write_atomically(name, text)
         _say(f"{'kept' if text == old else 'added to' if old else 'wrote':8} {name}")
-    for file in configs:
-        _tell_rules(file, strictness.lenient_rules(file, text_of(file)), file in fresh)
     _say(*clone.configure(repository))
     uncommitted = _not_staged(repository, [*stored, *map(str, dict.fromkeys([*configs, *texts]))])
     if shell.relative(str(flow)) in uncommitted and workflow.VARIABLE in texts[flow]:
@@ -145,17 +139,6 @@ def _not_staged(repository: "Repository", paths: list[str]) -> list[str]:
     command = ["--literal-pathspecs", "ls-files", "-z", "--modified", "--others", "--", *inside.values()]
     listed = repository.records(*command)
     return [shell.relative(path) for path, own in inside.items() if any(is_under(each, own) for each in listed)]
-
-
-def _tell_rules(file: Path, lenient: list[str], is_fresh: bool) -> None:
-    name = shell.relative(str(file))
-    if lenient:
-        _say(f'note     these rules stop no commit, unless {name} makes them an "error": {", ".join(lenient)}')
-    else:
-        _say(
-            f"{'set' if is_fresh else 'kept':8} rules in {name}: other results, a differing scenario and unverified "
-            "results fail until `graphdiff accept`"
-        )
 
 
 def _install_and_prove(repository: "Repository", file: "HookFile") -> None:

@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from dataclasses import replace
 
 from graphdiff import api, shell
 from graphdiff.analysis import Analysis, analyse
@@ -20,9 +19,9 @@ from graphdiff.report import formats
 from graphdiff.report.inert import printable
 from graphdiff.report.summary import Summary
 from graphdiff.rules.evidence import Evidence
-from graphdiff.rules.judge import RULES_ON_RESULTS, judge, refuse_if_blank, severities
+from graphdiff.rules.judge import judge, refuse_if_blank, severities
 from graphdiff.rules.policy import Policy
-from graphdiff.rules.violation import ERROR, OFF, WARNING, Violation, reaches
+from graphdiff.rules.violation import OFF, WARNING, Violation, reaches
 
 
 def failure_against(path: str, fresh: DiGraph, command: str, everything: bool) -> str | None:
@@ -31,7 +30,6 @@ def failure_against(path: str, fresh: DiGraph, command: str, everything: bool) -
         state = "is damaged" if os.path.isfile(path) else "does not exist"
         return f"{printable(shell.relative(path))} {state}.\nTo write it: {printable(command, None)}"
     policy = nearest_config(os.path.dirname(path)).policy_on_disk(path)
-    policy = replace(policy, rules={**dict.fromkeys(RULES_ON_RESULTS, ERROR), **policy.rules})
     violations = judge(analysis.comparison, analysis.groups, policy)
     if not any(reaches(each.severity, policy.fail_on) for each in violations):
         violations += [each for each in _unproven(analysis, policy) if each.rule not in {v.rule for v in violations}]

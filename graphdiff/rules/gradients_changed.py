@@ -5,11 +5,11 @@ from functools import partial
 from graphdiff.graph.scenarios import Scenario
 from graphdiff.rules.rule import Rule
 from graphdiff.rules.scenario import breach_in
-from graphdiff.rules.violation import WARNING
+from graphdiff.rules.violation import ERROR
 
 RULE = Rule(
     "gradients-changed",
-    WARNING,
+    ERROR,
     "Nothing fails, and training follows another direction.",
     partial(breach_in, Scenario.GRADIENTS),
 )

@@ -43,16 +43,6 @@ _FILES = (
     "graph_changed",
 )
 RULES: list[Rule] = [import_module(f"graphdiff.rules.{name}").RULE for name in _FILES]
-# These only warn by default. `init` and the pytest fixture make them errors, since nobody reads a passing check.
-RULES_ON_RESULTS = (
-    "results-changed",
-    "results-unverified",
-    "init-changed",
-    "training-changed",
-    "gradients-changed",
-    "other-sizes-changed",
-    "precision-lost",
-)
 
 
 def severities(policy: Policy) -> dict[str, str]:

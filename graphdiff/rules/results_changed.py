@@ -6,7 +6,7 @@ from graphdiff.rules import checkpoint_break
 from graphdiff.rules.behaviour import probes
 from graphdiff.rules.evidence import Evidence
 from graphdiff.rules.rule import Breach, Rule
-from graphdiff.rules.violation import WARNING
+from graphdiff.rules.violation import ERROR
 from graphdiff.wording.results import first_in
 
 
@@ -22,4 +22,4 @@ def check(evidence: Evidence) -> Breach | None:
     return Breach(message, subjects, evidence.line_in(results.diverges_at or ""))
 
 
-RULE = Rule("results-changed", WARNING, "Nothing fails, and the trained model is silently another.", check)
+RULE = Rule("results-changed", ERROR, "Nothing fails, and the trained model is silently another.", check)

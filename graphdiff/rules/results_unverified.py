@@ -7,7 +7,7 @@ from graphdiff.graph.probe import Obstacle
 from graphdiff.rules import checkpoint_break
 from graphdiff.rules.evidence import Evidence
 from graphdiff.rules.rule import Breach, Rule, detail_subjects
-from graphdiff.rules.violation import WARNING
+from graphdiff.rules.violation import ERROR
 
 
 def check(evidence: Evidence) -> Breach | None:
@@ -23,4 +23,4 @@ def check(evidence: Evidence) -> Breach | None:
     return Breach(message, subjects, evidence.line(changes))
 
 
-RULE = Rule("results-unverified", WARNING, "The trained model may silently be another.", check)
+RULE = Rule("results-unverified", ERROR, "The trained model may silently be another.", check)

@@ -53,7 +53,7 @@ def test_init_keeps_what_was_there_and_can_run_twice(project):
     assert Path(project_python(str(project.path))).parent == Path(sys.executable).parent
     project.env["PATH"] = WITH_OUR_PROGRAMS
     again = project.shell("graphdiff", "init", "model:example")
-    assert {line.split()[0] for line in again.stdout.splitlines()} == {"kept", "note"}  # on the rule that only warns
+    assert {line.split()[0] for line in again.stdout.splitlines()} == {"kept"}
     assert project.git("status", "--short") == ""
 
 

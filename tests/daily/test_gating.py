@@ -108,7 +108,7 @@ def project(initialised, tmp_path):
 
 
 def test_edits_to_the_code_are_gated_until_they_are_accepted(project, initialised):
-    assert "unverified results fail until `graphdiff accept`" in initialised[1]
+    assert "rules" not in (project.path / "pyproject.toml").read_text()
     add_as_told(project, initialised[1])
     project.git("commit", "-m", "init")
     assert project.git("status", "--short") == ""
@@ -141,10 +141,9 @@ def test_a_second_run_finishes_what_a_killed_one_began(project, initialised, wri
     assert sorted(said.splitlines()[-1].split()) == sorted(initialised[1].splitlines()[-1].split())
 
 
-def test_rules_that_a_team_dropped_stay_dropped(project):
-    project.stage({"pyproject.toml": (project.path / "pyproject.toml").read_text().replace("init-changed", "#")})
-    said = init(project, "init", "model:Attention( 'causal' )")
-    assert "To commit it" not in said and 'makes them an "error": init-changed\n' in said
+def test_a_recipe_in_another_spelling_is_not_added_again(project):
+    project.stage()
+    assert "To commit it" not in init(project, "init", "model:Attention( 'causal' )")
 
 
 @pytest.mark.parametrize(

@@ -117,14 +117,14 @@ def test_format_1_still_opens_and_a_newer_one_is_refused(repo):
         assert (done.returncode, cause in done.stderr) == (2, True)
 
 
-def test_behaviour_can_be_accepted_and_a_warning_is_no_bare_pass(repo):
+def test_behaviour_can_be_accepted(repo):
     def store(attend):
         graphdiff.save(decoder(attend), repo.path / "gpt.dot")
 
     store(by_hand)
     repo.commit()
     store(fused(is_causal=True, scale=1.0))
-    assert repo.run("check").stdout.endswith("Passed with warnings: 1 warning; results differ\n")
+    assert "Failed: 1 error; results differ" in repo.run("check").stdout
     store(fused())
     assert [repo.check()[0], repo.run("accept").returncode, repo.check("--fail-on", "warning")[0]] == [1, 0, 0]
     store(fused(scale=1.0))
