@@ -21,6 +21,7 @@ from graphdiff.graph.costs import Cost, Costs, costs_of
 from graphdiff.graph.drift import Drift
 from graphdiff.graph.lines import SourceLine
 from graphdiff.graph.model import Graph
+from graphdiff.graph.redacting import redacted_graph
 from graphdiff.project import Code, CodeOnDisk
 
 if TYPE_CHECKING:
@@ -94,6 +95,8 @@ def analyse(
 ) -> Analysis:
     """Compare two graphs. One side is None for a file that was added or deleted. `notes` are the caller's caveats."""
     if old and new:
+        if old.probe and new.probe:  # a stored snapshot is redacted, and a live one is not
+            old, new = redacted_graph(old), redacted_graph(new)
         if old.shows.only_tensors or new.shows.only_tensors:
             from graphdiff.compare.checkpoints import compare_checkpoints
 

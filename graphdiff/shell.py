@@ -6,6 +6,8 @@ import shlex
 import subprocess
 from collections.abc import Sequence
 
+from graphdiff.redaction import redacted, with_references
+
 
 def relative(path: str, start: str = os.curdir) -> str:
     """Return a path from `start`. On Windows, a path on another drive stays whole."""
@@ -16,8 +18,21 @@ def relative(path: str, start: str = os.curdir) -> str:
 
 
 def command_line(words: Sequence[str]) -> str:
-    """Return the words as one command, quoted for this platform's shell."""
-    return " ".join(map(_windows_word, words)) if os.name == "nt" else shlex.join(words)
+    """Return the words as one command, quoted for this platform's shell. It names secrets by their variables."""
+    return " ".join(map(_word, words))
+
+
+def _word(word: str) -> str:
+    quote = _windows_word if os.name == "nt" else shlex.quote
+    if word == redacted(word):
+        return quote(word)
+    word, _ = with_references(word)
+    if not word.startswith("${HOME}"):
+        return quote(word)
+    rest = word.removeprefix("${HOME}")
+    if os.name == "nt":
+        return quote(f"%USERPROFILE%{rest}")
+    return f"~/{quote(rest[1:])}" if rest[1:] else "~"
 
 
 def _windows_word(word: str) -> str:

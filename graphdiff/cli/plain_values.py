@@ -5,24 +5,42 @@ to the time of a small diff. Numbers and invalid values still go through typer, 
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import EnumType
 from functools import partial
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
+from graphdiff.redaction import redacted
+
 
 class PlainValuesCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _skip_plain_values(self.get_params(ctx))
-        return super().parse_args(ctx, args)
+        with _redacting_usage_errors():
+            return super().parse_args(ctx, args)
 
 
 class PlainValuesGroup(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _skip_plain_values(self.get_params(ctx))
         return super().parse_args(ctx, args)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        with _redacting_usage_errors():
+            return super().resolve_command(ctx, args)
+
+
+@contextlib.contextmanager
+def _redacting_usage_errors() -> Iterator[None]:
+    """Typer prints these itself, and quotes the word that it could not place."""
+    try:
+        yield
+    except Exception as error:
+        if hasattr(error, "message"):  # its class has moved between typer's versions
+            error.message = redacted(error.message)
+        raise
 
 
 def _skip_plain_values(parameters: list[Any]) -> None:

@@ -12,6 +12,7 @@ from graphdiff import shell
 from graphdiff.graph.example import Example
 from graphdiff.graph.recording import Recording
 from graphdiff.graph.target import parse_target
+from graphdiff.redaction import MASK, is_secret_name, redacted_for_storing
 from graphdiff.rules.policy import Policy
 
 
@@ -34,6 +35,7 @@ class Recipe:
         named = list(listed.items()) if isinstance(listed, Mapping) else [(_name_of(each), each) for each in listed]
         members = {}
         for own, arguments in named:
+            own = redacted_for_storing(own)
             if not re.fullmatch(r"\w[\w.=+-]*(/\w[\w.=+-]*)*", own) or f"{name}/{own}" in members:
                 raise ValueError(f"{own!r} is no usable name for a model, or is there twice; give a table of names")
             target = parse_target(self.model).with_arguments(arguments)
@@ -46,8 +48,13 @@ class Recipe:
 
 def _name_of(arguments: Any) -> str:
     if isinstance(arguments, Mapping):
-        return "-".join(f"{key}={_name_of(value)}" for key, value in arguments.items())
+        return "-".join(_name_of_argument(key, value) for key, value in arguments.items())
     return "-".join(map(_name_of, arguments)) if isinstance(arguments, list | tuple) else str(arguments)
+
+
+def _name_of_argument(key: str, value: Any) -> str:
+    is_secret = is_secret_name(key) and MASK in redacted_for_storing(f"{key}={value!r}")
+    return f"{key}={MASK if is_secret else _name_of(value)}"
 
 
 @dataclass(frozen=True)

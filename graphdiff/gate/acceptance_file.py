@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from graphdiff.config.toml import parse_toml
 from graphdiff.errors import GraphdiffError, NewerFormatError
+from graphdiff.redaction import redacted_for_storing
 from graphdiff.rules.violation import Violation
 
 FOLDER = ".graphdiff/accepted"
@@ -46,8 +47,8 @@ def entries_of(violation: Violation) -> list[AcceptedItem]:
 
 
 def storable(text: str) -> str:
-    """Return the text with its undecodable bytes escaped: a file name need not be UTF-8, but TOML must."""
-    return text.encode(errors="backslashreplace").decode()
+    """Return the text without secrets, and with its undecodable bytes escaped, since TOML must be UTF-8."""
+    return redacted_for_storing(text).encode(errors="backslashreplace").decode()
 
 
 def new_acceptance(dump: str, old: str, revision: str, entries: Iterable[AcceptedItem], reason: str = "") -> Acceptance:
@@ -88,6 +89,10 @@ def parse(data: bytes, source: str) -> list[Acceptance]:
         dump, old, reason = body.pop("dump", None), body.pop("old", ""), body.pop("reason", "")
         if not (isinstance(dump, str) and isinstance(reason, str) and all(isinstance(v, dict) for v in body.values())):
             raise damaged
-        entries = (AcceptedItem(rule, key, str(value)) for rule in body for key, value in body[rule].items())
-        acceptances.append(Acceptance(name, dump, str(old), tuple(entries), reason))
+        entries = (
+            AcceptedItem(rule, storable(key), storable(str(value)))
+            for rule in body
+            for key, value in body[rule].items()
+        )
+        acceptances.append(Acceptance(name, storable(dump), str(old), tuple(entries), reason))
     return acceptances

@@ -26,7 +26,7 @@ def assign_acceptances(
     for name in dict.fromkeys(acceptance.dump for acceptance in acceptances):
         own = [acceptance for acceptance in acceptances if acceptance.dump == name]
         owner = owners.get(name)
-        if not owner and name not in head.blobs and name not in models:
+        if not owner and name not in head.blobs and name not in map(storable, models):
             entries = {entry for acceptance in own for entry in acceptance.entries}
             if takers := [path for path in needs if needs[path] & entries and path in head.blobs]:
                 owner = _present_path(name, head, max(takers, key=lambda path: len(needs[path] & entries)))

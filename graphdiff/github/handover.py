@@ -15,6 +15,7 @@ from graphdiff.formats import read_data
 from graphdiff.formats.dot import stable_writer
 from graphdiff.gate.dumps import ModelChange
 from graphdiff.record.models import Lister, Model
+from graphdiff.redaction import redacted
 from graphdiff.weights.conversion import Port
 
 
@@ -35,8 +36,11 @@ def write(folder: str, changed: ModelChange) -> None:
     for side, graph in (("old", changed.old), ("new", changed.new)):
         if graph:
             write_atomically(f"{stem}.{side}.dot", stable_writer.render(graph))
-    error = str(changed.error).encode(errors="backslashreplace").decode() if changed.error else None
-    notes = [(note.caveat, note.about) for note in changed.notes if isinstance(note.caveat, RunCaveat)]
+    # The step that judges may lack this step's variables, and so would not know their values.
+    error = redacted(str(changed.error)).encode(errors="backslashreplace").decode() if changed.error else None
+    notes = [
+        (note.caveat, tuple(map(redacted, note.about))) for note in changed.notes if isinstance(note.caveat, RunCaveat)
+    ]
     receipt = _Receipt(
         bool(changed.old), bool(changed.new), error, notes, changed.is_untouched, changed.port, tuple(changed.options)
     )

@@ -3,7 +3,8 @@
 import os
 import secrets
 
-from graphdiff.report.inert import printable
+from graphdiff.redaction import redacted
+from graphdiff.report.inert import one_line, printable
 
 SUMMARY_BYTES = 1_000_000  # a step's summary is dropped whole past 1 MiB
 
@@ -23,7 +24,8 @@ def annotate(
 
 
 def set_outputs(**values: str) -> None:
-    _append_to_file_in("GITHUB_OUTPUT", "".join(f"{name}={printable(value)}\n" for name, value in values.items()))
+    """Set the step's outputs. They are not redacted, since later steps open the paths among them."""
+    _append_to_file_in("GITHUB_OUTPUT", "".join(f"{name}={one_line(value)}\n" for name, value in values.items()))
 
 
 def add_summary(markdown: str) -> None:
@@ -41,4 +43,4 @@ def _escape_message(text: str) -> str:
 
 
 def _escape_property(text: str) -> str:
-    return printable(_escape_message(text)).replace(":", "%3A").replace(",", "%2C")
+    return one_line(_escape_message(redacted(text))).replace(":", "%3A").replace(",", "%2C")

@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from graphdiff.redaction import remember_secrets, with_values
+
 _FORM = re.compile(r"(.*?):([\w.]*)\s*(\(.*\))?", re.S)
 
 
@@ -17,11 +19,17 @@ class Target(NamedTuple):
         return f"{self.module}:{self.function}{self.call}"
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
-        """Return the arguments by position and by name. Raise ValueError unless all are plain values."""
+        """Return the arguments by position and by name. Raise ValueError unless all are plain values.
+
+        A reference to a secret, such as "${HF_TOKEN}", is replaced by its value.
+        """
         try:
             call = ast.parse(f"f{self.call or '()'}", mode="eval").body
             if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
                 raise ValueError
+            for node in ast.walk(call):
+                if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                    node.value = with_values(node.value)
             named = {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
             return list(map(ast.literal_eval, call.args)), named
         except (SyntaxError, ValueError, TypeError):
@@ -43,5 +51,6 @@ class Target(NamedTuple):
 
 
 def parse_target(text: str) -> Target:
+    remember_secrets(text)
     found = _FORM.fullmatch(text)
     return Target(found[1], found[2], found[3] or "") if found else Target(*text.rpartition(":")[::2], "")

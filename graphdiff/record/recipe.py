@@ -21,6 +21,7 @@ from graphdiff.record.job import CarryOver, Convert, Job, JobAnswer, ListMembers
 from graphdiff.record.origin import AbsentError, verify_origin
 from graphdiff.record.reads import ReadWatcher, is_installed
 from graphdiff.record.redirect import Redirect
+from graphdiff.redaction import look_at_environment, redacted
 from graphdiff.weights.conversion import Port
 
 
@@ -37,7 +38,8 @@ def answer_to(job: Job, branch_off: Callable[[], Job] | None = None) -> JobAnswe
         if os.environ.get("GRAPHDIFF_DEBUG"):
             traceback.print_exc()
         answer = _answer_for(error, job)
-    answer.fault = answer.fault.replace(os.path.join(job.folder, ""), "").encode(errors="replace").decode()
+    look_at_environment()  # the recipe may have set variables that only this process knows
+    answer.fault = redacted(answer.fault.replace(os.path.join(job.folder, ""), "")).encode(errors="replace").decode()
     return answer
 
 

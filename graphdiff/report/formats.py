@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from graphdiff.errors import GraphdiffError
+from graphdiff.redaction import look_at_environment, redacted, redacted_data
 from graphdiff.report import data, text
 from graphdiff.report.summary import Summary
 
@@ -26,12 +27,19 @@ def to_json(document: dict[str, Any]) -> str:
     fields = []
     for key, value in document.items():
         is_listed = value and isinstance(value, list)
-        encoded = "[\n    " + ",\n    ".join(map(json.dumps, value)) + "\n  ]" if is_listed else json.dumps(value)
+        encoded = "[\n    " + ",\n    ".join(map(_encoded, value)) + "\n  ]" if is_listed else _encoded(value)
         fields.append(f"  {json.dumps(key)}: {encoded}")
     return "{\n" + ",\n".join(fields) + "\n}\n"
 
 
+def _encoded(value: Any) -> str:
+    """Return a value's JSON. Only one that holds a secret is searched text by text, which is slow."""
+    encoded = json.dumps(value)
+    return encoded if redacted(encoded) == encoded else json.dumps(redacted_data(value))
+
+
 def render(summary: Summary, name: str, colour: bool = False, everything: bool = False, matches: bool = False) -> str:
+    look_at_environment()
     if name == "text":
         return text.render(summary, colour, everything)
     if name == "json":

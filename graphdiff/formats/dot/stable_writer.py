@@ -27,6 +27,7 @@ from graphdiff.formats.dot.stable_reader import (
 from graphdiff.graph.details import NO_DETAILS
 from graphdiff.graph.keys import assign_keys
 from graphdiff.graph.model import BUFFER, INPUT, OUTPUT, PARAMETER, Graph, Node, show_shape
+from graphdiff.graph.redacting import redacted_graph
 from graphdiff.graph.texts import to_texts
 
 _LONGEST_PIECE = 4_000  # Graphviz refuses a string of over 16,384 bytes
@@ -37,6 +38,7 @@ _AWKWARD = re.compile(r'[%"\\\0-\x1f\x7f-\xa0\u2028-\u202e\ud800-\udfff\ufeff]')
 
 
 def render(graph: Graph) -> str:
+    graph = redacted_graph(graph)
     graph = assign_keys(replace(graph, nodes=[node.reading(node.inputs) for node in graph.nodes]))
     about = {
         VERSION_KEY: str(VERSION),
