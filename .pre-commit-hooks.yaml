@@ -7,7 +7,7 @@
   always_run: true
   pass_filenames: false
   verbose: true # pre-commit would hide the findings of a change that passes
-  stages: [pre-commit, pre-push, manual]
+  stages: [pre-commit, pre-merge-commit, pre-push, manual]
   minimum_pre_commit_version: 3.2.0
 - id: graphdiff-snapshot
   name: graphdiff snapshot
@@ -16,7 +16,7 @@
   language: system
   always_run: true
   pass_filenames: false
-  stages: [pre-commit, manual]
+  stages: [pre-commit, pre-merge-commit, manual]
   minimum_pre_commit_version: 3.2.0
 - id: graphdiff-onnx
   name: graphdiff
@@ -27,5 +27,5 @@
   always_run: true
   pass_filenames: false
   verbose: true
-  stages: [pre-commit, pre-push, manual]
+  stages: [pre-commit, pre-merge-commit, pre-push, manual]
   minimum_pre_commit_version: 3.2.0

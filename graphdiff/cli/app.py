@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from graphdiff.cli import accept, canon, check, convert, diff, git_diff, init, log, merge_driver, show, snapshot
+from graphdiff.cli import accept, canon, check, convert, diff, git_diff, init, log, show, snapshot
 from graphdiff.cli.plain_values import PlainValuesCommand, PlainValuesGroup
 from graphdiff.cli.terminal import TROUBLE, complain
 from graphdiff.errors import GraphdiffError, GraphdiffWarning
@@ -44,7 +44,6 @@ _add("log", log.run, "log model.dot")
 _add("snapshot", snapshot.run, "snapshot model.py:example -o model.dot")
 _add("init", init.run, "init model.py:example")
 _add("canon", canon.run, "canon model.dot")
-app.command("merge-driver", cls=PlainValuesCommand, hidden=True)(merge_driver.run)
 # A file's name may start with a dash, and git puts no `--` before it.
 _add(
     "git-diff",

@@ -65,8 +65,7 @@ def run(
     for each in hooks:
         texts[root / each.name] = pre_commit.with_hooks(planned(root / each.name), bool(recipes), each)
     stored = {os.path.join(recipe.folder, recipe.output): recipe for recipe in recipes if recipe.output}
-    patterns = [repository.relative(path) + ("/**" if recipe.lister else "") for path, recipe in stored.items()]
-    texts[attributes] = clone.with_attributes(text_of(attributes), patterns)
+    texts[attributes] = clone.with_attributes(text_of(attributes))
     origin = install_source(root)
     flow, texts[flow] = workflow.workflow(root, Path.cwd(), origin, bool(recipes), has_onnx, libraries_of(recipes))
     _take_first_snapshots(repository, named)
@@ -75,7 +74,7 @@ def run(
         name, old = shell.relative(str(file)), text_of(file)
         if text != old:
             write_atomically(name, text)
-        _say(f"{'kept' if text == old else 'added to' if old else 'wrote':8} {name}")
+        _say(f"{'kept' if text == old else 'updated' if old else 'wrote':8} {name}")
     _say(*clone.configure(repository))
     uncommitted = _not_staged(repository, [*stored, *map(str, dict.fromkeys([*configs, *texts]))])
     if shell.relative(str(flow)) in uncommitted and workflow.VARIABLE in texts[flow]:
@@ -147,6 +146,8 @@ def _install_and_prove(repository: "Repository", file: "HookFile") -> None:
     was_installed = git_hook.reads(git_hook.installed_hook(repository), file)
     if not was_installed:
         _say(git_hook.install(repository, file))
+    if said := git_hook.install_for_merges(repository):
+        _say(said)
     if cause := git_hook.why_not_in_force(repository):
         _say(f"warning  the hook is NOT known to be in force: {cause}")
     else:

@@ -142,6 +142,9 @@ def _stage_or_ask(outcomes: list[_Outcome], outdated: list[_Outcome], colour: bo
     unstaged = [o for o in outcomes if o in outdated or repository.relative(o.path) not in tracked]
     if not unstaged:
         return False
+    if staging.commit_being_merged():
+        _stage_for_merge(repository, unstaged)
+        return True
     from graphdiff.gate.scope import Scope
     from graphdiff.report import checks
 
@@ -163,3 +166,15 @@ def _stage_or_ask(outcomes: list[_Outcome], outdated: list[_Outcome], colour: bo
     else:
         terminal.emit(f"Before you commit again: {printable(shell.command_line(['git', 'add', *paths]))}\n")
     return True
+
+
+def _stage_for_merge(repository: Repository, unstaged: list[_Outcome]) -> None:
+    """Stage the snapshots for the commit that the user has to make, since `git merge` has already fixed its tree.
+
+    They are staged even if they break a rule: left unstaged, they would make `git merge --abort` fail.
+    """
+    paths = [outcome.path for outcome in unstaged]
+    command = "git commit"
+    if not (all(outcome.may_stage for outcome in unstaged) and staging.stage(repository, paths)):
+        command = f"{shell.command_line(['git', 'add', *paths])} && {command}"
+    terminal.emit(f"The merged code gives another snapshot. To finish the merge with it: {printable(command)}\n")

@@ -13,7 +13,7 @@ from graphdiff.formats import holds_weights, read_data, read_file
 from graphdiff.formats.checkpoints.kinds import main_name
 from graphdiff.formats.other_formats import refuse_other_format
 from graphdiff.formats.reader import HEAD_BYTES
-from graphdiff.git import trees
+from graphdiff.git import staging, trees
 from graphdiff.git.model_files import FileInTree
 from graphdiff.git.repository import Repository
 from graphdiff.git.trees import Tree
@@ -35,7 +35,7 @@ class Sides(NamedTuple):
 def sides(repository: Repository, base: str | None, staged: bool, head: str | None = None) -> Sides:
     """Return the two trees that `check` compares."""
     tip = _commit_of(repository, head) if head else repository.commit("HEAD")
-    merged = None if head else repository.commit("MERGE_HEAD")
+    merged = None if head else repository.commit(staging.commit_being_merged() or "MERGE_HEAD")
     tips = tuple(filter(None, (tip, merged)))
     fork = _merge_base(repository, base, tips) if base else tip
     old = trees.of_commit(repository, fork, _label(base or "HEAD") if fork else "nothing")

@@ -33,6 +33,11 @@ def commits_only_named_files() -> bool:
     return os.path.basename(os.environ.get("GIT_INDEX_FILE", "")).startswith("next-index-")
 
 
+def commit_being_merged() -> str | None:
+    """Return the other parent while `git merge` runs a hook. It has not written MERGE_HEAD by then."""
+    return next((name.removeprefix("GITHEAD_") for name in os.environ if name.startswith("GITHEAD_")), None)
+
+
 def stage(repository: Repository, paths: Sequence[str]) -> bool:
     """Add the files to the commit that is being made. Return True if that worked."""
     indexes = [os.environ["GIT_INDEX_FILE"]]

@@ -1,4 +1,4 @@
-"""The hook that git runs before a commit: read it, install it, and prove that it stops a commit."""
+"""The hooks that git runs before a commit and a merge commit: read them, install them, and prove that they stop one."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ from graphdiff.formats.dot.stable_reader import VERSION_KEY
 from graphdiff.git.repository import Repository
 from graphdiff.setup.hook_files import DEFAULT, HookFile
 from graphdiff.setup.launcher import LAUNCHER
-from graphdiff.setup.pre_commit import CHECK_HOOK
+from graphdiff.setup.pre_commit import CHECK_HOOK, COMMIT_STAGE, MERGE_STAGE
 
 _TRIAL_FILE = "graphdiff-trial.dot"
 _TRIAL_DUMP = f'digraph {{\n  graph [{VERSION_KEY}=1]\n  "cut off" ->\n}}\n'
@@ -32,14 +32,19 @@ class GitHook(NamedTuple):
     options: list[str]  # those that choose hooks
 
 
-def installed_hook(repository: Repository) -> GitHook | None:
-    """Return what git runs before a commit, if that is pre-commit or prek."""
+def installed_hook(repository: Repository, stage: str = COMMIT_STAGE) -> GitHook | None:
+    """Return what git runs at this stage, if that is pre-commit or prek."""
+    return next(filter(None, map(_parse_script, _scripts(repository, stage))), None)
+
+
+def _scripts(repository: Repository, stage: str) -> list[str]:
     # A recent git also runs the commands that its configuration lists, and prek registers itself there.
-    listed = (repository.line("hook", "list", "pre-commit") or "").splitlines()
+    listed = (repository.line("hook", "list", stage) or "").splitlines()
     scripts = [repository.line("config", f"hook.{name}.command") or "" for name in listed]
-    file = Path(repository.root, repository.line("rev-parse", "--git-path", "hooks/pre-commit") or "")
-    scripts += [file.read_text(errors="replace")] if file.is_file() and os.access(file, os.X_OK) else []
-    return next(filter(None, map(_parse_script, scripts)), None)
+    file = Path(repository.root, repository.line("rev-parse", "--git-path", f"hooks/{stage}") or "")
+    if file.is_file() and os.access(file, os.X_OK):
+        scripts.append(file.read_text(errors="replace"))
+    return scripts
 
 
 def _parse_script(script: str) -> GitHook | None:
@@ -67,26 +72,59 @@ def install(repository: Repository, file: HookFile) -> str:
     """Install the git hook with a manager that can read the file, and return a line that says how it went."""
     if repository.line("config", "core.hooksPath") and not installed_hook(repository):  # another tool owns that folder
         commands = f"`{'prek' if file.is_toml else 'pre-commit'} run`"
-        return f"to do    core.hooksPath is set, so have the pre-commit script in that folder call {commands}"
+        return f"to do    core.hooksPath is set, so have the pre-commit and {MERGE_STAGE} scripts there call {commands}"
     path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
     managers = ["prek"] if file.is_toml else ["pre-commit", "prek"] if file == DEFAULT else ["prek", "pre-commit"]
     for manager in managers:
         words = ["install", *(["--config", file.name] if manager == "pre-commit" and file != DEFAULT else [])]
         if program := shutil.which(manager, path=path):
-            done, command = _run([program, *words], repository), shlex.join([manager, *words])
-            said = done.stdout.strip().partition("\n")[0]
-            return f"to do    `{command}` failed: {said}" if done.returncode else f"ran      {command}"
-    return f"to do    install the hooks: pip install {managers[0]} && {managers[0]} install"
+            return _installation(repository, manager, [program], words)
+    return f"to do    install the hooks: pip install {managers[0]} && graphdiff init"
+
+
+def install_for_merges(repository: Repository) -> str | None:
+    """Install the commit's hook for merge commits too. Return a line that says how it went, or None if none is due."""
+    hook = installed_hook(repository)
+    if not hook or not hook.program or _merges_run_commit_hook(repository):
+        return None
+    if installed_hook(repository, MERGE_STAGE) == hook:
+        return None
+    words = ["install", "--hook-type", MERGE_STAGE, *hook.options, *hook.only]
+    return _installation(repository, hook.manager, hook.program, words)
+
+
+def _merges_run_commit_hook(repository: Repository) -> bool:
+    """Return True if the script for merges calls the one for commits, as git's sample does.
+
+    pre-commit would keep that script, and then refuse every merge, since it does not run inside itself.
+    """
+    return any(re.search(r"hooks/pre-commit\b", script) for script in _scripts(repository, MERGE_STAGE))
+
+
+def _installation(repository: Repository, manager: str, program: list[str], words: list[str]) -> str:
+    """Run the manager's command, and return a line that says how it went."""
+    done, command = _run([*program, *words], repository), shlex.join([manager, *words])
+    said = done.stdout.strip().partition("\n")[0]
+    return f"to do    `{command}` failed: {said}" if done.returncode else f"ran      {command}"
 
 
 def why_not_in_force(repository: Repository) -> str | None:
+    """Return None if the hooks stop a bad commit and a bad merge commit, and else what went wrong."""
+    if cause := _why_trial_passes(repository, COMMIT_STAGE):
+        return cause
+    if not _merges_run_commit_hook(repository) and (cause := _why_trial_passes(repository, MERGE_STAGE)):
+        return f"for a merge, {cause}"
+    return None
+
+
+def _why_trial_passes(repository: Repository, stage: str) -> str | None:
     """Give the check a trial commit with a damaged dump. Return None if it is stopped, and else what went wrong.
 
     The commit exists only in a temporary index. None of the project's other hooks runs, and nothing is stashed.
     """
-    hook = installed_hook(repository)
+    hook = installed_hook(repository, stage)
     if not hook or not hook.program:
-        return "git's pre-commit hook is not one of pre-commit or prek"
+        return f"git's {stage} hook is not one of pre-commit or prek"
     if hook.only and CHECK_HOOK not in hook.only:
         return f"prek was installed only for {', '.join(hook.only)}"
     with tempfile.TemporaryDirectory() as folder:
@@ -95,7 +133,8 @@ def why_not_in_force(repository: Repository) -> str | None:
         blob = repository.run("hash-object", "-w", "--no-filters", str(dump)).decode().strip()
         repository.run("read-tree", repository.commit("HEAD") or "--empty", env=index)
         repository.run("update-index", "--add", "--cacheinfo", "100644", blob, _TRIAL_FILE, env=index)
-        done = _run([*hook.program, "run", CHECK_HOOK, *hook.options, "--files", LAUNCHER], repository, **index)
+        command = [*hook.program, "run", CHECK_HOOK, *hook.options, "--hook-stage", stage, "--files", LAUNCHER]
+        done = _run(command, repository, **index)
     if not done.returncode:
         return f"{hook.manager} let a trial commit with a damaged dump pass"
     if _TRIAL_FILE not in done.stdout:

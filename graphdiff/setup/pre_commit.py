@@ -15,6 +15,8 @@ from graphdiff.setup.toml_file import edit_toml, nested
 from graphdiff.setup.yaml_file import edit_yaml, load_yaml
 
 SNAPSHOT_HOOK, CHECK_HOOK = "graphdiff-snapshot", "graphdiff"
+_OUR_HOOKS = (SNAPSHOT_HOOK, CHECK_HOOK, "graphdiff-onnx")
+COMMIT_STAGE, MERGE_STAGE = "pre-commit", "pre-merge-commit"
 _ENTRIES = {SNAPSHOT_HOOK: f"sh {LAUNCHER} snapshot --hook", CHECK_HOOK: f"sh {LAUNCHER} check --staged --quiet"}
 
 
@@ -36,6 +38,8 @@ def _yaml_with_hooks(text: str, wanted: list[str], file: HookFile) -> str:
         text = append_lines(text, "repos:\n")
     if _uses_published_snapshot_hook(load_yaml(text)):
         text = edit_yaml(text, lambda top: _hooks_by_id(top)[SNAPSHOT_HOOK].insert(1, "entry", _ENTRIES[SNAPSHOT_HOOK]))
+    if _stages_without_merges(load_yaml(text)):
+        text = edit_yaml(text, _add_merge_stage)
     if missing := [name for name in wanted if name not in _hooks_by_id(load_yaml(text))]:
         text = edit_yaml(text, lambda top: _add_hooks(top, missing))
         if file == DEFAULT:
@@ -50,12 +54,14 @@ def _toml_with_hooks(text: str, wanted: list[str], file: HookFile) -> str:
     def edit(document: Any) -> None:
         if needs_entry:
             _hooks_by_id(table_in(document))[SNAPSHOT_HOOK]["entry"] = _ENTRIES[SNAPSHOT_HOOK]
+        _add_merge_stage(table_in(document))
         if missing:
             _add_hooks(table_in(document), missing)
 
     table = table_in(parse_toml(text.encode(), file.name))
     missing = [name for name in wanted if name not in _hooks_by_id(table)]
-    if not (needs_entry := _uses_published_snapshot_hook(table)) and not missing:
+    needs_entry = _uses_published_snapshot_hook(table)
+    if not (needs_entry or missing or _stages_without_merges(table)):
         return text
     if new := edit_toml(text, file.name, edit, nested(file.table, {"repos": [_local_repository(missing)]})):
         return new
@@ -70,6 +76,20 @@ def _uses_published_snapshot_hook(table: Any) -> bool:
     """Return True if the snapshot hook has its published entry, which only searches the PATH."""
     hooks = _hooks_by_id(table)
     return SNAPSHOT_HOOK in hooks and "entry" not in hooks[SNAPSHOT_HOOK]
+
+
+def _stages_without_merges(table: Any) -> list[Any]:
+    """Return the `stages` of those of our hooks that run before a commit, but not before a merge commit."""
+    lists = [hook.get("stages") or [] for name, hook in _hooks_by_id(table).items() if name in _OUR_HOOKS]
+    # pre-commit also takes the names of these stages without their prefix.
+    for_commits = [stages for stages in lists if {COMMIT_STAGE, "commit"} & set(stages)]
+    return [stages for stages in for_commits if not {MERGE_STAGE, "merge-commit"} & set(stages)]
+
+
+def _add_merge_stage(table: Any) -> None:
+    for stages in _stages_without_merges(table):
+        if MERGE_STAGE not in stages:  # two hooks may share one list through an anchor
+            stages.insert(1, MERGE_STAGE)
 
 
 def _add_hooks(table: Any, names: list[str]) -> None:
@@ -102,6 +122,6 @@ def _local_repository(names: list[str]) -> dict[str, Any]:
 
 def _hook_settings(name: str) -> dict[str, Any]:
     hook = {"id": name, "name": name.replace("-", " "), "entry": _ENTRIES[name], "language": "system"}
-    stages = ["pre-commit", "manual"] if name == SNAPSHOT_HOOK else ["pre-commit", "pre-push", "manual"]
+    stages = [COMMIT_STAGE, MERGE_STAGE, *(["pre-push"] if name == CHECK_HOOK else []), "manual"]
     shown = {"verbose": True} if name == CHECK_HOOK else {}  # pre-commit hides the findings of a change that passes
     return {**hook, "always_run": True, "pass_filenames": False, "stages": stages, **shown}

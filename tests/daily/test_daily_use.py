@@ -1,6 +1,5 @@
-"""From `graphdiff init` to commits and merges, with real git, pre-commit and torch, and no environment active."""
+"""From `graphdiff init` to commits, with real git, pre-commit and torch, and no environment active."""
 
-import os
 import shlex
 import shutil
 import sys
@@ -24,7 +23,7 @@ def example():
     last = nn.Tanh()
     return nn.Sequential(first, linear, last), torch.zeros(2, 4)
 """
-FIRST, LAST = MODEL.replace("ReLU", "GELU"), MODEL.replace("Tanh", "Sigmoid")
+FIRST = MODEL.replace("ReLU", "GELU")
 PROJECT = '# ours\n[project]\nname = "net" # short\n[tool.graphdiff.rules]\nresults-changed = "warning"\n'
 
 
@@ -107,41 +106,3 @@ def test_unstaged_work_survives_when_the_snapshot_is_among_it(project, manager):
     project.git("add", "model.dot")
     project.git("commit", "-m", "edit")
     assert project.git("status", "--short") == "M notes"
-
-
-@pytest.fixture(scope="module")
-def branches(initialised):
-    repo = Repo(shutil.copytree(initialised, initialised.with_name("branches")))
-    repo.git("branch", "other")
-    for branch, code in (("other", LAST), ("main", FIRST)):
-        repo.git("checkout", branch)
-        repo.write({"model.py": code})
-        assert repo.run("snapshot").returncode == 0
-        repo.git("commit", "-anm", "edit")
-    return repo.path
-
-
-@pytest.mark.parametrize("command", ["merge", "rebase"])
-def test_a_merge_records_the_merged_code(branches, tmp_path, command):
-    repo = Repo(shutil.copytree(branches, tmp_path / "repo"))
-    repo.git(command, "other")
-    assert repo.run("snapshot", "--rewrite").returncode == 0
-    assert repo.git("status", "--short") == ""
-
-
-def test_a_conflict_names_the_command_that_resolves_it(branches, tmp_path):
-    repo = Repo(shutil.copytree(branches, tmp_path / "repo"))
-    assert "resolve it with: graphdiff snapshot" in repo.shell("git", "cherry-pick", "other").stdout
-    assert "run `graphdiff snapshot`" in repo.run("show", "model.dot").stderr
-    assert repo.run("snapshot").returncode == 0
-    assert repo.git("ls-files", "--unmerged") == ""
-    assert all(op in repo.git("show", ":model.dot") for op in ("gelu", "sigmoid"))
-
-
-def test_a_merge_imports_the_merged_code_and_not_the_working_tree(branches, tmp_path):
-    repo = Repo(shutil.copytree(branches, tmp_path / "repo"))
-    repo.stage({"model.py": f"import installed\n{FIRST}", "lib/installed.py": "open(__file__ + '.run', 'w')"})
-    repo.git("commit", "-nm", "as if installed editable")
-    repo.env["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(repo.path / "lib")]))
-    done = repo.shell("git", "merge", "other")
-    assert (done.returncode, list(repo.path.rglob("*.run"))) == (0, []), done.stdout
