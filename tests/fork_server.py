@@ -68,10 +68,10 @@ def _serve(listener):
     from graphdiff.record import worker_client
 
     own = ("cli.app", "cli.refresh", "gate.command", "record.worker", "record.torch.entry")
-    for name in (*(f"graphdiff.{name}" for name in own), "onnx", "deepdiff", "pydot", "jinja2"):
+    for name in (*(f"graphdiff.{name}" for name in own), "onnx", "deepdiff", "pydot", "jinja2", "filelock"):
         with contextlib.suppress(ModuleNotFoundError):  # torch is optional
             importlib.import_module(name)
-    worker_client._START = f"{_CLIENT}({listener.getsockname()!r}, 'worker')"
+    worker_client._PROGRAM = ["-S", "-c", f"{_CLIENT}({listener.getsockname()!r}, 'worker')"]
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that finished forks need no waiting for
     while 0 not in select.select([0, listener], [], [])[0]:
@@ -108,7 +108,7 @@ def _take_over(client):
         if role == "worker":
             os.setsid()
             sys.argv[:] = ["-c"]
-            worker.main(arguments[-2], bool(arguments[-1]))
+            worker.main(*arguments)
         sys.argv[:] = ["graphdiff", *arguments]
         cli.main()
     except SystemExit as ending:

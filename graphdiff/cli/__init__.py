@@ -3,6 +3,8 @@
 import gc
 import sys
 
+_INTERRUPTED = 130
+
 
 def main() -> None:
     gc.disable()  # its scans of a large graph's objects would double the time
@@ -10,5 +12,8 @@ def main() -> None:
         from graphdiff.cli.app import run  # here, so that Ctrl-C during start-up is caught too
 
         run()
-    except KeyboardInterrupt:
-        sys.exit(130)
+    except (KeyboardInterrupt, SystemExit) as ending:
+        if isinstance(ending, SystemExit) and ending.code != _INTERRUPTED:  # typer turns Ctrl-C into that exit
+            raise
+        print("graphdiff: interrupted", file=sys.stderr)
+        sys.exit(_INTERRUPTED)

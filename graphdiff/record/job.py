@@ -11,8 +11,8 @@ from graphdiff.record.borrowing import Loan
 from graphdiff.record.states import Reads
 from graphdiff.weights.conversion import Conversion, Port
 
-# The files in a job's scratch folder.
-JOB, ANSWER, OUTPUT, STEP, STACK, EXIT_CODE = "job", "answer", "output", "step", "stack", "exit-code"
+# The files in a job's scratch folder. What it printed, and its stack at the time limit, must outlast a crash.
+JOB, OUTPUT, STACK = "job", "output", "stack"
 
 
 class Refer(Struct, frozen=True, tag=True):
@@ -83,6 +83,7 @@ class Job(Struct):
     loan: Loan | None = None
     task: Task = None
     members: tuple[str, ...] = ()  # the folders of the jobs that branch off once the recipe's module is imported
+    is_in_library: bool = False  # it shares its module with many models, so the cache needs to know which parts it ran
     shared: str = ""  # a folder that all jobs of one worker see
 
 
@@ -97,3 +98,13 @@ class JobAnswer(Struct):
     is_placed: bool = False  # the fault starts with a file and a line
     is_absent: bool = False  # the revision does not have this model
     is_broken: bool = False  # the revision's own code raised the fault
+
+
+class Report(Struct, omit_defaults=True):
+    """One piece of news about the job in this folder."""
+
+    folder: str
+    step: str = ""
+    answer: JobAnswer | None = None
+    cannot_fork: bool = False  # after the import, so each member has to import for itself
+    exit_code: int | None = None

@@ -7,7 +7,6 @@ import shutil
 import signal
 import sys
 import threading
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -36,7 +35,6 @@ if TYPE_CHECKING:
 
 _DEFAULT_SECONDS = 1800
 _PATIENCE_SECONDS = 30  # before a recipe's output is shown
-_POLL_SECONDS = 0.02
 _MOST_AT_ONCE = 4  # each holds a whole model in memory
 _FEWEST_IN_A_LIBRARY = 3  # so many models from one module share its import
 
@@ -157,7 +155,7 @@ class Recorder:
         job = Job("", os.curdir, Recording(), (), self._root, self._root, _time_limit(), task=task)
         self._worker.start(running := self._running(job, name))
         while not (answer := self._worker.answer(running)):
-            time.sleep(_POLL_SECONDS)
+            self._worker.wait()
         return answer
 
     @property
@@ -203,7 +201,8 @@ class Recorder:
                 if not request.running:
                     self._start([request])
                 self._collect(request)
-            time.sleep(0 if any(request.answer for request in waiting) else _POLL_SECONDS)
+            if not any(request.answer for request in waiting):
+                self._worker.wait()
 
     def _start(self, requests: list[_Request], shares_import: bool = False) -> None:
         """Check the revision out, and start one job, or several that branch off one import."""

@@ -1,6 +1,7 @@
 """Start the worker process, hand it jobs, and wait for their answers."""
 
 import contextlib
+import multiprocessing
 import os
 import re
 import shutil
@@ -16,22 +17,17 @@ import msgspec
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.progress import announce
-from graphdiff.record.job import ANSWER, EXIT_CODE, JOB, OUTPUT, STACK, STEP, Job, JobAnswer
-from graphdiff.record.reads import OWN_FOLDER, is_installed
+from graphdiff.record.job import JOB, OUTPUT, STACK, Job, JobAnswer, Report
+from graphdiff.record.processes import descriptor_of, kill_group
+from graphdiff.record.reads import is_installed
 
-# The project's Python may have another graphdiff or none, and may lack the libraries that lie beside this one.
-_START = """
-import importlib.util, os, sys
-(package, scratch, preloads_torch), sys.argv[1:] = sys.argv[1:], []
-sys.path.append(os.path.dirname(package))
-spec = importlib.util.spec_from_file_location("graphdiff", os.path.join(package, "__init__.py"))
-sys.modules["graphdiff"] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(sys.modules["graphdiff"])
-from graphdiff.record.worker import main
-main(scratch, bool(preloads_torch))
-"""
+_PROGRAM = [os.path.join(os.path.dirname(os.path.abspath(__file__)), "worker_main.py")]
+_START_METHOD = "fork" if sys.platform == "linux" else "spawn"  # elsewhere the system's libraries do not survive a fork
 _HIDDEN_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GRAPHDIFF_TOKEN")  # a hook's, and the Action's
-_PREFIX, _LOCKED = "graphdiff-scratch-", "locked"
+_PREFIX, _LOCK, _LOCK_TAKEN = "graphdiff-scratch-", "lock", "lock-taken"
+_GRACE_SECONDS = 120  # beyond the time limit, which does not count Python's start and the import of torch
+_ECHO_SECONDS = 0.1  # between two looks at the output
+_MOST_OUTPUT = 1 << 20  # bytes, so that a flood fills neither the disk nor a log
 
 
 @dataclass(eq=False)
@@ -39,9 +35,11 @@ class RunningJob:
     job: Job
     folder: Path
     name: str
-    started: float | None = None  # when it was first asked for, since it may have waited for its turn
-    echoed: int | None = None  # bytes of its output; None until it is shown at all
     leader: "RunningJob | None" = None  # the job that this one branches off
+    is_sent: bool = False
+    started: float | None = None  # None while it waits for its turn
+    echoed: int | None = None  # bytes of its output; None until it is shown at all
+    answer: JobAnswer | None = None
 
 
 class Worker:
@@ -50,22 +48,16 @@ class Worker:
     def __init__(self, python: str, echo_after: float, preloads_torch: bool = True) -> None:
         self._echo_after = echo_after
         self._scratch = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
-        self._lock = _lock_and_sweep(self._scratch)
-        env = {name: value for name, value in os.environ.items() if name not in _HIDDEN_VARIABLES}
-        env["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads it as it starts, which it does only in a job
-        if paths := env.get("PYTHONPATH"):  # they start at this folder, and a recipe runs in another
-            env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+        self._open: dict[str, RunningJob] = {}  # the jobs without an answer, by the name of their folder
+        preloaded = "graphdiff.record.torch.entry" if preloads_torch else ""
         # Without -B, bytecode would hide an edit of equal length that is made within a second.
-        command = [python, "-B", "-P", "-u", "-c", _START, OWN_FOLDER.rstrip(os.sep), str(self._scratch)]
-        command.append("torch" if preloads_torch else "")
-        try:
-            with (self._scratch / OUTPUT).open("wb") as output:
-                self._process = subprocess.Popen(
-                    command, 0, env=env, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True
-                )
-        except OSError as error:
-            shutil.rmtree(self._scratch)
-            raise GraphdiffError(f"cannot be run: {error.strerror}", python) from None
+        self._command = [python, "-B", "-P", *_PROGRAM, str(self._scratch), _START_METHOD, preloaded]
+        with contextlib.ExitStack() as exits:
+            exits.callback(shutil.rmtree, self._scratch, ignore_errors=True)
+            self._launch()
+            exits.callback(self._stop)
+            _lock_and_sweep(self._scratch, exits)
+            self._exits = exits.pop_all()
 
     @property
     def shared_folder(self) -> str:
@@ -76,52 +68,123 @@ class Worker:
 
     def start(self, running: RunningJob) -> None:
         running.job.shared = self.shared_folder
+        running.job.is_in_library = bool(running.leader or running.job.members)
         (running.folder / JOB).write_bytes(msgspec.json.encode(running.job))
-        for name in (OUTPUT, STEP, STACK):
+        for name in (OUTPUT, STACK):
             (running.folder / name).touch()
-        if running.leader:
-            return
-        with contextlib.suppress(BrokenPipeError):  # `answer` tells why the worker ended
-            assert self._process.stdin
-            self._process.stdin.write(f"{running.folder.name}\n".encode())
+        self._open[running.folder.name] = running
+        if not running.leader:
+            self._send(running)
 
     def answer(self, running: RunningJob) -> JobAnswer | None:
-        """Return the job's answer, or None while it is still running."""
-        is_orphan = running.leader is not None and (running.leader.folder / EXIT_CODE).exists()
-        folder, has_ended = running.folder, (running.folder / EXIT_CODE).exists()
-        if running.leader and is_orphan and not has_ended:  # the import failed
-            return self.answer(running.leader)
-        self._show_progress(running)
-        if not has_ended and self._process.poll() is None:
-            return None
-        if (folder / ANSWER).exists():
-            return msgspec.json.decode((folder / ANSWER).read_bytes(), type=JobAnswer)
-        if stack := (folder / STACK).read_text(errors="replace"):
-            return JobAnswer(fault=_timeout_text(running.job, stack))
-        code = (folder / EXIT_CODE).read_text() if has_ended else self._process.returncode
-        last_words = _last_line((folder if has_ended else self._scratch) / OUTPUT)
-        return JobAnswer(fault=f"Python ended with code {code}" + (f": {last_words}" if last_words else ""))
+        """Return the job's answer, or None if `wait` has not brought it yet."""
+        if not running.leader and not running.is_sent:  # it could not branch off, and imports for itself
+            self._send(running)
+        return running.answer
+
+    def wait(self) -> None:
+        """Wait a moment for the next report, and show what the jobs have printed."""
+        sent = [running for running in self._open.values() if running.is_sent]
+        if not sent:
+            return
+        try:
+            message = self._pipe.recv_bytes() if self._pipe.poll(_ECHO_SECONDS) else None
+        except (EOFError, OSError):
+            with contextlib.suppress(subprocess.TimeoutExpired):  # Python closes the pipe before it has its exit code
+                self._process.wait(1)
+            self._stop()
+            for running in sent:
+                self._finish(running, JobAnswer(fault=_ending_text(self._process.returncode, self._scratch)))
+            return
+        if message:
+            self._last_heard = time.monotonic()
+            self._take(msgspec.json.decode(message, type=Report))
+        elif time.monotonic() - self._last_heard > sent[0].job.seconds + _GRACE_SECONDS:
+            self._stop()  # a job stops itself at its limit, unless it is frozen or never began
+            for running in sent:
+                self._finish(running, JobAnswer(fault=_timeout_text(running.job, "")))
+        for running in self._open.values():
+            self._echo(running)
 
     def close(self) -> None:
-        self._process.communicate()  # the end of its input tells the worker to clean up
-        if sys.platform != "win32":
-            with contextlib.suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL)  # the children of a worker that was killed
-            os.close(self._lock)
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._exits.close()
 
-    def _show_progress(self, running: RunningJob) -> None:
-        announce(f"{running.name}: {_last_line(running.folder / STEP) or 'building the model'}")
-        running.started = running.started or time.monotonic()
+    def _launch(self) -> None:
+        env = {name: value for name, value in os.environ.items() if name not in _HIDDEN_VARIABLES}
+        env["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads it as it starts, which it does only in a job
+        env["PYTHONUNBUFFERED"] = "1"  # unlike -u, it reaches a spawned job
+        if paths := env.get("PYTHONPATH"):  # they start at this folder, and a recipe runs in another
+            env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+        self._pipe, far_end = multiprocessing.Pipe()
+        with far_end, (self._scratch / OUTPUT).open("wb") as log:
+            try:
+                self._process = subprocess.Popen(
+                    self._command, env=env, stdin=descriptor_of(far_end), stdout=log, stderr=log, start_new_session=True
+                )
+            except OSError as error:
+                raise GraphdiffError(f"cannot be run: {error.strerror}", self._command[0]) from None
+
+    def _stop(self) -> None:
+        if not self._pipe.closed:
+            kill_group(self._process.pid)
+            self._process.wait()
+            self._pipe.close()
+
+    def _send(self, running: RunningJob) -> None:
+        if self._pipe.closed:  # an earlier job took the worker with it
+            self._launch()
+        announce(f"{running.name}: starting")
+        running.is_sent, self._last_heard = True, time.monotonic()
+        with contextlib.suppress(OSError):  # `wait` tells why the worker ended
+            self._pipe.send_bytes(running.folder.name.encode())
+
+    def _take(self, report: Report) -> None:
+        running = self._open.get(report.folder)
+        if not running:  # the exit of a job that has answered
+            return
+        if report.step:
+            announce(f"{running.name}: {report.step}")
+            running.started = running.started or time.monotonic()
+            if running.leader:
+                self._echo(running.leader)
+                running.leader.started = None  # its import is done
+        elif report.cannot_fork:
+            del self._open[report.folder]
+            for member in self._members_of(running):
+                member.leader = None
+        elif report.answer:
+            self._finish(running, report.answer)
+        elif stack := (running.folder / STACK).read_text(errors="replace"):
+            self._finish(running, JobAnswer(fault=_timeout_text(running.job, stack)))
+        else:
+            self._finish(running, JobAnswer(fault=_ending_text(report.exit_code, running.folder)))
+
+    def _finish(self, running: RunningJob, answer: JobAnswer) -> None:
+        """Give a job its answer. The members that it leaves unanswered share that."""
+        self._echo(running)
+        for each in (running, *self._members_of(running)):
+            each.answer, each.is_sent = msgspec.structs.replace(answer), True
+            del self._open[each.folder.name]
+
+    def _members_of(self, leader: RunningJob) -> list[RunningJob]:
+        return [self._open[name] for name in leader.job.members if name in self._open]
+
+    def _echo(self, running: RunningJob) -> None:
+        if running.started is None:
+            return
         if running.echoed is None and time.monotonic() - running.started >= self._echo_after:
             running.echoed = 0
             if self._echo_after:
                 print(f"graphdiff: note: {running.name!r} is still running; its output follows", file=sys.stderr)
-        if running.echoed is not None:
-            with (running.folder / OUTPUT).open("rb") as output:
+        with (running.folder / OUTPUT).open("r+b") as output:
+            if running.echoed is not None and running.echoed < _MOST_OUTPUT:
                 output.seek(running.echoed)
-                sys.stderr.write(output.read().decode(errors="replace"))
+                sys.stderr.write(output.read(_MOST_OUTPUT - running.echoed).decode(errors="replace"))
                 running.echoed = output.tell()
+                if running.echoed == _MOST_OUTPUT:
+                    print(f"\ngraphdiff: note: further output of {running.name!r} is left out", file=sys.stderr)
+            if output.seek(0, os.SEEK_END) > 2 * _MOST_OUTPUT:
+                output.truncate(_MOST_OUTPUT)
 
 
 def _timeout_text(job: Job, stack: str) -> str:
@@ -132,21 +195,24 @@ def _timeout_text(job: Job, stack: str) -> str:
     return f"it was stopped after {job.seconds:g} s{place}; GRAPHDIFF_TIMEOUT sets that limit in seconds"
 
 
-def _last_line(file: Path) -> str:
-    return file.read_text(errors="replace").strip().rpartition("\n")[2]
+def _ending_text(code: int | None, folder: Path) -> str:
+    """Word the end of a process that gave no answer, with the end of the last line that it printed."""
+    with (folder / OUTPUT).open("rb") as output:
+        output.seek(max(output.seek(0, os.SEEK_END) - 500, 0))
+        last_words = output.read(500).decode(errors="replace").strip().rpartition("\n")[2]
+    cause = f" ({signal.strsignal(-code)})" if code and code < 0 else ""
+    return f"Python ended with code {code}{cause}" + (f": {last_words}" if last_words else "")
 
 
-def _lock_and_sweep(scratch: Path) -> int:
-    """Lock the scratch folder and return the lock. Remove the unlocked ones, which a killed worker left behind."""
-    if sys.platform == "win32":
-        return -1
-    import fcntl
+def _lock_and_sweep(scratch: Path, exits: contextlib.ExitStack) -> None:
+    """Lock the scratch folder until `exits` closes. Remove the unlocked ones, which a killed worker left behind."""
+    from filelock import FileLock  # slow to import, so the worker starts first
 
-    fcntl.flock(lock := os.open(scratch, os.O_RDONLY), fcntl.LOCK_EX)
-    for marker in scratch.parent.glob(f"{_PREFIX}*/{_LOCKED}"):
-        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-            stack.callback(os.close, other := os.open(marker.parent, os.O_RDONLY))
-            fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    exits.enter_context(FileLock(scratch / _LOCK))
+    for marker in list(scratch.parent.glob(f"{_PREFIX}*/{_LOCK_TAKEN}")):
+        with contextlib.suppress(OSError):  # also the timeout, where the folder is in use
+            other = FileLock(marker.with_name(_LOCK))
+            other.acquire(timeout=0)
+            other.release()
             shutil.rmtree(marker.parent)
-    (scratch / _LOCKED).touch()
-    return lock
+    (scratch / _LOCK_TAKEN).touch()  # only now, or another command could sweep the folder before it is locked

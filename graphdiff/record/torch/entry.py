@@ -109,3 +109,8 @@ def announce_saves() -> None:
 def use_one_thread() -> None:
     """Keep torch from starting threads, which a fork would leave waiting. Each core then gets a model of its own."""
     torch.set_num_threads(1)
+
+
+def is_in_bad_fork() -> bool:
+    """Return True if this process is a fork of one that had touched a GPU, if only to ask whether there is one."""
+    return bool(torch.cuda._is_in_bad_fork() or torch.xpu._is_in_bad_fork())
