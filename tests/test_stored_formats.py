@@ -2,6 +2,7 @@
 
 import json
 
+import onnx
 import pytest
 import torch
 from helpers import FIXTURES, NEW, OLD, titles
@@ -9,7 +10,7 @@ from models import ResNet, image
 from toys import snap
 
 import graphdiff
-from graphdiff.formats import read_data
+from graphdiff.formats import read_data, text_as_drawn
 from graphdiff.formats.dot import stable_reader, stable_writer
 from graphdiff.gate import acceptance_file
 from graphdiff.graph.fingerprint import fingerprint
@@ -17,10 +18,13 @@ from graphdiff.graph.model import INPUT
 from graphdiff.graph.versions import as_format_2
 
 STORED = FIXTURES / "formats"
+# `reading-TOOL-N.dot` is what `canon source-TOOL.*` wrote, with a new number for each release that wrote other bytes.
+READINGS = sorted(STORED.glob("reading-*"))
 
 
 def test_each_stored_file_has_a_test():
-    assert {path.name.partition("-")[0] for path in STORED.iterdir()} == {"snapshot", "accepted", "report"}
+    kinds = {path.name.partition("-")[0] for path in STORED.iterdir()}
+    assert kinds == {"snapshot", "accepted", "report", "reading", "source"}
 
 
 @pytest.mark.parametrize("path", sorted(STORED.glob("snapshot-*")), ids=lambda path: path.name)
@@ -29,7 +33,7 @@ def test_a_snapshot_is_still_its_model_and_no_other(path):
     assert titles(path, snap(ResNet((1, 1, 1), classes=3), image())) == ["fc: linear 64→100 becomes 64→3"]
 
 
-@pytest.mark.parametrize("path", [*sorted(STORED.glob("*.dot")), OLD], ids=lambda path: path.name)
+@pytest.mark.parametrize("path", [*sorted(STORED.glob("snapshot-*")), *READINGS, OLD], ids=lambda path: path.name)
 def test_any_graph_is_written_in_the_newest_format_and_loses_nothing(path):
     graph = read_data(path.read_bytes(), path.name)
     text = stable_writer.render(graph)
@@ -39,6 +43,52 @@ def test_any_graph_is_written_in_the_newest_format_and_loses_nothing(path):
     assert (again.probe, again.anchor_table()) == (graph.probe, graph.anchor_table())
     assert fingerprint(again) == fingerprint(graph)
     assert stable_writer.render(again) == text
+
+
+def source_of(reading):
+    (source,) = STORED.glob(f"source-{reading.name.split('-')[1]}.*")
+    return source
+
+
+def with_tanh(source):
+    """Return the file's bytes with another activation."""
+    if source.suffix == ".dot":
+        return source.read_bytes().replace(b"ReLU", b"Tanh").replace(b"inplace: False", b"")
+    model = onnx.load(source)
+    (node,) = (node for node in model.graph.node if node.op_type == "LeakyRelu")
+    node.op_type = "Tanh"
+    del node.attribute[:]
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize("path", READINGS, ids=lambda path: path.name)
+def test_a_stored_reading_opens_whole(path):
+    text = path.read_text()
+    graph = text_as_drawn(text, path.name)
+    assert len(graph.nodes) == text.count(" role=") > 3
+    assert sum(len(node.inputs) for node in graph.nodes) == text.count('" -> "')
+    assert sum(len(node.attrs or ()) for node in graph.nodes) == text.count(' "attr.')
+
+
+@pytest.mark.parametrize("path", READINGS, ids=lambda path: path.name)
+@pytest.mark.parametrize("is_saved_again", [False, True])
+def test_a_stored_reading_is_still_its_file_and_no_other(path, is_saved_again, tmp_path):
+    source = source_of(path)
+    if is_saved_again:
+        graphdiff.save(graphdiff.load(path), path := tmp_path / "again.dot")
+    assert titles(path, source) == titles(source, path) == []
+    (edited := tmp_path / source.name).write_bytes(with_tanh(source))
+    found = graphdiff.diff(path, edited).to_dict()
+    assert len(found["findings"]) == 1 and "tanh" in json.dumps(found["changes"]).lower()
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("reading-onnx-*")), ids=lambda path: path.name)
+def test_a_stored_reading_of_an_onnx_file_holds_its_settings_and_constants(path):
+    model = onnx.load(source_of(path))
+    nodes = {node.output[0]: node for node in model.graph.node}
+    nodes["f"].attribute[0].f = 0.3
+    nodes["half"].attribute[0].t.float_data[3] = 7
+    assert len(titles(path, graphdiff.load(model))) == 2
 
 
 def test_format_2_names_a_tensor_that_was_given_twice_by_its_last_keyword(tmp_path):
