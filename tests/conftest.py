@@ -1,9 +1,12 @@
 import os
+import sys
+from importlib.machinery import PathFinder
 
 import pytest
 from helpers import need
 from hypothesis import HealthCheck, settings
 from repo import BEFORE, Repo
+from seeds import SeedOnImport, seed_generators
 from stand_in import StandIn
 
 # The tests fill every core, where torch's threads would spin while they wait for each other.
@@ -19,6 +22,26 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# Just before the ordinary finder, so that a plugin can still hide torch.
+sys.meta_path.insert(sys.meta_path.index(PathFinder), SeedOnImport())
+
+
+def pytest_collectstart():
+    """Seed what a file of tests draws as it is imported."""
+    seed_generators()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(fixturedef):
+    """Seed a fixture that tests share, which is set up before their own."""
+    if fixturedef.scope != "function":
+        seed_generators()
+
+
+@pytest.fixture(autouse=True)
+def seeded_generators():
+    seed_generators()
 
 
 @pytest.fixture(autouse=True)

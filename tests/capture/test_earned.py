@@ -214,6 +214,7 @@ import torch, graphdiff
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.device_mesh import init_device_mesh
 from torch.testing._internal.distributed.fake_pg import FakeStore
+torch.manual_seed(0)
 torch.distributed.init_process_group("fake", rank=0, world_size=1, store=FakeStore())
 first = lambda model: FullyShardedDataParallel(model, device_id=torch.device("cpu"), use_orig_params=True)
 for shard in (first, lambda model: fully_shard(model, mesh=init_device_mesh("cpu", (1,)))):

@@ -254,6 +254,7 @@ def test_training_and_other_seeds_change_no_byte_of_the_probe():
 
 STEADY = """
 import sys, torch, graphdiff, transformers
+torch.manual_seed(ord(sys.argv[1][-1]))  # each run has its own weights and tokens
 config = transformers.LlamaConfig(vocab_size=50, hidden_size=32, intermediate_size=32, num_hidden_layers=2,
     num_attention_heads=2, attention_dropout=0.1, use_cache=False)
 graph = graphdiff.snapshot(transformers.LlamaModel(config), torch.randint(50, (2, 9)), mode="train")
