@@ -63,11 +63,13 @@ def edited(**edits):
 
 @cache
 def ported(**edits):
+    torch.manual_seed(0)
     return graphdiff.diff(Decoder(), Decoder(is_fused=True, **edits), example=X).render("html")
 
 
 @cache
 def retrained():
+    torch.manual_seed(684)  # with these weights, one layer drifts too far to be recognised by its values
     layers = {HOSTILE: nn.Linear(4, 4), "d": nn.Linear(4, 4)}
     old = Three(lambda m, x: m.d(m.c(getattr(m, HOSTILE)(m.b(m.a(x))))), **layers)
     new = copy.deepcopy(old)
@@ -89,6 +91,7 @@ def exported_and_retrained():
 
 @cache
 def transposed():
+    torch.manual_seed(0)
     old, new = Three(lambda m, x: m.a(x)), Three(lambda m, x: x @ m.a.weight + m.a.bias)
     return graphdiff.diff(old, new, example=X).render("html")
 
@@ -165,6 +168,7 @@ def test_a_run_with_real_weights_and_the_weights_on_the_map(open_report):
     page = open_report(retrained())
     found = distances(page)
     assert list(found) == ["a", "b", HOSTILE, "c", "d", "outputs"] and found["a"] == 0 < found["b"]
+    assert found[HOSTILE] > 0.5
     assert "Run with their own weights" in page.inner_text("nav")
     moved = page.locator("#picture .node.moved").all_text_contents()
     assert len(moved) == 2 and "weights moved by 50%" in moved[0] and "weights moved by 10%" in moved[1]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from graphdiff.graph.drift import Drift, Mismatch
 from graphdiff.record.shipped.runner import Activation, Array, Arrays, RunError, Runner, Trial
-from graphdiff.record.shipped.twins import RELATED, counterparts, first_drift, twins_of
+from graphdiff.record.shipped.twins import RELATED, counterparts, first_drift, module_distances
 
 # Faithful float32 exports were at most 3e-6 from their models, and ONNX Runtime's fusions 2e-6 from the plain file.
 _SAME, _LEAST_NOISE = 1e-4, 5e-6
@@ -91,11 +91,8 @@ def _located(drift: Drift, old: Runner, new: Runner, trial: Trial) -> Drift:
         return drift
     with contextlib.suppress(RunError):
         before, after = old.activations(trial), new.activations(trial)
-        last: dict[str, float] = {}
-        for x, y in counterparts(before, after):
-            last.pop(y.module or x.module, None)  # a module stands where it ends
-            last[y.module or x.module] = twins_of([y], [x])[0].distance
-        drift = replace(drift, modules=tuple((module, _short(own)) for module, own in last.items() if module))
+        last = module_distances(before, after, _SAME)
+        drift = replace(drift, modules=tuple((module, _short(own)) for module, own in last.items()))
         if drift.is_same:
             return drift
         tolerance = min(_SAME, max((drift.distance or 1) / 20, _LEAST_NOISE))

@@ -53,6 +53,34 @@ def counterparts(old: Sequence[Activation], new: Sequence[Activation]) -> Iterat
                 yield old[twin.place], each
 
 
+def module_distances(old: Sequence[Activation], new: Sequence[Activation], tolerance: float) -> dict[str, float]:
+    """Return how far apart each module's last results are, in the order in which the modules end."""
+    places = {id(each): place for place, each in enumerate(new)}
+    pairs = {places[id(after)]: before for before, after in counterparts(old, new)}
+    # Values that have drifted far are not recognised, and their modules matter most. A module that gives results of
+    # the same sizes in both runs pairs its last one by position, unless that is only a step to a result that agrees.
+    is_right = _confirmed(new, old, tolerance)
+    old_results = _results_by_module(old)
+    for module, results in _results_by_module(new).items():
+        before, place = old_results.get(module, []), places[id(results[-1])]
+        if [each.size for each in before] == [each.size for each in results] and not is_right[place]:
+            pairs.setdefault(place, before[-1])
+    distances: dict[str, float] = {}
+    for place in sorted(pairs):
+        if module := new[place].module or pairs[place].module:
+            distances.pop(module, None)
+            distances[module] = twins_of([new[place]], [pairs[place]])[0].distance
+    return distances
+
+
+def _results_by_module(activations: Sequence[Activation]) -> dict[str, list[Activation]]:
+    results: dict[str, list[Activation]] = {}
+    for each in activations:
+        if each.marks is not None:
+            results.setdefault(each.module, []).append(each)
+    return results
+
+
 def first_drift(old: Sequence[Activation], new: Sequence[Activation], tolerance: float) -> str | None:
     """Return the module in which the two runs first part, or None if neither names one."""
     before, after = (_first_unconfirmed(*sides, tolerance) for sides in ((old, new), (new, old)))
@@ -64,11 +92,17 @@ def first_drift(old: Sequence[Activation], new: Sequence[Activation], tolerance:
     return common_module((before, after)) or before if is_known and not is_within(before, after) else before
 
 
-def _first_unconfirmed(own: Sequence[Activation], other: Sequence[Activation], tolerance: float) -> str | None:
-    """Return the module of the first result that the other run lacks. One that leads to a shared one was fused."""
+def _confirmed(own: Sequence[Activation], other: Sequence[Activation], tolerance: float) -> list[bool]:
+    """Return for each result whether the other run has it. One that leads to a shared one was fused, and counts."""
     is_right = [twin.distance <= tolerance for twin in twins_of(own, other)]
     for place in reversed(range(len(own))):
         for source in own[place].sources if is_right[place] else ():
             is_right[source] = True
+    return is_right
+
+
+def _first_unconfirmed(own: Sequence[Activation], other: Sequence[Activation], tolerance: float) -> str | None:
+    """Return the module of the first result that the other run lacks."""
+    is_right = _confirmed(own, other, tolerance)
     wrong = (each for each, right in zip(own, is_right, strict=True) if not right and each.marks is not None)
     return next((each.module for each in wrong), None) if any(each.module for each in own) else None
