@@ -4,10 +4,11 @@ import posixpath
 from collections.abc import Iterator, Sequence
 
 from graphdiff.config.loading import FILE_NAMES
-from graphdiff.config.model import Config
+from graphdiff.config.model import Config, Recipe
 from graphdiff.errors import GraphdiffError
 from graphdiff.gate.dumps import FileChange
 from graphdiff.git.trees import Tree
+from graphdiff.graph.example import Example
 from graphdiff.rules.judge import severities
 from graphdiff.rules.policy import Growth, Policy
 from graphdiff.rules.violation import reaches
@@ -55,15 +56,41 @@ def weakenings(old: Config, new: Config) -> list[str]:
     for name, recipe in old.snapshots.items():
         same_file = (other for other in new.snapshots.values() if recipe.output and other.output == recipe.output)
         if successor := next(same_file, new.snapshots.get(name)):
-            before, now = recipe.how, successor.how
-            found += [f"in {name}, {module} is now opaque" for module in now.opaque if module not in before.opaque]
-            if before.probe and not now.probe:
-                found.append(f"in {name}, the probe is now off")
-            elif before.probe and now.probe_limit < before.probe_limit:
-                found.append(f"in {name}, probe-limit: {before.probe_limit:,} → {now.probe_limit:,}")
+            found += [f"in {name}, {line}" for line in _recipe_weakenings(recipe, successor)]
         else:
             found.append(f"snapshot {name} is no longer {'refreshed' if recipe.output else 'recorded'}")
     return found
+
+
+def _recipe_weakenings(old: Recipe, new: Recipe) -> Iterator[str]:
+    before, now = old.how, new.how
+    yield from (f"{module} is now opaque" for module in now.opaque if module not in before.opaque)
+    if before.probe and not now.probe:
+        yield "the probe is now off"
+    elif before.probe:
+        yield from _describe_lowered_limit("probe-limit", before.probe_limit, now.probe_limit)
+        if dropped := [name for name in before.scenarios if name not in now.scenarios]:
+            yield f"scenarios are now off: {', '.join(dropped)}"
+        if before.scenarios and now.scenarios:
+            yield from _describe_lowered_limit("scenario-limit", before.scenario_limit, now.scenario_limit)
+    if before.mode != now.mode:
+        yield f"mode: {before.mode} → {now.mode}"
+    if before.seed != now.seed and new.output:  # the results of two stored snapshots cannot be compared then
+        yield f"seed: {before.seed} → {now.seed}"
+    if new.inputs and _is_smaller(new.inputs, old.inputs):
+        yield f"input: {' '.join(map(str, old.inputs))} → {' '.join(map(str, new.inputs))}"
+    if old.lister and old.lister != new.lister:
+        yield f"each: {old.lister} → {new.lister or 'none'}"
+    if old.output and not new.output:
+        yield "no snapshot is stored any more, so only a check that runs the code sees the model"
+    elif new.output and not old.output:
+        yield "a snapshot is now stored, and this first one is compared with nothing"
+
+
+def _is_smaller(inputs: Sequence[Example], before: Sequence[Example]) -> bool:
+    """Return True if an input is gone or has a shorter axis. One sample or one position hides whole kinds of bug."""
+    sizes = (zip(now.shape, was.shape, strict=False) for now, was in zip(inputs, before, strict=False))
+    return len(inputs) < len(before) or any(now < was for pairs in sizes for now, was in pairs)
 
 
 def policy_weakenings(old: Policy, new: Policy) -> Iterator[str]:
@@ -82,6 +109,11 @@ def policy_weakenings(old: Policy, new: Policy) -> Iterator[str]:
         yield "ONNX files are no longer run"
     yield from (f"{name} is no longer protected" for name in old.protected_modules if name not in new.protected_modules)
     yield from (f"{name} is now ignored" for name in new.ignore_modules if name not in old.ignore_modules)
+
+
+def _describe_lowered_limit(key: str, before: int, after: int) -> Iterator[str]:
+    if after < before:
+        yield f"{key}: {before:,} → {after:,}"
 
 
 def _describe_raised_limit(key: str, before: float | None, after: float | None) -> Iterator[str]:
