@@ -7,6 +7,8 @@ import typer
 from graphdiff.analysis import analyse
 from graphdiff.cli import terminal
 from graphdiff.cli.check import Inputs
+from graphdiff.compare.comparison import Comparison
+from graphdiff.compare.scenario_results import Answer
 from graphdiff.errors import GraphdiffError
 from graphdiff.git import sources
 from graphdiff.report import formats
@@ -48,6 +50,8 @@ def run(
 ) -> None:
     """Compare two versions of a model. Exits with 0 if they are the same, and 1 if they differ.
 
+    With --run, it exits with 0 exactly when the results are the same.
+
     With --model, both are recorded from the code: by default at HEAD and in the working tree.
 
     Make a dump with: torchviz.make_dot(model(x), dict(model.named_parameters())).save("model.dot")
@@ -73,7 +77,16 @@ def run(
     terminal.emit(report, output)
     if opens:
         terminal.open_in_browser(output)
-    raise typer.Exit(terminal.DIFFERS if summary.comparison.changes else terminal.SAME)
+    raise typer.Exit(terminal.DIFFERS if _differs(summary.comparison, runs) else terminal.SAME)
+
+
+def _differs(comparison: Comparison, was_run: bool) -> bool:
+    """Return True for any difference that the report shows. After --run, only the results count."""
+    if any(scenario.differences for scenario in comparison.scenarios.values()):
+        return True
+    if was_run:
+        return comparison.results.answer is not Answer.SAME
+    return comparison.has_news or comparison.results.answer is Answer.DIFFERENT
 
 
 @contextlib.contextmanager
