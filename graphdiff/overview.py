@@ -146,8 +146,8 @@ class Overview:
 
     @property
     def effects(self) -> list[tuple[Effect, list[str]]]:
-        """Each effect with its models. A model that was added or deleted has none."""
-        kept = (d for d in self.dumps if d.status not in ("added", "deleted"))
+        """Each effect with its models. A model with only one version has none."""
+        kept = (d for d in self.dumps if d.is_pair)
         found = [(_effect_of(dump.analysis), dump.path) for dump in kept if dump.analysis]
         return [(same[0][0], [path for _, path in same]) for same in _gathered((pair[0], pair) for pair in found)]
 

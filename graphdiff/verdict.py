@@ -32,6 +32,11 @@ class Checked:
         return [v for v in self.violations if v.rule != "graph-changed" or v.severity != "info" or v in self.failures]
 
     @property
+    def is_pair(self) -> bool:
+        """True if two versions were compared."""
+        return bool(self.analysis and self.analysis.comparison.old.nodes and self.analysis.comparison.new.nodes)
+
+    @property
     def has_changes(self) -> bool:
         return self.analysis is None or self.analysis.comparison.has_news
 
@@ -59,6 +64,14 @@ class Verdict:
     stale: list[Stale] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)  # what this verdict cannot speak for, a sentence each
     untouched: list[str] = field(default_factory=list)  # the configured models that did not change
+    has_models: bool = True  # False if there was nothing to check
+
+    def add_stale(self, stale: Stale | None) -> None:
+        """Fail for a stale snapshot, unless its file is already reported as unreadable."""
+        if stale and all(dump.path != stale.path for dump in self.unreadable):
+            self.stale.append(stale)
+            self.passed = False
+            self.untouched = [path for path in self.untouched if path != stale.path]
 
     @property
     def analyses_of_stale(self) -> list[Analysis]:
@@ -81,7 +94,8 @@ class Verdict:
         """The gravest results among the models: different, then unknown, then same."""
         analyses = [*(dump.analysis for dump in self.dumps), *(stale.analysis for stale in self.stale)]
         found = [analysis.comparison.results if analysis else Results() for analysis in analyses]
-        found += [Results() for _ in self.unchecked]
+        if self.unchecked or not self.has_models:
+            found.append(Results())
         gravity = [Answer.DIFFERENT, Answer.UNKNOWN, Answer.SAME]
         return min(found, key=lambda results: gravity.index(results.answer), default=Results(Answer.SAME))
 

@@ -35,12 +35,14 @@ def run(
         verdict = scope.verdict()
     if pending := [dump for dump in verdict.dumps if acceptances.to_accept(dump)]:
         _accept(scope, pending, reason)
-    elif not verdict.unreadable:
+    elif not verdict.unreadable and not verdict.stale:
         terminal.emit("Nothing to accept.\n")
     if reason and not pending and any(dump.accepted for dump in verdict.dumps):
         terminal.complain("the reason was not stored; delete the change's acceptance, and accept again", "warning")
     for fault in Overview.of(verdict).faults:
         terminal.complain(folded.fault_text(fault))
+    for stale in verdict.stale:
+        terminal.complain(stale.advice(), "warning")
     if verdict.unreadable:
         raise typer.Exit(terminal.TROUBLE)
 

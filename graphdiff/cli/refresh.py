@@ -16,9 +16,11 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.files import read_bytes, write_atomically
 from graphdiff.git import staging, trees
 from graphdiff.git.repository import Repository
+from graphdiff.git.trees import Tree
 from graphdiff.graph.probe import Obstacle
 from graphdiff.graph.versions import is_current
 from graphdiff.record.borrowing import file_of
+from graphdiff.record.code_changes import has_outdated_anchors
 from graphdiff.record.models import Model, chosen
 from graphdiff.record.recorder import Recorded, Recorder, UnbuiltError
 from graphdiff.record.staleness import staleness_of, stored_graph
@@ -42,15 +44,17 @@ def refresh_all(
     recipes: list[tuple[str, Recipe]], names: list[str], check: bool, hook: bool, rewrite: bool, colour: bool
 ) -> int:
     """Record the models that `names` choose, write or check their snapshots, and return the exit code."""
-    outcomes, has_trouble = [], False
-    for recipe, recorded in _recorded(recipes, names, trusts_cache=hook and not rewrite):
+    outcomes, has_trouble, tree = [], False, None
+    with contextlib.suppress(GraphdiffError):
+        tree = trees.of_working_tree(Repository.around())
+    for recipe, recorded in _recorded(recipes, names, tree, trusts_cache=hook and not rewrite):
         try:
             if isinstance(recorded, GraphdiffError):
                 raise recorded
             if recipe.output == "-":
                 terminal.emit(recorded.dot)
             else:
-                outcomes.append(_refreshed(recipe, recorded, check, rewrite, colour))
+                outcomes.append(_refreshed(recipe, recorded, tree, check, rewrite, colour))
         except GraphdiffError as error:  # one broken model does not hold up the others
             terminal.complain(str(error))
             has_trouble = True
@@ -72,13 +76,10 @@ def refresh_all(
 
 
 def _recorded(
-    recipes: list[tuple[str, Recipe]], names: list[str], trusts_cache: bool
+    recipes: list[tuple[str, Recipe]], names: list[str], tree: Tree | None, trusts_cache: bool
 ) -> list[tuple[Recipe, Recorded | UnbuiltError]]:
     """Record each recipe, but for those whose code a sparse checkout leaves out."""
-    repository = tree = None
-    with contextlib.suppress(GraphdiffError):
-        tree = trees.of_working_tree(Repository.around())
-        repository = tree.repository
+    repository = tree.repository if tree else None
     root, models = os.path.realpath(repository.root if repository else os.curdir), []
     for key, recipe in recipes:
         from_root = replace(recipe, folder=posixpath.normpath(shell.relative(os.path.realpath(recipe.folder), root)))
@@ -97,7 +98,9 @@ def _recorded(
     return list(zip(on_disk, results, strict=True))
 
 
-def _refreshed(recipe: Recipe, recorded: Recorded, check: bool, rewrite: bool, colour: bool) -> _Outcome:
+def _refreshed(
+    recipe: Recipe, recorded: Recorded, tree: Tree | None, check: bool, rewrite: bool, colour: bool
+) -> _Outcome:
     """Compare one stored snapshot with its fresh recording, and write that unless it is current or `check` is set."""
     path = shell.relative(os.path.join(recipe.folder, recipe.output))
     data = read_bytes(path) if os.path.isfile(path) else None
@@ -107,7 +110,8 @@ def _refreshed(recipe: Recipe, recorded: Recorded, check: bool, rewrite: bool, c
     graph = recorded.graph
     if data is not None and (stored := stored_graph(data, path)):
         analysis = analyse(stored, graph, f"{path} → {recipe.model}")
-        if not staleness_of(analysis.comparison) and not rewrite:
+        is_stale = rewrite or staleness_of(analysis.comparison)
+        if not is_stale and (check or not tree or not has_outdated_anchors(stored, path, tree)):
             if graph.probe and graph.probe.by_name and not (stored.probe and stored.probe.by_name):
                 terminal.complain(f"{path} has no probe; `graphdiff snapshot --rewrite` adds it", "note")
             elif graph.probe and graph.probe.by_name and not is_current(stored):
@@ -115,7 +119,8 @@ def _refreshed(recipe: Recipe, recorded: Recorded, check: bool, rewrite: bool, c
                     f"{path} is in format 2; `graphdiff snapshot --rewrite` adds the further runs", "note"
                 )
             return outcome._replace(state="up to date")
-        outcome = outcome._replace(state="stale", report=formats.render(Summary(analysis), "text", colour) + "\n")
+        report = formats.render(Summary(analysis), "text", colour) + "\n" if is_stale else ""
+        outcome = outcome._replace(state="stale", report=report)
     if not check:
         write_atomically(path, recorded.dot)
         if graph.facts.unseen:

@@ -27,6 +27,7 @@ class RunCaveat(Enum):
     OTHER_RECIPE = auto()
     UNSEEN = auto()
     OLD_BROKEN = auto()
+    OLD_ABSENT = auto()
     PROBE_QUANTISED = auto()
     OTHER_MODE = auto()
     OTHER_INDICES = auto()
@@ -59,3 +60,6 @@ class RunCaveat(Enum):
     RUNTIME_ENDED = auto()
     HIDDEN_BY_WEIGHTS = auto()
     OUTPUTS_UNPAIRED = auto()
+
+
+OLD_UNKNOWN = (RunCaveat.OLD_BROKEN, RunCaveat.OLD_UNUSABLE)  # there is an old version, but it gave no graph

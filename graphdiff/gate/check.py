@@ -1,24 +1,31 @@
 """Judge every changed dump by the rules, and apply the acceptances."""
 
+import contextlib
+import posixpath
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from graphdiff.analysis import analyse
+from graphdiff.compare.run_caveats import OLD_UNKNOWN
+from graphdiff.errors import GraphdiffError
 from graphdiff.gate import acceptances
 from graphdiff.gate.acceptance_file import entries_of
 from graphdiff.gate.dumps import FileChange, ModelChange, changed_files, is_under
 from graphdiff.gate.from_code import with_port
 from graphdiff.gate.ownership import assign_acceptances
+from graphdiff.gate.versions import FileVersion
 from graphdiff.gate.weakening import weakened_by_moves, weakened_by_settings
 from graphdiff.gate.weighing import apply_acceptances, verdict_on
 from graphdiff.git.trees import Tree
 from graphdiff.project import Code
-from graphdiff.record.models import configured
+from graphdiff.record.models import chosen, configured
 from graphdiff.record.own_runs import can_run, drift_of_files
 from graphdiff.record.recorder import Recorder
 from graphdiff.rules.judge import judge
 from graphdiff.rules.policy import Policy
 from graphdiff.verdict import Checked, Verdict
+
+_DUMP_SUFFIXES = ("", ".dot", ".gv", ".gz")
 
 
 def check_trees(
@@ -68,6 +75,7 @@ def check_trees(
     known = {changed.path for changed in from_code}.union(_stored_snapshots(head, paths) if with_dumps else ())
     verdict.untouched = sorted(known - differing - {dump.path for dump in of_code})
     verdict.moved = [partial(check_file, file) for file in changes if file.is_only_moved]
+    verdict.has_models = bool(dumps or verdict.moved or known) or _holds_models(head, paths)
     return verdict
 
 
@@ -77,6 +85,22 @@ def _stored_snapshots(head: Tree, paths: Sequence[str]) -> list[str]:
     files, folders = {model.name for model in stored}, tuple(f"{m.name}/" for m in stored if m.recipe.lister)
     found = (path for path in head.blobs if path in files or (path.startswith(folders) and path.endswith(".dot")))
     return [path for path in found if not paths or any(is_under(path, wanted) for wanted in paths)]
+
+
+def _holds_models(head: Tree, paths: Sequence[str]) -> bool:
+    """Return True if a model is configured or stored under the paths. Only files with a dump's suffix are opened."""
+    if chosen(configured(head), [] if "." in paths else paths, None):
+        return True
+    for path in head.blobs:
+        if paths and not any(is_under(path, wanted) for wanted in paths):
+            continue
+        with contextlib.suppress(GraphdiffError):  # a fault in a folder that did not change stops nothing
+            config = head.config_for(path)
+            is_likely = posixpath.splitext(path)[1] in _DUMP_SUFFIXES
+            is_model = config.names(path) or (is_likely and FileVersion(head, path, path).may_be_dump)
+            if path in paths or (is_model and not config.excludes(path)):
+                return True
+    return False
 
 
 def _names_only_code(path: str, from_code: Sequence[ModelChange], head: Tree) -> bool:
@@ -91,7 +115,8 @@ def check_dump(
     old, new = changed.old, changed.new
     if not old and not new:
         return Checked(changed.path, "unreadable", error=changed.error)
-    status = "added" if not old else "deleted" if not new else "modified"
+    is_added = not old and not any(note.caveat in OLD_UNKNOWN for note in changed.notes)
+    status = "added" if is_added else "deleted" if not new else "modified"
     if status == "modified" and changed.path != changed.old_path:
         status, heading = "renamed", f"{heading} (renamed from {changed.old_path})"
     drift = drift_of_files(old, new) if policy.run and old and new and can_run(old) and can_run(new) else None

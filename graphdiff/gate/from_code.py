@@ -90,8 +90,8 @@ def recorded_change(
         lent = [side.label for side, recorded in ((base, old), (head, new)) if recorded.is_recipe_lent]
         notes = [Note(RunCaveat.RECIPE_LENT, tuple(lent))] if lent else []
         return ModelChange(model.name, model.name, old.graph, new.graph, notes=notes)
-    if old.answer.is_absent or old.answer.is_broken:  # the commit that mends a broken model has to pass
-        caveat = RunCaveat.OLD_UNUSABLE if old.answer.is_absent else RunCaveat.OLD_BROKEN
+    if old.answer.is_absent or old.answer.is_broken:  # the commit that mends a broken model can be accepted
+        caveat = RunCaveat.OLD_ABSENT if old.answer.is_absent else RunCaveat.OLD_BROKEN
         return ModelChange(model.name, model.name, new=new.graph, notes=[Note(caveat, (str(old),))])
     return ModelChange(model.name, model.name, error=old)
 

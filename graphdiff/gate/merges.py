@@ -21,7 +21,7 @@ def verdict_on_merge(ours: Tree, merge: Merge, check: Check) -> Verdict:
     undone = [dump for dump in second.dumps if any(failure not in reported for failure in dump.failures)]
     verdict = verdict_on(first.dumps + undone, first.accept_command, first.weakened)
     untouched = [path for path in first.untouched if all(dump.path != path for dump in undone)]
-    return replace(verdict, moved=first.moved, untouched=untouched)
+    return replace(verdict, moved=first.moved, untouched=untouched, has_models=first.has_models or bool(undone))
 
 
 def _comes_from_other_side(fork: Tree, other: Tree, file: FileChange) -> bool:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from graphdiff.config.loading import nearest_config
 from graphdiff.errors import GraphdiffError
-from graphdiff.gate import acceptances
+from graphdiff.gate import acceptances, freshness
 from graphdiff.gate.check import check_dump, check_trees
 from graphdiff.gate.command import accept_command, program_name
 from graphdiff.gate.drafts import Drafts
@@ -16,11 +16,12 @@ from graphdiff.gate.dumps import FileChange, ModelChange
 from graphdiff.gate.from_code import changed_models, unchecked_models
 from graphdiff.gate.merges import verdict_on_merge
 from graphdiff.gate.weighing import apply_acceptances, verdict_on
-from graphdiff.git import revisions, sources
+from graphdiff.git import revisions, sources, trees
 from graphdiff.git.repository import Repository
-from graphdiff.git.trees import Tree
+from graphdiff.git.trees import Tree, TreeKind
 from graphdiff.graph.fingerprint import fingerprint
 from graphdiff.record import models
+from graphdiff.record.borrowing import loan_for
 from graphdiff.record.recorder import Recorder
 from graphdiff.rules.judge import refuse_if_blank
 from graphdiff.verdict import Checked, Verdict
@@ -88,16 +89,28 @@ class Scope:
                 verdict.unchecked += unchecked_models(from_code)
                 return verdict
 
-            return verdict_on_merge(base, merge, check) if merge else check(base)
+            verdict = verdict_on_merge(base, merge, check) if merge else check(base)
+            if not self.model:
+                freshness.verify_by_running(verdict, recorder, base, head, paths)
+            return verdict
 
     def _from_code(self, recorder: Recorder, base: Tree, head: Tree, paths: list[str]) -> list[ModelChange]:
         """Record both sides of the models that have no stored snapshot."""
-        if self.model:
-            chosen = models.all_named(self.model, self.inputs, head, recorder.lister(head))
-        else:
+        if not self.model:
             unstored = [model for model in models.configured(head) if not model.recipe.output]
             chosen = models.chosen(unstored, [] if "." in paths else paths, recorder.lister(head))
-        return changed_models(recorder, base, head, chosen, head)
+        else:
+            is_known = ":" in self.model or models.chosen(models.configured(head), [self.model], None)
+            naming = head if is_known else trees.of_working_tree(self.repository)
+            chosen = models.all_named(self.model, self.inputs, naming, recorder.lister(naming))
+        return changed_models(recorder, base, head, chosen, self._lender(head, chosen))
+
+    def _lender(self, head: Tree, chosen: Sequence[models.Model]) -> Tree:
+        """Return the tree to borrow recipes from: the new side, or the working tree if that side lacks one."""
+        if head.kind is TreeKind.WORKING_TREE or not chosen:
+            return head
+        today = trees.of_working_tree(self.repository)
+        return today if any(loan_for(model.recipe, today, head) for model in chosen) else head
 
     @cached_property
     def _drafts(self) -> Drafts:

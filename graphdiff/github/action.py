@@ -9,13 +9,14 @@ from typing import Any
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import write_atomically
+from graphdiff.gate import freshness
 from graphdiff.gate.check import check_trees
 from graphdiff.gate.command import accept_command
 from graphdiff.gate.from_code import unchecked_models
 from graphdiff.gate.weighing import exit_code
 from graphdiff.git import trees
 from graphdiff.git.repository import Repository
-from graphdiff.github import events, freshness, git_access, handover, inputs, models, precautions, recording, runner
+from graphdiff.github import events, git_access, handover, inputs, models, precautions, recording, runner
 from graphdiff.github.client import GitHub, GitHubError
 from graphdiff.github.comment import Comment
 from graphdiff.github.onnx_package import install_if_needed
@@ -82,11 +83,13 @@ def _check(repository: Repository, event: Mapping[str, Any], pull: Mapping[str, 
     recorded = [handover.read(inputs.text("recorded"), model.name) for model in wanted if records]
     from_code = [found for found in recorded if found.path in unstored]
     verdict = check_trees(old, new, paths, fail_on or None, command, from_code=from_code)
-    stored = (found for found in recorded if found.path not in unstored)
-    verdict.stale = [stale for found in stored if (stale := freshness.staleness(new, found))]
-    verdict.passed &= not verdict.stale
     names = [f"Each of {listing(unstored)}"] if len(unstored) > MOST_IN_FULL else unstored
     verdict.unchecked = unchecked_models(from_code) if records else list(map(_UNRECORDED.format, names))
+    for found in recorded:
+        if found.path not in unstored:
+            verdict.add_stale(freshness.staleness(new, found))
+    if not records:
+        freshness.verify_by_reading(verdict, old, new, paths, "only `record: true` runs it")
     return verdict
 
 

@@ -3,7 +3,7 @@
 import ast
 import hashlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -29,11 +29,14 @@ class Statement:
     @cached_property
     def digest(self) -> str:
         """A hash of the statement's syntax. `ast.dump` is not used, since its text differs between Python versions."""
-        words = (
-            (type(node).__name__, [value for _, value in ast.iter_fields(node) if _is_word(value)])
-            for node in _own_nodes(self.node)
-        )
-        return hashlib.sha256(ascii(list(words)).encode()).hexdigest()[:8]
+        return _digest(_own_nodes(self.node))
+
+    @cached_property
+    def outline(self) -> str:
+        """A hash like `digest` that renaming a variable leaves as it is. The names of called functions count."""
+        nodes = list(_own_nodes(self.node))
+        called = {node.func for node in nodes if isinstance(node, ast.Call)}
+        return _digest(node for node in nodes if not isinstance(node, ast.Name) or node in called)
 
     def line(self, place: int) -> int:
         part = self.parts[place] if 0 <= place < len(self.parts) else self.node
@@ -44,6 +47,7 @@ class Statement:
 
 class Syntax:
     def __init__(self, tree: ast.Module) -> None:
+        self.tree = tree
         self.scopes: dict[str, list[Statement]] = {}
         self.headers: dict[str, int] = {}  # the line of each def and class
         self._by_line: dict[int, list[Statement]] = {}
@@ -98,6 +102,11 @@ def parsed(code: bytes | None) -> Syntax | None:
             return Syntax(ast.parse(code))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+def _digest(nodes: Iterable[ast.AST]) -> str:
+    words = [(type(node).__name__, [value for _, value in ast.iter_fields(node) if _is_word(value)]) for node in nodes]
+    return hashlib.sha256(ascii(words).encode()).hexdigest()[:8]
 
 
 def _own_nodes(statement: ast.stmt) -> Iterator[ast.AST]:

@@ -16,6 +16,7 @@ from graphdiff.wording.counts import plural
 
 _STYLES = {"error": "red", "warning": "yellow", "info": "dim", "accepted": "green", "reason": "green"}
 _SIGNS = {"error": "❌ error", "warning": "⚠️ warning", "info": "info", "accepted": "✅ accepted", "reason": "reason"}
+_HOW_TO_NAME_A_MODEL = "Name one with --model MODULE:FUNCTION, or set it up with `graphdiff init MODULE:FUNCTION`."
 _SMALLEST_SECTION = 1_500  # bytes for one dump's report in a comment
 _MOST_LISTED, _MOST_ON_A_SCREEN = 20, 5
 
@@ -63,6 +64,8 @@ def _text_lines(verdict: Verdict, colour: bool, everything: bool) -> Iterator[st
         yield from (f"{paint('weakened', 'yellow')}  {printable(line)}" for line in verdict.weakened)
         yield ""
     yield paint(verdict_headline(verdict), "bold")
+    if not verdict.has_models and not verdict.has_news:
+        yield _HOW_TO_NAME_A_MODEL
     if verdict.has_failures:
         yield 'Mend the change, or accept it. A --reason "..." tells reviewers why.'
         yield f"If this is intended: {printable(verdict.accept_command)}"
@@ -83,6 +86,7 @@ def _cut(lines: list[str], most: int) -> list[str]:
 def to_dict(verdict: Verdict) -> dict[str, Any]:
     moved = (read() for read in verdict.moved)
     dumps = [*verdict.dumps, *(dump for dump in moved if dump and not dump.error)]
+    unchecked = verdict.unchecked if verdict.has_models else [*verdict.unchecked, "no model was found"]
     return {
         "schema": data.SCHEMA,
         "passed": verdict.passed,
@@ -90,7 +94,7 @@ def to_dict(verdict: Verdict) -> dict[str, Any]:
         "accept_command": verdict.accept_command if verdict.has_failures else None,
         "dumps": [_dump_data(dump) for dump in sorted(dumps, key=lambda dump: dump.path)],
         **({"stale": list(map(_stale_data, verdict.stale))} if verdict.stale else {}),
-        **({"unchecked": verdict.unchecked} if verdict.unchecked else {}),
+        **({"unchecked": unchecked} if unchecked else {}),
     }
 
 
@@ -118,7 +122,8 @@ def to_markdown(
     verdict: Verdict, most_bytes: int = markdown.COMMENT_BYTES, footer: str = "", everything: bool = False
 ) -> str:
     """Return the verdict as Markdown of at most `most_bytes`. Failing dumps come first, so they are cut last."""
-    sign = "❌" if not verdict.passed else "⚠️" if verdict.count(WARNING) or verdict.unchecked else "✅"
+    has_doubts = verdict.count(WARNING) or verdict.unchecked or not verdict.has_models
+    sign = "❌" if not verdict.passed else "⚠️" if has_doubts else "✅"
     start = [
         f"## {sign} graphdiff · {verdict_headline(verdict)}",
         *_stale_sections(verdict, most_bytes // 3, everything),

@@ -22,6 +22,8 @@ def rule_rows(dump: Checked) -> list[tuple[str, str, str]]:
 
 
 def verdict_headline(verdict: Verdict) -> str:
+    if not verdict.has_models and not verdict.has_news:
+        return "Nothing was checked: no model was found"
     counts = (
         (len(verdict.stale), "stale snapshot"),
         (len(verdict.unreadable), "unreadable model"),

@@ -7,7 +7,7 @@ from functools import cached_property
 from graphdiff.analysis import Analysis
 from graphdiff.compare.caveats import Caveat
 from graphdiff.compare.comparison import KINDS, MODIFIED, RENAMED, REPLACED, RESHAPED, REWIRED, Change
-from graphdiff.compare.run_caveats import RunCaveat
+from graphdiff.compare.run_caveats import OLD_UNKNOWN, RunCaveat
 from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.model import PLAIN_DOT, SNAPSHOT, TORCHVIZ, Node, show_shape
 from graphdiff.report.finding import Finding, finding_of
@@ -63,6 +63,8 @@ class Summary:
             count = (
                 f" · {amount(graph.trainable_elements())} trainable parameters" if graph.shows_parameter_count() else ""
             )
+            if any(note.caveat in OLD_UNKNOWN for note in self.comparison.notes):
+                return f"Results unknown: the old version could not be compared{count}"
             return ("A new model" if new.nodes else "The model was deleted") + count
         results, exceptions = self.comparison.results, exceptions_text(self.comparison.scenarios)
         drift, text = self.comparison.drift, results_text(results, quote)

@@ -1,5 +1,6 @@
 """Old checkpoints still load, and now give other outputs."""
 
+from graphdiff.compare.comparison import Version
 from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.fingerprint import fingerprint
 from graphdiff.rules import checkpoint_break
@@ -14,12 +15,18 @@ def check(evidence: Evidence) -> Breach | None:
     results, both = evidence.comparison.results, probes(evidence)
     if results.answer is not Answer.DIFFERENT or not results.by_name or not both or checkpoint_break.check(evidence):
         return None
-    trace = both[1].further.get(results.run) or both[1].by_name
-    # So that an acceptance holds for these results only. Three digits are the same on any machine.
-    marks = [f"{mark:.3f}" for _, output in (trace.outputs if trace else ())[:1] for mark in output.marks[:2]]
-    subjects = {"results": " ".join([fingerprint(evidence.new.graph), *marks])}
+    subjects = results_subject(evidence.new, results.run)
     message = f"old checkpoints load, and give other outputs{first_in(results.diverges_at)}"
     return Breach(message, subjects, evidence.line_in(results.diverges_at or ""))
+
+
+def results_subject(new: Version, run: str = "") -> dict[str, str]:
+    """Return a subject under which an acceptance holds for this graph and these results only."""
+    trace = (new.probe.further.get(run) or new.probe.by_name) if new.probe else None
+    outputs = trace.outputs if trace else ()
+    # Three digits are the same on any machine.
+    marks = [f"{mark:.3f}" for _, output in outputs[:1] for mark in output.marks[:2]]
+    return {"results": " ".join([fingerprint(new.graph), *marks])}
 
 
 RULE = Rule("results-changed", ERROR, "Nothing fails, and the trained model is silently another.", check)

@@ -9,10 +9,11 @@ from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.probe import Variation
 
 RUN_SENTENCES = {
-    RunCaveat.OLD_BROKEN: "The old code does not run, so this version was checked as a new model.",
+    RunCaveat.OLD_BROKEN: "The old code does not run, so this version was compared with nothing.",
     RunCaveat.OTHER_RECIPE: "The snapshots were taken with another {0}: {1}, then {2}.",
     RunCaveat.UNSEEN: "Not seen: {0}.",
-    RunCaveat.OLD_UNUSABLE: "The old version is unusable, so this one was checked as a new model ({0}).",
+    RunCaveat.OLD_UNUSABLE: "The old version is unusable, so this one was compared with nothing ({0}).",
+    RunCaveat.OLD_ABSENT: "The old revision lacks this model ({0}).",
     RunCaveat.RECIPE_LENT: "The recipe does not exist at {all}, so today's was run on that code.",
     RunCaveat.CANNOT_RUN: "Results are unknown: only two snapshots can show them. `diff --model` takes those.",
     RunCaveat.ONE_VERSION: "Results are unknown: there is only one version.",

@@ -105,13 +105,14 @@ def test_an_unreadable_dump_fails_and_hides_no_other(repo, damaged):
     assert (repo.run("accept").returncode, [path.name[:6] for path in repo.acceptances()]) == (2, ["model-"])
 
 
-def test_a_new_dump_that_is_cut_short_fails_and_mending_it_passes(repo):
+def test_a_new_dump_that_is_cut_short_fails_and_mending_it_needs_an_acceptance(repo):
     repo.write({"new": BEFORE[:700]})
     assert statuses(repo.check()) == (2, {"new": "unreadable"})
     repo.commit()
     repo.write({"new": BEFORE})
     done = repo.run("check")
-    assert (done.returncode, "old version is unusable" in done.stdout) == (0, True)
+    assert (done.returncode, "old version is unusable" in done.stdout, "new model" in done.stdout) == (1, True, False)
+    assert (repo.run("accept").returncode, statuses(repo.check())) == (0, (0, {"new": "modified"}))
 
 
 def test_a_merge_is_not_blamed_for_what_it_takes_over(repo):

@@ -325,7 +325,8 @@ def test_a_stale_snapshot_fails_until_it_is_refreshed(workflow, push, repo, gith
     installed = sorted(job_python.parents[1].glob("lib/*/site-packages/*"))
     job = {"PATH": f"{job_python.parent}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": ""}
     event = push({"sub/net.py": MODEL.format(width=9)})
-    assert workflow(event).code == 0
+    unrun = workflow(event)
+    assert (unrun.code, "sub/net.dot may not show the code" in unrun.summary) == (0, True)
 
     stale = workflow(event, env=job, record="true", fail_on="never")
     assert (stale.code, stale.outputs.get("passed"), stale.outputs.get("errors")) == (1, "false", "1"), stale.log
@@ -338,6 +339,15 @@ def test_a_stale_snapshot_fails_until_it_is_refreshed(workflow, push, repo, gith
     repo.git("switch", "-q", "topic")
     repo.run("snapshot")
     assert workflow(push({}), record="true", python=sys.executable).code == 0
+
+
+def test_without_record_a_snapshot_that_its_code_left_behind_fails_and_no_code_runs(workflow, push, repo, tmp_path):
+    repo.write({"graphdiff.toml": STORED, "net.py": MODEL.format(width=8)})
+    assert repo.run("snapshot").returncode == 0
+    repo.commit()
+    repo.git("branch", "-f", "topic")
+    result = workflow(push({"net.py": f"open({str(tmp_path / 'ran')!r}, 'w')\n" + MODEL.format(width=9)}))
+    assert (result.code, "did not follow an edit" in result.summary, (tmp_path / "ran").exists()) == (1, True, False)
 
 
 def test_an_unstored_model_is_recorded_without_the_token(workflow, push, repo, github, tmp_path):
@@ -383,10 +393,10 @@ def test_models_that_a_function_lists_are_recorded_and_told_once(workflow, push,
         assert report.count("relu → silu") == report.count("relu → silu in zoo.py:6") == 1
         assert report.count("AssertionError") == 1
     marks = [line for line in result.obeyed if line.startswith("::")]
-    assert sum(line.startswith("::error") for line in marks) == (2 if store == "true" else 1)
+    assert sum(line.startswith("::error") for line in marks) == 2
     if store == "false":
         assert paths(result) == [f"zoo/{width}" for width in range(2, 8)]
-        assert [("in 4 models" in line) for line in marks if not line.startswith("::error")] == [True, True]
+        assert [line.split()[0] for line in marks if "in 4 models" in line] == ["::error", "::notice"]
 
 
 def test_recording_is_refused_where_it_is_unsafe_or_cannot_work(workflow, push, python, tmp_path):

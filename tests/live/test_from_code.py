@@ -195,15 +195,21 @@ def test_the_cache_sees_what_c_code_may_read_and_survives_damage(repo):
     assert "8 → 9" in differs(repo.run("diff", "--model", "model:example"))
 
 
-def test_the_commit_that_mends_a_model_passes_and_says_what_was_not_checked(repo):
+def test_the_commit_that_mends_a_model_needs_an_acceptance(repo):
     repo.commit({"model.py": "def example(): return 1 / 0", "graphdiff.toml": UNSTORED})
     repo.write({"model.py": net() + RECIPE})
-    done = repo.run("check")
-    assert (done.returncode, "ZeroDivisionError" in done.stdout, "not all was checked" in done.stdout) == (
-        0,
-        True,
-        True,
-    )
+    report = differs(repo.run("check"))
+    assert "ZeroDivisionError" in report and "results-unverified" in report and "new model" not in report
+    assert (repo.run("accept").returncode, repo.check()[0]) == (0, 0)
+    repo.write({"model.py": net(act="tanh") + RECIPE})
+    assert repo.check()[0] == 1
+
+
+def test_a_check_of_two_commits_borrows_an_untracked_recipe(repo):
+    repo.commit({"model.py": net()})
+    repo.commit({"model.py": net(act="tanh")})
+    repo.write({"recipe.py": f"import torch\nfrom model import Net\n{RECIPE}"})
+    assert "results-changed" in differs(repo.run("check", "--model", "recipe:example", "--head", "HEAD"))
 
 
 def test_a_partial_clone_that_is_offline_and_a_sparse_checkout(repo, tmp_path):

@@ -77,9 +77,10 @@ def test_one_line_is_one_edit_whatever_sizes_it_gives(zoo):
 
 def test_equal_facts_on_other_lines_are_other_edits(zoo):
     zoo.record(LAYERS.replace("ReLU", "SiLU"), ["a", "headed"])
-    assert zoo.run("check").stdout == zoo.run("check", "--all").stdout
+    two = "check", "zoo/a.dot", "zoo/headed.dot"
+    assert zoo.run(*two).stdout == zoo.run(*two, "--all").stdout
     zoo.record(LAYERS.replace("ReLU", "SiLU"), ["b"])
-    shared, further = zoo.run("check").stdout.split("Further edits:")
+    shared, further = zoo.run(*two, "zoo/b.dot").stdout.split("Further edits:")
     assert "shared_layers.py:6, in 2 models" in shared and "shared_layers.py:11, in zoo/headed.dot" in further
 
 
