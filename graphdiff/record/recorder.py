@@ -44,7 +44,6 @@ class Recorded:
     name: str
     dot: str
     is_recipe_lent: bool
-    is_traced: bool  # all that the recipe read is known, and none of it is a file of another revision
 
     @cached_property
     def graph(self) -> Graph:
@@ -273,7 +272,7 @@ def _result(request: _Request) -> Recorded | UnbuiltError:
     assert answer
     if answer.fault:
         return UnbuiltError(request.model, request.side if is_compared else None, answer)
-    return Recorded(request.model.name, answer.dot, bool(request.job.loan), bool(answer.reads))
+    return Recorded(request.model.name, answer.dot, bool(request.job.loan))
 
 
 def _time_limit() -> float:
