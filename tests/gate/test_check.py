@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import random
 
 import jsonschema
 import pytest
@@ -19,7 +20,7 @@ def statuses(result):
 
 
 def test_nothing_changed(repo):
-    repo.write({"notes.txt": "text", "weights.bin": os.urandom(3 << 20)})
+    repo.write({"notes.txt": "text", "weights.bin": random.randbytes(3 << 20)})
     assert repo.run("check").stdout == "Passed: no model changed\n"
     repo.stage({"model.dot": REDUMPED})
     done = repo.run("check", "--staged", "--quiet")
