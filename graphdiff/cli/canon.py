@@ -8,7 +8,9 @@ from graphdiff.git import sources
 
 def run(
     file: Annotated[str, typer.Argument(metavar="FILE", help=sources.HELP)],
-    output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="Write it here.")] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", callback=terminal.replaceable, help="Write it here.")
+    ] = None,
 ) -> None:
     """Print a model's graph as stable DOT, with no addresses."""
     from graphdiff.formats.dot import stable_writer

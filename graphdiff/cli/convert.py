@@ -1,4 +1,3 @@
-import os
 from typing import Annotated
 
 import typer
@@ -17,9 +16,15 @@ def run(
     new: Annotated[str | None, typer.Option("--to", metavar="REV", help="Default: the working tree.")] = None,
     inputs: Inputs = None,
     converter: ConverterOption = None,
+    entries: Annotated[
+        list[str] | None,
+        typer.Option("--entry", metavar="NAME", help="Convert only this copy of the weights. Repeatable."),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")] = False,
 ) -> None:
     """Convert a checkpoint for a new version of its model. Exits with 1 unless a run verifies it."""
-    from graphdiff.formats.checkpoints.kinds import kind_of_file, kind_of_output, main_file
+    from graphdiff.formats.checkpoints.converting import InputFile
+    from graphdiff.formats.checkpoints.shards import checked_output
     from graphdiff.gate.code_pair import code_pair
     from graphdiff.record.job import Convert
     from graphdiff.report import conversion
@@ -27,15 +32,13 @@ def run(
 
     if not model:
         raise GraphdiffError("give --model MODEL for two revisions of a model, or --model OLD --model NEW")
-    kind_of_output(output)  # these three refuse before anything slow is done
-    kind_of_file(main_file(checkpoint))
-    if os.path.exists(output) and os.path.samefile(checkpoint, output):
-        raise GraphdiffError("is the input; give the converted checkpoint another name", output)
+    checked_output(output, InputFile(checkpoint).paths(), force)  # before anything slow is done
     given = [old or "HEAD", new] if new else [old] if old else []
     with terminal.showing_progress(), code_pair(model, inputs or [], given) as pair:
         analysis, task = pair.analysed(converter=converter or "", converts=True)
         port, summary = analysis.comparison.port, Summary(analysis)
-        answer = port and pair.recorder.perform(Convert(task, port.conversion, checkpoint, output), checkpoint)
+        order = port and Convert(task, port, checkpoint, output, tuple(entries or ()), force)
+        answer = order and pair.recorder.perform(order, checkpoint)
         if answer and answer.fault:
             raise GraphdiffError(answer.fault)
         written = answer and answer.written

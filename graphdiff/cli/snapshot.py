@@ -24,7 +24,8 @@ def run(
         ),
     ] = None,
     output: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the snapshot here.")
+        str | None,
+        typer.Option("--output", "-o", metavar="FILE", callback=terminal.replaceable, help="Write the snapshot here."),
     ] = None,
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing; fail if a snapshot is missing or stale.")

@@ -12,7 +12,7 @@ import typer
 
 from graphdiff import progress
 from graphdiff.errors import GraphdiffError
-from graphdiff.files import write_atomically
+from graphdiff.files import protect_weights, write_atomically
 from graphdiff.report.formats import EXTENSIONS
 from graphdiff.report.inert import printable
 
@@ -30,8 +30,17 @@ class Format(StrEnum):
     svg = "svg"
 
 
+def replaceable(output: str | None) -> str | None:
+    """Return the value of `-o`. A file that must not be replaced is refused here, before any slow work."""
+    if output and output != "-":
+        protect_weights(output)
+    return output
+
+
 FormatOption = Annotated[Format | None, typer.Option(help="Default: by the extension of -o, else text.")]
-OutputOption = Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the report here.")]
+OutputOption = Annotated[
+    str | None, typer.Option("--output", "-o", metavar="FILE", callback=replaceable, help="Write the report here.")
+]
 OpenOption = Annotated[bool, typer.Option("--open", help="Show the HTML report in the browser.")]
 AllOption = Annotated[bool, typer.Option("--all", help="In text, list every changed node.")]
 

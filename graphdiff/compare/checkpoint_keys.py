@@ -1,5 +1,8 @@
 """A graph's parameters and buffers as a checkpoint sees them."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from graphdiff.compare.comparison import MODIFIED, RENAMED, Comparison, Version
 from graphdiff.compare.false_renames import following_families
 from graphdiff.compare.portability import LAYOUT_OPS, checkpoint_names
@@ -74,3 +77,20 @@ def verified_key_map(comparison: Comparison) -> dict[str, str] | None:
     renamed = key_map(comparison)
     before, after = (checkpoint_entries(side.graph) for side in (comparison.old, comparison.new))
     return renamed if {renamed.get(key, key) for key in before} == after.keys() else None
+
+
+def renamed_state(comparison: Comparison, renamed: Mapping[str, str], state_dict: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a state dict under its new keys. Raise GraphdiffError if it has them already, or holds other copies."""
+    from graphdiff.formats.checkpoints.converting import refuse_other_copies
+    from graphdiff.formats.checkpoints.copies import ModelKeys
+    from graphdiff.graph.fingerprint import outline_digest
+    from graphdiff.weights.marks import mark_of, marked, marks_of, with_mark
+
+    old, new = comparison.old.graph, comparison.new.graph
+    marks = marks_of(state_dict)
+    if renamed:
+        marks = with_mark(marks, mark_of((outline_digest(old), outline_digest(new)), renamed))
+    shapes = {key: old.nodes[index].shape or () for key, index in checkpoint_entries(old).items()}
+    weights = {key for key, shape in shapes.items() if shape}
+    refuse_other_copies(state_dict, ModelKeys(shapes, weights, renamed.keys()))
+    return marked({renamed.get(key, key): value for key, value in state_dict.items()}, marks)

@@ -10,6 +10,7 @@ from graphdiff.compare.changes import list_changes
 from graphdiff.compare.comparison import Comparison, Version
 from graphdiff.compare.portability import checkpoint_names
 from graphdiff.errors import GraphdiffError
+from graphdiff.formats.checkpoints.entries import CheckpointWeights
 from graphdiff.formats.checkpoints.prefixes import fit_keys
 from graphdiff.graph.facts import GraphFacts
 from graphdiff.graph.model import PARAMETER, Graph, Node
@@ -27,6 +28,7 @@ def compare_checkpoints(old: Graph, new: Graph) -> Comparison:
             raise GraphdiffError(cause, graph.source)
     has_types = old.shows.only_tensors and new.shows.only_tensors  # loading casts to the model's type
     before, after = _keys(old, has_types), _keys(new, has_types)
+    left_out = _drop_other_weights(old, before, new, after) + _drop_other_weights(new, after, old, before)
     pairs = _pairs(before, after, old, new)
     tied = _drop_what_needs_no_key(old, before, set(pairs)) + _drop_what_needs_no_key(new, after, set(pairs.values()))
     for x, y in ((before[was], after[now]) for was, now in pairs.items()):
@@ -37,7 +39,8 @@ def compare_checkpoints(old: Graph, new: Graph) -> Comparison:
     list_changes(comparison, strict=False, may_be_one_op=lambda x, y: None)
     comparison.shares_little = not pairs
     comparison.notes += [Note(Caveat.TIED_KEYS_ABSENT, tuple(tied))] if tied else []
-    if left_out := [graph.facts.unseen for graph in (old, new) if graph.shows.only_tensors and graph.facts.unseen]:
+    left_out += [graph.facts.unseen for graph in (old, new) if graph.shows.only_tensors and graph.facts.unseen]
+    if left_out:
         comparison.notes.append(Note(Caveat.BESIDE_THE_STATE_DICT, tuple(left_out)))
     return comparison
 
@@ -49,6 +52,17 @@ def _keys(graph: Graph, has_types: bool) -> _Keys:
         for node in graph.nodes
         for key in ([node.name] if graph.shows.only_tensors and node.name else checkpoint_names(node))
     }
+
+
+def _drop_other_weights(graph: Graph, keys: _Keys, other: Graph, other_keys: _Keys) -> list[str]:
+    """Drop the weights beside a state dict if the other side has no place for any, and return their entries."""
+    has_place = isinstance(other.weights, CheckpointWeights) and not other.weights.is_bare
+    if has_place or not isinstance(graph.weights, CheckpointWeights):
+        return []
+    dropped = [key for key, entry in graph.weights.entries.items() if entry.is_beside and key not in other_keys]
+    for key in dropped:
+        keys.pop(key, None)
+    return list(dict.fromkeys(key.partition(".")[0] for key in dropped))
 
 
 def _pairs(before: _Keys, after: _Keys, old: Graph, new: Graph) -> dict[str, str]:

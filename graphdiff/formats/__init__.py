@@ -32,7 +32,9 @@ def path_as_drawn(path: str) -> Graph:
     """Read a file, and keep one node for each box if it is a drawing."""
     refuse_other_format(path)
     if os.path.isdir(path):
-        return _finished(CheckpointReader().read(FileOnDisk(main_file(path))), path)
+        main = FileOnDisk(main_file(path))
+        main.stands_for_folder = True
+        return _finished(CheckpointReader().read(main), path)
     with opened(path) as file:
         return _read(file, FileOnDisk(path)) if file.seekable() else _from_stream(file, path)
 

@@ -21,6 +21,7 @@ from graphdiff.graph.tensor_values import ValuesGoneError
 
 class ModelFile(ABC):
     has_folder = True  # so that a file which is not beside it is missing
+    stands_for_folder = False  # the user named the folder, so an adapter beside the file belongs to it
 
     def __init__(self, source: str) -> None:
         self.source = source  # how a message names it

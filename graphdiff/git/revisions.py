@@ -125,6 +125,8 @@ def _read_in_tree(repository: Repository, source: str, blob: str) -> Graph:
         if repository.line("cat-file", "-t", blob) == "tree":
             names = [posixpath.basename(name) for name in tree.blobs if (posixpath.dirname(name) or ".") == path]
             main = posixpath.normpath(posixpath.join(path, main_name(names, source)))
-            return read_file(FileInTree(tree, main, tree.prefix + main))
+            file = FileInTree(tree, main, tree.prefix + main)
+            file.stands_for_folder = True
+            return read_file(file)
         tree.blobs[path] = blob  # as for one side of a conflict
         return read_file(FileInTree(tree, path, source))

@@ -9,7 +9,7 @@ from graphdiff.graph.example import Example
 from graphdiff.graph.recording import Recording
 from graphdiff.record.borrowing import Loan
 from graphdiff.record.states import Reads
-from graphdiff.weights.conversion import Conversion, Port
+from graphdiff.weights.conversion import Port
 
 # The files in a job's scratch folder. What it printed, and its stack at the time limit, must outlast a crash.
 JOB, OUTPUT, STACK = "job", "output", "stack"
@@ -33,9 +33,11 @@ class Convert(Struct, frozen=True, tag=True):
     """Write a converted checkpoint. No model is built, so that memory does not grow with the checkpoint."""
 
     after: CarryOver
-    conversion: Conversion
+    port: Port
     checkpoint: str
     output: str
+    entries: tuple[str, ...] = ()  # the copies of the weights that are to be converted; by default all
+    force: bool = False  # an existing output is replaced
 
 
 class Shipped(Struct, frozen=True):
@@ -69,6 +71,7 @@ class Written(Struct, frozen=True):
     files: list[str]
     dropped: list[str]  # entries of the checkpoint that the output lacks
     unconverted: list[str]  # entries that it has as they were
+    copies: list[str] = []  # the entries that were converted, if the checkpoint has several
 
 
 class Job(Struct):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from graphdiff.compare.portability import may_need_converting
 from graphdiff.errors import GraphdiffWarning
+from graphdiff.formats.checkpoints.converting import old_keys, refuse_other_copies
 from graphdiff.formats.checkpoints.torch_tensors import LiveWeights
 from graphdiff.graph.recording import Recording
 from graphdiff.record.torch import Captured, capture, is_model
@@ -15,6 +16,7 @@ from graphdiff.record.torch.port.converter import Converter
 from graphdiff.record.torch.port.reference import reference_of
 from graphdiff.record.torch.port.verifying import attempted, initial_tensors, port_of
 from graphdiff.weights.conversion import Port
+from graphdiff.weights.marks import mark_of_port, marked, marks_of, with_mark
 
 StateDict = Mapping[str, Any]
 
@@ -51,11 +53,13 @@ def ported(old: Captured, new: Captured, how: Recording, converter: Converter | 
     initial = initial_tensors(new, port.conversion)
 
     def convert(state: StateDict) -> dict[str, Any]:
+        marks = with_mark(marks_of(state), mark_of_port(port))
+        refuse_other_copies(state, old_keys(port.conversion))
         forms = {key: (tuple(value.shape), value.dtype) for key, value in state.items() if hasattr(value, "dtype")}
         converted = ConvertedState(port.conversion, forms, state.__getitem__, initial, converter)
         if converted.dropped:
             left_out = f"left out, as no part of the old model: {', '.join(converted.dropped)}"
             warnings.warn(left_out, GraphdiffWarning, stacklevel=3)
-        return {key: converted.tensor(key) for key in converted.forms}
+        return marked({key: converted.tensor(key) for key in converted.forms}, marks)
 
     return LivePort(port, convert)

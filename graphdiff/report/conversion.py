@@ -12,7 +12,7 @@ from graphdiff.record.job import Written
 from graphdiff.report.inert import printable
 from graphdiff.report.summary import Summary
 from graphdiff.report.text import padded
-from graphdiff.weights.classifying import moves_of
+from graphdiff.weights.classifying import assumed_epsilons, assumed_heads, moves_of
 from graphdiff.weights.conversion import Conversion, Port
 from graphdiff.weights.move import Move, MoveKind
 from graphdiff.wording.counts import listing, plural
@@ -26,13 +26,15 @@ _TOLD = (RunCaveat.KEPT_AS_BUILT, RunCaveat.NOT_NEEDED)
 
 
 def render(summary: Summary, port: Port, written: Written) -> str:
-    steps = [] if port.is_given else ["", *(list(_step_lines(port.conversion)) or ["no tensor has to change"])]
+    steps = [] if port.is_given else ["", *(list(step_lines(port.conversion)) or ["no tensor has to change"])]
     answer = results_text(Results(Answer.SAME, is_converted=True, is_given=port.is_given))
     lines = [summary.heading, answer, *steps, ""]
     lines.append(f"Wrote {listing(written.files)}")
     notes = [note_text(note) for note in summary.analysis.notes if note.caveat in _TOLD]
     if exceptions := exceptions_text(summary.comparison.scenarios) if summary.comparison.results.is_converted else "":
         notes.append(f"The results are not the same {exceptions}; `graphdiff diff` tells more.")
+    if written.copies:
+        notes.append(f"Converted the weights under {', '.join(written.copies)}.")
     if written.dropped:
         notes.append(f"Left out, as no part of the model: {_folded(written.dropped)}.")
     if written.unconverted:
@@ -47,17 +49,29 @@ def render_refusal(summary: Summary) -> str:
     )
 
 
-def _step_lines(conversion: Conversion) -> Iterator[str]:
+def step_lines(conversion: Conversion) -> Iterator[str]:
     """Yield a line for each move, with equal moves in several places as one. Plain renames are only counted."""
-    moves, places = moves_of(conversion), dict[Move, list[Place]]()
+    moves, places = moves_of(conversion), dict[str, list[Place]]()
     for move in (move for move in moves if move.kind is not MoveKind.RENAMED):
         local, place = told_locally(move)
-        places.setdefault(local, []).append(place)
-    for where, move in zip(padded(list(map(fold_places, places.values()))), places, strict=True):
-        yield f"{where}  {move_text(move)}"
+        places.setdefault(move_text(local) + _assumptions(conversion, move), []).append(place)
+    for where, text in zip(padded(list(map(fold_places, places.values()))), places, strict=True):
+        yield f"{where}  {text}"
     if renamed := [move for move in moves if move.kind is MoveKind.RENAMED]:
         count = plural(sum(len(move.new) for move in renamed), "tensor")
         yield f"{count} only renamed, such as {renamed[0].old[0]} → {renamed[0].new[0]}"
+
+
+def _assumptions(conversion: Conversion, move: Move) -> str:
+    """Return what a move takes for granted, and no checkpoint shows."""
+    assumed = [f"eps={epsilon:g}" for epsilon in assumed_epsilons(conversion, move)]
+    if heads := assumed_heads(conversion, move):
+        assumed.append(f"{plural(heads.queries or heads.keys, 'head')} of size {heads.size}")
+        if heads.queries and heads.keys and heads.keys != heads.queries:
+            assumed.append(plural(heads.keys, "key/value head"))
+    elif move.orders:
+        assumed.append("the recipe's number of heads or groups")
+    return f"; assumes {' and '.join(assumed)}" if assumed else ""
 
 
 def _folded(names: Sequence[str]) -> str:

@@ -1,10 +1,11 @@
 """Classify the steps of a conversion as the moves that its author made."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 
 from graphdiff.weights import steps
-from graphdiff.weights.conversion import Conversion
+from graphdiff.weights.conversion import Conversion, Heads
 from graphdiff.weights.equations import Choices
 from graphdiff.weights.move import Move, MoveKind, Order, layer_of
 from graphdiff.weights.rows import Row, pair_rows
@@ -38,6 +39,30 @@ def orders_of(old: Pool, new: Pool, choices: Choices) -> Iterator[Order]:
     elif len(old) == len(new) and len(runs) == len({own for own, _ in runs}):
         if any(row[1] != source[1] for row, source in pairs.items()):
             yield Order.OTHER_ROWS
+
+
+def heads_of(pool: Pool) -> Heads | None:
+    """Return the heads of the attention at which a pool's rows arrive."""
+    size = max(layer.head_size for layer in pool)
+    if not size:
+        return None
+    rows = Counter(arrival.role for layer in pool for arrival in layer.arrivals)
+    return Heads(rows[Role.QUERY] // size, max(rows[Role.KEY], rows[Role.VALUE]) // size, size)
+
+
+def assumed_heads(conversion: Conversion, move: Move) -> Heads | None:
+    """Return the heads for which a move is right, or None if it is right for any."""
+    depends_on_heads = bool(move.orders) or bool(move.number) or move.kind is MoveKind.REPEATED
+    found = (conversion.heads[name] for name in move.new if name in conversion.heads)
+    return next(found, None) if depends_on_heads else None
+
+
+def assumed_epsilons(conversion: Conversion, move: Move) -> list[float]:
+    """Return what the norms that a move folds add to their variances."""
+    every = (step for name in move.new for step in steps.walk(conversion.values[name]))
+    variances = (step.operands[0] for step in every if isinstance(step, steps.Power))
+    added = (step.operands[1] for step in variances if isinstance(step, steps.Add))
+    return sorted({step.value for step in added if isinstance(step, steps.Fill)})
 
 
 def _components(conversion: Conversion) -> list[list[str]]:

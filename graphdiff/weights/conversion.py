@@ -28,6 +28,14 @@ class Entry(Struct, frozen=True):
         return self.first_use is not None
 
 
+class Heads(Struct, frozen=True):
+    """The heads of an attention. A checkpoint does not show them, and the order of its rows depends on them."""
+
+    queries: int
+    keys: int
+    size: int
+
+
 class Conversion(Struct, frozen=True):
     old: tuple[Entry, ...]
     new: tuple[Entry, ...]
@@ -36,6 +44,7 @@ class Conversion(Struct, frozen=True):
     kept: tuple[str, ...] = ()  # the new weights that stay as they are built
     left_over: tuple[str, ...] = ()  # the old weights that are used, and have no place
     unreached: tuple[str, ...] = ()  # the new weights that no run used, and that may have an old value
+    heads: Mapping[str, Heads] = {}  # by the name of a new tensor whose rows arrive at an attention
 
     @property
     def is_plain_load(self) -> bool:

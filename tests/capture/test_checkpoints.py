@@ -8,6 +8,7 @@ import subprocess
 import sys
 import weakref
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -16,8 +17,11 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from graphdiff.errors import GraphdiffError
+from graphdiff.formats.checkpoints.converting import InputFile
+from graphdiff.formats.checkpoints.copies import ModelKeys, find_copies
+from graphdiff.formats.checkpoints.opening import open_checkpoint
 from graphdiff.formats.checkpoints.safetensors_file import DTYPES
-from graphdiff.record.torch.checkpoints import TensorForm, open_checkpoint, write_checkpoint
+from graphdiff.record.torch.checkpoints import Replacement, form_of, tensor_of, write_checkpoint
 
 INDEX = "model.safetensors.index.json"
 OUTPUTS = ["new.safetensors", "new.pt", "new"]
@@ -50,9 +54,19 @@ def load(path):
     return load_file(path) if path.endswith(".safetensors") else torch.load(path, weights_only=True)
 
 
-def convert(source, output, expected=STATE, change=lambda tensor: tensor):
-    with open_checkpoint(source, expected) as old:
-        return write_checkpoint(output, old, old.forms, lambda key: change(old.tensor(key)))
+def opened(path):
+    return open_checkpoint(InputFile(path))
+
+
+def convert(source, output, expected=STATE, change=lambda tensor: tensor, force=False):
+    old = opened(source)
+    shapes = {route: tensor.shape for route, tensor in old.tensors.items()}
+    replacements = []
+    for copy in find_copies(shapes, ModelKeys(dict.fromkeys(expected), set(expected), set())):
+        own = {key: old.tensors[route] for key, route in copy.routes.items()}
+        forms = {key: form_of(tensor) for key, tensor in own.items()}
+        replacements.append(Replacement(copy, forms, lambda key, own=own: change(tensor_of(own[key])), "a:b:c"))
+    return write_checkpoint(output, old, replacements, InputFile(source).paths(), force)
 
 
 def exact(state):
@@ -76,7 +90,7 @@ def test_every_dtype_and_shape_is_kept_bit_for_bit(source, output):
             state[name] = data.view(getattr(torch, name)).view(shape)
     written = convert(save(state, source), output, state)
     assert exact(load(output)) == exact(state)
-    assert {Path(path) for path in written} == {path for path in Path().rglob("*") if path.is_file()} - {
+    assert {Path(path) for path in written.files} == {path for path in Path().rglob("*") if path.is_file()} - {
         Path(source),
         *Path(source).glob("*"),
     }
@@ -84,33 +98,33 @@ def test_every_dtype_and_shape_is_kept_bit_for_bit(source, output):
 
 @pytest.mark.parametrize("output", OUTPUTS)
 def test_each_tensor_is_asked_for_once_and_dropped(output):
-    asked, forms = {}, {key: TensorForm((3, 2), torch.bfloat16) for key in reversed(STATE)}
+    given = []
 
-    def tensor_of(key):
-        assert key not in asked and not any(earlier() is not None for earlier in asked.values())
-        asked[key] = weakref.ref(tensor := old.tensor(key).T)
-        return tensor
+    def change(tensor):
+        assert all(earlier() is None for earlier in given)
+        given.append(weakref.ref(negated := tensor.neg_().double()))
+        return negated
 
-    with open_checkpoint(save(STATE, "old.pt"), STATE) as old:
-        old.tensor("net.0.bias").zero_()
-        write_checkpoint(output, old, forms, tensor_of)
-    assert list(asked) == list(forms)
-    assert exact(load(output)) == exact({key: tensor.T.bfloat16() for key, tensor in STATE.items()})
+    convert(save(STATE, "old.pt"), output, change=change)
+    assert len(given) == len(STATE)
+    assert exact(load(output)) == exact({key: -tensor for key, tensor in STATE.items()})
 
 
 def test_wrapper_and_prefix_are_found_and_kept():
     inner = {f"any._orig_mod.{key}": tensor for key, tensor in STATE.items()} | {"loss.weight": torch.ones(2)}
     moments = {"state": {0: {"exp_avg": torch.rand(5000)}}}
-    content = {"epoch": 3, "run": ({"ema": dict(inner), "model": inner}, "x"), "optimizer": moments}
-    with open_checkpoint(save(content, "old.ckpt"), STATE) as old:
-        assert list(old.forms) == list(STATE)
-        assert old.left_as_is == ("epoch", "optimizer", "run.1", "run.0.ema", "loss.weight")
-        write_checkpoint("new.ckpt", old, {"w": old.forms["net.1.bias"]}, lambda _: old.tensor("net.1.bias"))
+    content = {"epoch": 3, "run": ({"ema": inner, "model": inner}, "x"), "optimizer": moments}
+    written = convert(save(content, "old.ckpt"), "new.ckpt", change=torch.neg)
+    assert set(written.unconverted) == {
+        "epoch",
+        "optimizer",
+        "run.1",
+        "run.0.ema.loss.weight",
+        "run.0.model.loss.weight",
+    }
     new = load("new.ckpt")
-    assert exact(new["run"][0]["model"]) == exact(
-        {"any._orig_mod.w": STATE["net.1.bias"], "loss.weight": torch.ones(2)}
-    )
-    assert exact(new["run"][0]["ema"]) == exact(inner)
+    negated = {key: -tensor for key, tensor in inner.items()} | {"loss.weight": torch.ones(2)}
+    assert exact(new["run"][0]["model"]) == exact(new["run"][0]["ema"]) == exact(negated)
     assert exact(new["optimizer"]["state"][0]) == exact(moments["state"][0])
     assert (new["epoch"], new["run"][1]) == (3, "x")
     assert zipfile.ZipFile("new.ckpt").testzip() is None
@@ -133,29 +147,68 @@ def test_a_lacking_prefix_is_added():
 def test_a_wrapper_that_holds_itself_is_read():
     content = {"weights": STATE}
     content["again"] = [content, content]
-    with open_checkpoint(save(content, "old.pt"), STATE) as old:
-        assert old.left_as_is == ("again",)
+    assert convert(save(content, "old.pt"), "new.pt").unconverted == ["again"]
+
+
+def test_a_pickle_that_repeats_itself_without_end_is_refused():
+    nested = [0] * 2000
+    for _ in range(20):
+        nested = [nested, nested]
+    with pytest.raises(GraphdiffError, match="repeats its entries"):
+        opened(save({"weights": STATE, "more": nested}, "old.pt"))
 
 
 def test_shards_are_no_larger_keep_metadata_and_replace_older_ones():
     save(STATE, "old")
     for factor in (1, 2, 3):
-        *shards, index = convert(f"old/{INDEX}", "new", change=lambda tensor, factor=factor: tensor * factor)
+        *shards, index = convert(f"old/{INDEX}", "new", change=partial(torch.mul, factor), force=True).files
         assert sorted(Path("new").iterdir()) == sorted(map(Path, [*shards, index]))
         assert exact(load("new")) == exact({key: tensor * factor for key, tensor in STATE.items()})
         assert [len(load_file(shard)) for shard in shards] == [2, 2, 2]
-        assert safe_open(shards[0], "pt").metadata() == {"format": "pt", "note": "é"}
+        assert safe_open(shards[0], "pt").metadata().items() >= {"format": "pt", "note": "é"}.items()
+
+
+@pytest.mark.parametrize("output", [*OUTPUTS, f"new/{INDEX}"])
+def test_an_output_is_replaced_only_by_force(output):
+    convert(save(STATE, "old"), output)
+    before = all_files()
+    with pytest.raises(GraphdiffError, match="--force"):
+        convert("old", output, change=torch.neg)
+    assert all_files() == before
+
+
+def test_an_output_that_appears_meanwhile_is_kept():
+    def change(tensor):
+        os.makedirs("new", exist_ok=True)
+        Path("new", INDEX).write_text("another run")
+        return tensor
+
+    with pytest.raises(GraphdiffError, match="meanwhile"):
+        convert(save(STATE, "old"), "new", change=change)
+    assert [path.read_text() for path in Path("new").iterdir()] == ["another run"]
+
+
+def test_force_deletes_only_the_shards_that_nothing_else_needs():
+    first, second, third, index = convert(save(STATE, "old"), "new").files
+    other = Path("new/other.safetensors.index.json")
+    other.write_text(json.dumps({"weight_map": {"net.1.bias": os.path.basename(second)}}))
+    Path(unlisted := "new/model-00009-of-00009.safetensors").write_text("another model")
+    convert(first, index, force=True)
+    assert list(map(os.path.exists, (first, second, third, unlisted))) == [True, True, False, True]
 
 
 @pytest.mark.parametrize("output", OUTPUTS)
 @pytest.mark.parametrize("has_older", [False, True])
-def test_a_failure_leaves_everything_as_it_was(output, has_older):
+@pytest.mark.parametrize("has_unnamed_files", [False, True])
+def test_a_failure_leaves_everything_as_it_was(output, has_older, has_unnamed_files, monkeypatch):
+    if not has_unnamed_files:
+        monkeypatch.setattr("graphdiff.files._unnamed_file", lambda folder: None)
     save(STATE, "old")
     if has_older:
         convert("old", output)
     before = all_files()
     with pytest.raises(GraphdiffError, match=r"came out with shape \(3, 2\)"):
-        convert("old", output, change=lambda tensor: tensor.T if tensor[0, 0] == 2 else -tensor)
+        convert("old", output, change=lambda tensor: tensor.T if tensor[0, 0] == 2 else -tensor, force=True)
     assert all_files() == before
 
 
@@ -168,7 +221,7 @@ def test_the_input_is_never_overwritten(output):
     os.link("old/part2.safetensors", "hard.pt")
     before = all_files()
     with pytest.raises(GraphdiffError, match="belongs to the checkpoint that is being read"):
-        convert("old", output)
+        convert("old", output, force=True)
     assert all_files() == before
 
 
@@ -177,7 +230,7 @@ def test_outputs_that_could_not_be_loaded_are_refused():
     with pytest.raises(GraphdiffError, match="names no kind of checkpoint"):
         convert("old.pt", "new.onnx")
     with pytest.raises(GraphdiffError, match="cannot hold 'z'"):
-        convert("old.pt", "new.safetensors")
+        convert("old.pt", "new.safetensors", ["z"])
     with pytest.raises(GraphdiffError, match="would be loaded in place of the new shards"):
         convert(save(STATE, "model.safetensors"), ".")
 
@@ -188,7 +241,7 @@ def test_a_file_cut_anywhere_is_refused_in_one_line(name):
     for length in [0, 1, 8, 9, len(data) - 1, *random.Random(0).sample(range(len(data)), 30)]:
         Path(name).write_bytes(data[:length])
         with pytest.raises(GraphdiffError, match=rf"\A{name}: .+\Z"):
-            open_checkpoint(name, STATE)
+            opened(name)
 
 
 def safetensors_with(entry):
@@ -209,7 +262,7 @@ def safetensors_with(entry):
 def test_a_bad_shard_is_named(data, cause):
     Path(save(STATE, "old"), "part1.safetensors").write_bytes(data)
     with pytest.raises(GraphdiffError, match=rf"part1\.safetensors: .*{cause}"):
-        open_checkpoint("old", STATE)
+        opened("old")
 
 
 @pytest.mark.parametrize(
@@ -218,7 +271,7 @@ def test_a_bad_shard_is_named(data, cause):
         ({"w": "gone.safetensors"}, "shard that is missing"),
         ({"w": "../other.safetensors"}, "outside its folder"),
         ({"w": "/other.safetensors"}, "outside its folder"),
-        ({"w": "part0.safetensors"}, "lacks 'w'"),
+        ({"w": "part0.safetensors"}, "which lacks it"),
         ({}, "holds no tensors"),
         ([], "not an index of shards"),
     ],
@@ -226,7 +279,7 @@ def test_a_bad_shard_is_named(data, cause):
 def test_a_bad_index_is_refused(weight_map, cause):
     Path(save(STATE, "old"), INDEX).write_text(json.dumps({"weight_map": weight_map}))
     with pytest.raises(GraphdiffError, match=cause):
-        open_checkpoint("old", STATE)
+        opened("old")
 
 
 @pytest.mark.parametrize(
@@ -241,7 +294,7 @@ def test_a_bad_index_is_refused(weight_map, cause):
 )
 def test_a_pickle_without_plain_weights_is_refused(content, cause):
     with pytest.raises(GraphdiffError, match=cause):
-        open_checkpoint(save(content, "old.pt"), STATE)
+        convert(save(content, "old.pt"), "new.pt", ["w"])
 
 
 @pytest.mark.parametrize(
@@ -252,42 +305,32 @@ def test_records_that_a_map_would_misread_are_refused(compression, cut, cause):
         for name in old.namelist():
             new.writestr(name, old.read(name)[cut if name.endswith("data/0") else 0 :])
     with pytest.raises(GraphdiffError, match=cause):
-        open_checkpoint("b.pt", ["w"])
-
-
-def test_safetensors_are_listed_without_torch():
-    code = """
-import sys
-from graphdiff.formats.checkpoints import kinds, safetensors_file, shards
-shard = shards.shard_of_each_key(kinds.main_file("old"))["w"]
-assert safetensors_file.SafetensorsFile(shard).forms == {"w": ((2, 3), "BF16")} and "torch" not in sys.modules
-"""
-    save({"w": torch.ones(2, 3).bfloat16()}, "old")
-    subprocess.run([sys.executable, "-c", code], check=True)
+        opened("b.pt")
 
 
 _UNDER_STRAIN = """
 import os, re, resource, signal
 from graphdiff.errors import GraphdiffError
-from graphdiff.record.torch.checkpoints import open_checkpoint, write_checkpoint
+from test_checkpoints import convert as rewrite
 
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
 
-def convert(source, output, fatal_key=None):
-    with open_checkpoint(source, ["0"]) as old:
-        kill = lambda: os.kill(os.getpid(), signal.SIGKILL)
-        write_checkpoint(output, old, old.forms, lambda key: kill() if key == fatal_key else old.tensor(key))
+def convert(source, output, is_fatal=False):
+    kill = lambda: os.kill(os.getpid(), signal.SIGKILL)
+    keys = ["net.0.bias"] if source == "small.pt" else ["0"]
+    rewrite(source, output, keys, lambda tensor: kill() if is_fatal and tensor[0, 0] == 2 else tensor, force=True)
 
 convert("small.pt", "warm.pt")
 before = peak()
 for source, output in [("old.pt", "new.pt"), ("new.pt", "new"), ("new", "new.safetensors")]:
     convert(source, output)
 assert peak() - before < 32, peak() - before
+files = list(os.walk("."))
 for output in ["new.pt", "new", "new.safetensors", "none"]:
     if not os.fork():
-        convert("small.pt", output, "net.2.bias")
-    assert os.WIFSIGNALED(os.wait()[1])
+        convert("small.pt", output, is_fatal=True)
+    assert os.WIFSIGNALED(os.wait()[1]) and list(os.walk(".")) == files
 resource.setrlimit(resource.RLIMIT_FSIZE, (70 << 20, 70 << 20))  # the tensors fit, and their wrapper does not
 try:
     convert("old.pt", "new.pt")
@@ -301,7 +344,7 @@ def test_memory_stays_flat_and_neither_a_kill_nor_a_full_disk_harms_the_older_ou
     state = {str(n): torch.full((1 << 18,), float(n)) for n in range(64)}  # 64 MiB
     save({"model": state, "optimizer": [tensor + 1 for tensor in state.values()]}, "old.pt")
     save(STATE, "small.pt")
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.path.dirname(__file__)}
     run = subprocess.run([sys.executable, "-c", _UNDER_STRAIN], capture_output=True, text=True, env=environment)
     assert run.stdout == "new.pt: cannot be written: File too large\n", run.stderr
     for new in (load("new.pt")["model"], load("new"), load("new.safetensors")):

@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import warnings
 
 import pytest
 import torch
@@ -50,6 +51,64 @@ def test_every_model_in_a_file_counts(tmp_path):
     for name, critic in (("old", network(8)), ("new", tuned(network(8)))):
         torch.save({"actor": network().state_dict(), "critic": critic.state_dict()}, tmp_path / name)
     assert distances(graphdiff.diff(tmp_path / "old", tmp_path / "new")) == {"critic.0.weight": 0.5}
+
+
+def saved_diff(folder, old, new):
+    torch.save(old, folder / "old.pt")
+    torch.save(new, folder / "new.pt")
+    return graphdiff.diff(folder / "old.pt", folder / "new.pt")
+
+
+@pytest.mark.parametrize(
+    ("wrap", "key"),
+    [
+        (lambda same, own: {"model": same, "model_ema": own}, "model_ema.0.weight"),
+        (lambda same, own: {"model": same, "ema": {"decay": 0.9, "shadow": list(own.values())}}, "ema.shadow.0"),
+        (lambda same, own: {"net": same, "averages": {0: own}}, "averages.0.0.weight"),
+        (lambda same, own: [same, own], "1.0.weight"),
+        (lambda same, own: same | {"fc._packed": tuple(own.values())}, "fc._packed.0"),
+    ],
+)
+def test_every_tensor_of_a_file_is_compared(tmp_path, wrap, key):
+    state = network().state_dict()
+    assert distances(saved_diff(tmp_path, wrap(state, state), wrap(state, tuned(network()).state_dict()))) == {key: 0.5}
+
+
+def test_quantised_tensors_are_compared_by_their_values(tmp_path):
+    with warnings.catch_warnings(action="ignore"):  # torch means to drop them
+        old, new = ({"fc": (torch.quantize_per_tensor(torch.ones(4), s, 0, torch.qint8),)} for s in (0.5, 0.75))
+    assert distances(saved_diff(tmp_path, old, new)) == {"fc.0": 0.25}
+
+
+def test_a_moving_average_is_judged_but_need_not_load(tmp_path):
+    state = network().state_dict()
+    broken = {"model": state, "ema": {key: value * torch.nan for key, value in state.items()}}
+    noise = {"rng": torch.get_rng_state(), "best": torch.tensor(torch.inf)}
+    assert "not-finite" in rules(saved_diff(tmp_path, {"model": state, "ema": state}, broken))
+    assert "not-finite" in rules(saved_diff(tmp_path, {"model": state}, broken))
+    assert not rules(saved_diff(tmp_path, {"model": state}, {"model": state} | noise))
+    assert saved_diff(tmp_path, state, broken).identical
+    report = str(graphdiff.diff(tmp_path / "new.pt", snapshot(network())))
+    assert "The checkpoint loads" in report and "not the tensors in ema" in report
+
+
+@pytest.mark.parametrize("changed", ["pytorch_model.bin", "adapter_model.safetensors"])
+def test_a_folder_stands_for_its_model_and_its_adapter(tmp_path, changed):
+    for folder in ("old", "new"):
+        (tmp_path / folder).mkdir()
+        for name, write in (("pytorch_model.bin", torch.save), ("adapter_model.safetensors", save_file)):
+            model = tuned(network()) if (folder, name) == ("new", changed) else network()
+            write(model.state_dict(), tmp_path / folder / name)
+    assert list(distances(graphdiff.diff(tmp_path / "old", tmp_path / "new")).values()) == [0.5]
+    (tmp_path / "old/pytorch_model.bin").rename(tmp_path / "old/unet.bin")
+    with pytest.raises(graphdiff.GraphdiffError, match="holds both"):
+        graphdiff.load(tmp_path / "old")
+
+
+def test_a_state_whose_weights_are_on_other_ranks_is_refused(tmp_path):
+    state = {"fc.weight": torch.empty(0), "norm.running_mean": torch.ones(3)}
+    with pytest.raises(graphdiff.GraphdiffError, match=r"zero_to_fp32\.py"):
+        saved_diff(tmp_path, {"module": state}, {"module": state})
 
 
 def test_a_pickle_that_needs_code_is_refused(tmp_path):

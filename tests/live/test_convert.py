@@ -79,11 +79,13 @@ def test_diff_verifies_a_port_outside_git(tmp_path, old):
 def test_nothing_is_written_unless_it_was_verified(tmp_path, old):
     (tmp_path / "new.pt").write_text("precious")
     torch.save(old.state_dict() | {"up.weight": torch.ones(3, 9)}, tmp_path / "wide.pt")
-    done = run("convert", "wide.pt", "-o", "new.pt", *PORT, cwd=tmp_path)
+    done = run("convert", "wide.pt", "-o", "new.pt", "--force", *PORT, cwd=tmp_path)
     assert (done.returncode, "wide.pt" in done.stderr, "only the configuration" in done.stderr) == (2, True, True)
     assert run("convert", "old.pt", "-o", "./old.pt", *PORT, cwd=tmp_path).returncode == 2
     (tmp_path / "new.py").write_text(FUSED.replace("sigmoid", "tanh"))
     done = run("convert", "old.pt", "-o", "new.pt", *PORT, cwd=tmp_path)
+    assert (done.returncode, "--force" in done.stderr) == (2, True)
+    done = run("convert", "old.pt", "-o", "new.pt", "--force", *PORT, cwd=tmp_path)
     assert (done.returncode, "Nothing was written" in done.stdout) == (1, True), done
     assert (tmp_path / "new.pt").read_text() == "precious"
 

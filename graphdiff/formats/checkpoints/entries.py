@@ -18,23 +18,25 @@ class Entry(NamedTuple):
 
     shape: Shape | None = None
     values: TensorValues | None = None
+    is_beside: bool = False  # it lies beside the model's state dict, as a moving average does
 
 
 class CheckpointWeights(NamedTuple):
     entries: Mapping[str, Entry]
     missing: Sequence[str]
+    is_bare: bool  # the file is one state dict, and has no place for other weights
 
     def values_of(self, node: Node) -> TensorValues | None:
         return self.entries.get(node.name or "", Entry()).values
 
 
-def graph_of(entries: Mapping[str, Entry], missing: Sequence[str] = (), left_out: Sequence[str] = ()) -> Graph:
+def graph_of(entries: Mapping[str, Entry], missing: Sequence[str], left_out: Sequence[str], is_bare: bool) -> Graph:
     nodes = [
         Node(PARAMETER, name=key, shape=shape, attrs={"dtype": values.dtype} if values else None)
-        for key, (shape, values) in sorted(entries.items(), key=lambda item: _natural_order(item[0]))
+        for key, (shape, values, _) in sorted(entries.items(), key=lambda item: _natural_order(item[0]))
     ]
     facts = GraphFacts(unseen=", ".join(left_out))
-    return Graph(nodes, "checkpoint", SHOWS, False, facts, weights=CheckpointWeights(entries, missing))
+    return Graph(nodes, "checkpoint", SHOWS, False, facts, weights=CheckpointWeights(entries, missing, is_bare))
 
 
 def _natural_order(key: str) -> str:
@@ -46,7 +48,7 @@ def numpy_dtype(name: str, source: str) -> Any:
     try:
         import numpy as np
 
-        if hasattr(np, name):
+        if name == "bool" or hasattr(np, name):  # NumPy 1.26 has no np.bool
             return np.dtype(name).newbyteorder("<")
         import ml_dtypes
     except ImportError as error:

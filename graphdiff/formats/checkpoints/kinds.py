@@ -2,6 +2,7 @@
 
 import enum
 import os
+import re
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -15,14 +16,10 @@ PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".pth.tar")
 ZIP_START = b"PK\x03\x04"
 PICKLE_START = b"\x80"
 # In the order in which transformers looks for them, so that a folder means here what it means there.
-_IN_FOLDER = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "*.safetensors.index.json",
-    "*.safetensors",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
+_MAIN_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")  # which it loads on top of those
+_TRAINER_FILES = ("training_args.bin", "optimizer.*", "scheduler.*", "scaler.pt", "rng_state*.pth")
+_SHARD_NUMBER = re.compile(r"-\d+-of-\d+$")
 
 
 class Kind(enum.Enum):
@@ -39,16 +36,35 @@ def main_file(path: str) -> str:
 
 
 def main_name(files: Collection[str], folder: str) -> str:
-    """Return which of a folder's files is its checkpoint or its index."""
-    for pattern in _IN_FOLDER:
-        names = sorted(name for name in files if fnmatchcase(name, pattern))
-        if len(names) > 1:
-            raise GraphdiffError(f"holds both {names[0]} and {names[1]}; pass one checkpoint, or its index", folder)
-        if names:
-            return names[0]
-    raise GraphdiffError(
-        "is a folder that holds no .safetensors file and no index of shards; pass a file inside it", folder
-    )
+    """Return which of a folder's files is its checkpoint or its index.
+
+    >>> main_name(["adapter_model.safetensors", "pytorch_model.bin"], "run")
+    'pytorch_model.bin'
+    >>> main_name(["unet.bin", "unet.safetensors", "optimizer.pt"], "run")
+    'unet.safetensors'
+    """
+    for name in _MAIN_FILES:
+        if name in files:
+            return name
+    names = sorted(name for name in files if not any(fnmatchcase(name, pattern) for pattern in _TRAINER_FILES))
+    # Files with one stem are one checkpoint: an index and its shards, or the same weights in two formats.
+    by_stem: dict[str, list[str]] = {}
+    for suffix in (INDEX_SUFFIX, SAFETENSORS_SUFFIX, ".bin.index.json", *PICKLE_SUFFIXES):
+        found: dict[str, list[str]] = {}
+        for name in names:
+            if name.endswith(suffix):
+                found.setdefault(_SHARD_NUMBER.sub("", name.removesuffix(suffix)), []).append(name)
+        by_stem = found | by_stem
+    choices = sorted(name for own in by_stem.values() for name in own)
+    indexes = [name for name in choices if name.endswith(".index.json")]
+    choices = indexes or choices  # shards may have any names
+    if len(choices) > 1:
+        raise GraphdiffError(f"holds both {choices[0]} and {choices[1]}; pass one checkpoint, or its index", folder)
+    if not choices:
+        raise GraphdiffError(
+            "is a folder that holds no checkpoint and no index of shards; pass a file inside it", folder
+        )
+    return choices[0]
 
 
 def kind_of_file(path: str) -> Kind:

@@ -1,6 +1,5 @@
 """Read and write the files of `torch.save` without holding their tensors in memory."""
 
-import copy
 import ctypes
 import mmap
 import os
@@ -10,19 +9,16 @@ import sys
 import tempfile
 import warnings
 import zipfile
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO, TypeGuard, cast
 
 import torch
 
 from graphdiff.errors import GraphdiffError
-from graphdiff.files import read_head
+from graphdiff.files import NewFile, read_head
 from graphdiff.formats.checkpoints.kinds import ZIP_START
+from graphdiff.formats.checkpoints.nesting import Route, tensors_in
 
-Route = tuple[Any, ...]  # the keys and indices that lead from a file's content to something inside it
-
-_DEEPEST = 32  # a training state nests about five deep
 _LARGEST_EXPANDED = 1 << 28  # bytes; an expanded mask may be larger than its file, but weights never are
 
 
@@ -32,7 +28,8 @@ class PickleFile:
     def __init__(self, path: str) -> None:
         self.path = path
         self.content, record_sizes = _load(path)
-        tensors = [value for _, held in containers(self.content) for _, value in entries(held) if is_dense(value)]
+        self.tensors = tensors_in(self.content, path)
+        tensors = [value for value in self.tensors.values() if is_dense(value)]
         if any(tensor.nbytes > max(os.path.getsize(path), _LARGEST_EXPANDED) for tensor in tensors):
             raise GraphdiffError("is damaged: it declares a tensor that is larger than the file", path)
         # A storage that the pickle made by itself can be resized, and one from the map cannot.
@@ -44,30 +41,11 @@ class PickleFile:
         self._start = min((storage.data_ptr() for storage in self._mapped), default=0)
         self._end = max((storage.data_ptr() + storage.nbytes() for storage in self._mapped), default=0)
 
-    def state_dicts(self) -> dict[Route, dict[str, torch.Tensor]]:
-        """Return each dict that has tensors under names, by the route to it."""
-        named = {
-            route: {key: value for key, value in entries(held) if isinstance(key, str) and torch.is_tensor(value)}
-            for route, held in containers(self.content)
-        }
-        if not (found := {route: tensors for route, tensors in named.items() if tensors}):
-            raise GraphdiffError("holds no state dict", self.path)
-        return found
-
-    def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
-        # glibc reuses torch's aligned blocks badly: with clone(), the peak was 157 MiB for tensors of 16 MiB.
-        copied = tensor_over(raw_bytes(tensor), tuple(tensor.shape), tensor.dtype)
-        self.release_pages()
-        return copied
-
     def release_pages(self) -> None:
         """Take what was read out of resident memory. The system reads it from the file again when it is needed."""
         if self._mapped and sys.platform != "win32":
             start = self._start - self._start % mmap.PAGESIZE
             ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(self._end - start), mmap.MADV_DONTNEED)
-
-    def close(self) -> None:
-        self.content, self._mapped = None, []
 
 
 def _load(path: str) -> tuple[Any, set[int]]:
@@ -121,32 +99,6 @@ def is_dense(value: object) -> TypeGuard[torch.Tensor]:
     return value.layout is torch.strided and not (value.is_meta or value.is_quantized or value.is_nested)
 
 
-def entries(container: Any) -> Iterable[tuple[Any, Any]]:
-    return container.items() if isinstance(container, dict) else enumerate(container)
-
-
-def containers(content: Any) -> Iterator[tuple[Route, Any]]:
-    """Yield each dict, list and tuple once, the outermost first. A pickle can hold one many times, or in itself."""
-    waiting: deque[tuple[Route, Any]] = deque([((), content)] if isinstance(content, dict | list | tuple) else [])
-    seen = {id(content)}
-    while waiting:
-        route, container = waiting.popleft()
-        yield route, container
-        for key, value in entries(container):
-            if isinstance(value, dict | list | tuple) and id(value) not in seen and len(route) < _DEEPEST:
-                seen.add(id(value))
-                waiting.append(((*route, key), value))
-
-
-def replaced(content: Any, route: Route, value: Any) -> Any:
-    """Return a shallow copy of `content` that has `value` at the end of the route."""
-    if not route:
-        return value
-    copied = list(content) if isinstance(content, tuple) else copy.copy(content)
-    copied[route[0]] = replaced(content[route[0]], route[1:], value)
-    return tuple(copied) if isinstance(content, tuple) else copied
-
-
 def tensor_over(buffer: Any, shape: tuple[int, ...], dtype: torch.dtype, offset: int = 0) -> torch.Tensor:
     """Return a tensor whose memory is a part of `buffer`."""
     if not (count := torch.Size(shape).numel()):  # frombuffer refuses to make an empty one
@@ -162,17 +114,17 @@ def raw_bytes(tensor: torch.Tensor) -> bytearray:
 
 
 def write_pickle(
-    file: BinaryIO,
-    forms: Mapping[str, tuple[tuple[int, ...], torch.dtype]],
-    bytes_of: Callable[[str], bytearray],
-    wrap: Callable[[dict[str, torch.Tensor]], Any],
+    new: NewFile,
+    forms: Mapping[Route, tuple[tuple[int, ...], torch.dtype]],
+    bytes_of: Callable[[Route], bytearray],
+    wrap: Callable[[dict[Route, torch.Tensor]], Any],
     source: PickleFile | None,
 ) -> None:
     """Save `wrap(tensors)`, which may also hold tensors of `source`.
 
     `torch.save` wants all tensors at once. So they go to a temporary file first, and it gets them as a map of that.
     """
-    with tempfile.TemporaryFile(dir=os.path.dirname(file.name)) as spool:
+    with tempfile.TemporaryFile(dir=new.folder) as spool:
         starts = {}
         for key in forms:
             starts[key] = spool.tell()
@@ -183,7 +135,7 @@ def write_pickle(
         # The map is never closed by hand, since a traceback may still hold its tensors.
         mapped = mmap.mmap(spool.fileno(), 0)
         content = wrap({key: tensor_over(mapped, *form, starts[key]) for key, form in forms.items()})
-        writer = _ReleasingWriter(file, mapped, source)
+        writer = _ReleasingWriter(new.file, mapped, source)
         try:
             torch.save(content, cast(BinaryIO, writer))
         finally:

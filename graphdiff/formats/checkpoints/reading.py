@@ -1,79 +1,66 @@
-"""Read a .safetensors file, an index of shards or a file from `torch.save`, and leave the values in it."""
+"""Read a checkpoint as a graph. The model's tensors go by their keys, and other weights by their whole route."""
 
-import math
-from collections.abc import Iterator
-from functools import partial
-from importlib.util import find_spec
-from typing import Any
+import os
+from collections import Counter
 
-from graphdiff.errors import GraphdiffError, MissingPackageError
-from graphdiff.files import read_stream
-from graphdiff.formats.checkpoints.entries import Entry, graph_of, numpy_dtype
-from graphdiff.formats.checkpoints.kinds import Kind, kind_of_file
-from graphdiff.formats.checkpoints.safetensors_file import DTYPES, LENGTH_BYTES, SafetensorsFile
-from graphdiff.formats.checkpoints.shards import weight_map
+from graphdiff.formats.checkpoints.entries import Entry, graph_of
+from graphdiff.formats.checkpoints.kinds import ADAPTER_FILES
+from graphdiff.formats.checkpoints.nesting import Route, dotted, entry_beside
+from graphdiff.formats.checkpoints.opening import Checkpoint, StoredTensor, open_checkpoint
+from graphdiff.formats.checkpoints.prefixes import USUAL_NAMES
 from graphdiff.formats.model_file import ModelFile
-from graphdiff.formats.stored_bytes import StoredBytes
 from graphdiff.graph.model import Graph
-from graphdiff.graph.tensor_values import TensorValues
 
 
 def read_checkpoint(file: ModelFile) -> Graph:
-    entries, missing, left_out = dict[str, Entry](), list[str](), list[str]()
-    if _kind_of(file) is Kind.SHARDED:
-        entries, missing = _sharded_entries(file)
-    else:
-        entries, left_out = _entries(file)
-    if not entries:
-        raise GraphdiffError("holds no tensors", file.source)
-    return graph_of(entries, missing, left_out)
+    checkpoint = open_checkpoint(file)
+    home = _model_route(checkpoint)
+    entries = dict.fromkeys(checkpoint.missing, Entry())
+    others: dict[Route, dict[Route, StoredTensor]] = {}
+    left_out = []
+    for route, tensor in checkpoint.tensors.items():
+        if route in checkpoint.optimiser:
+            left_out.append(dotted(entry_beside(route, [home])))
+        elif route[: len(home)] == home:
+            _add(entries, route[len(home) :], Entry(tensor.shape, tensor.values()))
+        else:
+            others.setdefault(entry_beside(route, [home]), {})[route] = tensor
+    if adapter := _adapter_beside(file):
+        tensors = open_checkpoint(adapter).tensors
+        others["adapter_model",] = {("adapter_model", *route): tensor for route, tensor in tensors.items()}
+    for entry, tensors in others.items():
+        if all(map(_is_bookkeeping, tensors.values())):
+            left_out.append(dotted(entry))
+            continue
+        for route, tensor in tensors.items():
+            _add(entries, route, Entry(tensor.shape, tensor.values(), is_beside=True))
+    missing = sorted(set(checkpoint.missing.values()))
+    return graph_of(entries, missing, list(dict.fromkeys(left_out)), is_bare=not home and not file.stands_for_folder)
 
 
-def _kind_of(file: ModelFile) -> Kind:
-    with file.opened(), file.named_in_errors():
-        return kind_of_file(file.path)
+def _model_route(checkpoint: Checkpoint) -> Route:
+    """Return the route to the model's state dict. For equals, such as an actor and a critic, it is the empty one."""
+    routes = (route for route in checkpoint.tensors if route not in checkpoint.optimiser)
+    sizes = Counter(route[:-1] for route in routes if isinstance(route[-1], str))
+    if usual := [home for home in sizes if home and home[-1] in USUAL_NAMES]:
+        return max(usual, key=lambda home: (-len(home), sizes[home]))
+    named = [home for home in sizes if all(isinstance(step, str) for step in home)] or list(sizes)
+    return named[0] if len(named) == 1 else ()
 
 
-def _sharded_entries(index: ModelFile) -> tuple[dict[str, Entry], list[str]]:
-    """Return the tensors of all shards, and the names of the shards that are missing."""
-    with index.opened() as stream:
-        shard_of_key = weight_map(read_stream(stream, index.source), index.source)
-    if not index.has_folder:
-        raise GraphdiffError("is an index of shards, which must be read from their folder", index.source)
-    files = {name: index.beside(name) for name in sorted(set(shard_of_key.values()))}
-    shards = {name: _entries(file)[0] for name, file in files.items() if file}
-    entries = {key: entry for shard in shards.values() for key, entry in shard.items()}
-    for key, name in shard_of_key.items():
-        if name in shards and key not in shards[name]:
-            raise GraphdiffError(f"places {key!r} in {name!r}, which lacks it", index.source)
-        entries[key] = shards[name][key] if name in shards else Entry()
-    return entries, [name for name in files if name not in shards]
+def _adapter_beside(file: ModelFile) -> ModelFile | None:
+    if not file.stands_for_folder or os.path.basename(file.source).endswith(ADAPTER_FILES):
+        return None
+    return next(filter(None, map(file.beside, ADAPTER_FILES)), None)
 
 
-def _entries(file: ModelFile) -> tuple[dict[str, Entry], list[str]]:
-    if _kind_of(file) is not Kind.PICKLE:
-        return _safetensors_entries(file), []
-    if not find_spec("torch"):
-        cause = "reading a file from torch.save needs torch; install it, or save the weights as .safetensors"
-        raise MissingPackageError(cause, file.source)
-    from graphdiff.formats.checkpoints.torch_tensors import pickled_entries
-
-    return pickled_entries(file)
+def _is_bookkeeping(tensor: StoredTensor) -> bool:
+    """Return True for a single number, such as the best loss, and for the bytes of a random generator's state."""
+    return not tensor.shape or (tensor.dtype == "uint8" and len(tensor.shape) == 1)
 
 
-def _safetensors_entries(file: ModelFile) -> dict[str, Entry]:
-    with file.named_in_errors():
-        header = SafetensorsFile(file.path)
-        header.close()
-    with file.opened() as stream:
-        offset = LENGTH_BYTES + int.from_bytes(stream.read(LENGTH_BYTES), "little")
-    entries = {}
-    for key, form in header.forms.items():  # the library has checked that they follow each other with no gap
-        dtype, place = DTYPES[form.dtype].name, StoredBytes(file, offset, form.nbytes)
-        entries[key] = Entry(form.shape, TensorValues(dtype, math.prod(form.shape), partial(_pieces, place, dtype)))
-        offset += form.nbytes
-    return entries
-
-
-def _pieces(place: StoredBytes, dtype: str) -> Iterator[Any]:
-    return place.pieces(numpy_dtype(dtype, place.file.source))
+def _add(entries: dict[str, Entry], route: Route, entry: Entry) -> None:
+    key = dotted(route)
+    while key in entries:  # a key may itself have dots
+        key += "'"
+    entries[key] = entry

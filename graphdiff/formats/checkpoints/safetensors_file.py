@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 
@@ -44,51 +44,41 @@ class StoredForm(NamedTuple):
         return math.prod(self.shape) * DTYPES[self.dtype].size
 
 
-class SafetensorsFile:
-    """An open file. Its tensors come as arrays of `framework`, and only "pt" imports torch."""
+def read_header(path: str) -> tuple[dict[str, StoredForm], dict[str, str]]:
+    """Return a file's tensors in the order of their bytes, and its metadata."""
+    _check_header_size(path)
+    with _reading(path):
+        from safetensors import safe_open
 
-    def __init__(self, path: str, framework: str = "numpy") -> None:
-        self.path = path
-        _check_header_size(path)
-        self._opened = contextlib.ExitStack()
-        with self._reading():
-            from safetensors import safe_open
+        # Unlike a memory map, pread leaves nothing of the file in resident memory.
+        with safe_open(path, "numpy", backend="pread") as file:
+            metadata: dict[str, str] = file.metadata() or {}
+            slices = {key: file.get_slice(key) for key in file.offset_keys()}
+            forms = {key: StoredForm(tuple(part.get_shape()), part.get_dtype()) for key, part in slices.items()}
+    for key, form in forms.items():
+        if form.dtype not in DTYPES:
+            raise GraphdiffError(f"holds {key!r} as {form.dtype}, which graphdiff cannot read", path)
+    return forms, metadata
 
-            # Unlike a memory map, pread leaves nothing of the file in resident memory.
-            self._file: Any = self._opened.enter_context(safe_open(path, framework, backend="pread"))
-            self.metadata: dict[str, str] = self._file.metadata() or {}
-            slices = {key: self._file.get_slice(key) for key in self._file.offset_keys()}
-            self.forms = {key: StoredForm(tuple(part.get_shape()), part.get_dtype()) for key, part in slices.items()}
-        for key, form in self.forms.items():
-            if form.dtype not in DTYPES:
-                self.close()
-                raise GraphdiffError(f"holds {key!r} as {form.dtype}, which graphdiff cannot read", path)
 
-    def tensor(self, key: str) -> Any:
-        with self._reading():
-            return self._file.get_tensor(key)
-
-    def close(self) -> None:
-        self._opened.close()
-
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        advice = "needs the extra model-graphdiff[safetensors]; run `pip install 'safetensors>=0.8' numpy`"
-        try:
-            import safetensors
-        except ImportError:
-            raise MissingPackageError(advice, self.path) from None
-        if tuple(map(int, safetensors.__version__.split(".")[:2])) < (0, 8):
-            raise MissingPackageError(advice, self.path)
-        try:
-            yield
-        except ImportError:  # of numpy, which the extra brings too
-            raise MissingPackageError(advice, self.path) from None
-        except safetensors.SafetensorError as error:
-            reason = " ".join(str(error).split())[:200]
-            raise GraphdiffError(f"is a truncated or damaged .safetensors file ({reason})", self.path) from None
-        except OSError as error:
-            raise GraphdiffError(f"cannot be read: {error}", self.path) from None
+@contextlib.contextmanager
+def _reading(path: str) -> Iterator[None]:
+    advice = "needs the extra model-graphdiff[safetensors]; run `pip install 'safetensors>=0.8' numpy`"
+    try:
+        import safetensors
+    except ImportError:
+        raise MissingPackageError(advice, path) from None
+    if tuple(map(int, safetensors.__version__.split(".")[:2])) < (0, 8):
+        raise MissingPackageError(advice, path)
+    try:
+        yield
+    except ImportError:  # of numpy, which the extra brings too
+        raise MissingPackageError(advice, path) from None
+    except safetensors.SafetensorError as error:
+        reason = " ".join(str(error).split())[:200]
+        raise GraphdiffError(f"is a truncated or damaged .safetensors file ({reason})", path) from None
+    except OSError as error:
+        raise GraphdiffError(f"cannot be read: {error}", path) from None
 
 
 def _check_header_size(path: str) -> None:

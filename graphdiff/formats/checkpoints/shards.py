@@ -10,24 +10,14 @@ from pathlib import Path
 import msgspec
 
 from graphdiff.errors import GraphdiffError
-from graphdiff.files import created, read_bytes, scratch_folder
-from graphdiff.formats.checkpoints.kinds import INDEX_SUFFIX, SAFETENSORS_SUFFIX
+from graphdiff.files import NewFile, read_bytes
+from graphdiff.formats.checkpoints.kinds import INDEX_SUFFIX, SAFETENSORS_SUFFIX, Kind, kind_of_output
 from graphdiff.formats.checkpoints.safetensors_file import StoredForm, write_safetensors
 from graphdiff.formats.model_file import leaves_folder
 
 
 class _Index(msgspec.Struct):
     weight_map: dict[str, str]
-
-
-def shard_of_each_key(index: str) -> dict[str, str]:
-    """Return the path of the shard that holds each tensor. Every one of them exists."""
-    names = weight_map(read_bytes(index), index)
-    paths = {name: os.path.join(os.path.dirname(index), name) for name in names.values()}
-    for name, path in paths.items():
-        if not os.path.isfile(path):
-            raise GraphdiffError(f"names a shard that is missing: {name!r}", index)
-    return {key: paths[name] for key, name in names.items()}
 
 
 def weight_map(data: bytes, source: str) -> dict[str, str]:
@@ -45,8 +35,23 @@ def _decoded(data: bytes, source: str) -> dict[str, str]:
         raise GraphdiffError(f"is not an index of shards ({error})", source) from None
 
 
-def index_of_output(path: str) -> str:
-    return path if path.endswith(INDEX_SUFFIX) else os.path.join(path, "model" + INDEX_SUFFIX)
+def checked_output(output: str, inputs: Collection[str], force: bool) -> str:
+    """Return the file or the index that `output` names. Raise GraphdiffError if it must not be written."""
+    path = output
+    if kind_of_output(output) is Kind.SHARDED:
+        path = output if output.endswith(INDEX_SUFFIX) else os.path.join(output, "model" + INDEX_SUFFIX)
+    target = os.path.realpath(path)  # this also sees through `missing/..`, as writing does
+    if os.path.exists(target):
+        if any(os.path.samefile(target, file) for file in inputs):
+            raise GraphdiffError("belongs to the checkpoint that is being read; write to another path", path)
+        if not os.path.isfile(target):
+            raise GraphdiffError("is not a regular file, as a checkpoint must be", path)
+        if not force:
+            raise GraphdiffError("exists already; write to another path, or replace it with --force", path)
+    single = path.removesuffix(INDEX_SUFFIX) + SAFETENSORS_SUFFIX
+    if path.endswith(INDEX_SUFFIX) and os.path.lexists(single):
+        raise GraphdiffError("would be loaded in place of the new shards; write them to another folder", single)
+    return path
 
 
 def write_shards(
@@ -57,12 +62,11 @@ def write_shards(
     *,
     shard_bytes: int,
     inputs: Collection[str],
+    force: bool,
 ) -> list[str]:
-    """Write shards and their index, and return their paths. Older shards are removed, unless they are `inputs`."""
+    """Write shards and their index, and return their paths. Those of a replaced index are removed."""
     folder, index_name = os.path.split(index)
     stem = index_name.removesuffix(INDEX_SUFFIX)
-    if os.path.lexists(single := os.path.join(folder, stem + SAFETENSORS_SUFFIX)):
-        raise GraphdiffError("would be loaded in place of the new shards; write them to another folder", single)
     groups = _grouped(forms, shard_bytes)
     shards = dict(zip(_unused_names(folder, stem, len(groups)), groups, strict=True))
     content = {
@@ -70,35 +74,35 @@ def write_shards(
         "weight_map": {key: name for name, group in shards.items() for key in group},
     }
     older = _older_shards(index, stem, inputs)
-    target = Path(folder).resolve()
-    is_new = not target.exists()
-    with scratch_folder(str(target.parent if is_new else target), index) as scratch:
-        staged = scratch / "partial"
-        staged.mkdir()
+    with contextlib.ExitStack() as stack:
+        files = {}
         for name, group in shards.items():
-            with created(staged / name) as file:
-                write_safetensors(file, group, metadata, bytes_of)
-        with created(staged / index_name) as file:
-            file.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
-        if is_new:
-            staged.rename(target)
-        else:
-            _move_in(staged, target, shards, index_name)
+            path = os.path.join(folder, name)
+            files[path] = stack.enter_context(NewFile(path))
+            write_safetensors(files[path].file, group, metadata, bytes_of)
+            files[path].flush()
+        new_index = stack.enter_context(NewFile(index))
+        new_index.file.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+        new_index.flush()
+        _publish(files, new_index, force)
     for path in older:
         with contextlib.suppress(OSError):  # the new checkpoint is whole either way
             os.remove(path)
     return [os.path.join(folder, name) for name in (*shards, index_name)]
 
 
-def _move_in(staged: Path, target: Path, shards: Collection[str], index_name: str) -> None:
-    """Move the index last: that one step switches from the older shards to the new ones."""
+def _publish(shards: Mapping[str, NewFile], index: NewFile, force: bool) -> None:
+    """Publish the index last: that one step switches from the older shards to the new ones."""
+    published = []
     try:
-        for name in (*shards, index_name):
-            os.replace(staged / name, target / name)
-    finally:
-        if (staged / index_name).exists():
-            for name in shards:
-                (target / name).unlink(missing_ok=True)
+        for path, shard in shards.items():
+            shard.publish(replaces=False)
+            published.append(path)
+        index.publish(replaces=force)
+    except (OSError, GraphdiffError):
+        for path in published:
+            os.remove(path)
+        raise
 
 
 def _grouped(forms: Mapping[str, StoredForm], shard_bytes: int) -> list[dict[str, StoredForm]]:
@@ -122,12 +126,18 @@ def _unused_names(folder: str, stem: str, count: int) -> list[str]:
 
 
 def _older_shards(index: str, stem: str, inputs: Collection[str]) -> list[str]:
-    """Return the shards that an existing index lists and that are named after it."""
-    try:
-        names = set(_decoded(read_bytes(index), index).values())
-    except GraphdiffError:
-        return []
+    """Return the shards that an existing index lists, that are named after it, and that nothing else needs."""
+    own = Path(index)
+    others = [other for other in own.parent.glob("*.index.json") if other.name != own.name]
+    needed = [*inputs, *(str(shard) for other in others for shard in _listed_shards(other))]
+    kept = set(map(os.path.realpath, needed))
     pattern = re.compile(rf"{re.escape(stem)}(-v\d+)?-\d+-of-\d+\.safetensors")
-    paths = (os.path.join(os.path.dirname(index), name) for name in names if pattern.fullmatch(name))
-    kept = set(map(os.path.realpath, inputs))
-    return [path for path in paths if os.path.isfile(path) and os.path.realpath(path) not in kept]
+    named = [path for path in _listed_shards(own) if path.parent == own.parent and pattern.fullmatch(path.name)]
+    return [str(path) for path in named if os.path.isfile(path) and os.path.realpath(path) not in kept]
+
+
+def _listed_shards(index: Path) -> set[Path]:
+    try:
+        return {index.parent / name for name in weight_map(read_bytes(str(index)), str(index)).values()}
+    except GraphdiffError:
+        return set()

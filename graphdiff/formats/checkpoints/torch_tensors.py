@@ -1,14 +1,13 @@
 """The values of PyTorch tensors: those of a live model, and those in a file from `torch.save`."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats.checkpoints import pickled
-from graphdiff.formats.checkpoints.entries import Entry, numpy_dtype
-from graphdiff.formats.checkpoints.prefixes import USUAL_NAMES
+from graphdiff.formats.checkpoints.entries import numpy_dtype
 from graphdiff.formats.model_file import ModelFile
 from graphdiff.graph.model import Node
 from graphdiff.graph.tensor_values import PIECE, TensorValues, pieces_of
@@ -29,37 +28,38 @@ class LiveWeights:
         return TensorValues(_dtype_name(tensor), tensor.numel(), lambda: _pieces(tensor, self._source))
 
 
-def pickled_entries(file: ModelFile) -> tuple[dict[str, Entry], list[str]]:
-    """Return the tensors of a file's model, and the names of the other entries that hold tensors."""
-    with file.named_in_errors():
-        content = pickled.PickleFile(file.path)
-        found = content.state_dicts()
-    if usual := [route for route in found if route and route[-1] in USUAL_NAMES]:
-        prefixes = {max(usual, key=lambda route: (-len(route), len(found[route]))): ""}
-    else:  # such as a generator and its discriminator. An optimiser keeps its state under numbers.
-        routes = [route for route in found if all(isinstance(step, str) for step in route)] or list(found)
-        prefixes = {route: "".join(f"{step}." for step in route) if routes[1:] else "" for route in routes}
-    entries = {}
-    for route, prefix in prefixes.items():
-        for key, tensor in found[route].items():
-            if not pickled.is_dense(tensor):
-                cause = f"holds {key!r} as a sparse, quantised or meta tensor, not as plain values"
-                raise GraphdiffError(cause, file.source)
-            values = TensorValues(_dtype_name(tensor), tensor.numel(), _mapped_pieces(tensor, content, file))
-            entries[prefix + key] = Entry(tuple(tensor.shape), values)
-    others = (str(route[0]) if route else key for route in found if route not in prefixes for key in found[route])
-    return entries, list(dict.fromkeys(others))
+class PickledTensor:
+    """A tensor in a file from `torch.save`."""
 
+    def __init__(self, tensor: torch.Tensor, name: str, content: pickled.PickleFile, file: ModelFile) -> None:
+        self._tensor, self._name, self._content, self._file = tensor, name, content, file
+        self.shape = () if tensor.is_nested else tuple(tensor.shape)
+        self.dtype = _dtype_name(tensor)
 
-def _mapped_pieces(tensor: torch.Tensor, content: pickled.PickleFile, file: ModelFile) -> Callable[[], Iterator[Any]]:
-    def pieces() -> Iterator[Any]:
-        with file.opened():  # raises if the file behind the map is another by now
-            for number, piece in enumerate(_pieces(tensor, file.source), 1):
+    def values(self) -> TensorValues:
+        if self._tensor.is_quantized:  # its scale is a part of its values
+            return TensorValues("float32", self._tensor.numel(), lambda: self._pieces(self._tensor.dequantize()))
+        tensor = self._dense()
+        return TensorValues(self.dtype, tensor.numel(), lambda: self._pieces(tensor))
+
+    def read(self) -> bytearray:
+        # glibc reuses torch's aligned blocks badly: with clone(), the peak was 157 MiB for tensors of 16 MiB.
+        data = pickled.raw_bytes(self._dense())
+        self._content.release_pages()
+        return data
+
+    def _dense(self) -> torch.Tensor:
+        if not pickled.is_dense(self._tensor):
+            cause = f"holds {self._name!r} as a sparse, quantised or meta tensor, not as plain values"
+            raise GraphdiffError(cause, self._file.source)
+        return self._tensor
+
+    def _pieces(self, tensor: torch.Tensor) -> Iterator[Any]:
+        with self._file.opened():  # raises if the file behind the map is another by now
+            for number, piece in enumerate(_pieces(tensor, self._file.source), 1):
                 yield piece
                 if number % _PIECES_RESIDENT == 0 or number * PIECE >= tensor.numel():
-                    content.release_pages()
-
-    return pieces
+                    self._content.release_pages()
 
 
 def _pieces(tensor: torch.Tensor, source: str) -> Iterator[Any]:

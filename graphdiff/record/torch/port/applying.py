@@ -10,13 +10,12 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.graph.model import show_shape
 from graphdiff.graph.names import parent, stem
 from graphdiff.graph.probe import Sketch, gap
+from graphdiff.record.torch.checkpoints import Form
 from graphdiff.record.torch.port.converter import Converter, checked_result
 from graphdiff.record.torch.port.weight_ops import evaluate
 from graphdiff.record.torch.sketching import sketch
 from graphdiff.weights import steps
 from graphdiff.weights.conversion import Conversion
-
-Form = tuple[tuple[int, ...], torch.dtype]
 
 _ROUNDING = 1e-2  # bfloat16 moves a value by up to 4e-3
 _OTHER_CONFIGURATION = (
@@ -26,7 +25,10 @@ _OTHER_CONFIGURATION = (
 
 
 class ConvertedState:
-    """The new model's state dict. Each tensor is made when it is asked for, in the dtype of its sources."""
+    """The new model's state dict. Each tensor is made when it is asked for, in the dtype of its sources.
+
+    A partial copy of the weights, such as an average of the parameters alone, gives only what it has sources for.
+    """
 
     def __init__(
         self,
@@ -35,7 +37,10 @@ class ConvertedState:
         read: Callable[[str], torch.Tensor],
         initial: Mapping[str, torch.Tensor],
         converter: Converter | None = None,
+        is_partial: bool = False,
     ) -> None:
+        if is_partial and converter:
+            raise GraphdiffError("it has only some of the weights, and your converter was verified on all of them")
         self._read, self._initial = read, initial
         self._sources = _sources(conversion, forms)
         known = {key for entry in conversion.old for key in entry.keys}
@@ -58,8 +63,12 @@ class ConvertedState:
             if entry.name in self._made:
                 dtype = self._made[entry.name].dtype
             elif keys := steps.keys_in(step):
+                if is_partial and not any(key.name in self._sources for key in keys):
+                    continue
                 dtypes = {self._source(key.name): forms[self._source(key.name)][1] for key in keys}
                 dtype = _shared_dtype(dtypes, step)
+            elif is_partial and not entry.is_weight:
+                continue
             else:
                 dtype = floats.most_common(1)[0][0] if entry.is_weight and floats else self._as_built(entry.name).dtype
             self._steps |= dict.fromkeys(entry.keys, step)

@@ -12,7 +12,7 @@ from graphdiff.record.torch.port.reference import Reference
 from graphdiff.record.torch.port.runs import converted_weights, wiring_of
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.weights import GivenWeight
-from graphdiff.weights.classifying import orders_of
+from graphdiff.weights.classifying import heads_of, orders_of
 from graphdiff.weights.conversion import Conversion, completed
 from graphdiff.weights.search import search
 from graphdiff.weights.steps import Step
@@ -45,6 +45,12 @@ def inferred_conversion(old: Reference, stage: Stage, wiring: Wiring, run: Run) 
         for layer in pair[1]
         for name in layer.names
     }
-    return replace(
-        completed(old.entries, entries_of(stage, wiring), proposal.weights(), proposal.partly_used()), orders=orders
-    )
+    heads = {
+        name: own
+        for old_pool, new_pool, _ in proposal.pairs()
+        if (own := heads_of(old_pool) or heads_of(new_pool))
+        for layer in new_pool
+        for name in layer.names
+    }
+    conversion = completed(old.entries, entries_of(stage, wiring), proposal.weights(), proposal.partly_used())
+    return replace(conversion, orders=orders, heads=heads)
