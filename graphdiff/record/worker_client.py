@@ -20,12 +20,14 @@ from graphdiff.progress import announce
 from graphdiff.record.job import JOB, OUTPUT, STACK, Job, JobAnswer, Report
 from graphdiff.record.processes import descriptor_of, kill_group
 from graphdiff.record.reads import is_installed
+from graphdiff.redaction import redacted
 
 _PROGRAM = [os.path.join(os.path.dirname(os.path.abspath(__file__)), "worker_main.py")]
 _START_METHOD = "fork" if sys.platform == "linux" else "spawn"  # elsewhere the system's libraries do not survive a fork
 _HIDDEN_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GRAPHDIFF_TOKEN")  # a hook's, and the Action's
 _PREFIX, _LOCK, _LOCK_TAKEN = "graphdiff-scratch-", "lock", "lock-taken"
 _GRACE_SECONDS = 120  # beyond the time limit, which does not count Python's start and the import of torch
+_LONGEST_QUOTE = 300  # characters of output in a message
 _ECHO_SECONDS = 0.1  # between two looks at the output
 _MOST_OUTPUT = 1 << 20  # bytes, so that a flood fills neither the disk nor a log
 
@@ -146,7 +148,7 @@ class Worker:
             announce(f"{running.name}: {report.step}")
             running.started = running.started or time.monotonic()
             if running.leader:
-                self._echo(running.leader)
+                self._echo(running.leader, has_ended=True)
                 running.leader.started = None  # its import is done
         elif report.cannot_fork:
             del self._open[report.folder]
@@ -161,7 +163,7 @@ class Worker:
 
     def _finish(self, running: RunningJob, answer: JobAnswer) -> None:
         """Give a job its answer. The members that it leaves unanswered share that."""
-        self._echo(running)
+        self._echo(running, has_ended=True)
         for each in (running, *self._members_of(running)):
             each.answer, each.is_sent = msgspec.structs.replace(answer), True
             del self._open[each.folder.name]
@@ -169,22 +171,32 @@ class Worker:
     def _members_of(self, leader: RunningJob) -> list[RunningJob]:
         return [self._open[name] for name in leader.job.members if name in self._open]
 
-    def _echo(self, running: RunningJob) -> None:
+    def _echo(self, running: RunningJob, has_ended: bool = False) -> None:
+        """Show a job's new output once that is due, and keep its file short."""
         if running.started is None:
             return
         if running.echoed is None and time.monotonic() - running.started >= self._echo_after:
             running.echoed = 0
             if self._echo_after:
-                print(f"graphdiff: note: {running.name!r} is still running; its output follows", file=sys.stderr)
+                _show(f"graphdiff: note: {running.name!r} is still running; its output follows\n")
         with (running.folder / OUTPUT).open("r+b") as output:
             if running.echoed is not None and running.echoed < _MOST_OUTPUT:
                 output.seek(running.echoed)
-                sys.stderr.write(output.read(_MOST_OUTPUT - running.echoed).decode(errors="replace"))
-                running.echoed = output.tell()
-                if running.echoed == _MOST_OUTPUT:
-                    print(f"\ngraphdiff: note: further output of {running.name!r} is left out", file=sys.stderr)
+                new = output.read(_MOST_OUTPUT - running.echoed)
+                is_flood = output.tell() == _MOST_OUTPUT
+                if is_flood or not has_ended:  # whole lines only, since half a secret would not be recognised
+                    new = new[: max(new.rfind(b"\n"), new.rfind(b"\r")) + 1]
+                _show(new.decode(errors="replace"))
+                running.echoed += len(new)
+                if is_flood:
+                    running.echoed = _MOST_OUTPUT
+                    _show(f"graphdiff: note: further output of {running.name!r} is left out\n")
             if output.seek(0, os.SEEK_END) > 2 * _MOST_OUTPUT:
                 output.truncate(_MOST_OUTPUT)
+
+
+def _show(text: str) -> None:
+    sys.stderr.write(redacted(text))
 
 
 def _timeout_text(job: Job, stack: str) -> str:
@@ -198,8 +210,9 @@ def _timeout_text(job: Job, stack: str) -> str:
 def _ending_text(code: int | None, folder: Path) -> str:
     """Word the end of a process that gave no answer, with the end of the last line that it printed."""
     with (folder / OUTPUT).open("rb") as output:
-        output.seek(max(output.seek(0, os.SEEK_END) - 500, 0))
-        last_words = output.read(500).decode(errors="replace").strip().rpartition("\n")[2]
+        output.seek(max(output.seek(0, os.SEEK_END) - _MOST_OUTPUT, 0))
+        last_line = output.read(_MOST_OUTPUT).decode(errors="replace").strip().rpartition("\n")[2]
+    last_words = redacted(last_line)[-_LONGEST_QUOTE:]
     cause = f" ({signal.strsignal(-code)})" if code and code < 0 else ""
     return f"Python ended with code {code}{cause}" + (f": {last_words}" if last_words else "")
 

@@ -99,9 +99,9 @@ def test_onnx_runtime_starts_only_in_a_job_and_with_its_telemetry_off(tmp_path):
 
 
 def test_a_flood_of_output_is_cut_short(repo):
-    configure(repo, {"floods": "import os\nfor _ in range(4): os.write(1, b'x' * 2**20)"})
+    configure(repo, {"floods": "for _ in range(4096): print('x' * 1023)"})
     done = repo.run("snapshot", "floods:example")
-    assert (done.returncode, done.stderr.count("xxxx"), done.stderr.count("is left out")) == (0, 2**18, 1)
+    assert (done.returncode, done.stderr.count("x" * 1023), done.stderr.count("is left out")) == (0, 1024, 1)
 
 
 @pytest.mark.parametrize(
@@ -201,3 +201,11 @@ def test_a_worker_that_dies_or_never_begins_fails_its_job_and_is_started_again(a
 def test_a_scratch_folder_in_use_is_not_swept():
     with closing(worker_client.Worker("true", 0)) as first, closing(worker_client.Worker("true", 0)):
         assert os.path.isdir(first.shared_folder)
+
+
+def test_a_secret_stays_out_of_the_output_even_if_it_is_printed_in_halves(repo):
+    start = "import os, time\nkey = os.environ['HUB_TOKEN'].encode()\n"
+    start += "os.write(1, b'got ' + key[:8]); time.sleep(0.3); os.write(1, key[8:]); os._exit(3)"
+    configure(repo, {"tells": start})
+    done = repo.run("snapshot", HUB_TOKEN="q7Lm2Zx9Vb4Kd8Rt")
+    assert done.stderr.count("got REDACTED") == 2 and "q7Lm" not in done.stderr
