@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
@@ -61,7 +62,8 @@ class Diff:
     def to_dict(self, *, matches: bool = False) -> dict[str, Any]:
         """Return what `--format json` prints. With `matches`, it also lists every pair of nodes, changed or not."""
         with _collector_paused():
-            return data.to_dict(self._summary, matches)
+            document: dict[str, Any] = json.loads(formats.to_json(data.to_dict(self._summary, matches)))
+            return document
 
     def key_map(self) -> dict[str, str]:
         """Return the new name of each renamed checkpoint key. A torchviz dump shows no buffers; a snapshot does."""

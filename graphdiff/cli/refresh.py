@@ -23,7 +23,7 @@ from graphdiff.record.borrowing import file_of
 from graphdiff.record.code_changes import has_outdated_anchors
 from graphdiff.record.models import Model, chosen
 from graphdiff.record.recorder import Recorded, Recorder, UnbuiltError
-from graphdiff.record.staleness import staleness_of, stored_graph
+from graphdiff.record.staleness import snapshot_text, staleness_of, stored_graph, tells_inputs
 from graphdiff.report import formats
 from graphdiff.report.inert import printable
 from graphdiff.report.summary import Summary
@@ -52,7 +52,7 @@ def refresh_all(
             if isinstance(recorded, GraphdiffError):
                 raise recorded
             if recipe.output == "-":
-                terminal.emit(recorded.dot)
+                terminal.emit(snapshot_text(recorded.graph))
             else:
                 outcomes.append(_refreshed(recipe, recorded, tree, check, rewrite, colour))
         except GraphdiffError as error:  # one broken model does not hold up the others
@@ -107,9 +107,12 @@ def _refreshed(
     outcome = _Outcome(path, "missing" if data is None else "unreadable", "", staging.may_stage(path))
     if data == recorded.dot.encode() and not rewrite:
         return outcome._replace(state="up to date")
-    graph = recorded.graph
+    graph, stored = recorded.graph, None
     if data is not None and (stored := stored_graph(data, path)):
         analysis = analyse(stored, graph, f"{path} → {recipe.model}")
+        if tells_inputs(stored, graph) and not rewrite:
+            advice = "`graphdiff snapshot --rewrite` removes them"
+            terminal.complain(f"{path} has runs that give back the values of a small input; {advice}", "note")
         is_stale = rewrite or staleness_of(analysis.comparison)
         if not is_stale and (check or not tree or not has_outdated_anchors(stored, path, tree)):
             if graph.probe and graph.probe.by_name and not (stored.probe and stored.probe.by_name):
@@ -122,7 +125,7 @@ def _refreshed(
         report = formats.render(Summary(analysis), "text", colour) + "\n" if is_stale else ""
         outcome = outcome._replace(state="stale", report=report)
     if not check:
-        write_atomically(path, recorded.dot)
+        write_atomically(path, snapshot_text(graph, None if rewrite else stored))
         if graph.facts.unseen:
             terminal.complain(f"{path}: not seen: {graph.facts.unseen}", "warning")
         if graph.probe and graph.probe.obstacle not in (None, Obstacle.OFF):

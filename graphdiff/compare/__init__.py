@@ -31,6 +31,7 @@ from graphdiff.graph.fingerprint import outline_digest
 from graphdiff.graph.model import OP, Graph
 from graphdiff.graph.names import is_within
 from graphdiff.graph.probe import Probe
+from graphdiff.graph.versions import probed_alike
 from graphdiff.progress import announce
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ def compare(
     old: Graph, new: Graph, strict: bool = False, port: "Port | None" = None, model: Sequence[str] = ()
 ) -> Comparison:
     """Return the comparison of two graphs. With `strict`, layout ops and spellings count too."""
+    old, new = probed_alike(old, new)
     ground = common_ground(old, new, strict)
     before, after = ground.old, ground.new
     renames = port.conversion.renames() if port else {}

@@ -24,6 +24,7 @@ from graphdiff.graph.scenarios import Scenario
 if TYPE_CHECKING:
     from graphdiff.weights.conversion import Port
 
+_ON_THE_EXAMPLE = (Variation.GIVEN, Variation.RANGE)
 _OBSTACLES = {
     Obstacle.OFF: RunCaveat.PROBE_OFF,
     Obstacle.TOO_LARGE: RunCaveat.PROBE_TOO_LARGE,
@@ -123,7 +124,7 @@ class Judge:
                 continue
             if variation is Variation.LARGE and not (was.is_finite and now.is_finite):
                 continue
-            if variation is Variation.GIVEN and self.new.is_lazy and not self.comparison.changes:
+            if variation in _ON_THE_EXAMPLE and self.new.is_lazy and not self.comparison.changes:
                 continue  # equal values tie, and each machine may break a tie in its own way
             if was.digits != now.digits:
                 was, now = (trace if trace.digits < 8 else trace.shortened(Trace((), (), ())) for trace in (was, now))
@@ -154,9 +155,10 @@ class Judge:
 
     def _earned(self, found: Mapping[str, Agreement]) -> Results:
         """Return "same" for runs that agree, unless they left something out that could tell the two models apart."""
-        if "" not in found and (Variation.GIVEN not in found or self.new.is_lazy):
+        main_run = next((run for run in ("", *_ON_THE_EXAMPLE) if run in found), None)
+        if main_run is None or (main_run and self.new.is_lazy):
             return self._unknown(Note(RunCaveat.OTHER_EXAMPLE))
-        agreeing = found["" if "" in found else Variation.GIVEN].agreeing
+        agreeing = found[main_run].agreeing
         has_edits = any(self.comparison.node_of(change).role == OP for change in self.comparison.changes)
         if has_edits and self.is_current and (note := self._lacking_run(found)):
             return self._unknown(note)

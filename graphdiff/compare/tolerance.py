@@ -10,7 +10,7 @@ _IN_FLOAT32 = 1e-4  # rounding alone gives up to 5e-6 in a ResNet-50
 _ONE_BIT = 6e-8  # of a float32 constant, which is less than its sketch can show
 _LOOSEST = 1e-3
 # Larger inputs enlarge rounding errors.
-_FACTORS: dict[str, int] = {Variation.LARGE: 50, Variation.VARIED: 10, Variation.GIVEN: 10}
+_FACTORS: dict[str, int] = {Variation.LARGE: 50, Variation.VARIED: 10, Variation.GIVEN: 10, Variation.RANGE: 10}
 
 
 def tolerance_of(comparison: Comparison, old: Probe, new: Probe) -> float:

@@ -8,7 +8,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from graphdiff.config.toml import parse_toml
@@ -44,6 +44,13 @@ class Acceptance:
 
 def entries_of(violation: Violation) -> list[AcceptedItem]:
     return [AcceptedItem(violation.rule, storable(key), storable(value)) for key, value in violation.subjects.items()]
+
+
+def spellings_of(violation: Violation) -> list[list[AcceptedItem]]:
+    """Return each list of entries that accepts the violation."""
+    if not violation.former_subjects:
+        return [entries_of(violation)]
+    return [entries_of(violation), entries_of(replace(violation, subjects=violation.former_subjects))]
 
 
 def storable(text: str) -> str:

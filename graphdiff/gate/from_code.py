@@ -58,7 +58,7 @@ def with_port(recorder: Recorder | None, changed: ModelChange, base: Tree, head:
 
 def carry_over(old: Graph) -> CarryOver:
     """Return the task of carrying this model's weights over. Its name stands for the model in the cache."""
-    return CarryOver(digest(stable_writer.render(old)))
+    return CarryOver(digest(stable_writer.render(old, is_private=True)))
 
 
 def options_naming(models: Sequence[Model], base: Tree | None, head: Tree | None) -> list[str]:

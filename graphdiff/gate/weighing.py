@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graphdiff.gate.acceptance_file import Acceptance, entries_of
+from graphdiff.gate.acceptance_file import Acceptance, spellings_of
 from graphdiff.rules.violation import Violation, reaches
 from graphdiff.verdict import Checked, Verdict
 
@@ -12,14 +12,15 @@ def apply_acceptances(dump: Checked, acceptances: Sequence[Acceptance], fail_on:
     entries = {entry for acceptance in acceptances for entry in acceptance.entries}
     violations, dump.violations = dump.violations, []
     for violation in violations:
-        (dump.accepted if entries.issuperset(entries_of(violation)) else dump.violations).append(violation)
+        is_accepted = any(map(entries.issuperset, spellings_of(violation)))
+        (dump.accepted if is_accepted else dump.violations).append(violation)
     dump.reasons = {violation: _reason_for(violation, acceptances) for violation in dump.accepted}
     dump.failures = [violation for violation in dump.violations if reaches(violation.severity, fail_on)]
 
 
 def _reason_for(violation: Violation, acceptances: Sequence[Acceptance]) -> str:
     """Return the authors' reasons. Several commits of a branch may each have accepted a part of one violation."""
-    entries = set(entries_of(violation))
+    entries = {entry for spelling in spellings_of(violation) for entry in spelling}
     reasons = (found.reason for found in acceptances if found.reason and not entries.isdisjoint(found.entries))
     return "; ".join(dict.fromkeys(reasons))
 

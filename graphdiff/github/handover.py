@@ -35,7 +35,7 @@ def write(folder: str, changed: ModelChange) -> None:
     stem = _path_without_extension(folder, changed.path)
     for side, graph in (("old", changed.old), ("new", changed.new)):
         if graph:
-            write_atomically(f"{stem}.{side}.dot", stable_writer.render(graph))
+            write_atomically(f"{stem}.{side}.dot", stable_writer.render(graph, is_private=True))
     # The step that judges may lack this step's variables, and so would not know their values.
     error = redacted(str(changed.error)).encode(errors="backslashreplace").decode() if changed.error else None
     notes = [

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from graphdiff.graph.scenarios import Consistency, InitialValues, NoiseSource, Omission
 
 DEFAULT_LIMIT = 10**9  # weights, and values that one run computes
-PROBE_VERSION = 2
+PROBE_VERSION = 3  # `graph.versions.upgraded` brings an earlier one up to it
 
 _Index = Annotated[int, Meta(ge=0)]
 
@@ -81,6 +81,7 @@ class Variation(StrEnum):
     VARIED = "varied"  # with padding in masks, and other whole numbers where the example's are all equal
     LARGE = "large"  # with far larger values, exact zeros, and scales of either sign
     GIVEN = "given"  # with the example's own values
+    RANGE = "range"  # likewise, but with surrogates for its small inputs
     AGAIN = "again"  # the third call of a model that keeps state
 
 
@@ -176,6 +177,14 @@ class Probe(Struct, frozen=True, omit_defaults=True):
     is_lazy: bool = False  # some input of the example holds only one value
     fixed_inputs: tuple[int, ...] = ()  # the places of those that no run varied, such as positions
     scenarios: Mapping[str, ScenarioRecord] = {}  # by `Scenario`; one that does not apply is left out
+    # The fields below came with 3.
+    has_surrogates: bool = False  # its runs saw other values in the place of the example's small inputs
+    shareable: "Probe | None" = None  # if these runs saw a small input's own values, the probe for a snapshot to store
+
+    def of_graph(self, graph: str) -> "Probe":
+        """Return this probe as one that was taken with the graph of this digest."""
+        shareable = self.shareable and self.shareable.of_graph(graph)
+        return replace(self, graph=graph if self.by_name else "", shareable=shareable)
 
 
 def digest(data: str | bytes) -> str:

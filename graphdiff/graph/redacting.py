@@ -32,7 +32,7 @@ def redacted_graph(graph: Graph) -> Graph:
         module_anchors=_redacted(graph.module_anchors),
     )
     if clean.probe and clean.probe.graph == outline_digest(graph):
-        clean.probe = msgspec.structs.replace(clean.probe, graph=outline_digest(clean))
+        clean.probe = clean.probe.of_graph(outline_digest(clean))
     return assign_keys(clean)
 
 

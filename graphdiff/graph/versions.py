@@ -1,13 +1,34 @@
-"""Bring a snapshot down to what an earlier format could record, so that the two can be compared."""
+"""Bring snapshots of different formats to what both could record, so that the two can be compared."""
 
 from dataclasses import replace
 
+from msgspec import structs
+
 from graphdiff.graph.model import INPUT, OP, Graph, Node
-from graphdiff.graph.probe import PROBE_VERSION
+from graphdiff.graph.probe import PROBE_VERSION, Probe
+
+
+def upgraded(probe: Probe | None) -> Probe | None:
+    """Return a stored probe in the present version. Version 1 lacks whole runs, and stays as it is."""
+    if probe and probe.version == 2:  # the defaults of the later fields are true of it
+        return structs.replace(probe, version=PROBE_VERSION)
+    return probe
+
+
+def shareable(graph: Graph) -> Graph:
+    """Return the graph without the runs that saw a small input's own values."""
+    return replace(graph, probe=graph.probe.shareable) if graph.probe and graph.probe.shareable else graph
+
+
+def probed_alike(old: Graph, new: Graph) -> tuple[Graph, Graph]:
+    """Return both graphs with their runs on surrogates, if one of them has no others."""
+    if any(graph.probe and graph.probe.has_surrogates for graph in (old, new)):
+        return shareable(old), shareable(new)
+    return old, new
 
 
 def is_current(graph: Graph) -> bool:
-    """Return True for a snapshot of format 3."""
+    """Return True for a snapshot of format 3 or later."""
     return bool(graph.probe and graph.probe.version >= PROBE_VERSION)
 
 

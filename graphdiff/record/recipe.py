@@ -97,7 +97,7 @@ def _recorded(job: Job, branch_off: Callable[[], Job] | None) -> JobAnswer:
     port = work(captured) if work else None
     reads = watcher.finish()
     is_self_contained = job.sources is None or verify_origin(job, classes, watcher.opened)
-    dot = "" if work else stable_writer.render(captured.graph)
+    dot = "" if work else stable_writer.render(captured.graph, is_private=True)
     return JobAnswer(dot, port, reads=reads if is_self_contained else None)
 
 

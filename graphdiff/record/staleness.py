@@ -7,7 +7,9 @@ from graphdiff.compare.scenarios import is_improved
 from graphdiff.errors import GraphdiffError, NewerFormatError
 from graphdiff.files import LFS_POINTER
 from graphdiff.formats import holds_model, read_data
+from graphdiff.formats.dot import stable_writer
 from graphdiff.graph.model import Graph
+from graphdiff.graph.probe import Probe, Variation
 
 
 class Staleness(Enum):
@@ -30,6 +32,26 @@ def staleness_of(comparison: Comparison) -> Staleness | None:
         if is_improved(was, now):
             return Staleness.OTHER_MODEL
     return None
+
+
+def snapshot_text(fresh: Graph, replaced: Graph | None = None) -> str:
+    """Return the text to store in the place of another snapshot.
+
+    If that has runs on the same small inputs, so has this: the two could not be compared otherwise.
+    """
+    return stable_writer.render(fresh, is_private=bool(replaced and tells_inputs(replaced, fresh)))
+
+
+def tells_inputs(stored: Graph, fresh: Graph) -> bool:
+    """Return True if the stored snapshot has runs on the very values that the fresh one has surrogates for."""
+    was, now = stored.probe, fresh.probe
+    if not was or not now or was.has_surrogates or not now.shareable:
+        return False
+    return was.example == now.example and _given_inputs(was) == _given_inputs(now)
+
+
+def _given_inputs(probe: Probe) -> str:
+    return probe.further[Variation.GIVEN].inputs if Variation.GIVEN in probe.further else ""
 
 
 def stored_graph(data: bytes, path: str) -> Graph | None:

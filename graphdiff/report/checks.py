@@ -115,7 +115,8 @@ def _dump_data(dump: Checked) -> dict[str, Any]:
 
 
 def _violation_data(violation: Violation) -> dict[str, Any]:
-    return {**vars(violation), "subjects": dict(violation.subjects)}
+    named = {name: getattr(violation, name) for name in ("rule", "severity", "message")}
+    return {**named, "subjects": dict(violation.subjects), "line": violation.line}
 
 
 def to_markdown(

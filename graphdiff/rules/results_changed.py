@@ -3,6 +3,7 @@
 from graphdiff.compare.comparison import Version
 from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.fingerprint import fingerprint
+from graphdiff.graph.probe import Variation
 from graphdiff.rules import checkpoint_break
 from graphdiff.rules.behaviour import probes
 from graphdiff.rules.evidence import Evidence
@@ -16,13 +17,18 @@ def check(evidence: Evidence) -> Breach | None:
     if results.answer is not Answer.DIFFERENT or not results.by_name or not both or checkpoint_break.check(evidence):
         return None
     subjects = results_subject(evidence.new, results.run)
+    former = results_subject(evidence.new, results.run, is_private=True)
     message = f"old checkpoints load, and give other outputs{first_in(results.diverges_at)}"
-    return Breach(message, subjects, evidence.line_in(results.diverges_at or ""))
+    return Breach(message, subjects, evidence.line_in(results.diverges_at or ""), former)
 
 
-def results_subject(new: Version, run: str = "") -> dict[str, str]:
+def results_subject(new: Version, run: str = "", is_private: bool = False) -> dict[str, str]:
     """Return a subject under which an acceptance holds for this graph and these results only."""
-    trace = (new.probe.further.get(run) or new.probe.by_name) if new.probe else None
+    probe = new.probe
+    if probe and probe.shareable and not is_private:  # the marks of its own runs would give back a small input
+        probe = probe.shareable
+        run = Variation.RANGE if run == Variation.GIVEN and run not in probe.further else run
+    trace = (probe.further.get(run) or probe.by_name) if probe else None
     outputs = trace.outputs if trace else ()
     # Three digits are the same on any machine.
     marks = [f"{mark:.3f}" for _, output in outputs[:1] for mark in output.marks[:2]]

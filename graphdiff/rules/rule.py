@@ -18,6 +18,7 @@ class Breach(NamedTuple):
     message: str
     subjects: dict[str, str]  # acceptances store these, so they are part of that format
     line: int | None = None
+    former_subjects: dict[str, str] | None = None  # see `Violation`
 
 
 class Rule(NamedTuple):

@@ -16,6 +16,8 @@ class Violation:
     message: str
     subjects: Mapping[str, str] = field(default_factory=dict, hash=False)  # each thing at fault, and its new value
     line: int | None = None  # in the new dump
+    # An acceptance of an earlier release holds these instead. They tell about the example, and are never written.
+    former_subjects: Mapping[str, str] | None = field(default=None, compare=False, repr=False)
 
 
 def reaches(severity: str, threshold: str) -> bool:

@@ -18,6 +18,7 @@ from graphdiff.graph.example import Example
 from graphdiff.graph.target import Target
 from graphdiff.record.models import Model, checked_target
 from graphdiff.record.recorder import Recorded, Recorder
+from graphdiff.record.staleness import snapshot_text
 from graphdiff.redaction import MASK, redacted_for_storing, with_references
 from graphdiff.setup.config_file import config_file, parse_config, with_settings
 from graphdiff.setup.text import text_of
@@ -73,4 +74,4 @@ def _is_usable(recipe: Recipe) -> bool:
         return not os.path.lexists(path)
     with Recorder(None, echo_after=0) as recorder:
         (recorded,) = recorder.record_on_disk([Model(recipe.model, recipe, inputs=recipe.inputs)], None)
-    return isinstance(recorded, Recorded) and recorded.dot.encode() == read_bytes(path)
+    return isinstance(recorded, Recorded) and snapshot_text(recorded.graph).encode() == read_bytes(path)

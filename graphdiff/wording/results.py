@@ -126,6 +126,7 @@ _FURTHER_RUNS: dict[str, str] = {
     Variation.VARIED: "when masks have padding, plain numbers vary, and each argument has values of its own",
     Variation.LARGE: "on far larger values, exact zeros and negative scales, without autograd",
     Variation.GIVEN: "on the example's own values",
+    Variation.RANGE: "on values in the range of the example's own",
     Variation.AGAIN: "when the model is called again",
 }
 

@@ -17,9 +17,10 @@ from graphdiff.graph.glossary import Glossary
 from graphdiff.graph.model import OP, OUTPUT, PLAIN_DOT, SNAPSHOT, TORCHVIZ, Graph, Node, Shape
 from graphdiff.graph.probe import Probe
 from graphdiff.graph.texts import from_texts
+from graphdiff.graph.versions import upgraded
 from graphdiff.graph.visibility import FORWARD_PASS, Visibility
 
-VERSION_KEY, VERSION = "graphdiff_format", 3
+VERSION_KEY, VERSION = "graphdiff_format", 4
 FACT, SETTING, SIZE, DETAIL = "fact.", "attr.", "size.", "detail."
 PROBE, GLOSSARY, SOURCES = "probe.", "glossary.", "sources."
 
@@ -48,7 +49,7 @@ def read(dot: Dot) -> Graph | None:
     origin, ordered = unquote(dot.attrs.get("origin", PLAIN_DOT)), dot.attrs.get("ordered") == "true"
     shows = Visibility.named(dot.attrs["shows"].split()) if "shows" in dot.attrs else shown_in_format_1(origin)
     graph = Graph(list(nodes.values()), origin, shows, ordered, _typed(dot.attrs, FACT, GraphFacts, dot.source, 1))
-    graph.probe, graph.glossary = _probe(dot), _record(dot, GLOSSARY, Glossary) or Glossary()
+    graph.probe, graph.glossary = upgraded(_probe(dot)), _record(dot, GLOSSARY, Glossary) or Glossary()
     anchors, graph.module_anchors = spread(_sources(dot))
     for name, node in nodes.items() if anchors else ():
         node.anchor = anchors.get(_decoded(name))

@@ -29,6 +29,7 @@ from graphdiff.graph.keys import assign_keys
 from graphdiff.graph.model import BUFFER, INPUT, OUTPUT, PARAMETER, Graph, Node, show_shape
 from graphdiff.graph.redacting import redacted_graph
 from graphdiff.graph.texts import to_texts
+from graphdiff.graph.versions import shareable
 
 _LONGEST_PIECE = 4_000  # Graphviz refuses a string of over 16,384 bytes
 _LONGEST_LINE, _ITEMS_IN_A_LINE = 1_000, 16
@@ -37,8 +38,9 @@ _COLOURS = {PARAMETER: "lightblue", BUFFER: "lightyellow", INPUT: "white", OUTPU
 _AWKWARD = re.compile(r'[%"\\\0-\x1f\x7f-\xa0\u2028-\u202e\ud800-\udfff\ufeff]')
 
 
-def render(graph: Graph) -> str:
-    graph = redacted_graph(graph)
+def render(graph: Graph, is_private: bool = False) -> str:
+    """Return the graph's text. Only a private one, which is not for a user's files, has runs on small inputs."""
+    graph = redacted_graph(graph if is_private else shareable(graph))
     graph = assign_keys(replace(graph, nodes=[node.reading(node.inputs) for node in graph.nodes]))
     about = {
         VERSION_KEY: str(VERSION),

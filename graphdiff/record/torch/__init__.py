@@ -120,7 +120,7 @@ def _captured(
         patterns = (stem(path).replace("#", "*") or ROOT for path in tape.mode_readers)
         graph.add_facts(training=tuple(dict.fromkeys(patterns)))
     graph.glossary = glossary_of(tape, inventory)
-    graph.probe = replace(found, graph=outline_digest(graph) if found.by_name else "", version=PROBE_VERSION)
+    graph.probe = replace(found, version=PROBE_VERSION).of_graph(outline_digest(graph))
     return Captured(assign_keys(graph), stage, inventory, inputs)
 
 

@@ -33,6 +33,7 @@ class DrawnInput(NamedTuple):
     choices: int  # for ids, how many there are
     can_vary: bool
     ignored_label: int | None = None  # for labels, the value that their loss leaves out
+    uses: tuple[tuple[Node, int], ...] = ()  # the ops that read its values, each with the place of that operand
 
     def varied(self) -> torch.Tensor:
         """Return another value for every position, from the same range."""
@@ -86,9 +87,8 @@ class DrawnInputs:
         can_vary = choices > 1 or (drawn is not None and not choices)
         ignored = (int(node.attr("ignore_index") or -100) for node, _ in uses if node.op in ops.CLASS_LOSSES)
         is_looked_up = any(node.op in ops.LOOK_UPS for node, _ in uses)
-        return DrawnInput(
-            name, given, value, choices, can_vary, None if is_looked_up or not choices else next(ignored, None)
-        )
+        ignored_label = None if is_looked_up or not choices else next(ignored, None)
+        return DrawnInput(name, given, value, choices, can_vary, ignored_label, tuple(uses))
 
     def _uses(self, nodes: list[int]) -> Iterator[tuple[Node, int]]:
         """Yield the ops that read an input's values, each with the place of that operand."""

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from graphdiff.graph.model import INPUT
 from graphdiff.graph.ops import REARRANGING
-from graphdiff.graph.probe import DrawnWeight, Flow, Obstacle, Probe, Reach, digest
+from graphdiff.graph.probe import PROBE_VERSION, DrawnWeight, Flow, Obstacle, Probe, Reach, Variation, digest
 from graphdiff.graph.recording import Recording
 from graphdiff.progress import announce
 from graphdiff.record.backend import Conditions, Inputs, Run
@@ -24,7 +24,7 @@ from graphdiff.record.torch.held import HeldTensor, Provenance, idle_tensors
 from graphdiff.record.torch.inventory import Inventory
 from graphdiff.record.torch.observation import Detail, Observation
 from graphdiff.record.torch.preserve import is_scripted, patched
-from graphdiff.record.torch.probe import behaviour
+from graphdiff.record.torch.probe import behaviour, surrogates
 from graphdiff.record.torch.probe.variations import Variations, enlarged_weights, is_lazy, table_names
 from graphdiff.record.torch.quantised import stored_type
 from graphdiff.record.torch.scenarios import run_scenarios
@@ -50,6 +50,37 @@ def probe(
     tape: Tape, inventory: Inventory, held: list[HeldTensor], inputs: Arguments, how: Recording, recipe: RecipeFacts
 ) -> tuple[Probe, Stage | None]:
     """Return the probe, and if it succeeded the stage for more runs. A model that fails still has its snapshot."""
+    found, stage = _probe_on(inputs, tape, inventory, held, how, recipe)
+    if not stage:
+        return found, None
+    shareable = found
+    if replaced := surrogates.example_for_sharing(stage, how):
+        shareable, _ = _probe_on(replaced, tape, inventory, held, how, recipe)
+    if Variation.RANGE in shareable.further:
+        shareable = _without_given_run(shareable)
+    if shareable is found:
+        return found, stage
+    return replace(found, shareable=replace(shareable, has_surrogates=True, version=PROBE_VERSION)), stage
+
+
+def _without_given_run(found: Probe) -> Probe:
+    """Return the probe without all that it learned from the values of the inputs which the first run draws."""
+    guards = (
+        replace(guard, acted_in=tuple(run for run in guard.acted_in if run != Variation.GIVEN))
+        for guard in found.idle_guards
+    )
+    return replace(
+        found,
+        further={run: trace for run, trace in found.further.items() if run != Variation.GIVEN},
+        further_by_order={run: trace for run, trace in found.further_by_order.items() if run != Variation.GIVEN},
+        idle_guards=tuple(guards),
+        peak=4.0 ** math.ceil(math.log2(found.peak) / 2),  # as coarse as a surrogate
+    )
+
+
+def _probe_on(
+    inputs: Arguments, tape: Tape, inventory: Inventory, held: list[HeldTensor], how: Recording, recipe: RecipeFacts
+) -> tuple[Probe, Stage | None]:
     size = sum(node.elements for node in tape.nodes if node.op not in REARRANGING and node.role != INPUT)
     if size > how.probe_limit:
         return Probe(Obstacle.TOO_LARGE, f"{size:,}"), None

@@ -16,6 +16,7 @@ from graphdiff.record.torch.backend import TorchBackend, inputs_digest
 from graphdiff.record.torch.drawn_inputs import DrawnInput, DrawnInputs
 from graphdiff.record.torch.held import HeldTensor
 from graphdiff.record.torch.observation import Detail
+from graphdiff.record.torch.probe import surrogates
 from graphdiff.record.torch.tape import Tape
 from graphdiff.record.torch.values import named_inputs
 from graphdiff.record.weights import Draws
@@ -50,6 +51,9 @@ class Variations:
         is_telling = is_small or not all(is_lazy(each.given) for each in self._example.inputs)
         if is_telling and (given := self._given()):
             runs[Variation.GIVEN] = weights, given, conditions
+            if small := surrogates.for_drawn_inputs(self._example):
+                own = {each.name: given[each.name] for each in self._example.inputs}
+                runs[Variation.RANGE] = weights, self._example.values(own | small), conditions
         if keeps_state:
             runs[Variation.AGAIN] = weights, first, conditions._replace(calls=3)
         for variation, run in runs.items():
