@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from graphdiff.analysis import analyse
-from graphdiff.compare.checkpoint_keys import key_map, verified_key_map
+from graphdiff.compare.checkpoint_keys import key_map, renamed_state, verified_key_map
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import write_atomically
 from graphdiff.formats import path_as_drawn, read_onnx_model, text_as_drawn, unboxed, warned_if_blank
@@ -72,14 +72,15 @@ class Diff:
     def convert(self, state_dict: Mapping[str, Any]) -> dict[str, Any]:
         """Return a state dict on which the new model gives the results that the old one gave on this one.
 
-        Raises `GraphdiffError` unless a run has verified that. An optimiser's state is not converted.
+        Raises `GraphdiffError` unless a run has verified that, for a state dict that has had this conversion, and for
+        one with a second copy of the weights. An optimiser's state is not converted.
         """
         comparison = self._summary.comparison
         if comparison.port and self._convert:
             return self._convert(state_dict)
         if (renamed := verified_key_map(comparison)) is None:
             raise GraphdiffError(f"no conversion was verified: {self._summary.why_unconverted()}")
-        return {renamed.get(key, key): value for key, value in state_dict.items()}
+        return renamed_state(comparison, renamed, state_dict)
 
     def render(self, format: str = "text") -> str:
         """Return the report as text, json, markdown, html, dot or svg."""

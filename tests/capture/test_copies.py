@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+import graphdiff
 from graphdiff import GraphdiffError
 from graphdiff.graph.recording import Recording
 from graphdiff.record import live
@@ -170,6 +171,16 @@ def test_the_library_takes_the_same_care():
     for other in (prefixed("ema.", EMA), {"ema": EMA}, {"ema": list(EMA.values())}):
         with pytest.raises(GraphdiffError, match="under 'ema'"):
             convert_state(MODEL | other)
+
+
+def test_renames_between_snapshots_take_the_same_care():
+    old, new = chain(n0=linear(), n1=nn.LayerNorm(8)), chain(n1=linear(), n2=nn.LayerNorm(8))
+    change = graphdiff.diff(*(graphdiff.snapshot(model, X, scenarios=False) for model in (old, new)))
+    new.load_state_dict(once := change.convert(old.state_dict()))
+    with pytest.raises(GraphdiffError, match="had this conversion already"):
+        change.convert(once)
+    with pytest.raises(GraphdiffError, match="under 'ema'"):
+        change.convert(old.state_dict() | prefixed("ema.", old.state_dict()))
 
 
 def test_a_step_states_what_it_assumes():
