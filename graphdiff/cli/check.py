@@ -1,4 +1,5 @@
 import contextlib
+from dataclasses import replace
 from enum import StrEnum
 from typing import Annotated
 
@@ -65,6 +66,8 @@ def run(
     )
     with terminal.showing_progress(), contextlib.closing(scope.repository):  # a page reads lines of source from git
         verdict = scope.verdict()
+        if quiet and name == "text":  # in a stopped commit, the snapshot hook has just told these edits
+            verdict.stale = [replace(stale, analysis=None) for stale in verdict.stale]
         report = checks.render(verdict, name, terminal.wants_colour(output), everything)
     if verdict.has_news or not quiet or name != "text":
         terminal.mention_cache(scope.cached_sides)

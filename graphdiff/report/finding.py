@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from graphdiff.compare.comparison import Comparison
+from graphdiff.compare.run_caveats import OLD_UNKNOWN
 from graphdiff.edits.edit import Edit, Group
 from graphdiff.edits.facts.base import Presence
 from graphdiff.edits.facts.remarks import SameResults
@@ -43,4 +44,6 @@ def finding_of(comparison: Comparison, group: Group, cost: Cost | None, source: 
     fact, sign = group.edits[0].fact, sign_of(group)
     growth = sum(comparison.growth(comparison.changes[number]) for number in group.changes)
     title, where = titles.title(group), fold_places(group.where)
+    if any(note.caveat in OLD_UNKNOWN for note in comparison.notes):
+        sign, title = "~", "any part may have changed"
     return Finding(fact.kind, sign, title, where, group.changes, growth, group.edits, cost, source)

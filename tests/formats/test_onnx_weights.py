@@ -143,7 +143,7 @@ def test_the_gate_sees_what_only_the_external_data_shows(repo):
     done = repo.run("check", "--staged", "--quiet")
     assert done.returncode == 0 and "1 model changed" in done.stdout and "50%" in done.stdout
     done = repo.run("diff", "HEAD:./m.onnx", "m.onnx", folder="models")
-    assert done.returncode == 0 and "50%" in done.stdout
+    assert done.returncode == 1 and "50%" in done.stdout
     repo.stage({"models/weights.data": None})
     code, dumps = repo.check("--staged")
     assert (code, [found["rule"] for found in dumps["models/m.onnx"]["violations"]]) == (1, ["weights-missing"])

@@ -199,7 +199,8 @@ def test_the_commit_that_mends_a_model_needs_an_acceptance(repo):
     repo.commit({"model.py": "def example(): return 1 / 0", "graphdiff.toml": UNSTORED})
     repo.write({"model.py": net() + RECIPE})
     report = differs(repo.run("check"))
-    assert "ZeroDivisionError" in report and "results-unverified" in report and "new model" not in report
+    assert "ZeroDivisionError" in report and "results-unverified" in report
+    assert "new model" not in report and "was added" not in report
     assert (repo.run("accept").returncode, repo.check()[0]) == (0, 0)
     repo.write({"model.py": net(act="tanh") + RECIPE})
     assert repo.check()[0] == 1
