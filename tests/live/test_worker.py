@@ -209,3 +209,14 @@ def test_a_secret_stays_out_of_the_output_even_if_it_is_printed_in_halves(repo):
     configure(repo, {"tells": start})
     done = repo.run("snapshot", HUB_TOKEN="q7Lm2Zx9Vb4Kd8Rt")
     assert done.stderr.count("got REDACTED") == 2 and "q7Lm" not in done.stderr
+
+
+def test_a_crash_in_a_library_fails_one_model_and_a_hung_import_fails_all(repo):
+    zoo = "import os, torch\ndef build(width):\n    if width == 2: os._exit(7)\n"
+    zoo += "    return torch.nn.Linear(2, width), torch.ones(2, 2)\n"
+    config = '[snapshots.models]\nmodel = "zoo:build"\neach = { a = [1], b = [2], c = [3] }\nscenarios = false\n'
+    repo.write({"zoo.py": zoo, "graphdiff.toml": config})
+    done = repo.run("snapshot")
+    assert (done.stdout.count("written"), done.stderr.count("Python ended with code 7")) == (2, 1), done.stderr
+    repo.write({"zoo.py": "import time; time.sleep(600)"})
+    assert repo.run("snapshot", GRAPHDIFF_TIMEOUT="0.5").stderr.count("stopped after 0.5 s") == 3
