@@ -15,16 +15,19 @@ from urllib.parse import quote
 
 MASK = "REDACTED"  # a plain word, so that it can stand in a file's name
 
+# Repeats that may fail late are bounded, since a model's names are untrusted and could make a search quadratic.
 _SHAPES = re.compile(
     r"(?<![A-Za-z0-9])(?:"
     r"(?:hf|api_org|gh[pousr]|npm|gsk|r8|[sr]k_live)_[A-Za-z0-9]{30,}|github_pat_\w{30,}|wandb_v1_\w{30,}"
-    r"|(?:glpat|sk|xox[abeprs]|pypi)-(?=[\w-]*[A-Za-z0-9]{16})[\w-]{20,}"
-    r"|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{35}|ya29\.[\w-]{20,}|dapi[0-9a-f]{32}|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*"
+    r"|(?:glpat|sk|xox[abeprs]|pypi)-(?=[\w-]{,64}[A-Za-z0-9]{16})[\w-]{20,}"
+    r"|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{35}|ya29\.[\w-]{20,}|dapi[0-9a-f]{32}|eyJ[\w-]{8,999}\.eyJ[\w-]{8,}\.[\w-]*"
     r"|(?<=Bearer )(?=[\w.+/=-]*\d)[\w.+/=-]{12,}|(?<=Basic )(?=[\w+/]*\d)[\w+/]{16,}=*"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-----END [A-Z ]*-----)?)"
 )
 # Before the host stands a password, or a user's name that is so long that it is a token.
-_IN_URL = re.compile(r"""://(?:[^\s/:"'\\]*:(?!\d+/)(?P<password>[^\s"'\\,]+)|(?P<token>[\w%.+=-]{16,}))@(?=[\w\[])""")
+_IN_URL = re.compile(
+    r"""://(?:[^\s/:"'\\]*:(?!\d+/)(?P<password>[^\s"'\\,]{1,2000})|(?P<token>[\w%.+=-]{16,}))@(?=[\w\[])"""
+)
 _IN_QUERY = re.compile(r"""[?&](?P<name>[\w-]+)=(?P<value>[^\s&#"'\\)]+)""")
 _NAMED = re.compile(
     r"""(?<![\w-])-*(?P<name>[\w-]{3,80}+)(?:"""
