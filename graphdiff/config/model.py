@@ -65,6 +65,7 @@ class Config:
     exclude: tuple[str, ...] = ()
     dumps: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by path pattern, what differs from `general`
     snapshots: Mapping[str, Recipe] = field(default_factory=dict)
+    shared_paths: tuple[str, ...] = ()  # outside git; the code of any revision may read and change them
 
     def policy(self, path: str) -> Policy:
         """Return the general policy, updated by each `dumps` table that matches the path."""

@@ -33,6 +33,7 @@ def to_config(table: Any, folder: str) -> Config:
     """Return the configuration that a TOML table describes, or raise `InvalidKeyError`."""
     policy = _convert_table("graphdiff", table, _FILE_KEYS)
     include, exclude = (tuple(map(posixpath.normpath, policy.pop(key, ()))) for key in ("include", "exclude"))
+    shared = policy.pop("shared_paths", ())
     dumps = {
         posixpath.normpath(pattern): _convert_table(pattern, entry, _POLICY_KEYS)
         for pattern, entry in policy.pop("dumps", {}).items()
@@ -43,7 +44,7 @@ def to_config(table: Any, folder: str) -> Config:
     for name, recipe in recipes.items():
         if recipe.output and outputs[recipe.output] > 1:
             raise InvalidKeyError(name, f"two snapshots have the output {recipe.output}")
-    return Config(folder, Policy().updated(policy), include, exclude, dumps, recipes)
+    return Config(folder, Policy().updated(policy), include, exclude, dumps, recipes, shared)
 
 
 def parse_count(value: Any, examples: str) -> int:
@@ -88,6 +89,14 @@ def _parse_inputs(value: Any, _: object) -> tuple[Example, ...]:
         return tuple(parse_example(str(text)) for text in (value if isinstance(value, list) else [value]))
     except GraphdiffError:
         raise ValueError('write it as "2x3x224x224", or as ["ids=2x16:int64", "mask=2x16:bool"]') from None
+
+
+def _parse_shared_paths(value: Any, _: object) -> tuple[str, ...]:
+    if isinstance(value, list) and all(isinstance(path, str) for path in value):
+        paths = tuple(map(posixpath.normpath, value))
+        if not any(path == "." or posixpath.isabs(path) for path in paths):
+            return paths
+    raise ValueError('name ignored folders or files from this file\'s folder, as in ["data"]')
 
 
 def _convert_table(name: str, table: Any, keys: Mapping[str, _Converter], noun: str = "key") -> dict[str, Any]:
@@ -141,6 +150,7 @@ _POLICY_KEYS: dict[str, _Converter] = {
     "protected-modules": _PATTERNS,
 }
 _FILE_KEYS = _POLICY_KEYS | {"include": _PATTERNS, "exclude": _PATTERNS, "dumps": _TABLE, "snapshots": _TABLE}
+_FILE_KEYS["shared-paths"] = _parsed(_parse_shared_paths, None)
 _SNAPSHOT_KEYS: dict[str, _Converter] = {  # all but the first five are fields of `Recording`
     "model": lambda key, value: value,
     "output": _typed(_Text, "a path"),

@@ -53,6 +53,7 @@ def weakenings(old: Config, new: Config) -> list[str]:
         found += [f"for {pattern}, {text}" for text in own if text not in general]
     found += [f"{pattern} is now excluded" for pattern in new.exclude if pattern not in old.exclude]
     found += [f"{pattern} is no longer included" for pattern in old.include if pattern not in new.include]
+    found += [f"{path} is now shared with every revision" for path in new.shared_paths if path not in old.shared_paths]
     for name, recipe in old.snapshots.items():
         same_file = (other for other in new.snapshots.values() if recipe.output and other.output == recipe.output)
         if successor := next(same_file, new.snapshots.get(name)):

@@ -1,42 +1,76 @@
 """Write a revision's files into a folder, such that code which runs there cannot change the user's files."""
 
-import contextlib
 import os
 import shutil
 import tempfile
-from collections import deque
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.git.repository import Repository
 from graphdiff.project import path_within
 
-_SUBMODULE = "160000"
+_SUBMODULE, _LINK = "160000", "120000"
 _LARGE = 4 << 20  # bytes; such a file is copied from the working tree if that has the same, which spares Git LFS
-_MOST_COPIED_BYTES, _MOST_COPIED_FILES = 256 << 20, 2_000  # of ignored files; the rest is copied before a write
+_MOST_LINKS = 1000  # in one folder; more are a data set, whose links would take longer than a recording
 
 
-def check_out(repository: Repository, commit: str | None, folder: str) -> list[str]:
-    """Write out a commit, or with None the index. Return the files and submodules that this clone lacks."""
+class Checkout(NamedTuple):
+    missing: list[str]  # the files and submodules that this clone lacks
+    linked: list[str]  # where the links that leave it lead, but for the shared ones
+    left_out: dict[str, str]  # for each path that it lacks, today's file or folder
+
+
+def check_out(
+    repository: Repository, commit: str | None, folder: str, shared: Sequence[str], may_link: bool
+) -> Checkout:
+    """Write out a commit, or with None the index.
+
+    Ignored files and the targets of links lie outside it. Only the `shared` paths are linked, or with `may_link` all.
+    """
     os.makedirs(os.path.join(folder, ".git"))  # marks the project's root, from which source paths are given
-    links: deque[Path] = deque()
-    missing = _write(repository, commit, folder, {}, links)
-    _copy_within_budget(folder, links)
-    return missing
+    links: list[Path] = []
+    ignored: list[tuple[str, str]] = []
+    missing = _write(repository, commit, folder, {}, links, ignored)
+    root = os.path.realpath(repository.root)
+    outside = dict(_cut_links(folder, root, links))
+    outside |= _places_for(folder, ignored, outside)
+    for path in sorted(shared):
+        inner = {own: source for own, source in outside.items() if f"{own}/".startswith(f"{path}/")}
+        if source := source_of(path, outside):
+            inner = {path: source}
+        for own, source in inner.items():
+            if _link(folder, own, source):
+                outside.pop(own, None)
+    linked = []
+    if may_link:
+        crowd = Counter(path.rpartition("/")[0] for path in outside)
+        for path, source in list(outside.items()):
+            if crowd[path.rpartition("/")[0]] <= _MOST_LINKS and _link(folder, path, source):
+                linked.append(os.path.realpath(outside.pop(path)))
+    return Checkout(missing, linked, outside)
 
 
-def unshare(checkout: str, path: str) -> None:
-    """Before `path` is written, replace each link on the way to it that leaves the checkout by a copy."""
-    if path.startswith(os.path.join(checkout, "")):
-        for place in (*reversed(Path(path).parents), Path(path)):
-            if place.is_relative_to(checkout) and _leads_outside(checkout, place):
-                _replace_by_copy(place)
+def source_of(path: str, outside: Mapping[str, str]) -> str | None:
+    """Return today's file for a path of the checkout that is one of these, or lies in one. Else return None."""
+    start = path
+    while start and start not in outside:
+        start = start.rpartition("/")[0]
+    return outside[start] + path[len(start) :] if start else None
 
 
 def _write(
-    repository: Repository, commit: str | None, folder: str, env: dict[str, str], links: deque[Path]
+    repository: Repository,
+    commit: str | None,
+    folder: str,
+    env: dict[str, str],
+    links: list[Path],
+    ignored: list[tuple[str, str]],
 ) -> list[str]:
-    """Write one repository's files and link its ignored ones. Add all links to `links`, and return what is lacking."""
+    """Write one repository's files, and return what is lacking. Add to `links`, and to `ignored` with their places."""
     listing = ["ls-tree", "-r", "-z", "--full-tree", commit] if commit else ["ls-files", "--stage", "-z"]
     rows = {row.partition("\t")[2]: row for row in repository.records(*listing, env=env)}
     ids = {path: row.split()[2 if commit else 1] for path, row in rows.items()}
@@ -59,13 +93,12 @@ def _write(
         inner = os.path.join(repository.root, path)
         place = {"GIT_DIR": os.path.join(inner, ".git"), "GIT_WORK_TREE": inner}
         try:
-            inside = _write(Repository(inner), ids[path], os.path.join(folder, path), place, links)
+            inside = _write(Repository(inner), ids[path], os.path.join(folder, path), place, links, ignored)
             missing += [f"{path}/{name}" for name in inside]
         except (GraphdiffError, OSError):
             missing.append(path)
-    links += (Path(folder, path) for path, row in rows.items() if row.startswith("120"))
-    for path in repository.ignored(env):
-        links += _link(folder, Path(repository.root, path), Path(folder, path))
+    links += (Path(folder, path) for path, row in rows.items() if row.startswith(_LINK))
+    ignored += ((f"{folder}/{path}", f"{repository.root}/{path}") for path in repository.ignored(env))
     return missing
 
 
@@ -86,47 +119,69 @@ def _is_large(file: Path) -> bool:
     return os.path.isfile(file) and not file.is_symlink() and file.stat().st_size > _LARGE
 
 
-def _link(checkout: str, real: Path, link: Path) -> list[Path]:
-    """Link today's ignored file into a checkout, and return the new links. Bytecode would bring today's code along."""
-    if "__pycache__" in link.parts or link.suffix == ".pyc" or not path_within(checkout, str(link)):
-        return []
-    if real.is_dir() and link.is_dir() and not link.is_symlink():
-        return [made for child in real.iterdir() for made in _link(checkout, child, link / child.name)]
-    with contextlib.suppress(OSError):  # the revision's own file stays; a model that misses one says so
+def _cut_links(checkout: str, root: str, links: list[Path]) -> Iterator[tuple[str, str]]:
+    """Remove the revision's links that leave the checkout, and return each with its target.
+
+    One that leads back into the working tree is turned to the revision's own file instead.
+    """
+
+    def stays_at_first(link: Path) -> bool:
+        return Path(os.path.normpath(link.parent / link.readlink())).is_relative_to(checkout)
+
+    for link in sorted(filter(Path.is_symlink, links), key=stays_at_first):  # a link to a link that was cut can stay
+        if Path(os.path.realpath(link)).is_relative_to(checkout):
+            continue
+        path = link.relative_to(checkout)
+        target = Path(os.path.normpath(root / path.parent / link.readlink()))
+        link.unlink()
+        if not target.is_relative_to(root):
+            target = Path(os.path.realpath(target))
+        if target.is_relative_to(root):
+            link.symlink_to(checkout / target.relative_to(root), target.is_dir())
+        else:
+            yield path.as_posix(), str(target)
+
+
+def _places_for(checkout: str, ignored: list[tuple[str, str]], taken: Mapping[str, str]) -> dict[str, str]:
+    """Return today's ignored files by their paths in the checkout. The revision's own files win."""
+    found = dict(taken)
+    names_in = cache(_names_in)
+    waiting = sorted(ignored, reverse=True)  # a folder comes before its files
+    while waiting:
+        place, source = waiting.pop()
+        path = place[len(checkout) + 1 :].replace(os.sep, "/")
+        folder, _, name = place.rpartition("/")
+        # Bytecode would bring today's code along.
+        if "__pycache__" in path.split("/") or path.endswith(".pyc") or source_of(path, found):
+            continue
+        if (present := names_in(folder)) is None:
+            continue
+        if name not in present:
+            found[path] = source
+        elif os.path.isdir(source):
+            waiting += ((f"{place}/{child}", f"{source}/{child}") for child in os.listdir(source))
+    return found
+
+
+def _names_in(folder: str) -> set[str] | None:
+    """Make a folder of the checkout and return its names, or None if the revision has a file or a link in the way."""
+    if os.path.realpath(folder) != os.path.normpath(folder):
+        return None
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError:
+        return None
+    return set(os.listdir(folder))
+
+
+def _link(checkout: str, path: str, source: str) -> bool:
+    """Link a file or folder into the checkout, and return whether that was possible."""
+    link = Path(checkout, path)
+    if not path_within(checkout, str(link)):
+        return False
+    try:
         link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(real, real.is_dir())
-        return [link]
-    return []
-
-
-def _copy_within_budget(checkout: str, links: deque[Path]) -> None:
-    """Replace links by copies, the shallowest first, since a write by C code cannot be seen coming."""
-    size, count = _MOST_COPIED_BYTES, _MOST_COPIED_FILES
-    while links:
-        with contextlib.suppress(OSError):
-            if not _leads_outside(checkout, link := links.popleft()):
-                continue
-            if link.is_file() and link.stat().st_size <= size:
-                size -= link.stat().st_size
-                _replace_by_copy(link)
-            elif len(names := os.listdir(link)) <= count and {"pyvenv.cfg", "conda-meta"}.isdisjoint(names):
-                count -= len(names)
-                links += _replace_by_copy(link)
-
-
-def _leads_outside(checkout: str, place: Path) -> bool:
-    return place.is_symlink() and not place.resolve().is_relative_to(checkout)
-
-
-def _replace_by_copy(link: Path) -> list[Path]:
-    """Replace a link by a copy of its file, or by a folder of links to its folder's entries. Return the new links."""
-    real = link.resolve()
-    entries = [entry for entry in real.iterdir() if entry.name != "__pycache__"] if real.is_dir() else []
-    link.unlink()
-    if real.is_dir():
-        link.mkdir()
-    elif real.is_file():
-        shutil.copy2(real, link)
-    for entry in entries:
-        (link / entry.name).symlink_to(entry, entry.is_dir())
-    return [link / entry.name for entry in entries]
+        link.symlink_to(source, os.path.isdir(source))
+    except OSError:  # as on Windows, for most users
+        return False
+    return True

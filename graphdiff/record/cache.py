@@ -15,7 +15,7 @@ from graphdiff.record.states import ProjectFiles, RevisionFiles, digest
 
 _MOST_KEPT = 64  # for each model
 _KEPT_SECONDS = 30 * 24 * 3600  # after the last use
-_PYTHON_VARIABLES = ("PYTHONPATH", "PYTHONOPTIMIZE")
+_PYTHON_VARIABLES = ("PYTHONPATH", "PYTHONOPTIMIZE", "GRAPHDIFF_PORTABLE")
 
 
 class Cache:
@@ -39,9 +39,8 @@ class Cache:
         """Store an answer, and drop the entries that have long been unused."""
         if not (reads := answer.reads):
             return
-        reads.binary_files = files.binary_files
-        if isinstance(files, RevisionFiles):  # a checkout may have converted line ends, so its states are not git's
-            reads.paths = [(use, path, files.state(use, path)) for use, path, _ in reads.paths]
+        if isinstance(files, RevisionFiles):
+            reads.paths = [(use, path, files.as_in_git(use, path, state)) for use, path, state in reads.paths]
         data = msgspec.json.encode(answer)
         self._own.add(digest(data))
         with contextlib.suppress(OSError, GraphdiffError):  # a clone that cannot be written to is only slower
@@ -57,7 +56,7 @@ class Cache:
     def _key(self, job: Job) -> str:
         """Name all that decides an answer besides what is read. A job whose sources are checked is stricter."""
         variables = [os.environ.get(name) for name in _PYTHON_VARIABLES]
-        recipe = job.target, job.start, job.how, job.inputs, job.loan
+        recipe = job.target, job.start, job.how, job.inputs, job.loan, job.access.shared
         return digest((self._python, variables, *recipe, job.sources is None, job.task))
 
     def _entries(self, job: Job) -> list[Path]:

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from graphdiff.graph.drift import Drift
 from graphdiff.graph.example import Example
 from graphdiff.graph.recording import Recording
+from graphdiff.record.access import Access, Blocked
 from graphdiff.record.borrowing import Loan
 from graphdiff.record.states import Reads
 from graphdiff.weights.conversion import Port
@@ -84,6 +85,7 @@ class Job(Struct):
     seconds: float  # the time limit
     sources: list[str] | None = None  # the revision's Python files, if the model's code has to come from them
     loan: Loan | None = None
+    access: Access = field(default_factory=Access)
     task: Task = None
     members: tuple[str, ...] = ()  # the folders of the jobs that branch off once the recipe's module is imported
     is_in_library: bool = False  # it shares its module with many models, so the cache needs to know which parts it ran
@@ -98,6 +100,7 @@ class JobAnswer(Struct):
     drift: Drift | None = None
     reads: Reads | None = None  # None if the answer must not be cached
     fault: str = ""
+    blocked: Blocked | None = None  # given if a revision's code raised the fault
     is_placed: bool = False  # the fault starts with a file and a line
     is_absent: bool = False  # the revision does not have this model
     is_broken: bool = False  # the revision's own code raised the fault

@@ -38,7 +38,7 @@ def verify_origin(job: Job, classes: Sequence[ModelClass], opened: Iterable[str]
         _refuse_borrowed_model(job.loan, placed, used)
     elif not used:
         raise GraphdiffError("uses no file of this repository, so every revision would look the same")
-    redirect = Redirect(job.root, job.folder)
+    redirect = Redirect(job.root, job.folder, job.access.left_out)
     of_today = {file: other for file in sorted(files) if (other := redirect.counterpart(file))}
     for file, other in of_today.items():
         if not os.path.isfile(other) or not filecmp.cmp(file, other, shallow=False):

@@ -10,35 +10,52 @@ import re
 import sys
 import sysconfig
 import threading
+import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from importlib.machinery import EXTENSION_SUFFIXES
 from types import FrameType
 from typing import Any
 
-from graphdiff.record.states import NO_DATA, PathUse, ProjectFiles, Reads, digest, installed_stamp
+from graphdiff.record.copying import Copier
+from graphdiff.record.states import PathUse, ProjectFiles, Reads, digest, installed_stamp
+from graphdiff.record.system_calls import Action, PathLog
 
 OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _PACKAGE_FOLDERS = frozenset(("site-packages", "dist-packages"))
 _SYSTEM_FOLDERS = (OWN_FOLDER, *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "platlib", "scripts")))
 _READING_EVENTS = ("open", "sqlite3.connect", "ctypes.dlopen")
 _LISTING_EVENTS = ("os.listdir", "os.scandir")
-_WRITING_EVENTS = tuple(f"os.{name}" for name in ("remove", "rename", "mkdir", "rmdir", "truncate", "chmod", "utime"))
+# These need a file or a folder to be in its place, and do not read it.
+_TOUCHING_EVENTS = (
+    *(f"os.{name}" for name in ("remove", "mkdir", "rmdir", "truncate", "chmod", "utime", "chdir")),
+    "shutil.rmtree",
+)
+_MOVING_EVENTS = ("os.rename", "os.link")
 _PROCESS_EVENTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty")
-_EVENTS = {*_READING_EVENTS, *_LISTING_EVENTS, *_WRITING_EVENTS, *_PROCESS_EVENTS, "socket.connect", "shutil.rmtree"}
+_EVENTS = {*_READING_EVENTS, *_LISTING_EVENTS, *_TOUCHING_EVENTS, *_MOVING_EVENTS, *_PROCESS_EVENTS, "socket.connect"}
 # These differ between a shell, an editor and a hook. Libraries read them, and no model depends on that.
 _INCIDENTAL_VARIABLES = re.compile(
     r"_|(OLD)?PWD|SHLVL|(PYTHON)?PATH|COLUMNS|LINES|(TERM|GIT_|PRE_COMMIT|VIRTUAL_ENV|KMP_|TORCHIND).*"
 )
-_FILE_NAME = re.compile(rb"""[\w-][\w.-]*\.\w+|\.\w+(?=["'])""")
-_CROWDED = 1000  # files; such a folder is a data set
+_SHARED_LIBRARY = re.compile(r"\.so(\.|$)")
+_KERNEL_FOLDERS = ("/proc/", "/sys/", "/dev/")
+_MEMORY_FOLDER = "/dev/shm/"  # holds ordinary files
+# Their compiled code opens only files that Python has opened or looked for, apart from torch's `from_file`.
+_WATCHABLE_PACKAGES = frozenset(("torch", "numpy", "msgspec", *sys.stdlib_module_names))
 
 
 class ReadWatcher:
-    """Watches the whole process from its creation on. `before_write` gets each path that Python is about to change."""
+    """Watches the whole process from its creation on. In a checkout, `copier` fetches each file before it is used."""
 
-    def __init__(self, root: str, before_write: Callable[[str], None] = lambda path: None) -> None:
-        self._root, self._files, self._before_write = root, ProjectFiles(root), before_write
+    def __init__(self, root: str, scratch: str, copier: Copier | None = None) -> None:
+        self._scratch = scratch  # graphdiff's own folder, which holds the checkouts
+        self._root, self._files, self._copier = root, ProjectFiles(root), copier
+        self._started, self._modules_before = time.time_ns(), set(sys.modules)
+        self._log = PathLog(_is_worth_logging)
+        self._listings: Counter[str] = Counter()  # how often Python listed each folder, for whomever
+        self._has_own_library = False  # the user's code has loaded compiled code through ctypes
         self._environment = dict(os.environ)
         self._states: dict[tuple[PathUse, str], str] = {}  # each as it was when it was first read
         self._installed = {sys.executable}
@@ -53,6 +70,10 @@ class ReadWatcher:
         for owner, names in ((os, ("stat", "lstat", "access")), (os.path, ("exists", "isfile", "isdir"))):
             for name in names:
                 self._hear_calls(owner, name, "stat")
+        if torch := sys.modules.get("torch"):
+            self._hear_calls(torch, "from_file", "mapping")
+        if copier:
+            copier.complete_listings(self.paused)
         self._hear_calls(type(os.environ), "__getitem__", "variable")
         self._hear_calls(type(os.environ), "__iter__", "all variables")
         sys.meta_path.insert(0, self)
@@ -61,10 +82,14 @@ class ReadWatcher:
     def finish(self) -> Reads | None:
         """Return what was read, or None if that cannot be known, as when the recipe started a process."""
         self._busy.add(threading.get_ident())
+        logged = self._log.entries()
         for module in list(sys.modules.values()):
             with contextlib.suppress(AttributeError):  # asked in this way, a lazy module stays unloaded
                 self._note("file", object.__getattribute__(module, "__dict__").get("__file__"))
-        self._note_named_files()
+        if logged is not None:
+            self._note_logged(logged)
+        elif self._has_own_library or any(map(_is_unwatchable, sys.modules.keys() - self._modules_before)):
+            self._in_doubt = True
         only_imported = self._only_imported()
         for folder in (folder for folder in sys.path if os.path.basename(folder) in _PACKAGE_FOLDERS):
             self._installed.update([folder, *glob.glob(os.path.join(glob.escape(folder), "*.pth"))])
@@ -88,16 +113,17 @@ class ReadWatcher:
         threading.settrace(note_call)
         sys.settrace(note_call)
         self._called_at_import = imported
-        with self.paused():
-            self._names_in_texts()  # each model would else read every source again
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        self._busy.add(thread := threading.get_ident())
+        thread = threading.get_ident()
+        was_busy = thread in self._busy
+        self._busy.add(thread)
         try:
             yield
         finally:
-            self._busy.discard(thread)
+            if not was_busy:
+                self._busy.discard(thread)
 
     def _only_imported(self) -> dict[str, list[str]]:
         """Return the sources of which no function ran after the import, each with the functions that ran during it."""
@@ -121,7 +147,7 @@ class ReadWatcher:
 
         @functools.wraps(function)
         def heard(*arguments: Any, **options: Any) -> Any:
-            self._hear(event, arguments)
+            self._hear(event, arguments or tuple(options.values()))
             return function(*arguments, **options)
 
         for able in (
@@ -134,12 +160,14 @@ class ReadWatcher:
         setattr(owner, name, heard)
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _LISTING_EVENTS:
+            self._listings[_absolute(arguments[0] or os.curdir)] += 1
         if (thread := threading.get_ident()) in self._busy:
             return
         self._busy.add(thread)
         try:
-            for path in filter(None, map(_absolute, _paths_written(event, arguments))):
-                self._before_write(path)
+            if self._copier:
+                _fetch(self._copier, event, arguments)
             try:
                 self._note_event(event, arguments)
             except Exception:  # watching must never break the code that is watched
@@ -151,7 +179,8 @@ class ReadWatcher:
         first = arguments[0] if arguments else None
         if event == "open" and arguments[2] & (os.O_TRUNC | os.O_EXCL | os.O_WRONLY):
             self._written.add(_absolute(first))
-        elif event in _READING_EVENTS:
+        elif event in (*_READING_EVENTS, "mapping"):
+            self._has_own_library |= event == "ctypes.dlopen" and _is_called_by_user()
             self.opened.add(_absolute(first))
             self._note("file", first)
         elif event == "import":
@@ -171,46 +200,92 @@ class ReadWatcher:
         if use == "file" and os.path.basename(os.path.dirname(path)) == "__pycache__":
             with contextlib.suppress(ValueError):
                 path = importlib.util.source_from_cache(path)
-        if not path or path in self._written or path.startswith(("/proc/", "/sys/", "/dev/")):
+        if not path or path in self._written or _is_the_kernels(path) or self._is_scratch(path):
             return
         if not is_installed(path):
-            self._states[use, path] = self._files.state(use, path)
+            original = self._copier.originals.get(path, path) if self._copier else path
+            self._states.setdefault((use, path), self._files.state(use, original))
         elif use == "file":
             self._installed.add(path)
 
-    def _note_named_files(self) -> None:
-        """Note each file whose name or bare suffix stands in a text that was read, since C code opens files unseen."""
-        names = self._names_in_texts()
-        for folder, folders, own in os.walk(self._root):
-            if len(own) + len(folders) > _CROWDED or "pyvenv.cfg" in own or "conda-meta" in folders:
-                folders.clear()
-            folders[:] = [name for name in folders if not name.startswith(".") and name != "node_modules"]
-            for name in own:
-                is_named = name in names or (len(own) <= _CROWDED and os.path.splitext(name)[1] in names)
-                if is_named and not name.endswith((".py", *NO_DATA)):
-                    self._note("file", os.path.join(folder, name))
+    def _note_logged(self, logged: list[tuple[Action, str]]) -> None:
+        """Note the uses that only the kernel saw."""
+        for action, path in ((action, os.path.normpath(path)) for action, path in logged):
+            if action is Action.WRITE:
+                self._written.add(path)
+            elif action is Action.LIST:
+                self._listings[path] -= 1
+                if self._listings[path] < 0:
+                    self._note("folder", path)
+            elif ("file", path) in self._states or path in self._written or self._is_scratch(path):
+                continue
+            elif action is Action.LOOK:
+                self._note("presence", path)
+            else:
+                self._note_unseen_read(path)
 
-    def _names_in_texts(self) -> set[str]:
-        return set[str]().union(*(_file_names_in(path) for use, path in self._states if use == "file"))
+    def _note_unseen_read(self, path: str) -> None:
+        self.opened.add(path)
+        if is_installed(path):
+            self._installed.add(path)
+            return
+        with contextlib.suppress(OSError):  # its state is taken only now, so it must not have changed
+            self._in_doubt |= os.path.isfile(path) and os.stat(path).st_ctime_ns > self._started
+        if _SHARED_LIBRARY.search(path) and os.path.isabs(self._relative(path)):
+            self._installed.add(path)
+            return
+        self._note("file", path)
+        # Compiled code may have taken the path from a variable, which not even the kernel sees it read.
+        for name, value in self._environment.items():
+            if (
+                value
+                and not _INCIDENTAL_VARIABLES.fullmatch(name)
+                and os.path.abspath(value) in (path, os.path.dirname(path))
+            ):
+                self._variables.add(name)
+
+    def _is_scratch(self, path: str) -> bool:
+        return (path + os.sep).startswith(self._scratch + os.sep) and os.path.isabs(self._relative(path))
 
     def _relative(self, path: str) -> str:
-        is_inside = (path + os.sep).startswith(os.path.join(self._root, ""))
+        """Return a path of the project from its root. Beside a checkout lies what lies beside the working tree."""
+        start = os.path.dirname(self._root) if self._copier else self._root
+        is_inside = (path + os.sep).startswith(os.path.join(start, ""))
         return os.path.relpath(path, self._root).replace(os.sep, "/") if is_inside else path
 
 
-@functools.cache
-def _file_names_in(path: str) -> frozenset[str]:
-    is_small = os.access(path, os.R_OK) and os.path.isfile(path) and os.path.getsize(path) < 1 << 20
-    text = Path(path).read_bytes() if is_small else b""
-    return frozenset(() if b"\0" in text else map(os.fsdecode, _FILE_NAME.findall(text)))
+def _fetch(copier: Copier, event: str, arguments: tuple[Any, ...]) -> None:
+    """Have the files in place that an event is about to use."""
+    path = _absolute(arguments[0]) if arguments else ""
+    if event == "import":
+        copier.fetch_module(path)
+    elif event in _LISTING_EVENTS:
+        if path and _is_called_by_user():
+            copier.fetch_folder(path)
+    elif event in _MOVING_EVENTS:
+        copier.fetch(path)
+        copier.fetch(_absolute(arguments[1]), keeps_content=False)
+    elif event in (*_READING_EVENTS, *_TOUCHING_EVENTS, "stat", "mapping"):
+        copier.fetch(path, keeps_content=not (event == "open" and arguments[2] & os.O_TRUNC))
 
 
-def _paths_written(event: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    if event == "open":
-        return arguments[:1] if arguments[2] & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC) else ()
-    if event == "os.rename":
-        return arguments[:2]
-    return arguments[:1] if event in (*_WRITING_EVENTS, "sqlite3.connect", "shutil.rmtree") else ()
+def _is_worth_logging(action: Action, path: str) -> bool:
+    """Return False for the paths that an import tries, which are most, and for those that hold no data."""
+    if path.endswith((".pyc", "/.git")) or _is_the_kernels(path):
+        return False
+    return action is Action.READ or not is_installed(path)
+
+
+def _is_the_kernels(path: str) -> bool:
+    return path.startswith(_KERNEL_FOLDERS) and not path.startswith(_MEMORY_FOLDER)
+
+
+def _is_unwatchable(module: str) -> bool:
+    """Return True if this loaded module is compiled code that may open files without Python's knowing."""
+    with contextlib.suppress(AttributeError):
+        file = object.__getattribute__(sys.modules[module], "__dict__").get("__file__")
+        return file.endswith(tuple(EXTENSION_SUFFIXES)) and module.partition(".")[0] not in _WATCHABLE_PACKAGES
+    return False
 
 
 def _absolute(name: Any) -> str:

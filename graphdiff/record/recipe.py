@@ -14,9 +14,11 @@ import msgspec
 from graphdiff import shell
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats.dot import stable_writer
-from graphdiff.git.checkout import unshare
 from graphdiff.graph.target import parse_target
 from graphdiff.record import require_numpy, require_torch
+from graphdiff.record.blocking import blocked_by
+from graphdiff.record.confinement import confine
+from graphdiff.record.copying import Copier
 from graphdiff.record.job import CarryOver, Convert, Job, JobAnswer, ListMembers, Measure, RunAsShipped
 from graphdiff.record.origin import AbsentError, verify_origin
 from graphdiff.record.reads import ReadWatcher, is_installed
@@ -30,20 +32,22 @@ def answer_to(job: Job, branch_off: Callable[[], Job] | None = None) -> JobAnswe
 
     `branch_off` is called once the recipe's module is imported, and returns a member's job in each member's process.
     """
+    copier = Copier(job.folder, job.access.left_out) if job.folder != job.root else None
     try:
-        return _recorded(job, branch_off)
+        return _recorded(job, branch_off, copier)
     except GraphdiffError as error:
         answer = JobAnswer(fault=str(error), is_placed=bool(error.source), is_absent=isinstance(error, AbsentError))
     except (Exception, SystemExit) as error:
         if os.environ.get("GRAPHDIFF_DEBUG"):
             traceback.print_exc()
         answer = _answer_for(error, job)
+        answer.blocked = blocked_by(error, job, copier) if copier else None
     look_at_environment()  # the recipe may have set variables that only this process knows
     answer.fault = redacted(answer.fault.replace(os.path.join(job.folder, ""), "")).encode(errors="replace").decode()
     return answer
 
 
-def _recorded(job: Job, branch_off: Callable[[], Job] | None) -> JobAnswer:
+def _recorded(job: Job, branch_off: Callable[[], Job] | None, copier: Copier | None) -> JobAnswer:
     if isinstance(job.task, Measure):
         require_numpy()
         from graphdiff.record.shipped.tasks import measured
@@ -69,16 +73,15 @@ def _recorded(job: Job, branch_off: Callable[[], Job] | None) -> JobAnswer:
         if isinstance(task, Convert):
             return tasks.convert(task, job.shared, converter)
         work = tasks.prepared(task, job, converter)
-    start, is_checkout = os.path.join(job.folder, job.start), job.folder != job.root
+    start = os.path.join(job.folder, job.start)
     if not os.path.isdir(start):
         raise AbsentError(f"it has no folder {job.start}")
     os.chdir(start)
-    if is_checkout:
-        Redirect(job.root, job.folder).install()
-        entry.announce_saves()
+    if copier:
+        _enter_checkout(job, copier)
     sys.path[:0] = filter(os.path.isdir, (os.getcwd(), os.path.abspath("src")))
     sys.path.append(job.folder)  # for a model in a subfolder that imports from the root
-    watcher = ReadWatcher(job.folder, partial(unshare, job.folder)) if is_checkout else ReadWatcher(job.folder)
+    watcher = ReadWatcher(job.folder, job.shared, copier)
     if isinstance(task, ListMembers):
         return JobAnswer(listed=_listed(_imported(job.target)()), reads=watcher.finish())
 
@@ -99,6 +102,16 @@ def _recorded(job: Job, branch_off: Callable[[], Job] | None) -> JobAnswer:
     is_self_contained = job.sources is None or verify_origin(job, classes, watcher.opened)
     dot = "" if work else stable_writer.render(captured.graph, is_private=True)
     return JobAnswer(dot, port, reads=reads if is_self_contained else None)
+
+
+def _enter_checkout(job: Job, copier: Copier) -> None:
+    """Turn this process away from the working tree, and fetch the files that an earlier attempt lacked."""
+    access = job.access
+    if access.is_confined:
+        confine(job.shared, [job.shared, *access.writable])
+    Redirect(job.root, job.folder, access.left_out).install()
+    for path in access.copied:
+        copier.fetch(os.path.join(job.folder, path))
 
 
 def _converter(target: str) -> Any:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
+from graphdiff.config.loading import nearest_config
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats import read_data
 from graphdiff.git.repository import Repository
@@ -98,6 +99,7 @@ class Recorder:
         self._cache = (
             Cache(os.path.join(self._root, git_folder, "graphdiff-cache"), self._python) if git_folder else None
         )
+        self._shared_paths = cache(partial(_shared_paths, self._root))
         self._files_of = cache(partial(files_of, self._root))
         self.cached_sides: dict[str, None] = {}  # the labels of the sides that the cache answered for
 
@@ -171,6 +173,8 @@ class Recorder:
         if side and today:
             job.sources = [path for path in side.blobs if path.endswith(".py")]
             job.loan = loan_for(recipe, today, side) if side.kind is not TreeKind.WORKING_TREE else None
+        if side and side.kind is not TreeKind.WORKING_TREE:
+            job.access.shared = self._shared_paths(recipe.folder)
         request = _Request(model, side, job, is_cached)
         if side and side.kind is TreeKind.COMMIT and not side.commits:
             request.answer = JobAnswer(fault="there is no commit yet", is_absent=True)
@@ -187,37 +191,35 @@ class Recorder:
         return request.answer
 
     def _results(self, requests: list[_Request]) -> list[Recorded | UnbuiltError]:
-        for library in _libraries(requests) if sys.platform == "linux" else ():  # elsewhere a fork is not safe
-            self._start(library, shares_import=True)
-            self._wait_for(library)
+        while sys.platform == "linux" and (libraries := _libraries(requests)):  # elsewhere a fork is not safe
+            for library in libraries:
+                self._start(library, shares_import=True)
+                self._wait_for(library, starts_jobs=False)  # those that need another attempt share its import too
         self._wait_for(requests)
         return list(map(_result, requests))
 
-    def _wait_for(self, requests: list[_Request]) -> None:
+    def _wait_for(self, requests: list[_Request], starts_jobs: bool = True) -> None:
         at_once = min(max(os.cpu_count() or 2, 2), _MOST_AT_ONCE)
-        while waiting := [request for request in requests if not request.answer][:at_once]:
+        while waiting := [each for each in requests if not each.answer and (starts_jobs or each.running)][:at_once]:
             for request in waiting:
                 if not request.running:
                     self._start([request])
                 self._collect(request)
-            if not any(request.answer for request in waiting):
+            if all(request.running and not request.answer for request in waiting):
                 self._worker.wait()
 
     def _start(self, requests: list[_Request], shares_import: bool = False) -> None:
         """Check the revision out, and start one job, or several that branch off one import."""
-        from graphdiff.git.checkout import check_out
-
         side, first = requests[0].side, requests[0].job
         main, missing = self._running(first, requests[0].model.name), list[str]()
         if side and side.kind is not TreeKind.WORKING_TREE:
             first.folder = str(main.folder / "code" / os.path.basename(self._root))
-            missing = check_out(
-                side.repository, side.commits[0] if side.kind is TreeKind.COMMIT else None, first.folder
-            )
+            missing = _check_out(side, first)
             if first.loan and not lend(first.loan, first.folder):
                 first.loan = None
         for request in requests:
             request.job.folder, request.job.loan, request.missing = first.folder, first.loan, missing
+            request.job.access = first.access
             request.running = self._running(request.job, request.model.name, main) if shares_import else main
         if members := [request.running for request in requests if request.running and shares_import]:
             main.job = structs.replace(first, members=tuple(member.folder.name for member in members))
@@ -229,9 +231,13 @@ class Recorder:
         job, side, missing = request.job, request.side, request.missing
         if not request.running or not (answer := self._worker.answer(request.running)):
             return
-        request.answer = answer
         shutil.rmtree(request.running.folder, ignore_errors=True)
+        if answer.blocked and (access := job.access.after(answer.blocked)):
+            job.access, request.running = access, None
+            return
+        request.answer = answer
         if answer.fault:
+            answer.fault += answer.blocked.advice() if answer.blocked else ""
             answer.fault += f"; this clone lacks {missing[0]} as that revision has it" if missing else ""
             answer.fault += " (with today's recipe, as it has none)" if job.loan else ""
             answer.is_absent, answer.is_broken = (flag and not missing for flag in (answer.is_absent, answer.is_broken))
@@ -256,6 +262,29 @@ class Recorder:
         return self._exits.enter_context(contextlib.closing(Worker(self._python, self._echo_after, self._needs_torch)))
 
 
+def _shared_paths(root: str, folder: str) -> list[str]:
+    """Return the paths that today's configuration shares. A revision's own has no say in that."""
+    config = nearest_config(os.path.join(root, folder))
+    paths = (os.path.join(os.path.realpath(config.folder), path) for path in config.shared_paths)
+    return [os.path.relpath(path, root).replace(os.sep, "/") for path in paths]
+
+
+def _check_out(side: Tree, job: Job) -> list[str]:
+    """Write a revision into the job's folder, and settle what the job may write to. Return what the clone lacks."""
+    from graphdiff.git.checkout import check_out
+    from graphdiff.record.confinement import can_confine, writable_folders
+
+    access, commit = job.access, side.commits[0] if side.kind is TreeKind.COMMIT else None
+    if access.attempt == 1:
+        access.is_confined = access.may_link = can_confine()
+    checkout = check_out(side.repository, commit, job.folder, access.shared, access.may_link)
+    access.left_out = checkout.left_out
+    if access.is_confined:
+        shared = [os.path.realpath(os.path.join(job.root, path)) for path in access.shared]
+        access.writable = [*writable_folders({job.root, *checkout.linked}), *shared]
+    return checkout.missing
+
+
 def _libraries(requests: list[_Request]) -> list[list[_Request]]:
     """Return the open requests of each large group of models that one import of their module can serve."""
     groups: dict[object, list[_Request]] = {}
@@ -263,8 +292,12 @@ def _libraries(requests: list[_Request]) -> list[list[_Request]]:
         job = request.job
         key = id(request.side), parse_target(job.target).module, job.start, job.how, job.inputs, str(job.loan)
         groups.setdefault(key, []).append(request)
-    large = (group for group in groups.values() if len(group) >= _FEWEST_IN_A_LIBRARY)
-    return [own for group in large if (own := [request for request in group if not request.answer])]
+    libraries: dict[object, list[_Request]] = {}
+    for number, group in enumerate(groups.values()):
+        if len(group) >= _FEWEST_IN_A_LIBRARY:
+            for request in (request for request in group if not request.answer):
+                libraries.setdefault((number, repr(request.job.access)), []).append(request)
+    return list(libraries.values())
 
 
 def _result(request: _Request) -> Recorded | UnbuiltError:

@@ -3,27 +3,30 @@
 import importlib.util
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from graphdiff.git.checkout import source_of
 from graphdiff.project import path_within
 
 
 class Redirect:
-    def __init__(self, root: str, folder: str) -> None:
-        self._root, self._folder = root, folder
+    def __init__(self, root: str, folder: str, left_out: Mapping[str, str]) -> None:
+        self._root, self._folder, self._left_out = root, folder, left_out
 
     def install(self) -> None:
         sys.path[:] = [self.counterpart(entry) or entry for entry in sys.path]
         sys.meta_path.insert(0, self)
 
     def counterpart(self, file: str) -> str | None:
-        """Return where the revision has this file of the working tree; None for any other file, or a linked one."""
+        """Return where the revision has this file of the working tree; None for any other file, or an ignored one."""
         real = os.path.realpath(file)
         if real == self._root:
             return self._folder
         if path_within(self._folder, real) or not (path := path_within(self._root, real)):
+            return None
+        if source_of(path, self._left_out):
             return None
         other = os.path.join(self._folder, path)
         return None if os.path.realpath(other) == real or "site-packages" in path.split("/") else other

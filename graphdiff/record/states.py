@@ -3,11 +3,11 @@
 import hashlib
 import os
 import posixpath
+import sys
 import zlib
 from collections.abc import Collection, Iterable
 from functools import cache, cached_property
 from importlib.machinery import all_suffixes
-from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -15,13 +15,11 @@ from msgspec import Struct
 from graphdiff.git.trees import Tree, TreeKind
 from graphdiff.record.imports import import_alike
 
-PathUse = Literal["file", "folder", "module"]  # a path was read or looked for, listed, or tried as an import
+# A path was read, listed, tried as an import, or only looked for.
+PathUse = Literal["file", "folder", "module", "presence"]
 NO_DATA = (".md", ".rst", ".dot", ".pyc", "__pycache__", ".git")
-_TEXT_SUFFIXES = frozenset(
-    ".py .pyi .ipynb .md .rst .txt .dot .gv .toml .yaml .yml .json .cfg .ini .lock .sh .csv .html .css .js".split()  # noqa: SIM905
-)
-_LARGE = 1 << 25  # bytes; a checkpoint is known by its size and time, since hashing it takes longer than recording
-_ABSENT, _FOLDER = "absent", "folder"
+_LARGE = 1 << 25  # bytes; a checkpoint is known by its stamp, since hashing it takes longer than recording
+_ABSENT, _FOLDER, _FILE = "absent", "folder", "file"
 _MOST_LINKS = 8  # in a row
 
 
@@ -32,7 +30,6 @@ class Reads(Struct):
     paths: list[tuple[PathUse, str, str]]  # each with its state; inside the project, a path is relative
     installed: bytes  # the installed files that were loaded, compressed
     installed_stamp: str
-    binary_files: str = ""  # the project's, since C code can open them unseen
     only_imported: dict[str, list[str]] = {}  # sources that the model did not use, with what their import ran
 
 
@@ -48,7 +45,6 @@ class ProjectFiles:
         return (
             all(digest(os.environ.get(name)) == value for name, value in reads.variables.items())
             and all(self._is_as_read(reads, *read) for read in reads.paths)
-            and reads.binary_files == self.binary_files
             and reads.installed_stamp == installed_stamp(reads.installed)
         )
 
@@ -65,21 +61,21 @@ class ProjectFiles:
         before, after = self.tree.repository.attempt("cat-file", "blob", oid).output, self.tree.read(path)
         return bool(before and after and import_alike(before, after, ran))
 
-    @cached_property
-    def binary_files(self) -> str:
-        """A digest of the project's files that are neither source nor text."""
-        blobs = self.tree.blobs.items() if self.tree else ()
-        named = ((path, oid, path[path.rfind(".") :]) for path, oid in blobs if path.rfind(".") > path.rfind("/") + 1)
-        binary = sorted((path, oid) for path, oid, suffix in named if suffix not in _TEXT_SUFFIXES)
-        return digest([(path, oid or self.state("file", path)) for path, oid in binary])
-
     def _state(self, use: PathUse, path: str) -> str:
         if use == "folder":
             return digest(sorted(name for name in self._names_in(path) if not name.endswith(NO_DATA)))
         if use == "module":
             endings = ("", "/__init__.py", *all_suffixes())
             return " ".join(f"+{ending}" for ending in endings if self._file_state(path + ending) != _ABSENT)
+        if use == "presence":
+            return self._kind(path)
         return self._file_state(path)
+
+    def _kind(self, path: str) -> str:
+        file = os.path.join(self.root, path)
+        if os.path.isfile(file):
+            return _FILE
+        return _FOLDER if os.path.isdir(file) else _ABSENT
 
     def _file_state(self, path: str) -> str:
         """Return the id that git would give the file, so that one recording can serve a commit too."""
@@ -87,9 +83,11 @@ class ProjectFiles:
         try:
             if not os.path.isfile(file):
                 return _FOLDER if os.path.isdir(file) else _ABSENT
-            if (size := os.path.getsize(file)) > _LARGE:
-                return f"{size} bytes at {os.stat(file).st_mtime_ns}"
-            return hashlib.sha1(b"blob %d\0%b" % (size, Path(file).read_bytes())).hexdigest()
+            status = os.stat(file)
+            if status.st_size > _LARGE and _has_change_time(status):
+                return digest(_stamp_of(status))
+            with open(file, "rb") as stream:
+                return hashlib.file_digest(stream, lambda: hashlib.sha1(b"blob %d\0" % status.st_size)).hexdigest()
         except OSError:
             return "unreadable"
 
@@ -105,6 +103,31 @@ class RevisionFiles(ProjectFiles):
 
     tree: Tree
 
+    def as_in_git(self, use: PathUse, path: str, state: str) -> str:
+        """Return git's state for one that was seen in a checkout, which may have converted line ends.
+
+        A file that is not in git keeps the state in which it was read, since it may have changed since then.
+        """
+        target = self._through_links(path)
+        is_in_git = target in self.tree.blobs or _prefix_among(target, self.tree.submodules)
+        return self.state(use, path) if is_in_git or use in ("folder", "module") else state
+
+    def _kind(self, path: str) -> str:
+        target = self._through_links(path)
+        if target in self.tree.blobs:
+            return _FILE
+        if target in self._folders:
+            return _FOLDER
+        on_disk = super()._kind(target)
+        if submodule := _prefix_among(target, self.tree.submodules):
+            return f"{self.tree.submodules[submodule]} {on_disk}"
+        return on_disk if on_disk == _ABSENT or self._is_todays(target) else _ABSENT
+
+    def _is_todays(self, path: str) -> bool:
+        """Return True if a checkout takes this path from the disk."""
+        is_outside = os.path.isabs(path) or path.startswith("../")
+        return is_outside or path in self.tree.blobs or bool(_prefix_among(path, self._ignored))
+
     def _file_state(self, path: str) -> str:
         path = self._through_links(path)
         if oid := self.tree.blobs.get(path):
@@ -114,8 +137,7 @@ class RevisionFiles(ProjectFiles):
         on_disk = super()._file_state(path)
         if submodule := _prefix_among(path, self.tree.submodules):
             return f"{self.tree.submodules[submodule]} {on_disk}"
-        is_shared = os.path.isabs(path) or path in self.tree.blobs
-        return on_disk if is_shared or on_disk == _ABSENT or _prefix_among(path, self._ignored) else _ABSENT
+        return on_disk if on_disk == _ABSENT or self._is_todays(path) else _ABSENT
 
     def _names_in(self, folder: str) -> Iterable[str]:
         folder = self._through_links(folder)
@@ -124,7 +146,7 @@ class RevisionFiles(ProjectFiles):
         own = (*self.tree.blobs, *self.tree.links, *self._folders, *self.tree.submodules)
         names = {posixpath.basename(path) for path in own if path != "." and (posixpath.dirname(path) or ".") == folder}
         on_disk = super()._names_in(folder)
-        return names | {name for name in on_disk if self._file_state(posixpath.join(folder, name)) != _ABSENT}
+        return names | {name for name in on_disk if self._kind(posixpath.join(folder, name)) != _ABSENT}
 
     def _through_links(self, path: str) -> str:
         for _ in range(_MOST_LINKS):
@@ -132,6 +154,7 @@ class RevisionFiles(ProjectFiles):
             if not (link := _prefix_among(path, self.tree.links)):
                 break
             path = posixpath.join(posixpath.dirname(link), self.tree.link_text(link)) + path[len(link) :]
+            path = path.removeprefix(f"{self.root}/")  # a checkout turns such a link to its own file
         return path
 
     @cached_property
@@ -164,12 +187,22 @@ def installed_stamp(installed: bytes) -> str:
 
 
 @cache
-def _stamp(file: bytes) -> tuple[int, int, int] | None:
+def _stamp(file: bytes) -> tuple[int, ...] | None:
     try:
         status = os.stat(file)
     except OSError:
         return None
-    return status.st_size, status.st_mtime_ns, status.st_ino
+    return _stamp_of(status)
+
+
+def _stamp_of(status: os.stat_result) -> tuple[int, ...]:
+    """Return what tells two versions of a file apart. A program can set the first time back, and not the second."""
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def _has_change_time(status: os.stat_result) -> bool:
+    """Return False on Windows, which gives the time of creation, and on a file system that keeps only a coarse time."""
+    return sys.platform != "win32" and status.st_ctime_ns % 10**7 != 0
 
 
 def digest(value: object) -> str:

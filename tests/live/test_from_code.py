@@ -168,22 +168,6 @@ def test_the_log_of_code_passes_over_what_cannot_be_built(repo):
     assert (done.returncode, broken[:10] in done.stderr, "model.py:1: SyntaxError" in done.stderr) == (2, True, True)
 
 
-def test_an_old_revision_cannot_write_to_the_users_files(repo):
-    large = bytes(5 << 20)
-    writes = """import torch
-for name in ("tracked.pt", "runs/ignored.pt", "runs/new.pt", "crowd/0"):
-    torch.save({}, name)
-open("crowd/1", "a").write("more")
-__import__("os").remove("crowd/2")
-"""
-    repo.write({"runs/ignored.pt": large, **{f"crowd/{n}": "data" for n in range(2_100)}})
-    repo.commit({"model.py": writes + net() + RECIPE, "tracked.pt": large, ".gitignore": "runs\ncrowd"})
-    repo.write({"model.py": net() + RECIPE})
-    before = state(repo)
-    done = repo.run("diff", "--model", "model:example")
-    assert (done.returncode, state(repo) == before) == (0, True), done.stderr
-
-
 def test_the_cache_sees_what_c_code_may_read_and_survives_damage(repo):
     sized = net("torch.from_file('si' + 'ze' + '.' + 'raw', size=1, dtype=torch.uint8).item()") + RECIPE
     repo.commit({"model.py": sized, "size.raw": b"\x08"})

@@ -19,6 +19,7 @@ GENERAL = {  # a strict value, and a more lenient one
     "protected-modules": (["body"], []),
     "include": (["*.onnx"], []),
     "exclude": ([], ["toys"]),
+    "shared-paths": ([], ["data"]),
     "dumps": ({}, {"a.dot": {"fail-on": "never"}}),
     "snapshots": ({"a": {"model": "a:b"}}, {}),
 }

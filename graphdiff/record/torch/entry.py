@@ -1,8 +1,6 @@
 """Build a model from its recipe, and record it."""
 
 import contextlib
-import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
@@ -93,17 +91,6 @@ def _classes_of(model: Any) -> list[ModelClass]:
         for module in getattr(model, "__self__", model).modules()
         for kind in type(module).__mro__
     ]
-
-
-def announce_saves() -> None:
-    """Make `torch.save` raise the audit event of a write, which it otherwise does in C++, unseen."""
-    real = torch.serialization._open_zipfile_writer
-
-    def announced(file: Any) -> Any:
-        sys.audit("open", file, "wb", os.O_WRONLY)
-        return real(file)
-
-    torch.serialization._open_zipfile_writer = announced  # type: ignore[assignment]
 
 
 def use_one_thread() -> None:

@@ -1,0 +1,42 @@
+"""How a revision's code may reach the user's files, and what to try when that stops it.
+
+A job first gets links that the kernel keeps read-only. If it fails on one, it runs again with copies. If it fails on
+a write elsewhere, it runs again with no links and no confinement, as it does where the kernel cannot confine.
+"""
+
+from msgspec import Struct
+
+_MOST_ATTEMPTS = 5  # compiled code that reads one left-out file after another needs an attempt for each
+
+
+class Blocked(Struct):
+    """What may have stopped a job."""
+
+    paths: list[str] = []  # in the checkout; each is read-only or left out
+    lacking: str = ""  # a path that exists today, and was left out in whole or in part
+    is_elsewhere: bool = False  # it named a read-only place that is none of the project's files
+
+    def advice(self) -> str:
+        """Return the end of a fault's message, which names the key that would share what the job lacked."""
+        if not self.lacking:
+            return ""
+        folder = self.lacking.partition("/")[0]
+        return f'; {self.lacking} is not in git, and shared-paths = ["{folder}"] would let every revision use it'
+
+
+class Access(Struct):
+    is_confined: bool = False
+    may_link: bool = False
+    shared: list[str] = []  # from the root; the user lets a revision write to these
+    writable: list[str] = []  # under confinement, besides the scratch folder
+    left_out: dict[str, str] = {}
+    copied: list[str] = []  # of those left out, before the recipe starts
+    attempt: int = 1
+
+    def after(self, blocked: Blocked) -> "Access | None":
+        """Return the access with which another attempt may get further, or None."""
+        new = [path for path in blocked.paths if path not in self.copied]
+        if self.attempt == _MOST_ATTEMPTS or not (new or blocked.is_elsewhere):
+            return None
+        is_confined = self.is_confined and not blocked.is_elsewhere
+        return Access(is_confined, shared=self.shared, copied=self.copied + new, attempt=self.attempt + 1)
