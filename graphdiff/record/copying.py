@@ -6,11 +6,11 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterator, Mapping
-from importlib.machinery import all_suffixes
 from typing import Any
 
 from graphdiff.git.checkout import source_of
 from graphdiff.project import path_within
+from graphdiff.record.states import MODULE_ENDINGS
 
 _list_folder, _scan_folder, _status = os.listdir, os.scandir, os.stat  # before they are replaced
 
@@ -51,7 +51,7 @@ class Copier:
 
     def fetch_module(self, stem: str) -> None:
         if self._left_out:
-            for ending in ("", *all_suffixes(), "/__init__.py"):
+            for ending in MODULE_ENDINGS:
                 self.fetch(stem + ending)
 
     def fetch_folder(self, folder: str) -> None:

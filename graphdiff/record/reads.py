@@ -19,7 +19,7 @@ from types import FrameType
 from typing import Any
 
 from graphdiff.record.copying import Copier
-from graphdiff.record.states import PathUse, ProjectFiles, Reads, digest, installed_stamp
+from graphdiff.record.states import MODULE_ENDINGS, PathUse, ProjectFiles, Reads, digest, installed_stamp
 from graphdiff.record.system_calls import Action, PathLog
 
 OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
@@ -71,7 +71,8 @@ class ReadWatcher:
             for name in names:
                 self._hear_calls(owner, name, "stat")
         if torch := sys.modules.get("torch"):
-            self._hear_calls(torch, "from_file", "mapping")
+            for owner in (torch, torch.UntypedStorage):
+                self._hear_calls(owner, "from_file", "mapping")
         if copier:
             copier.complete_listings(self.paused)
         self._hear_calls(type(os.environ), "__getitem__", "variable")
@@ -157,7 +158,7 @@ class ReadWatcher:
         ):  # shutil looks functions up there
             if function in able:
                 able.add(heard)
-        setattr(owner, name, heard)
+        setattr(owner, name, staticmethod(heard) if event == "mapping" and isinstance(owner, type) else heard)
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _LISTING_EVENTS:
@@ -210,6 +211,7 @@ class ReadWatcher:
 
     def _note_logged(self, logged: list[tuple[Action, str]]) -> None:
         """Note the uses that only the kernel saw."""
+        imports = {path + ending for use, path in self._states if use == "module" for ending in MODULE_ENDINGS}
         for action, path in ((action, os.path.normpath(path)) for action, path in logged):
             if action is Action.WRITE:
                 self._written.add(path)
@@ -220,7 +222,8 @@ class ReadWatcher:
             elif ("file", path) in self._states or path in self._written or self._is_scratch(path):
                 continue
             elif action is Action.LOOK:
-                self._note("presence", path)
+                if path not in imports:
+                    self._note("presence", path)
             else:
                 self._note_unseen_read(path)
 

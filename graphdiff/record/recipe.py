@@ -37,6 +37,8 @@ def answer_to(job: Job, branch_off: Callable[[], Job] | None = None) -> JobAnswe
         return _recorded(job, branch_off, copier)
     except GraphdiffError as error:
         answer = JobAnswer(fault=str(error), is_placed=bool(error.source), is_absent=isinstance(error, AbsentError))
+        if copier and (cause := error.__cause__ or error.__context__):
+            answer.blocked = blocked_by(cause, job, copier)
     except (Exception, SystemExit) as error:
         if os.environ.get("GRAPHDIFF_DEBUG"):
             traceback.print_exc()

@@ -17,6 +17,7 @@ from graphdiff.record.imports import import_alike
 
 # A path was read, listed, tried as an import, or only looked for.
 PathUse = Literal["file", "folder", "module", "presence"]
+MODULE_ENDINGS = ("", "/__init__.py", *all_suffixes())  # what an import tries after a module's name
 NO_DATA = (".md", ".rst", ".dot", ".pyc", "__pycache__", ".git")
 _LARGE = 1 << 25  # bytes; a checkpoint is known by its stamp, since hashing it takes longer than recording
 _ABSENT, _FOLDER, _FILE = "absent", "folder", "file"
@@ -65,8 +66,7 @@ class ProjectFiles:
         if use == "folder":
             return digest(sorted(name for name in self._names_in(path) if not name.endswith(NO_DATA)))
         if use == "module":
-            endings = ("", "/__init__.py", *all_suffixes())
-            return " ".join(f"+{ending}" for ending in endings if self._file_state(path + ending) != _ABSENT)
+            return " ".join(f"+{ending}" for ending in MODULE_ENDINGS if self._kind(path + ending) != _ABSENT)
         if use == "presence":
             return self._kind(path)
         return self._file_state(path)

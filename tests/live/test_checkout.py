@@ -87,7 +87,13 @@ def test_no_write_gets_out_by_any_way(repo, tmp_path):
 def test_a_revision_that_saves_a_checkpoint_runs_on_copies(repo):
     saves = "import safetensors.torch\nsafetensors.torch.save_file({}, 'runs/best/model.safetensors')\n"
     repo.commit({"model.py": saves + PLAIN, "runs/best/model.safetensors": "trained"})
-    repo.stage({"model.py": f"{saves}WIDTH = 9{MODEL}"})
+    saves_as_it_runs = """
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        torch.save({}, "runs/best/model.safetensors")
+        return super().forward(x)
+"""
+    repo.stage({"model.py": f"WIDTH = 9{MODEL.replace('torch.nn.Linear', 'Net')}{saves_as_it_runs}"})
     before = files_under(repo.path / "runs")
     done = repo.run("check", "--staged", "--model", "model:example")
     assert (done.returncode, "checkpoint-break" in done.stdout) == (1, True), done.stdout + done.stderr
@@ -144,6 +150,18 @@ def test_the_cache_follows_a_file_that_only_compiled_code_opens(repo):
     repo.write({"model.py": reads + MODEL + "# A comment.\n", "runs/stats": stored(9)})
     code, text = diff(repo, STATS="runs/stats")
     assert code == 0, text
+
+
+@pytest.mark.parametrize(
+    "call", ["from_file(name, size=1, dtype=torch.uint8)", "UntypedStorage.from_file(name, False, 1)"]
+)
+def test_the_cache_follows_a_file_that_torch_maps(repo, call):
+    code = f"import torch\nname = 'runs/' + 'width'\nWIDTH = int(torch.{call}[0]){MODEL}"
+    repo.commit({"model.py": code, "runs/width": b"\x08"})
+    repo.write({"model.py": PLAIN})
+    assert diff(repo)[0] == 0
+    repo.write({"runs/width": b"\x09"})
+    assert diff(repo)[0] == 1
 
 
 @pytest.mark.parametrize("may_link", [True, False])
