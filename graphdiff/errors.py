@@ -1,5 +1,7 @@
 """What graphdiff raises and warns about."""
 
+import os
+
 
 class GraphdiffError(Exception):
     """Input that graphdiff cannot use. The message names the file, the line and the cause."""
@@ -26,3 +28,11 @@ class MissingPackageError(GraphdiffError):
 
 class GraphdiffWarning(UserWarning):
     """A graph loaded, but probably is not the one that its author meant to record."""
+
+
+def show_if_debugging(error: BaseException) -> None:
+    """Print the traceback of an error that graphdiff goes on after, if GRAPHDIFF_DEBUG is set."""
+    if os.environ.get("GRAPHDIFF_DEBUG"):
+        import traceback
+
+        traceback.print_exception(error)

@@ -4,24 +4,13 @@ import math
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from graphdiff.compare.divergence import CallPair, first_divergence
 from graphdiff.compare.module_pairs import ModulePairs
 from graphdiff.compare.profile import Profile
+from graphdiff.graph import tolerances
+from graphdiff.graph.distance import gap
 from graphdiff.graph.names import is_within
-from graphdiff.graph.probe import ModuleCall, Sketch, Trace, gap
-
-# An edit in the first of 100 plain layers leaves gaps in this range in about ten of them, and none at the output.
-_FADING, _FEWEST_FADING = (1e-5, 1e-3), 3
-_ROUNDING = 1e-7  # what float32 constants and the stored digits leave between right rewrites
-_NOTHING = 1e-12  # outputs of this size are rounding errors around zero
-
-
-class CallPair(NamedTuple):
-    """One call of a module in both versions, with the gaps between what went in and what came out."""
-
-    old: str
-    new: str
-    input_gap: float
-    output_gap: float
+from graphdiff.graph.probe import ModuleCall, Sketch, Trace
 
 
 class Agreement(NamedTuple):
@@ -41,27 +30,26 @@ def compare_runs(
 ) -> Agreement:
     """Return how far two runs agree. A module that holds one of the `unshared` weights is never blamed."""
     calls, distance = list(_paired_calls(old, new, pairs)), _output_gap(old, new)
-    digits = min(old.digits, new.digits)
-    limit = max(tolerance, 10.0 ** (1 - digits))  # for the modules
-    agreeing = frozenset(call.new for call in calls) - {call.new for call in calls if call.output_gap > limit}
-    parting = [call for call in calls if call.input_gap <= limit < call.output_gap]
-    differing = frozenset(call.new for call in parting)
+    limit = module_tolerance(old, new, tolerance)
+    agreeing = frozenset(call.module for call in calls) - {call.module for call in calls if call.output_gap > limit}
+    differing = frozenset(call.module for call in calls if call.input_gap <= limit < call.output_gap)
     # In a deep, plain stack a difference dies away under drawn weights, while trained ones would carry it.
-    fading = sum(max(_FADING[0], limit) < call.output_gap < _FADING[1] for call in calls)
-    fades = fading >= _FEWEST_FADING and not unshared
+    least, most = tolerances.FADING
+    fading = sum(max(least, limit) < call.output_gap < most for call in calls)
+    fades = fading >= tolerances.FEWEST_FADING and not unshared
+    faded: set[str] = set()
     if fades:
-        agreeing -= {module for module in agreeing if any(is_within(inner, module) for inner in differing)}
-    # An op that only moved across a module's border makes that module differ, but not the one around it.
-    exact = agreeing - {call.new for call in calls if call.output_gap > max(_ROUNDING, limit / 20)}
-    blamed = (
-        call.new
-        for call in parting
-        if call.new not in pairs.moved_borders and not any(is_within(call.new, around) for around in exact)
-        if not any(is_within(name, module) for name in unshared for module in (call.old, call.new))
-    )
-    profile = Profile((*((call.new, call.output_gap) for call in calls if call.new), ("", distance)), limit)
+        faded = {module for module in agreeing if any(is_within(inner, module) for inner in differing)}
+    excused = pairs.moved_borders | {module for module in differing if pairs.holds_any(module, unshared)}
+    diverges_at = first_divergence([call for call in calls if call.module not in faded], limit, excused)
+    profile = Profile((*((call.module, call.output_gap) for call in calls if call.module), ("", distance)), limit)
     is_same = not fades and distance <= tolerance
-    return Agreement(is_same, distance, next(blamed, None), agreeing, differing, calls, profile)
+    return Agreement(is_same, distance, diverges_at, agreeing - faded, differing, calls, profile)
+
+
+def module_tolerance(old: Trace, new: Trace, tolerance: float) -> float:
+    """Return the tolerance for the modules, whose sketches may be stored in fewer digits than the outputs'."""
+    return max(tolerance, 10.0 ** (1 - min(old.digits, new.digits)))
 
 
 def _output_gap(old: Trace, new: Trace) -> float:
@@ -69,8 +57,11 @@ def _output_gap(old: Trace, new: Trace) -> float:
     before, after = dict(old.outputs), dict(new.outputs)
     if len(before) != len(after):
         return 1.0
-    partners = [after[name] for name in before] if before.keys() == after.keys() else list(after.values())
-    paired = list(zip(before.values(), partners, strict=True))
+    names = list(after)
+    places = [names.index(name) for name in before] if before.keys() == after.keys() else range(len(names))
+    if old.shapes and new.shapes and list(old.shapes) != [new.shapes[place] for place in places]:
+        return math.inf
+    paired = list(zip(before.values(), (after[names[place]] for place in places), strict=True))
     if len(old.plain_outputs) == len(new.plain_outputs):
         paired += zip(old.plain_outputs, new.plain_outputs, strict=True)
     if old.whole_numbers and new.whole_numbers and old.whole_numbers != new.whole_numbers:
@@ -79,7 +70,8 @@ def _output_gap(old: Trace, new: Trace) -> float:
 
 
 def _are_zero(old: Sketch, new: Sketch) -> bool:
-    return old.count == new.count and min(old.size, new.size) < 1e-15 and max(old.size, new.size) < _NOTHING
+    smaller, larger = sorted((old.size, new.size))
+    return old.count == new.count and smaller < tolerances.AROUND_ZERO / 1000 and larger < tolerances.AROUND_ZERO
 
 
 def _paired_calls(old: Trace, new: Trace, pairs: ModulePairs) -> Iterator[CallPair]:
@@ -88,12 +80,12 @@ def _paired_calls(old: Trace, new: Trace, pairs: ModulePairs) -> Iterator[CallPa
     for call in reversed(old.calls):
         earlier.setdefault(call.module, []).append(call)
     for call in new.calls:
-        if calls := earlier.get(pairs.former_names.get(call.module, call.module)):
+        if calls := earlier.get(pairs.former_name(call.module)):
             was = calls.pop()
             had, gave = ([old.sketches[place] for place in places] for places in (was.inputs, was.outputs))
             has, gives = ([new.sketches[place] for place in places] for places in (call.inputs, call.outputs))
             input_gap = max(map(gap, had, has), default=0.0) if len(had) == len(has) else _largest_gap(had[:1], has[:1])
-            yield CallPair(was.module, call.module, input_gap, _largest_gap(gave, gives))
+            yield CallPair(call.module, input_gap, _largest_gap(gave, gives))
 
 
 def _largest_gap(old: list[Sketch], new: list[Sketch]) -> float:

@@ -6,9 +6,9 @@ from msgspec import structs
 
 from graphdiff.compare.comparison import Setting
 from graphdiff.graph import details
+from graphdiff.graph.distance import gap
 from graphdiff.graph.model import OP, Graph, Node
 from graphdiff.graph.names import differing_parts
-from graphdiff.graph.probe import gap
 from graphdiff.graph.versions import as_format_2, is_current, without_late_buffers, without_repeated_calls
 
 # Other CPU kernels round a float32 table differently, and a long table of angles makes more of that.

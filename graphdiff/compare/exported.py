@@ -8,9 +8,9 @@ from msgspec import structs
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import MODIFIED, Change, Comparison, Setting, Version
 from graphdiff.graph import ops
+from graphdiff.graph.distance import gap
 from graphdiff.graph.model import BUFFER, OUTPUT, PARAMETER, STATE_ROLES, Graph, Node, stand_ins
 from graphdiff.graph.open_sizes import differ_only_in_made_up_names
-from graphdiff.graph.probe import gap
 from graphdiff.match import Matching, match
 
 _MODES = {"bilinear": "linear", "bicubic": "cubic"}  # opset 20 renamed them

@@ -1,6 +1,6 @@
 """Tell which module of the old model each module of the new one can be compared with."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from graphdiff.compare.comparison import Comparison
@@ -14,6 +14,13 @@ class ModulePairs(NamedTuple):
 
     former_names: Mapping[str, str] = {}  # of the renamed modules
     moved_borders: frozenset[str] = frozenset()  # an op is inside on one side and outside on the other
+
+    def former_name(self, module: str) -> str:
+        return self.former_names.get(module, module)
+
+    def holds_any(self, module: str, tensors: Iterable[str]) -> bool:
+        """Return True if one of these tensors lies in the module, under its old or its new name."""
+        return any(is_within(name, module) or is_within(name, self.former_name(module)) for name in tensors)
 
 
 def module_pairs(comparison: Comparison) -> ModulePairs:

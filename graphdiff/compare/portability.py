@@ -4,8 +4,9 @@ import math
 from collections import Counter
 
 from graphdiff.graph import ops
+from graphdiff.graph.distance import gap
 from graphdiff.graph.model import STATE_ROLES, Graph, Node, Shape
-from graphdiff.graph.probe import PROBE_VERSION, Probe, gap
+from graphdiff.graph.probe import PROBE_VERSION, Probe
 
 LAYOUT_OPS = ops.REARRANGING | ops.CONCATENATIONS | ops.SPLITS | {ops.SLICE, "neg"}
 _ROUNDING = 1e-4

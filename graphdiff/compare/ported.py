@@ -1,13 +1,16 @@
 """Prepare the runs of a port for judging. Its modules may have other names and borders, so values pair them."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from graphdiff.compare.agreement import Agreement, CallPair, compare_runs
+from graphdiff.compare.agreement import Agreement, compare_runs, module_tolerance
+from graphdiff.compare.divergence import CallPair, first_divergence
 from graphdiff.compare.module_pairs import ModulePairs
+from graphdiff.graph.distance import gap
 from graphdiff.graph.names import is_within, parent
-from graphdiff.graph.probe import ModuleCall, Probe, Sketch, Trace, gap
+from graphdiff.graph.probe import ModuleCall, Probe, Sketch, Trace
 from graphdiff.weights import steps
 from graphdiff.weights.conversion import Conversion, Port
 
@@ -51,7 +54,7 @@ def compare_ported_runs(
 ) -> Agreement:
     """Return how far two runs agree. A module agrees if the old run has its result anywhere."""
     found = compare_runs(*_with_paired_outputs(old, new), pairs, tolerance)
-    limit = max(tolerance, 10.0 ** (1 - min(old.digits, new.digits)))
+    limit = module_tolerance(old, new, tolerance)
     twins = [{a for a, other in enumerate(old.sketches) if _are_close(own, other, limit)} for own in new.sketches]
     known = set[int]().union(*twins)
     agreeing = {call.module for call in new.calls} - {call.module for call in new.calls if not twins[call.outputs[0]]}
@@ -72,21 +75,20 @@ def compare_ported_runs(
         )
         return any(not _lies_in(was.module, right) and is_comparable(was.module, call.module) for was in unmatched)
 
-    blamed = (
-        call.module
-        for call in new.calls[last_good + 1 :]
-        if call.inputs and not twins[call.outputs[0]]
-        if has_counterpart(call)
-    )
-    first = None if found.is_same else next(blamed, None)
+    wrong = [call for call in new.calls[last_good + 1 :] if call.inputs and not twins[call.outputs[0]]]
+    by_value = [
+        CallPair(call.module, 0 if has_counterpart(call) else math.inf, math.inf) for call in wrong if not found.is_same
+    ]
+    first = first_divergence(by_value, limit)
     differing = frozenset(() if first is None else (first,))
-    distances = _distances(old, new, twins, first, [c for c in found.calls if c.output_gap > limit], is_comparable)
+    parted = [c for c in found.calls if c.output_gap > limit and is_comparable(pairs.former_name(c.module), c.module)]
+    distances = _distances(old, new, twins, first, parted)
     profile = found.profile._replace(distances=(*distances, ("", found.distance)))
     return found._replace(diverges_at=first, agreeing=frozenset(agreeing), differing=differing, profile=profile)
 
 
 def _distances(
-    old: Trace, new: Trace, twins: list[set[int]], first: str | None, parted: list[CallPair], is_comparable: Comparable
+    old: Trace, new: Trace, twins: list[set[int]], first: str | None, parted: list[CallPair]
 ) -> Iterator[tuple[str, float]]:
     """Yield each call's distance from the old result that it repeats.
 
@@ -94,14 +96,14 @@ def _distances(
     """
     by_name: dict[str, list[CallPair]] = {}
     for pair in reversed(parted):
-        by_name.setdefault(pair.new, []).append(pair)
+        by_name.setdefault(pair.module, []).append(pair)
     has_parted = False
     for call in (call for call in new.calls if call.module):
         result, equals = new.sketches[call.outputs[0]], twins[call.outputs[0]]
         has_parted |= call.module == first
         if equals:
             yield call.module, min(gap(old.sketches[place], result) for place in equals)
-        elif has_parted and (own := by_name.get(call.module)) and is_comparable(own[-1].old, call.module):
+        elif has_parted and (own := by_name.get(call.module)):
             yield call.module, own.pop().output_gap
         elif call.module == first:
             yield call.module, min(gap(sketch, result) for sketch in old.sketches)
@@ -133,5 +135,5 @@ def _with_paired_outputs(old: Trace, new: Trace) -> tuple[Trace, Trace]:
             return old, new
         partner = name if name in fitting and not name.startswith("#") else fitting[0]
         chosen.append((name, free.pop(partner)))
-    cut = replace(many, outputs=tuple(chosen), whole_numbers="")
+    cut = replace(many, outputs=tuple(chosen), whole_numbers="", shapes=())
     return (few, cut) if few is old else (cut, few)

@@ -11,8 +11,8 @@ from graphdiff.compare.comparison import MODIFIED, Change, Comparison, Setting, 
 from graphdiff.compare.data_path import ATTENTION, DataPath, data_path
 from graphdiff.graph import ops
 from graphdiff.graph.details import VALUES
+from graphdiff.graph.distance import gap
 from graphdiff.graph.model import INPUT, OUTPUT, Graph, Node
-from graphdiff.graph.probe import gap
 from graphdiff.match import match
 
 # The reader of files keeps four digits of an attention's scale, and six of other numbers.

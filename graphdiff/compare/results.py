@@ -33,6 +33,7 @@ _OBSTACLES = {
     Obstacle.COMPILED: RunCaveat.PROBE_COMPILED,
     Obstacle.QUANTISED: RunCaveat.PROBE_QUANTISED,
     Obstacle.UNSTEADY: RunCaveat.PROBE_UNSTEADY,
+    Obstacle.OWN_FAULT: RunCaveat.PROBE_OWN_FAULT,
 }
 
 
@@ -194,10 +195,10 @@ class Judge:
         found = compare_runs(before, after, self.pairs, self.tolerance, self.lacking)
         differs_in = found.diverges_at
         for call in found.calls if differs_in is None else ():
-            if any(is_within(name, module) for name in self.lacking for module in (call.old, call.new)):
+            if self.pairs.holds_any(call.module, self.lacking):
                 break
-            if call.output_gap > self.tolerance and self._runs_before_those_weights(call.new):
-                differs_in = call.new
+            if call.output_gap > self.tolerance and self._runs_before_those_weights(call.module):
+                differs_in = call.module
                 break
         self.comparison.notes.append(self._not_carried_note())
         if differs_in is None and found.agreeing:
@@ -208,8 +209,11 @@ class Judge:
     def _comparable_distances(self, found: Agreement) -> tuple[tuple[str, float], ...]:
         """Return the distances up to the first module that holds a weight which cannot be carried over."""
         holders = {module for name in self.lacking for module in prefixes(name)}
-        calls = takewhile(lambda call: call.new and holders.isdisjoint((call.old, call.new)), found.calls)
-        return tuple((call.new, call.output_gap) for call in calls)
+        calls = takewhile(
+            lambda call: call.module and holders.isdisjoint((self.pairs.former_name(call.module), call.module)),
+            found.calls,
+        )
+        return tuple((call.module, call.output_gap) for call in calls)
 
     def _runs_before_those_weights(self, module: str) -> bool:
         """Return True if none of the weights that cannot be carried over is read before the module's last op."""

@@ -12,6 +12,7 @@ class RunCaveat(Enum):
     PROBE_OFF = auto()
     PROBE_TOO_LARGE = auto()
     PROBE_FAILED = auto()
+    PROBE_OWN_FAULT = auto()
     PROBE_NO_VALUES = auto()
     PROBE_COMPILED = auto()
     PROBE_UNSTEADY = auto()

@@ -10,9 +10,10 @@ from graphdiff.compare.module_pairs import module_pairs
 from graphdiff.compare.profile import Profile
 from graphdiff.compare.scenario_results import Answer, Difference, Doubt, Fault, ScenarioResult
 from graphdiff.compare.tolerance import tolerance_of
+from graphdiff.graph.distance import gap
 from graphdiff.graph.model import STATE_ROLES
 from graphdiff.graph.names import parent
-from graphdiff.graph.probe import Probe, ScenarioRecord, Trace, gap
+from graphdiff.graph.probe import Probe, ScenarioRecord, Trace
 from graphdiff.graph.scenarios import Consistency, NoiseSource, Omission, Scenario
 
 _FACTOR = 50  # on the first run's tolerance, since other lengths and a backward pass enlarge rounding errors

@@ -6,11 +6,11 @@ from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import Comparison, Setting, Version
 from graphdiff.compare.exported import settings_that_act
 from graphdiff.graph.details import VALUES
+from graphdiff.graph.distance import gap
 from graphdiff.graph.model import Node
 from graphdiff.graph.names import parent
 from graphdiff.graph.operands import data_of
 from graphdiff.graph.ops import BATCH_NORM
-from graphdiff.graph.probe import gap
 from graphdiff.graph.stored_values import StoredValues, ValueSummary
 
 _ROUNDING = 1e-5  # as for the short tables of a snapshot, in `compare.details`

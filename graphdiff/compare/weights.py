@@ -9,16 +9,13 @@ from graphdiff.compare.exported import settings_that_act
 from graphdiff.compare.stored_values import is_folded
 from graphdiff.compare.weight_changes import WeightChange, WeightChanges
 from graphdiff.errors import MissingPackageError
+from graphdiff.graph import tolerances
 from graphdiff.graph.model import BUFFER, STATE_ROLES, Node
 from graphdiff.graph.names import parent
 from graphdiff.graph.operands import state_of
 from graphdiff.graph.ops import ADD, MUL
 from graphdiff.graph.tensor_values import OwnWeights, TensorValues, ValuesGoneError
 from graphdiff.progress import announce
-
-# Exporters work some weights out, each in its own order of operations. One step of float32 is 1.2e-7.
-_EXPORT_ROUNDING = 1e-6
-_FOLDING_ROUNDING = 1e-4  # a folded bias is a difference of larger numbers
 
 
 def add_weights(comparison: Comparison, old: OwnWeights | None, new: OwnWeights | None) -> None:
@@ -42,7 +39,7 @@ class _Findings:
 
     def __init__(self, comparison: Comparison, old: OwnWeights | None, new: OwnWeights) -> None:
         self._comparison, self._old, self._new = comparison, old, new
-        self._tolerance = _EXPORT_ROUNDING if _is_exported(comparison) else 0.0
+        self._tolerance = tolerances.EXPORTED_WEIGHT if _is_exported(comparison) else 0.0
         self._paired: dict[str, None] = {}
         self._unchanged: set[str] = set()
         self._changed: dict[str, WeightChange] = {}
@@ -84,7 +81,9 @@ class _Findings:
             if holds_nan(after) and not (before and holds_nan(before)):
                 self._not_finite[name] = None
             return
-        self._measure(name, before, after, self._tolerance if before.dtype == after.dtype else _EXPORT_ROUNDING)
+        self._measure(
+            name, before, after, self._tolerance if before.dtype == after.dtype else tolerances.EXPORTED_WEIGHT
+        )
 
     def _read_folded(self, name: str, a: int, b: int) -> None:
         """Compare a layer and its batch norm with a layer that has no norm, since an exporter may have folded it."""
@@ -103,7 +102,7 @@ class _Findings:
         for own, before, after in zip(names, layers[0] or plain[0], layers[1] or plain[1], strict=False):
             if before and after and (before.dtype, before.size) == (after.dtype, after.size):
                 self._paired[own] = None
-                self._measure(own, before, after, _FOLDING_ROUNDING)
+                self._measure(own, before, after, tolerances.FOLDED_WEIGHT)
 
     def _measure(self, name: str, before: TensorValues, after: TensorValues, tolerance: float) -> None:
         from graphdiff.compare.tensor_distance import movement

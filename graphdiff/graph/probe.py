@@ -1,6 +1,5 @@
 """What running a model on drawn weights and inputs showed. docs/probe.md gives the method."""
 
-import math
 import zlib
 from collections.abc import Mapping
 from enum import StrEnum
@@ -25,16 +24,6 @@ class Sketch(Struct, frozen=True, array_like=True):
     marks: tuple[float, ...]  # random projections, in units of the size
 
 
-def gap(old: Sketch, new: Sketch) -> float:
-    """Return an estimate of the distance between two tensors, as a share of the larger."""
-    if old.count != new.count or len(old.marks) != len(new.marks) or not old.marks:
-        return math.inf
-    if not (size := max(old.size, new.size)):
-        return 0.0
-    before, after = ([mark * (sketch.size / size) for mark in sketch.marks] for sketch in (old, new))
-    return max(math.dist(before, after) / math.sqrt(len(before)), abs(old.size - new.size) / size)
-
-
 class ModuleCall(Struct, frozen=True, array_like=True):
     """One call of a module. Its tensors are places in the trace's list of sketches."""
 
@@ -56,6 +45,7 @@ class Trace(Struct, frozen=True, omit_defaults=True):
     is_finite: bool = True
     failed_in: str | None = None  # the module that raised an error; the trace is then empty
     digits: int = 8  # of the modules' sketches
+    shapes: tuple[tuple[int, ...], ...] = ()  # of the outputs
 
     def __post_init__(self) -> None:
         if any(place >= len(self.sketches) for call in self.calls for place in call.inputs + call.outputs):
@@ -137,6 +127,7 @@ class Obstacle(StrEnum):
     COMPILED = "compiled"
     QUANTISED = "quantised"
     UNSTEADY = "unsteady"
+    OWN_FAULT = "own fault"  # graphdiff's code failed, and not the model's
 
 
 class ScenarioRecord(Struct, frozen=True, omit_defaults=True):

@@ -22,17 +22,20 @@ class Omission(StrEnum):
     """Why a scenario that could apply did not run."""
 
     TOO_COSTLY = "too costly"
-    FAILED = "failed"
+    FAILED = "failed"  # the model raised an error
+    OWN_FAULT = "own fault"  # graphdiff's code did
+    TOO_SHORT = "too short"  # the example, which the model takes in no other length
     NO_RECIPE = "no recipe"
     NOT_FOUND = "not found"  # the model seems to have a cache or a mask, but how to use it is not clear
 
 
-class Consistency(Struct, frozen=True, array_like=True):
+class Consistency(Struct, frozen=True, array_like=True, omit_defaults=True):
     """How far the model is from itself in one trial, such as decoding in single steps."""
 
     trial: str
     error: float | None  # None if it raised an error; NOT_FINITE for NaN or infinity
     module: str | None = None  # where the error starts
+    is_measured: bool = True  # False if it ran, and it is not clear which outputs correspond
 
 
 NOT_FINITE = 1e30

@@ -29,6 +29,17 @@ class Run(NamedTuple):
     conditions: Conditions
 
 
+class ModelError(Exception):
+    """The model's own call raised an error. A fault in graphdiff's code is never wrapped in this."""
+
+    def __init__(self, kind: str, module: str) -> None:
+        super().__init__(kind, module)
+        self.kind, self.module = kind, module
+
+    def __str__(self) -> str:
+        return f"{self.kind} in {self.module or 'the model'}"
+
+
 class Backend(Protocol):
     def run(self, weights: Weights, inputs: Inputs, conditions: Conditions) -> Trace:
         """Run the model once, and return a summary of its outputs and of each module's inputs and outputs."""

@@ -7,8 +7,8 @@ other values, each choice for that layer and for those before it is tried, until
 import math
 from collections.abc import Callable, Iterator, Mapping
 
+from graphdiff.graph.distance import gap
 from graphdiff.graph.names import stem
-from graphdiff.graph.probe import gap
 from graphdiff.weights.biases import with_biases_moved
 from graphdiff.weights.columns import column_order
 from graphdiff.weights.equations import Choices, equations, unpaired_layers

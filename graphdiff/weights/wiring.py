@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from graphdiff.graph import tolerances
 from graphdiff.graph.names import stem
 from graphdiff.graph.probe import Sketch
 from graphdiff.weights import steps
 from graphdiff.weights.steps import Shape, Step
 
-# Right ports leave up to 1e-7 between marks, from constants in float32. A wrong layout leaves 1e-2 or more.
-CLOSE = 2e-6
+CLOSE = tolerances.CONVERTED
 _EQUAL = 1e-12
 _SAMPLES_TRIED = 8
 

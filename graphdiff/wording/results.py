@@ -32,6 +32,9 @@ RUN_SENTENCES = {
     RunCaveat.PROBE_FAILED: (
         "Results are unknown: the {0} model did not run on drawn weights ({1}). GRAPHDIFF_DEBUG=1 shows why."
     ),
+    RunCaveat.PROBE_OWN_FAULT: (
+        "Results are unknown: graphdiff itself failed as it probed the {0} model ({1}). GRAPHDIFF_DEBUG=1 shows where."
+    ),
     RunCaveat.PROBE_NO_VALUES: (
         "Results are unknown: the {0} model needs the values of {1}, which is on the meta device."
     ),

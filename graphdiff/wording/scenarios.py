@@ -30,6 +30,8 @@ WHERE = {
 _REASONS: dict[Doubt | Omission, str] = {
     Omission.TOO_COSTLY: "over the limit; `snapshot --scenario-limit {}`, or that key in the configuration, raises it",
     Omission.FAILED: "{}; GRAPHDIFF_DEBUG=1 shows why",
+    Omission.OWN_FAULT: "graphdiff itself failed, with {}; GRAPHDIFF_DEBUG=1 shows where",
+    Omission.TOO_SHORT: "the example has under 4 positions",
     Omission.NO_RECIPE: "a bare module may be trained; give a recipe",
     Omission.NOT_FOUND: "it is not clear how to use `{}`; the recipe can say so, as docs/scenarios.md shows",
     Doubt.OTHER_RESULTS: "the plain runs are not known to agree on weights of the same names",

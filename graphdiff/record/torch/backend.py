@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from graphdiff.graph.probe import Trace, digest
-from graphdiff.record.backend import Conditions, Inputs, Run
+from graphdiff.record.backend import Conditions, Inputs, ModelError, Run
 from graphdiff.record.torch import noise, values
 from graphdiff.record.torch.eager import eagerly
 from graphdiff.record.torch.guards import GuardWatcher
@@ -33,6 +34,7 @@ from graphdiff.record.torch.tracing import Arguments
 from graphdiff.record.weights import Weights
 
 _FEW_CALLS = 64
+Script = Callable[["Session"], Observation]  # makes the calls of a run itself, as decoding does
 
 
 class TorchBackend:
@@ -50,24 +52,43 @@ class TorchBackend:
             next((tensor.dtype for tensor in floats if tensor.is_floating_point()), torch.get_default_dtype()),
             noise.SharedDraws(),
         )
-        self.running = [""]  # after a failure, the last is the module that failed
         self.compares_plain_outputs = True
         self.runs: dict[str, Run] = {}  # those of the probe, by their variation; the first has none
-        self.guards: GuardWatcher | None = None  # watches the runs while it is set
         self.outside_outline: set[str] = set()  # the modules that a run with `Detail.OUTLINE` does not note
 
-    def run(self, weights: Weights, inputs: Inputs, conditions: Conditions) -> Trace:
-        return self.observe(weights, inputs, conditions, Detail.SKETCHES).trace(inputs_digest(inputs))
-
-    def observe(
-        self, weights: Weights, inputs: Inputs, conditions: Conditions, detail: Detail = Detail.NONE
+    def run(
+        self,
+        weights: Weights,
+        inputs: Inputs | Script,
+        conditions: Conditions,
+        detail: Detail = Detail.NONE,
+        guards: GuardWatcher | None = None,
     ) -> Observation:
-        """Run the model, and return its outputs as tensors."""
-        arguments = self.arguments(inputs, conditions)
-        with self.session(weights, conditions) as session:
-            for call in range(conditions.calls - 1):  # the first has other inputs, which a stale cache would keep
-                session.call(arguments if call else self.arguments(_rolled(inputs), conditions))
-            return session.call(arguments, detail)
+        """Return what the model's last call showed. Raise ModelError if one of its calls fails."""
+        script = inputs if callable(inputs) else partial(self._repeated_calls, inputs, conditions, detail)
+        with eagerly(), seeded(conditions.salt), model_preserved(self.inventory), without_autocast():
+            return script(Session(self, weights, conditions, guards))
+
+    def trace(
+        self,
+        weights: Weights,
+        inputs: Inputs,
+        conditions: Conditions,
+        detail: Detail = Detail.SKETCHES,
+        guards: GuardWatcher | None = None,
+    ) -> Trace:
+        """Return the summary of a run, or an empty one that names the module which failed."""
+        try:
+            return self.run(weights, inputs, conditions, detail, guards).trace(inputs_digest(inputs))
+        except ModelError as error:
+            return Trace((), (), (), inputs=inputs_digest(inputs), failed_in=error.module)
+
+    def takes(self, weights: Weights, inputs: Inputs, conditions: Conditions) -> bool:
+        """Return True if the model runs so, and gives finite outputs."""
+        try:
+            return self.run(weights, inputs, conditions).is_finite
+        except ModelError:
+            return False
 
     def choose_outline(self, first: Observation) -> None:
         """If the first run was long, leave torch's own layers out of outlines. They would fill most of a snapshot."""
@@ -89,25 +110,32 @@ class TorchBackend:
         args, kwargs = tree_unflatten([inputs.get(f"@{place}", leaf) for place, leaf in enumerate(leaves)], structure)
         return args, kwargs
 
-    @contextlib.contextmanager
-    def session(self, weights: Weights, conditions: Conditions) -> Iterator["Session"]:
-        """Prepare the model for several calls, and afterwards leave it as it was."""
-        with eagerly(), seeded(conditions.salt), model_preserved(self.inventory), without_autocast():
-            yield Session(self, weights, conditions)
+    def _repeated_calls(
+        self, inputs: Inputs, conditions: Conditions, detail: Detail, session: "Session"
+    ) -> Observation:
+        arguments = self.arguments(inputs, conditions)
+        if conditions.calls > 1:  # the first call has other inputs, which a stale cache would keep
+            session.call(self.arguments(_rolled(inputs), conditions))
+        for _ in range(conditions.calls - 2):
+            session.call(arguments)
+        return session.call(arguments, detail)
 
 
 class Session:
     """Calls the model on one set of weights. What one call leaves in the model is there for the next."""
 
-    def __init__(self, backend: TorchBackend, weights: Weights, conditions: Conditions) -> None:
-        self._backend, self._conditions, guards = backend, conditions, backend.guards
+    def __init__(
+        self, backend: TorchBackend, weights: Weights, conditions: Conditions, guards: GuardWatcher | None
+    ) -> None:
+        self._backend, self._conditions = backend, conditions
+        self.running = [""]  # the modules that are being called, the innermost last
         self.substitution = Substitution(
             {backend.ids[name]: draw for name, draw in weights.items()}, backend.tensors, conditions
         )
         self.new_rng: Callable[[int], DeterministicRng] = DeterministicRng
         if guards:
-            self.substitution.before_guard = lambda *call: guards.before(backend.running[-1], *call)
-        self._watcher = ModuleWatcher(self.substitution, backend.running, backend.outside_outline)
+            self.substitution.before_guard = lambda *call: guards.before(self.running[-1], *call)
+        self._watcher = ModuleWatcher(self.substitution, self.running, backend.outside_outline)
         with self.substituting(), contextlib.suppress(NotImplementedError):  # an exported module has no modes
             backend.inventory.root.train(conditions.mode == "train")
         shadow_forwards(backend.inventory, self._watcher.watched)
@@ -132,19 +160,19 @@ class Session:
 
     @contextlib.contextmanager
     def substituting(self) -> Iterator[None]:
-        """Meanwhile, give every torch call the session's weights and dtypes."""
+        """Meanwhile the model's code runs, and every torch call gets the session's weights and dtypes."""
         conditions = self._conditions
         autocast = (
             torch.autocast("cpu", getattr(torch, conditions.autocast))
             if conditions.autocast
             else contextlib.nullcontext()
         )
-        with (
-            _default(getattr(torch, conditions.dtype) if conditions.widens else torch.float32),
-            autocast,
-            self.substitution,
-        ):
-            yield
+        default = getattr(torch, conditions.dtype) if conditions.widens else torch.float32
+        with _default(default), autocast, self.substitution:
+            try:
+                yield
+            except Exception as error:
+                raise ModelError(type(error).__name__, self.running[-1]) from error
 
 
 def _rolled(inputs: Inputs) -> Inputs:

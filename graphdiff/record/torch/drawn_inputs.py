@@ -18,6 +18,10 @@ from graphdiff.record.torch.tracing import Arguments
 _PASSING_ON = ops.REARRANGING | {"pad", "masked_fill"}  # as when labels are shifted, or some are ignored
 
 
+class NoValuesError(Exception):
+    """An input that cannot be drawn is on the meta device. The message is its name."""
+
+
 class InputStyle(Enum):
     """How freely inputs are drawn. A later one is tried where the model cannot take an earlier one."""
 
@@ -79,7 +83,7 @@ class DrawnInputs:
         choices = 0 if given.is_floating_point() or given.is_complex() else self._choices(uses)
         drawn = self._ids(seed, given, choices, uses) if choices else self._floats(seed, given, uses)
         if drawn is None and given.is_meta:
-            raise LookupError(name)
+            raise NoValuesError(name)
         value = given.detach().cpu() if drawn is None else drawn
         value = value.double() if value.is_floating_point() else value
         marks = [round(mark, 4) for mark in sketch(value).marks]

@@ -86,7 +86,7 @@ class ModuleWatcher:
             known, version = self._known.get(id(tensor)), 0 if tensor.is_inference() else tensor._version
             if not known or known[0]() is not tensor or known[1] != version or tensor.is_inference():
                 summary = sketch_of_sample(tensor)
-                summary = with_rank(summary, tensor) if Detail.RANKS in self.detail else summary
+                summary = with_rank(summary, tensor.dim()) if Detail.RANKS in self.detail else summary
                 place = self.observed.sketches.setdefault(summary, len(self.observed.sketches))
                 self._known[id(tensor)] = weakref.ref(tensor), version, place
         return tuple(self._known[id(tensor)][2] for tensor in tensors)

@@ -78,6 +78,7 @@ class Observation:
             tuple(map(sketch, self.plain_outputs)),
             digest(b"".join(sorted(whole))) if whole else "",
             self.is_finite,
+            shapes=tuple(tuple(output.shape) for output in self.outputs.values()),
         )
 
 

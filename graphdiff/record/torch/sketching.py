@@ -75,6 +75,6 @@ def exact_bytes(tensor: torch.Tensor) -> bytes:
     return ctypes.string_at(values.data_ptr(), values.nbytes) if values.numel() else b""
 
 
-def with_rank(summary: Sketch, tensor: torch.Tensor) -> Sketch:
+def with_rank(summary: Sketch, rank: int) -> Sketch:
     """Return a sketch whose count also holds the tensor's rank, in its last digit."""
-    return Sketch(summary.count * 10 + tensor.dim() % 10, summary.size, summary.marks)
+    return Sketch(summary.count * 10 + rank % 10, summary.size, summary.marks)

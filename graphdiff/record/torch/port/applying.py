@@ -7,9 +7,11 @@ from collections.abc import Callable, Mapping
 import torch
 
 from graphdiff.errors import GraphdiffError
+from graphdiff.graph.distance import gap
 from graphdiff.graph.model import show_shape
 from graphdiff.graph.names import parent, stem
-from graphdiff.graph.probe import Sketch, gap
+from graphdiff.graph.distance import gap
+from graphdiff.graph.probe import Sketch
 from graphdiff.record.torch.checkpoints import Form
 from graphdiff.record.torch.port.converter import Converter, checked_result
 from graphdiff.record.torch.port.weight_ops import evaluate

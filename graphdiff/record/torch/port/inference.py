@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from graphdiff.record.backend import Run
+from graphdiff.record.backend import ModelError, Run
 from graphdiff.record.torch.port.entries import entries_of
 from graphdiff.record.torch.port.reference import Reference
 from graphdiff.record.torch.port.runs import converted_weights, wiring_of
@@ -29,7 +29,7 @@ def inferred_conversion(old: Reference, stage: Stage, wiring: Wiring, run: Run) 
         as_built = {
             name: GivenWeight(tuple(t.shape), partial(t.detach().to, "cpu", copy=True)) for name, t in own.items()
         }
-        with contextlib.suppress(Exception):  # the model need not run on a wrong proposal
+        with contextlib.suppress(ModelError):  # the model need not run on a wrong proposal
             return wiring_of(stage.backend, {**as_built, **converted_weights(values, run.weights)}, run, until)
         return Wiring([])
 

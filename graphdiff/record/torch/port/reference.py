@@ -8,11 +8,11 @@ import torch
 
 from graphdiff.graph.probe import Trace
 from graphdiff.progress import announce
-from graphdiff.record.backend import Run
+from graphdiff.record.backend import ModelError, Run
 from graphdiff.record.torch import Captured
 from graphdiff.record.torch.port.entries import entries_of
 from graphdiff.record.torch.port.marks import MOST_SAMPLES
-from graphdiff.record.torch.port.runs import digest_of, running, trace_of, wiring_of
+from graphdiff.record.torch.port.runs import digest_of, running, wiring_of
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.values import named_inputs
 from graphdiff.record.weights import Draws, GivenWeight
@@ -46,10 +46,10 @@ def reference_of(old: Captured) -> Reference:
             digest_of(old),
             entries,
             wiring,
-            {name: (run, trace_of(backend, run.weights, run)) for name, run in runs.items()},
+            {name: (run, backend.trace(*run)) for name, run in runs.items()},
             Run(_with_idle(stage, {}), stage.inputs, stage.conditions),
             search_run,
-            None if search_run is usual else trace_of(backend, search_run.weights, search_run),
+            None if search_run is usual else backend.trace(*search_run),
             list(named_inputs(backend.example)),
             {key: held[each.name][1] for each in entries if not each.is_weight for key in each.keys},
         )
@@ -63,7 +63,7 @@ def _reaching_all_experts(stage: Stage, run: Run) -> tuple[Run, Wiring]:
     inputs = {name: value for name, value in run.inputs.items() if isinstance(value, torch.Tensor)}
     batch, lengths = layout.sizes_in(inputs)
     while has_idle_experts(wiring, run.weights) and (batch := batch * 4) * math.prod(lengths) <= MOST_SAMPLES:
-        with contextlib.suppress(Exception):  # the model need not take another batch size
+        with contextlib.suppress(ModelError):  # the model need not take another batch size
             larger = run._replace(inputs=layout.resized(inputs, batch, lengths))
             if len((found := wiring_of(stage.backend, run.weights, larger)).layers) > len(wiring.layers):
                 run, wiring = larger, found

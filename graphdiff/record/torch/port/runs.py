@@ -7,10 +7,9 @@ from functools import partial
 
 import torch
 
-from graphdiff.graph.probe import Trace
 from graphdiff.record.backend import Run
 from graphdiff.record.torch import Captured, exclusively, noise, on_cpu
-from graphdiff.record.torch.backend import TorchBackend, inputs_digest
+from graphdiff.record.torch.backend import TorchBackend
 from graphdiff.record.torch.port.tracer import WiringTracer
 from graphdiff.record.torch.port.weight_ops import evaluate
 from graphdiff.record.torch.scenarios.stage import Stage
@@ -29,14 +28,6 @@ def running(captured: Captured) -> Iterator[Stage]:
         yield captured.stage
 
 
-def trace_of(backend: TorchBackend, weights: Weights, run: Run) -> Trace:
-    """Return the run's trace, or an empty one that names the module which failed."""
-    try:
-        return backend.run(weights, run.inputs, run.conditions)
-    except Exception:  # whatever the model's code raises
-        return Trace((), (), (), inputs=inputs_digest(run.inputs), failed_in=backend.running[-1])
-
-
 def wiring_of(backend: TorchBackend, weights: Weights, run: Run, until: Step | None = None) -> Wiring:
     """Return how the model uses these weights in one run, which ends early at the layer whose weight is `until`."""
     tracer, dtype = WiringTracer(until), getattr(torch, run.conditions.dtype)
@@ -50,8 +41,13 @@ def wiring_of(backend: TorchBackend, weights: Weights, run: Run, until: Step | N
         for name, own in weights.items()
     }
     arguments, outputs = backend.arguments(run.inputs, run.conditions), []
-    with backend.session(named, run.conditions) as session, tracer.until_reached():
-        outputs = list(session.call(arguments, entry=tracer.watching(backend.inventory.entry)).outputs.values())
+    with tracer.until_reached():
+        observed = backend.run(
+            named,
+            lambda session: session.call(arguments, entry=tracer.watching(backend.inventory.entry)),
+            run.conditions,
+        )
+        outputs = list(observed.outputs.values())
     return Wiring(tracer.layers(outputs), list(map(sketch, outputs)))
 
 

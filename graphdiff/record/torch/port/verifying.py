@@ -19,8 +19,7 @@ from graphdiff.record.torch.port.converter import Converter, converted_by
 from graphdiff.record.torch.port.entries import entries_of
 from graphdiff.record.torch.port.inference import inferred_conversion
 from graphdiff.record.torch.port.reference import Reference
-from graphdiff.record.torch.port.runs import converted_weights, digest_of, running, trace_of, wiring_of
-from graphdiff.record.torch.preserve import patched
+from graphdiff.record.torch.port.runs import converted_weights, digest_of, running, wiring_of
 from graphdiff.record.torch.scenarios import run_scenarios
 from graphdiff.record.torch.values import named_inputs
 from graphdiff.record.weights import Draws, Weights
@@ -54,15 +53,22 @@ def port_of(old: Reference, new: Captured, how: Recording, converter: Converter 
             weights_for = partial(converted_weights, {n: v for n, v in conversion.values.items() if n in stage.weights})
         announce("verifying the conversion")
         guards, runs = GuardWatcher(), {}
-        with patched(backend, "guards", guards):
-            for guards.run, (run, trace) in old.runs.items():
-                runs[guards.run] = trace, trace_of(backend, weights_for(run.weights), adopted(run))
+        for name, (run, trace) in old.runs.items():
+            guards.run = name
+            runs[name] = (
+                trace,
+                backend.trace(weights_for(run.weights), adopted(run).inputs, run.conditions, guards=guards),
+            )
         again = dataclasses.replace(stage, weights=weights_for(old.scenario_run.weights), guards=guards, shared={})
         again.inputs = adopted(old.scenario_run).inputs
         scenarios = run_scenarios(
             again, how._replace(scenarios=tuple(s for s in how.scenarios if s in _REPEATED_SCENARIOS))
         )
-        crowded = (old.crowded, trace_of(backend, weights_for(first.weights), first)) if old.crowded else None
+        crowded = (
+            (old.crowded, backend.trace(weights_for(first.weights), first.inputs, first.conditions))
+            if old.crowded
+            else None
+        )
         return Port(conversion, (old.graph, digest_of(new)), runs, scenarios, guards.idle(), crowded, bool(converter))
 
 

@@ -10,20 +10,21 @@ from typing import NamedTuple
 import torch
 from msgspec.structs import replace
 
+from graphdiff.errors import show_if_debugging
 from graphdiff.graph.model import INPUT
 from graphdiff.graph.ops import REARRANGING
 from graphdiff.graph.probe import PROBE_VERSION, DrawnWeight, Flow, Obstacle, Probe, Reach, Variation, digest
 from graphdiff.graph.recording import Recording
 from graphdiff.progress import announce
-from graphdiff.record.backend import Conditions, Inputs, Run
+from graphdiff.record.backend import Conditions, Inputs, ModelError, Run
 from graphdiff.record.torch.backend import TorchBackend, inputs_digest
 from graphdiff.record.torch.construction import RecipeFacts
-from graphdiff.record.torch.drawn_inputs import DrawnInputs, InputStyle
+from graphdiff.record.torch.drawn_inputs import DrawnInputs, InputStyle, NoValuesError
 from graphdiff.record.torch.guards import GuardWatcher
 from graphdiff.record.torch.held import HeldTensor, Provenance, idle_tensors
 from graphdiff.record.torch.inventory import Inventory
 from graphdiff.record.torch.observation import Detail, Observation
-from graphdiff.record.torch.preserve import is_scripted, patched
+from graphdiff.record.torch.preserve import is_scripted
 from graphdiff.record.torch.probe import behaviour, surrogates
 from graphdiff.record.torch.probe.variations import Variations, enlarged_weights, is_lazy, table_names
 from graphdiff.record.torch.quantised import stored_type
@@ -113,10 +114,14 @@ def _probe_on(
                 recipe,
             )
             return replace(found, scenarios=run_scenarios(stage, how), idle_guards=first.guards.idle()), stage
-    except Exception as error:  # whatever the model's code raises
-        if os.environ.get("GRAPHDIFF_DEBUG"):
-            traceback.print_exc()
-        return Probe(Obstacle.FAILED, f"{type(error).__name__} in {backend.running[-1] or 'the model'}"), None
+    except ModelError as error:
+        show_if_debugging(error)
+        return Probe(Obstacle.FAILED, str(error)), None
+    except NoValuesError as error:
+        return Probe(Obstacle.NO_VALUES, str(error)), None
+    except Exception as error:  # the graph is still worth having
+        show_if_debugging(error)
+        return Probe(Obstacle.OWN_FAULT, type(error).__name__), None
 
 
 def _first_run(backend: TorchBackend, tape: Tape, held: list[HeldTensor], mode: str) -> FirstRun:
@@ -131,11 +136,11 @@ def _first_run(backend: TorchBackend, tape: Tape, held: list[HeldTensor], mode: 
         for style, all_positive in ways:
             if runs and style is not InputStyle.FREE and not is_positive:
                 continue
+            weights, guards = _draws(held, all_positive), GuardWatcher()
             try:
-                example, weights = DrawnInputs(backend.example, tape, style), _draws(held, all_positive)
-                with patched(backend, "guards", guards := GuardWatcher()):
-                    observed = backend.observe(weights, example.values(), conditions, Detail.AXES | Detail.SKETCHES)
-            except Exception as error:
+                example = DrawnInputs(backend.example, tape, style)
+                observed = backend.run(weights, example.values(), conditions, Detail.AXES | Detail.SKETCHES, guards)
+            except (ModelError, NoValuesError) as error:
                 failures.append(error)
                 continue
             runs.append(FirstRun(example, weights, conditions, observed, guards))
@@ -163,11 +168,11 @@ def _probed(
     example, weights, conditions, base, guards = first
 
     def rerun(changed: dict[str, torch.Tensor], salt: int = 0) -> Observation:
-        return backend.observe(weights, example.values(changed), conditions._replace(salt=salt), Detail.AXES)
+        return backend.run(weights, example.values(changed), conditions._replace(salt=salt), Detail.AXES)
 
     announce("probing the behaviour")
     flows: tuple[Flow, ...] = ()
-    with contextlib.suppress(Exception):  # the model need not take every input
+    with contextlib.suppress(ModelError):  # the model need not take every input
         flows = tuple(behaviour.flows(example, base, rerun))
     # A sample that stood still while another changed shows that the model repeats itself.
     again = rerun({}) if base.plain_outputs or all(flow.reach is Reach.LATER for flow in flows) else None
@@ -179,8 +184,7 @@ def _probed(
     backend.runs[""] = Run(weights, example.values(), conditions)
     by_name, by_order = base.trace(inputs_digest(example.values())), seeded_by_order(weights)
     variations, large = Variations(backend, example, weights, conditions, tape), enlarged_weights(weights, held, tape)
-    with patched(backend, "guards", guards):
-        further = dict(variations.traces(weights, large, base.keeps_state, size <= _SMALL))
+    further = dict(variations.traces(weights, large, base.keeps_state, size <= _SMALL, guards))
     reordered = (
         dict(variations.traces(by_order, seeded_by_order(large), base.keeps_state, is_small=True))
         if size <= _SMALL
@@ -190,7 +194,7 @@ def _probed(
         _about_values(example, held, tape),
         weights=tuple(DrawnWeight(name, draw.form) for name, draw in weights.items()),
         by_name=by_name,
-        by_order=backend.run(by_order, example.values(), conditions),
+        by_order=backend.run(by_order, example.values(), conditions, Detail.SKETCHES).trace(by_name.inputs),
         flows=flows,
         single_axes=behaviour.single_axes(example, base),
         random_in=behaviour.first_difference(base, rerun({}, salt=1)) if base.is_random else None,

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from graphdiff.graph.names import is_within
+from graphdiff.compare.divergence import CallPair, first_divergence
+from graphdiff.graph import tolerances
 from graphdiff.graph.probe import Flow, Reach
 from graphdiff.record.torch.drawn_inputs import DrawnInput, DrawnInputs
 from graphdiff.record.torch.observation import AxisSummary, Observation
 from graphdiff.record.torch.sketching import compressed
 
-_STILL, _STILL_IN_FLOAT32 = 1e-9, 1e-5  # of a tensor's largest value; rounding stays far below it
 _MOST_AXES = 6
 
 Rerun = Callable[[dict[str, torch.Tensor]], Observation]
@@ -76,7 +76,7 @@ def _moved_positions(before: torch.Tensor, after: torch.Tensor | None, length: i
     """Return which positions differ, for each axis of this length."""
     if after is None or before.shape != after.shape or not before.numel():
         return []
-    still = _STILL_IN_FLOAT32 if before.dtype == torch.float32 else _STILL
+    still = tolerances.UNMOVED["float32" if before.dtype == torch.float32 else "float64"]
     before, after = compressed(before), compressed(after)
     moved = (before - after).abs() > still * before.abs().max()
     return [
@@ -99,8 +99,12 @@ def _first_leak(base: Observation, observed: Observation, watched: torch.Tensor)
 
 def _first_cause(base: Observation, observed: Observation, is_wrong: Callable[[AxisSummary, AxisSummary], bool]) -> str:
     """Return the first innermost module that takes something right and gives something wrong."""
-    pairs = ((a, b) for a, b in zip(base.seen, observed.seen, strict=False) if a.module == b.module)
-    return next((a.module for a, b in pairs if is_wrong(a.given, b.given) and not is_wrong(a.taken, b.taken)), "")
+    calls = [
+        CallPair(a.module, is_wrong(a.taken, b.taken), is_wrong(a.given, b.given))
+        for a, b in zip(base.seen, observed.seen, strict=False)
+        if a.module == b.module
+    ]
+    return first_divergence(calls, 0) or ""
 
 
 def first_difference(base: Observation, other: Observation) -> str | None:
@@ -118,6 +122,5 @@ def first_difference(base: Observation, other: Observation) -> str | None:
 
 def first_not_finite(observed: Observation) -> str:
     """Return the first module that makes NaN or infinity, apart from masks, whose owners give finite results."""
-    mended = [seen.module for seen in observed.seen if seen.given.is_finite]
-    faulty = (seen.module for seen in observed.seen if seen.taken.is_finite and not seen.given.is_finite)
-    return next((module for module in faulty if not any(is_within(module, m) and m != module for m in mended)), "")
+    calls = [CallPair(seen.module, not seen.taken.is_finite, not seen.given.is_finite) for seen in observed.seen]
+    return first_divergence(calls, 0) or ""

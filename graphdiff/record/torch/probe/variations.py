@@ -1,6 +1,5 @@
 """Make the further runs, which reach what the first one leaves untouched: lazy masks, large values, kept state."""
 
-import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,8 +11,9 @@ from graphdiff.graph.ops import LOOK_UPS
 from graphdiff.graph.probe import Trace, Variation, digest
 from graphdiff.record.backend import Conditions, Inputs, Run
 from graphdiff.record.torch import noise
-from graphdiff.record.torch.backend import TorchBackend, inputs_digest
+from graphdiff.record.torch.backend import TorchBackend
 from graphdiff.record.torch.drawn_inputs import DrawnInput, DrawnInputs
+from graphdiff.record.torch.guards import GuardWatcher
 from graphdiff.record.torch.held import HeldTensor
 from graphdiff.record.torch.observation import Detail
 from graphdiff.record.torch.probe import surrogates
@@ -36,12 +36,19 @@ class Variations:
             self._conditions = conditions
         self.varied = example.values()
         for name, choices in self._alternatives():
-            accepted = (value for value in choices if self._runs(weights, self.varied | {name: value}))
+            accepted = (
+                value for value in choices if backend.takes(weights, self.varied | {name: value}, self._conditions)
+            )
             if (value := next(accepted, None)) is not None:
                 self.varied[name] = value
 
     def traces(
-        self, weights: Draws, large_weights: Draws, keeps_state: bool, is_small: bool
+        self,
+        weights: Draws,
+        large_weights: Draws,
+        keeps_state: bool,
+        is_small: bool,
+        guards: GuardWatcher | None = None,
     ) -> Iterator[tuple[str, Trace]]:
         """Yield each further run that applies. An example of zeros is worth a run only in a small model."""
         first, conditions = self._example.values(), self._conditions
@@ -58,13 +65,9 @@ class Variations:
             runs[Variation.AGAIN] = weights, first, conditions._replace(calls=3)
         for variation, run in runs.items():
             self._backend.runs.setdefault(variation.value, Run(*run))
-            if self._backend.guards:
-                self._backend.guards.run = variation.value
-            try:
-                observed = self._backend.observe(*run, Detail.SKETCHES | Detail.OUTLINE)
-                trace = observed.trace(inputs_digest(run[1]))
-            except Exception:  # the model need not take an input that its author never gave it
-                trace = Trace((), (), (), inputs=inputs_digest(run[1]), failed_in=self._backend.running[-1])
+            if guards:
+                guards.run = variation.value
+            trace = self._backend.trace(*run, Detail.SKETCHES | Detail.OUTLINE, guards)
             # Which weights are tables depends on the code, so the two versions may have enlarged other ones.
             enlarged = sorted(draw.shape for name, draw in run[0].items() if draw.spread != weights[name].spread)
             yield (
@@ -78,11 +81,6 @@ class Variations:
             each.name for each in self._example.inputs if not each.can_vary and self.varied[each.name] is each.value
         }
         return tuple(place for place, name in enumerate(named_inputs(self._backend.example)) if name in fixed)
-
-    def _runs(self, weights: Draws, inputs: Inputs) -> bool:
-        with contextlib.suppress(Exception):
-            return self._backend.observe(weights, inputs, self._conditions).is_finite
-        return False
 
     def _alternatives(self) -> Iterator[tuple[str, Iterator[Any]]]:
         """Yield each input that the first run left lazy, with other values for it, the most telling first."""

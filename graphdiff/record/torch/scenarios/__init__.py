@@ -3,12 +3,14 @@
 import os
 import traceback
 
+from graphdiff.errors import show_if_debugging
 from graphdiff.graph.probe import ScenarioRecord
 from graphdiff.graph.recording import Recording
 from graphdiff.graph.scenarios import Omission, Scenario
 from graphdiff.progress import announce
+from graphdiff.record.backend import ModelError
 from graphdiff.record.torch.scenarios import decoding, gradients, initial_weights, padding, precision, sizes, training
-from graphdiff.record.torch.scenarios.stage import Stage, TooCostlyError
+from graphdiff.record.torch.scenarios.stage import Stage, TooCostlyError, UnclearUseError
 
 # Each returns None where its scenario does not apply.
 RECORDERS = {
@@ -31,11 +33,14 @@ def run_scenarios(stage: Stage, how: Recording) -> dict[str, ScenarioRecord]:
             record = RECORDERS[Scenario(name)](stage)
         except TooCostlyError as error:
             record = ScenarioRecord(Omission.TOO_COSTLY, str(error))
-        except Exception as error:  # whatever the model's code raises
-            if os.environ.get("GRAPHDIFF_DEBUG"):
-                traceback.print_exc()
-            module = stage.backend.running[-1]
-            record = ScenarioRecord(Omission.FAILED, f"{type(error).__name__} in {module or 'the model'}", module)
+        except UnclearUseError as error:
+            record = ScenarioRecord(Omission.NOT_FOUND, str(error))
+        except ModelError as error:
+            show_if_debugging(error)
+            record = ScenarioRecord(Omission.FAILED, str(error), error.module)
+        except Exception as error:  # the other scenarios are still worth having
+            show_if_debugging(error)
+            record = ScenarioRecord(Omission.OWN_FAULT, type(error).__name__)
         if record:
             records[name] = record
     return records

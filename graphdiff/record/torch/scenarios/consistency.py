@@ -1,30 +1,33 @@
-"""Measure how far two calls of one model are apart, and find the module in which they part."""
+"""Hold two calls of one model against each other, and find the module in which they part."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
 
 import torch
 
-from graphdiff.graph.names import is_within
-from graphdiff.graph.scenarios import NOT_FINITE
+from graphdiff.compare.divergence import CallPair, first_divergence
+from graphdiff.graph.distance import Distance, Incomparable
+from graphdiff.graph.scenarios import NOT_FINITE, Consistency
 from graphdiff.record.torch.observation import GIVEN, TAKEN, KeptCall, Observation
 
-# Gives the error between a reference tensor and another, or None if the two do not correspond.
-Measure = Callable[[torch.Tensor, torch.Tensor], float | None]
+# Cuts a reference tensor and another down to the parts that correspond, and gives their distance.
+Measure = Callable[[torch.Tensor, torch.Tensor], Distance]
 
 
-def relative_error(reference: torch.Tensor, other: torch.Tensor) -> float:
-    """Return the distance as a share of the reference's norm, over the places where the reference is finite."""
-    is_finite = reference.isfinite()
-    reference, other = reference[is_finite].double(), other[is_finite].double()
-    return (
-        float((other - reference).norm() / reference.norm().clamp(min=1e-30)) if other.isfinite().all() else NOT_FINITE
-    )
+def consistency(
+    trial: str, reference: Observation, other: Observation, measure: Measure, floor: float, placed_at: float = 0.01
+) -> Consistency:
+    """Return how far the other call's first output is from the reference's. An error below `floor` is rounding.
 
-
-def rounded(error: float, floor: float) -> float:
-    """Return an error as it is stored: in two digits, and 0 if it is only rounding."""
-    return 0.0 if error < floor else float(f"{min(error, NOT_FINITE):.2g}")
+    The module to blame is the first that gives the share `placed_at` of that error.
+    """
+    error = _error(measure(first_output(reference), first_output(other)))
+    if error is None:
+        return Consistency(trial, 0.0, is_measured=False)
+    if error < floor:
+        return Consistency(trial, 0.0)
+    module = first_divergence(list(_paired_calls(reference, other, measure)), min(error, 1) * placed_at)
+    return Consistency(trial, float(f"{error:.2g}"), module or "")
 
 
 def first_output(observed: Observation) -> torch.Tensor:
@@ -33,28 +36,28 @@ def first_output(observed: Observation) -> torch.Tensor:
     return next((each for each in outputs if each.is_floating_point() and each.dim()), outputs[0])
 
 
-def first_parting(reference: Observation, other: Observation, measure: Measure, limit: float) -> str:
-    """Return the first innermost module that gives an error above `limit`, from inputs with a far smaller one."""
-    errors = [
-        (call.module, _error(twin, call, TAKEN, measure), _error(twin, call, GIVEN, measure))
-        for twin, call in _paired(reference, other)
-    ]
-    sound = [module for module, _, given in errors if module and given is not None and given <= limit / 4]
-    parting = (module for module, taken, given in errors if given and given > max(limit, 4 * (taken or 0)))
-    return next((module for module in parting if not any(is_within(module, around) for around in sound)), "")
+def _error(measured: Distance) -> float | None:
+    """Return a distance as a snapshot stores it, or None if the two tensors do not correspond."""
+    if measured is Incomparable.NOT_FINITE:
+        return NOT_FINITE
+    return None if isinstance(measured, Incomparable) else min(measured, NOT_FINITE)
 
 
-def _error(twin: KeptCall, call: KeptCall, key: str, measure: Measure) -> float | None:
-    is_known = key in twin.tensors and key in call.tensors and twin.tensors[key].numel()
-    return measure(twin.tensors[key], call.tensors[key]) if is_known else None
+def _paired_calls(reference: Observation, other: Observation, measure: Measure) -> Iterator[CallPair]:
+    """Pair the nth call of each module with its nth call in the reference, if their outputs correspond."""
 
+    def error(was: KeptCall, now: KeptCall, key: str) -> float | None:
+        is_known = key in was.tensors and key in now.tensors and was.tensors[key].numel()
+        return _error(measure(was.tensors[key], now.tensors[key])) if is_known else None
 
-def _paired(reference: Observation, other: Observation) -> Iterator[tuple[KeptCall, KeptCall]]:
     earlier: dict[str, list[KeptCall]] = {}
     for call in reference.kept:
         earlier.setdefault(call.module, []).append(call)
     counts: Counter[str] = Counter()
     for call in other.kept:
-        if counts[call.module] < len(earlier.get(call.module, ())):
-            yield earlier[call.module][counts[call.module]], call
         counts[call.module] += 1
+        if counts[call.module] > len(earlier.get(call.module, ())):
+            continue
+        was = earlier[call.module][counts[call.module] - 1]
+        if (given := error(was, call, GIVEN)) is not None:
+            yield CallPair(call.module, error(was, call, TAKEN) or 0.0, given)

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 
 import torch
 
+from graphdiff.graph import tolerances
+from graphdiff.graph.distance import Distance, Incomparable, distance
 from graphdiff.graph.model import OUTPUT
 from graphdiff.graph.probe import Reach, ScenarioRecord
 from graphdiff.graph.scenarios import Consistency, Omission
-from graphdiff.record.backend import Inputs
+from graphdiff.record.backend import Inputs, ModelError
 from graphdiff.record.torch.backend import Session
 from graphdiff.record.torch.observation import Detail, Observation
-from graphdiff.record.torch.scenarios.consistency import first_output, first_parting, relative_error, rounded
+from graphdiff.record.torch.scenarios.consistency import consistency
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.values import tensors
 
@@ -25,10 +27,13 @@ _START = re.compile(r"start(_pos|_idx|_index)?|(\w+_)?offset|pos")
 _POSITIONS = re.compile(r"input_pos|cache_position|(decoder_)?position(s|_ids)")
 _LABELS = ("labels", "targets", "target")
 _LENGTH = 21  # past small windows and chunks, and unlike the usual sizes of heads
-_ROUNDING = {"float64": 1e-6, "float32": 1e-4}
 
 # Calls the model on the positions from `start` to `end` with a cache, and returns the call and the next cache.
 Step = Callable[[Session, int, int, Any], tuple[Observation, Any]]
+
+
+class _NoCacheError(Exception):
+    """The model returned nothing that could be its cache."""
 
 
 class _Sequence(NamedTuple):
@@ -52,15 +57,15 @@ def record(stage: Stage) -> ScenarioRecord | None:
     longer = layout.resized(stage.inputs, batch, [_LENGTH])
     sequence = _Sequence(longer if name == layout.main.name and stage.takes(longer) else stage.inputs, name, axis)
     if sequence.length < 4:
-        return ScenarioRecord(Omission.FAILED, "the example has under 4 positions")
+        return ScenarioRecord(Omission.TOO_SHORT)
     steps: list[Step] = [partial(_step_by_signature, stage, sequence, handle) for handle in handles]
     found: list[tuple[Consistency, ...]] = []
     for step in [partial(_step_by_recipe, stage, sequence)] if "step" in stage.recipe.usage else steps:
         try:
             found.append(tuple(_checks(stage, sequence, step)))
-        except LookupError:  # the whole pass returned nothing that could be this cache
+        except _NoCacheError:
             continue
-        if not any(check.error != 0 for check in found[-1]):
+        if all(check.is_measured and check.error == 0 for check in found[-1]):
             return ScenarioRecord(checks=found[-1])
     return (
         ScenarioRecord(checks=found[0]) if found else ScenarioRecord(Omission.NOT_FOUND, handles[0]) if causal else None
@@ -85,37 +90,55 @@ def _handles(stage: Stage) -> list[str]:
 
 def _checks(stage: Stage, sequence: _Sequence, step: Step) -> Iterator[Consistency]:
     """Yield how far each way of decoding is from the whole pass."""
-    length, floor = sequence.length, _ROUNDING[stage.conditions.dtype]
-    with stage.backend.session(stage.weights, stage.conditions) as session:
-        whole, _ = step(session, 0, length, None)
+    length, floor = sequence.length, tolerances.NO_ERROR[stage.conditions.dtype]
+    [whole] = _decoded(stage, step, [(0, length)])
     singles, chunk = min(4, length - 2), min(4, length // 3 + 1)
     trials = {"single steps": [length - singles, *[1] * singles], "a second chunk": [length - chunk, chunk]}
-    for trial, pieces in trials.items():
-        cache, worst, module = None, 0.0, None
+    for trial, sizes in trials.items():
+        spans = list(pairwise([0, *accumulate(sizes)]))
         try:
-            with stage.backend.session(stage.weights, stage.conditions) as session:
-                for start, end in pairwise([0, *accumulate(pieces)]):
-                    piece, cache = step(session, start, end, cache)
-                    measure = partial(_error_of_piece, length, start, end)
-                    error = measure(first_output(whole), first_output(piece)) or 0.0
-                    if error > floor and module is None:
-                        module = first_parting(whole, piece, measure, min(error, 1) / 100)
-                    worst = max(worst, error)
-        except Exception:  # whatever the model's code raises
-            yield Consistency(trial, None, stage.backend.running[-1])
+            pieces = _decoded(stage, step, spans)
+        except ModelError as error:
+            yield Consistency(trial, None, error.module)
+            continue
+        checks = [
+            consistency(trial, whole, piece, partial(_distance_of_piece, length, *span), floor)
+            for piece, span in zip(pieces, spans, strict=True)
+        ]
+        first_wrong = next((check for check in checks if check.error), None)
+        if first_wrong:
+            yield Consistency(trial, max(check.error or 0.0 for check in checks), first_wrong.module)
         else:
-            yield Consistency(trial, rounded(worst, floor), module)
+            yield checks[-1]  # it has read all that the others left in the cache
 
 
-def _error_of_piece(length: int, start: int, end: int, whole: torch.Tensor, piece: torch.Tensor) -> float | None:
-    """Return how far a piece is from its positions in the whole, or None if it is not clear which those are."""
-    if whole.shape == piece.shape:  # as when only the last position is returned
-        return relative_error(whole, piece) if end == length and length not in whole.shape else None
-    axes = [axis for axis, sizes in enumerate(zip(whole.shape, piece.shape, strict=False)) if sizes[0] != sizes[1]]
-    if whole.dim() != piece.dim() or len(axes) != 1 or whole.size(axes[0]) != length:
-        return None
-    size = piece.size(axes[0])
-    return relative_error(whole.narrow(axes[0], end - size, size), piece) if size in (1, end - start) else None
+def _decoded(stage: Stage, step: Step, spans: list[tuple[int, int]]) -> list[Observation]:
+    """Return the calls that feed these spans of the sequence through one cache."""
+    pieces: list[Observation] = []
+
+    def decode(session: Session) -> Observation:
+        cache = None
+        for start, end in spans:
+            piece, cache = step(session, start, end, cache)
+            pieces.append(piece)
+        return pieces[-1]
+
+    stage.backend.run(stage.weights, decode, stage.conditions)
+    return pieces
+
+
+def _distance_of_piece(length: int, start: int, end: int, whole: torch.Tensor, piece: torch.Tensor) -> Distance:
+    """Return how far a piece is from its positions in the whole."""
+    if whole.shape == piece.shape and length not in whole.shape:  # both hold only their last position
+        return distance(whole, piece) if end == length else Incomparable.OTHER_SHAPE
+    for axis in (axis for axis, size in enumerate(whole.shape) if size == length):
+        for size in (end - start, 1):
+            positions = whole.narrow(axis, end - size, size)
+            if positions.shape == piece.shape:
+                return distance(positions, piece)
+        if (last := whole.select(axis, end - 1)).shape == piece.shape:
+            return distance(last, piece)
+    return Incomparable.OTHER_SHAPE
 
 
 def _step_by_recipe(
@@ -162,7 +185,7 @@ def _step_by_signature(
 
 
 def _cache_in(result: Any, handle: str, given: Any) -> Any:
-    """Return the cache among a model's outputs, or the one that it was given and filled. Else raise LookupError."""
+    """Return the cache among a model's outputs, or the one that it was given and filled. Else raise."""
     named = (
         result
         if isinstance(result, Mapping)
@@ -181,4 +204,4 @@ def _cache_in(result: Any, handle: str, given: Any) -> Any:
         return next((each for each in rest if not isinstance(each, torch.Tensor)), rest[-1])
     if given is not None and not isinstance(given, torch.Tensor) and (tensors(given) or not isinstance(given, tuple)):
         return given
-    raise LookupError(handle)
+    raise _NoCacheError

@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 
 import torch
 
+from graphdiff.graph import tolerances
+from graphdiff.graph.distance import Distance, Incomparable, distance
 from graphdiff.graph.probe import ScenarioRecord
 from graphdiff.graph.scenarios import Consistency, Omission
-from graphdiff.record.backend import Conditions, Inputs
+from graphdiff.record.backend import Conditions, Inputs, ModelError
+from graphdiff.record.torch.backend import Session
 from graphdiff.record.torch.observation import Detail, Observation
-from graphdiff.record.torch.scenarios.consistency import first_output, first_parting, relative_error, rounded
+from graphdiff.record.torch.scenarios.consistency import consistency
 from graphdiff.record.torch.scenarios.expected_noise import ExpectedNoise
 from graphdiff.record.torch.scenarios.layout import InputLayout, are_lengths
 from graphdiff.record.torch.scenarios.stage import Stage
 
 _REAL, _PADDED = 7, 11  # positions; unlike the usual sizes of other axes
 _LENGTHS = re.compile(r"(\w+_)?(lengths|lens|seq_len)")
-_ROUNDING = {"float64": 1e-6, "float32": 1e-4}
 
 
 class _Mask(NamedTuple):
@@ -82,10 +84,10 @@ class _Runner(NamedTuple):
 
     def checks(self, conditions: Conditions) -> Iterator[Consistency]:
         """Yield how far padding moves the first sample's outputs, for each side and batch size."""
-        is_training, floor = conditions.mode == "train", _ROUNDING[conditions.dtype]
+        is_training, floor = conditions.mode == "train", tolerances.NO_ERROR[conditions.dtype]
         try:
             alone = self._call(conditions, 1, _REAL, 0)
-        except Exception:
+        except ModelError:
             if is_training:  # as with batch norm on one sample
                 return
             raise
@@ -96,13 +98,10 @@ class _Runner(NamedTuple):
             start = 0 if side == "right" else _PADDED - _REAL
             try:
                 padded = self._call(conditions, batch, _PADDED, start)
-            except Exception:  # whatever the model's code raises
-                yield Consistency(trial, None, self.stage.backend.running[-1])
-                continue
-            measure = partial(_error_of_sample, batch, start)
-            if (error := measure(first_output(alone), first_output(padded))) is not None:
-                module = first_parting(alone, padded, measure, min(error, 1) / 100) if error > floor else None
-                yield Consistency(trial, rounded(error, floor), module)
+            except ModelError as error:
+                yield Consistency(trial, None, error.module)
+            else:
+                yield consistency(trial, alone, padded, partial(_distance_of_sample, batch, start), floor)
 
     def _call(self, conditions: Conditions, batch: int, length: int, start: int) -> Observation:
         """Call the model with the first sample's real positions at `start`. A lone sample is padded with zeros."""
@@ -119,8 +118,9 @@ class _Runner(NamedTuple):
                 if batch == 1:
                     value.index_fill_(axis, (~real[0]).nonzero()[:, 0], 0)
             inputs[name] = value
-        with stage.backend.session(stage.weights, conditions) as session:
-            session.new_rng = partial(ExpectedNoise, running=stage.backend.running)
+
+        def call(session: Session) -> Observation:
+            session.new_rng = partial(ExpectedNoise, running=session.running)
             if not self.mask.keyword:
                 arguments = (stage.backend.inventory.root, inputs[layout.main.name].clone(), real)
                 return session.call((arguments, {}), Detail.TENSORS, stage.recipe.usage["masked"])
@@ -129,14 +129,16 @@ class _Runner(NamedTuple):
                 keywords["position_ids"] = (real.cumsum(1) - 1).clamp(min=0)
             return session.call(((), keywords), Detail.TENSORS)
 
+        return stage.backend.run(stage.weights, call, conditions)
 
-def _error_of_sample(batch: int, start: int, alone: torch.Tensor, padded: torch.Tensor) -> float | None:
-    """Return how far the first sample's real positions are from that sample alone, or None if it is not clear."""
+
+def _distance_of_sample(batch: int, start: int, alone: torch.Tensor, padded: torch.Tensor) -> Distance:
+    """Return how far the first sample's real positions are from that sample alone."""
     if alone.dim() != padded.dim():
-        return None
+        return Incomparable.OTHER_SHAPE
     for axis, sizes in enumerate(zip(alone.shape, padded.shape, strict=True)):
         if sizes == (_REAL, _PADDED):
             padded = padded.narrow(axis, start, _REAL)
         elif sizes == (1, batch) or (not start and sizes[0] < sizes[1] and axis):  # a stride leaves fewer positions
             padded = padded.narrow(axis, 0, sizes[0])
-    return relative_error(alone, padded) if alone.shape == padded.shape else None
+    return distance(alone, padded)

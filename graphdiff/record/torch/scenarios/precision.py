@@ -5,18 +5,20 @@ from typing import NamedTuple
 
 import torch
 
+from graphdiff.graph import tolerances
+from graphdiff.graph.distance import Distance, Incomparable, distance
+from graphdiff.graph.masks import MASKED_BELOW
 from graphdiff.graph.probe import ScenarioRecord
-from graphdiff.graph.scenarios import NOT_FINITE, Consistency
-from graphdiff.record.backend import Inputs
-from graphdiff.record.torch.observation import Detail, Observation
-from graphdiff.record.torch.scenarios.consistency import first_output, first_parting, rounded
+from graphdiff.graph.scenarios import Consistency
+from graphdiff.record.backend import Inputs, ModelError
+from graphdiff.record.torch.observation import Detail
+from graphdiff.record.torch.scenarios.consistency import consistency, first_output
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.weights import WeightDraw, Weights
 
 _FORMATS = {"float16": ("float16", ""), "bfloat16": ("bfloat16", ""), "autocast": ("float32", "bfloat16")}
 _SCALES = (32, 90, 256)  # a factor of 8 in a square, such as an attention's scale, always falls between two of them
 _LONG = 640  # bfloat16 cannot count past 256, and gets a third of these positions wrong
-_WORTH_PLACING = 0.02
 
 
 class _Case(NamedTuple):
@@ -67,43 +69,33 @@ def _cases(stage: Stage) -> Iterator[_Case]:
 def _checks(stage: Stage, case: _Case) -> Iterator[Consistency]:
     """Yield the error of each narrow format against the wide run, unless the model does not take these inputs."""
     try:
-        exact = stage.backend.observe(case.weights, case.inputs, stage.conditions, Detail.TENSORS)
-    except Exception:
+        exact = stage.backend.run(case.weights, case.inputs, stage.conditions, Detail.TENSORS)
+    except ModelError:
         return
     for name in case.formats if exact.is_finite and first_output(exact).is_floating_point() else ():
         dtype, autocast = _FORMATS[name]
         conditions = stage.conditions._replace(dtype=dtype, widens=False, autocast=autocast)
         try:
-            narrow = stage.backend.observe(case.weights, case.inputs, conditions, Detail.TENSORS)
-        except Exception as error:
-            if not _lacks_a_kernel(error):
-                yield Consistency(name + case.name, None, stage.backend.running[-1])
+            narrow = stage.backend.run(case.weights, case.inputs, conditions, Detail.TENSORS)
+        except ModelError as error:
+            if not _lacks_a_kernel(error.__cause__):
+                yield Consistency(name + case.name, None, error.module)
         else:
-            yield _check(name + case.name, exact, narrow)
+            yield consistency(name + case.name, exact, narrow, _typical_distance, tolerances.NO_ERROR["float64"], 0.25)
 
 
-def _check(trial: str, exact: Observation, narrow: Observation) -> Consistency:
-    error = _typical_error(first_output(exact), first_output(narrow)) or 0.0
-    module = first_parting(exact, narrow, _typical_error, min(error, 1) / 4) if error > _WORTH_PLACING else None
-    return Consistency(trial, rounded(error, 1e-6), module)
+def _typical_distance(exact: torch.Tensor, narrow: torch.Tensor) -> Distance:
+    """Return the distance without the worst quarter of the rows. Rounding alone can flip a choice in a few rows."""
+    whole = distance(exact, narrow)
+    if isinstance(whole, Incomparable) or exact.dim() < 2:
+        return whole
+    rows, others = exact.flatten(0, -2), narrow.flatten(0, -2)
+    errors = (others.double().asinh() - rows.asinh()).where(rows > MASKED_BELOW, 0).norm(dim=1)
+    kept = errors.argsort()[: len(errors) - len(errors) // 4]
+    return distance(rows[kept], others[kept])
 
 
-def _typical_error(exact: torch.Tensor, narrow: torch.Tensor) -> float | None:
-    """Return the error that a quarter of the rows exceed. Rounding alone can flip a choice in a few rows."""
-    if exact.shape != narrow.shape or not exact.is_floating_point():
-        return None
-    counts = exact.abs() < 1e8  # masked values differ with the dtype, and are no error
-    if not narrow[counts].isfinite().all():
-        return NOT_FINITE
-    rows, others = (
-        each.double().where(counts, 0).reshape(-1, exact.size(-1) if exact.dim() else 1) for each in (exact, narrow)
-    )
-    sizes = rows.norm(dim=1)
-    errors = (others - rows).norm(dim=1) / sizes.clamp(min=float(sizes.mean()) / 10 + 1e-30)
-    return float(errors.kthvalue(len(errors) - len(errors) // 4).values)
-
-
-def _lacks_a_kernel(error: Exception) -> bool:
+def _lacks_a_kernel(error: BaseException | None) -> bool:
     """Return True if torch has no CPU kernel for this dtype, which says nothing about the model on a GPU."""
     return isinstance(error, NotImplementedError) or any(
         words in str(error) for words in ("not implemented for", "nsupported dtype")

@@ -7,9 +7,7 @@ from msgspec.structs import replace
 from graphdiff.graph.probe import ScenarioRecord, Trace
 from graphdiff.graph.scenarios import Scenario
 from graphdiff.record.backend import Inputs
-from graphdiff.record.torch.backend import inputs_digest
 from graphdiff.record.torch.observation import Detail
-from graphdiff.record.torch.preserve import patched
 from graphdiff.record.torch.scenarios.layout import InputLayout
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.sketching import with_rank
@@ -28,8 +26,7 @@ def record(stage: Stage) -> ScenarioRecord | None:
         if sum(map(stage.cost_of, [*trials.values(), longest])) <= stage.limit:
             trials[f"length {_VERY_LONG} at batch size 1"] = longest
     stage.guards.run = Scenario.SIZES.value
-    with patched(stage.backend, "guards", stage.guards):
-        return ScenarioRecord(traces={trial: _trace(stage, inputs) for trial, inputs in trials.items()})
+    return ScenarioRecord(traces={trial: _trace(stage, inputs) for trial, inputs in trials.items()})
 
 
 def _trials(stage: Stage, layout: InputLayout) -> Iterator[tuple[str, Inputs]]:
@@ -48,10 +45,7 @@ def _trials(stage: Stage, layout: InputLayout) -> Iterator[tuple[str, Inputs]]:
 
 def _trace(stage: Stage, inputs: Inputs) -> Trace:
     """Return a run's trace, with the rank of each output in its count, so that a lost axis of size 1 shows."""
-    try:
-        observed = stage.backend.observe(stage.weights, inputs, stage.conditions, _DETAIL)
-    except Exception:  # the model need not take this size
-        return Trace((), (), (), inputs=inputs_digest(inputs), failed_in=stage.backend.running[-1])
-    trace = observed.trace(inputs_digest(inputs))
-    ranked = zip(trace.outputs, observed.outputs.values(), strict=True)
-    return stage.stored(replace(trace, outputs=tuple((name, with_rank(own, each)) for (name, own), each in ranked)))
+    trace = stage.backend.trace(stage.weights, inputs, stage.conditions, _DETAIL, stage.guards)
+    ranked = zip(trace.outputs, trace.shapes, strict=True)
+    outputs = tuple((name, with_rank(summary, len(shape))) for (name, summary), shape in ranked)
+    return stage.stored(replace(trace, outputs=outputs))

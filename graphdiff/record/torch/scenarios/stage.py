@@ -31,6 +31,10 @@ class TooCostlyError(Exception):
     """A scenario would take more operations than the limit. The message is their number."""
 
 
+class UnclearUseError(Exception):
+    """A scenario seems to apply, and it is not clear how to call the model for it. The message is an argument."""
+
+
 @dataclass(eq=False)
 class Stage:
     backend: TorchBackend
@@ -75,11 +79,11 @@ class Stage:
         return inspect.signature(self.backend.inventory.function).parameters
 
     def keywords(self, inputs: Inputs, conditions: Conditions) -> dict[str, Any]:
-        """Return the model's arguments by name. Raise TypeError if it takes some only by position."""
+        """Return the model's arguments by name. Raise UnclearUseError if it takes some only by position."""
         args, kwargs = self.backend.arguments(inputs, conditions)
         named = [name for name, each in self.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
         if len(args) > len(named):
-            raise TypeError("the arguments have no names")
+            raise UnclearUseError("*args")
         return dict(zip(named, args, strict=False)) | kwargs
 
     def keyword_of(self, input_name: str) -> str:
@@ -92,10 +96,7 @@ class Stage:
 
     def takes(self, inputs: Inputs) -> bool:
         """Return True if the model runs on these inputs."""
-        try:
-            return self.backend.observe(self.weights, inputs, self.conditions).is_finite
-        except Exception:
-            return False
+        return self.backend.takes(self.weights, inputs, self.conditions)
 
     def cost_of(self, inputs: Inputs) -> int:
         """Return an estimate of one run's operations. It is computed, not timed, so it is the same on every machine."""

@@ -6,7 +6,7 @@ import torch
 
 from graphdiff.graph.names import parent
 from graphdiff.graph.probe import Sketch, Trace, digest
-from graphdiff.record.backend import Conditions
+from graphdiff.record.backend import Conditions, ModelError
 from graphdiff.record.torch import noise
 from graphdiff.record.torch.backend import Session, inputs_digest
 from graphdiff.record.torch.observation import Detail, Observation
@@ -41,7 +41,7 @@ def training_step(stage: Stage) -> TrainingStep:
             try:
                 stage.shared["step"] = _step(stage, conditions, (args, kwargs | labels), labels)
                 break
-            except Exception:  # these are not the labels that it takes
+            except ModelError:  # these are not the labels that it takes
                 if not labels:
                     raise
     step: TrainingStep = stage.shared["step"]
@@ -54,7 +54,7 @@ def _labels(stage: Stage) -> list[dict[str, torch.Tensor]]:
     free = [name for name in list(stage.parameters)[len(args) :] if name in _LABELS and kwargs.get(name) is None]
     if not free:
         return [{}]
-    scores = first_output(stage.backend.observe(stage.weights, stage.inputs, stage.conditions))
+    scores = first_output(stage.backend.run(stage.weights, stage.inputs, stage.conditions))
     shapes = [
         scores.shape[:-1],
         *([stage.inputs[stage.layout.main.name].shape] if stage.layout and stage.layout.main.choices else []),
@@ -67,24 +67,31 @@ def _labels(stage: Stage) -> list[dict[str, torch.Tensor]]:
 
 
 def _step(stage: Stage, conditions: Conditions, arguments: Arguments, labels: dict[str, torch.Tensor]) -> TrainingStep:
-    expected = ExpectedNoise(0, stage.backend.running)
-    with stage.backend.session(stage.weights, conditions) as session:
-        session.new_rng, leaves, before = (
-            lambda salt: expected,
-            _swap_in_leaves(stage, session),
-            _saved_floats(stage, session),
-        )
-        outside = random_state_outside_torch()
-        observed = session.call(arguments, Detail.SKETCHES | Detail.GRADIENTS | Detail.OUTLINE)
-        if random_state_outside_torch() != outside:
-            expected.sampled.append("outside torch")
-        trace = observed.trace(inputs_digest({**stage.inputs, **labels}))
-        written: dict[str, list[torch.Tensor]] = {}
-        for name, value in sorted(_saved_floats(stage, session).items()):
-            if name not in before or not torch.equal(value, before[name]):
-                written.setdefault(parent(name), []).append(value.flatten())
-        expected.is_backward = True
-        _backward(session, observed.result)
+    steps: list[TrainingStep] = []
+
+    def train(session: Session) -> Observation:
+        steps.append(_both_passes(stage, session, arguments, inputs_digest({**stage.inputs, **labels})))
+        return steps[0].observed
+
+    stage.backend.run(stage.weights, train, conditions)
+    return steps[0]
+
+
+def _both_passes(stage: Stage, session: Session, arguments: Arguments, inputs: str) -> TrainingStep:
+    expected = ExpectedNoise(0, session.running)
+    session.new_rng = lambda salt: expected
+    leaves, before = _swap_in_leaves(stage, session), _saved_floats(stage, session)
+    outside = random_state_outside_torch()
+    observed = session.call(arguments, Detail.SKETCHES | Detail.GRADIENTS | Detail.OUTLINE)
+    if random_state_outside_torch() != outside:
+        expected.sampled.append("outside torch")
+    trace = observed.trace(inputs)
+    written: dict[str, list[torch.Tensor]] = {}
+    for name, value in sorted(_saved_floats(stage, session).items()):
+        if name not in before or not torch.equal(value, before[name]):
+            written.setdefault(parent(name), []).append(value.flatten())
+    expected.is_backward = True
+    _backward(session, observed.result)
     state = tuple((module, _short(sketch(torch.cat(values), 1))) for module, values in written.items())
     return TrainingStep(observed, trace, expected, {name: leaf.grad for name, leaf in leaves.items()}, state)
 
