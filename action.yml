@@ -51,6 +51,9 @@ outputs:
   warnings:
     description: How many warnings there are.
     value: ${{ steps.check.outputs.warnings }}
+  verdict:
+    description: The answer for the whole change, from every check (same, different or unknown). The gravest answer counts.
+    value: ${{ steps.check.outputs.verdict }}
   results:
     description: Whether the changed models compute the same (same, different or unknown). The gravest answer counts.
     value: ${{ steps.check.outputs.results }}

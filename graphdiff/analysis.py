@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from graphdiff.compare import compare, compare_with_nothing
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import Comparison
-from graphdiff.compare.drifted import apply_drift
 from graphdiff.compare.weights import add_weights
 from graphdiff.edits import find_edits
 from graphdiff.edits.costs import cost_changes
@@ -102,14 +101,12 @@ def analyse(
 
             comparison = compare_checkpoints(old, new)
         else:
-            comparison = compare(*read_alike(old, new), strict, port, model)
+            comparison = compare(*read_alike(old, new), strict, port, model, drift)
         heading = heading or f"{old.source} → {new.source}"
     elif graph := new or old:
         comparison = compare_with_nothing(graph, is_new=graph is new)
     else:
         raise GraphdiffError("is on neither side", heading)
-    if drift:
-        apply_drift(comparison, drift)
     add_weights(comparison, old.weights if old else None, new.weights if new else None)
     comparison.notes += notes
     whole = (old, new) if old and new and comparison.parameters_only else None

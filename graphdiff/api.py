@@ -59,6 +59,11 @@ class Diff:
         """Whether the two models compute the same on the same weights: "same", "different" or "unknown"."""
         return self._summary.comparison.results.answer.value
 
+    @property
+    def verdict(self) -> str:
+        """The answer for the whole change, from every check that applies: "same", "different" or "unknown"."""
+        return self._summary.comparison.verdict.value
+
     def to_dict(self, *, matches: bool = False) -> dict[str, Any]:
         """Return what `--format json` prints. With `matches`, it also lists every pair of nodes, changed or not."""
         with _collector_paused():

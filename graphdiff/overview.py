@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 
 from graphdiff.analysis import Analysis
 from graphdiff.compare.caveats import Note
-from graphdiff.compare.scenario_results import Answer
+from graphdiff.compare.outcomes import Answer, Exceptions
 from graphdiff.edits.edit import Group
 from graphdiff.edits.facts.base import Fact
 from graphdiff.edits.facts.remarks import GradientCut, NextLayerResized, SameResults
@@ -20,7 +20,6 @@ from graphdiff.edits.facts.values import Heads, Scaled, Widths
 from graphdiff.edits.place import Mention
 from graphdiff.errors import GraphdiffError
 from graphdiff.graph.lines import SourceLine
-from graphdiff.graph.scenarios import Scenario
 from graphdiff.rules.violation import LEVELS, Violation
 from graphdiff.verdict import Checked, Stale, Verdict
 
@@ -71,7 +70,7 @@ class Effect(NamedTuple):
 
     answer: Answer
     is_converted: bool
-    differing_scenarios: tuple[Scenario, ...]
+    exceptions: Exceptions
     has_other_weights: bool
 
 
@@ -196,9 +195,8 @@ def _gathered(items: Iterable[tuple[Hashable, _Item]]) -> list[list[_Item]]:
 
 def _effect_of(analysis: Analysis) -> Effect:
     comparison = analysis.comparison
-    differing = tuple(name for name, result in comparison.scenarios.items() if result.differences)
     has_other_weights = bool(comparison.weights and comparison.weights.changed)
-    return Effect(comparison.results.answer, comparison.results.is_converted, differing, has_other_weights)
+    return Effect(comparison.results.answer, comparison.results.is_converted, comparison.exceptions, has_other_weights)
 
 
 def _without_numbers(value: object) -> Hashable:

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import chain
 
 from graphdiff.analysis import Analysis
-from graphdiff.compare.comparison import Results
-from graphdiff.compare.scenario_results import Answer, ScenarioResult
+from graphdiff.compare.comparison import Comparison, Results
+from graphdiff.compare.outcomes import Answer, Exceptions, gravest
 from graphdiff.errors import GraphdiffError
-from graphdiff.graph.scenarios import Scenario
 from graphdiff.rules.violation import Violation
 
 
@@ -90,25 +90,28 @@ class Verdict:
         return bool(self.weakened or self.stale or self.unchecked) or any(dump.has_changes for dump in self.dumps)
 
     @property
-    def results(self) -> Results:
-        """The gravest results among the models: different, then unknown, then same."""
-        analyses = [*(dump.analysis for dump in self.dumps), *(stale.analysis for stale in self.stale)]
-        found = [analysis.comparison.results if analysis else Results() for analysis in analyses]
-        if self.unchecked or not self.has_models:
-            found.append(Results())
-        gravity = [Answer.DIFFERENT, Answer.UNKNOWN, Answer.SAME]
-        return min(found, key=lambda results: gravity.index(results.answer), default=Results(Answer.SAME))
+    def answer(self) -> Answer:
+        """The gravest verdict among the models."""
+        return gravest([each.verdict if each else Answer.UNKNOWN for each in self._comparisons()])
 
     @property
-    def differing_scenarios(self) -> dict[Scenario, ScenarioResult]:
-        """The scenarios that differ in any of the models."""
-        analyses = [*(dump.analysis for dump in self.dumps if dump.analysis), *self.analyses_of_stale]
-        return {
-            name: result
-            for each in analyses
-            for name, result in each.comparison.scenarios.items()
-            if result.differences
-        }
+    def results(self) -> Results:
+        """The gravest results among the models."""
+        found = [each.results if each else Results() for each in self._comparisons()]
+        answer = gravest([results.answer for results in found])
+        return next((results for results in found if results.answer is answer), Results(answer))
+
+    @property
+    def exceptions(self) -> Exceptions:
+        """The checks that differ, were mended or were not made, in any of the models."""
+        found = [each.exceptions for each in self._comparisons() if each]
+        return Exceptions(*(tuple(dict.fromkeys(chain(*own))) for own in zip(*found, strict=True)))
+
+    def _comparisons(self) -> list[Comparison | None]:
+        """Return each model's comparison, and None for all that could not be compared."""
+        analyses = [*(dump.analysis for dump in self.dumps), *(stale.analysis for stale in self.stale)]
+        unseen = [None] if self.unchecked or not self.has_models else []
+        return [analysis.comparison if analysis else None for analysis in analyses] + unseen
 
     def count(self, severity: str) -> int:
         return Counter(violation.severity for dump in self.dumps for violation in dump.violations)[severity]

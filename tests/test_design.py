@@ -95,6 +95,5 @@ def test_a_recogniser_is_one_function(monkeypatch):
 
 
 @pytest.mark.parametrize("rule", judge.RULES, ids=lambda rule: rule.id)
-def test_each_rule_is_one_file_and_is_documented(rule):
-    assert files_with(f'Rule\\(\\s*"{rule.id}"', ()) == {f"rules/{rule.id.replace('-', '_')}.py"}
+def test_each_rule_is_documented(rule):
     assert re.search(f"`{rule.id}` . {rule.severity} .*{re.escape(rule.reason)}", (ROOT / "docs/rules.md").read_text())

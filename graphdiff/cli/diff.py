@@ -8,7 +8,7 @@ from graphdiff.analysis import analyse
 from graphdiff.cli import terminal
 from graphdiff.cli.check import Inputs
 from graphdiff.compare.comparison import Comparison
-from graphdiff.compare.scenario_results import Answer
+from graphdiff.compare.outcomes import Answer
 from graphdiff.errors import GraphdiffError
 from graphdiff.git import sources
 from graphdiff.report import formats

@@ -1,6 +1,7 @@
 """Pair the nodes of two graphs, and list every difference between them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from graphdiff.compare.caveats import Caveat, Note
@@ -13,20 +14,21 @@ from graphdiff.compare.comparison import (
     RESULTS,
     Change,
     Comparison,
-    Results,
     Setting,
     Version,
 )
+from graphdiff.compare.drifted import with_own_weights
 from graphdiff.compare.exported import match_nodes, tell_what_was_set_aside, without_folded_factors
 from graphdiff.compare.false_renames import part_strangers
 from graphdiff.compare.notes import add_notes, shares_little
+from graphdiff.compare.outcomes import Different, Outcome
 from graphdiff.compare.respelling import compare_data_paths, is_respelled
 from graphdiff.compare.results import judge_results
 from graphdiff.compare.routing import drop_routing
 from graphdiff.compare.run_caveats import RunCaveat
-from graphdiff.compare.scenario_results import Answer, ScenarioResult
 from graphdiff.compare.scenarios import judge_scenarios
 from graphdiff.compare.split_biases import unfold_biases
+from graphdiff.graph.drift import Drift
 from graphdiff.graph.fingerprint import outline_digest
 from graphdiff.graph.model import OP, Graph
 from graphdiff.graph.names import is_within
@@ -39,7 +41,12 @@ if TYPE_CHECKING:
 
 
 def compare(
-    old: Graph, new: Graph, strict: bool = False, port: "Port | None" = None, model: Sequence[str] = ()
+    old: Graph,
+    new: Graph,
+    strict: bool = False,
+    port: "Port | None" = None,
+    model: Sequence[str] = (),
+    drift: Drift | None = None,
 ) -> Comparison:
     """Return the comparison of two graphs. With `strict`, layout ops and spellings count too."""
     old, new = probed_alike(old, new)
@@ -78,12 +85,29 @@ def compare(
         drop_routing(comparison)
     if comparison.shows.conversions:
         tell_what_was_set_aside(comparison, strict)
-    comparison.results = judge_results(comparison, port)
-    comparison.scenarios = judge_scenarios(comparison)
-    if not comparison.changes:
-        comparison.changes += _unexplained(comparison)
+    comparison = _with_runs(comparison, port, drift)
     add_notes(comparison, ground, strict, matching.bounded)
     return comparison
+
+
+def _with_runs(structure: Comparison, port: "Port | None", drift: Drift | None) -> Comparison:
+    """Return the comparison with the outcome of every check."""
+    probed = judge_results(structure, port)
+    if probed.probes:
+        structure = structure.with_probes(*probed.probes)
+    structure = replace(structure, results=probed.results, port=probed.port, moves=probed.moves)
+    scenarios = judge_scenarios(structure)
+    changes = structure.changes or _unexplained(structure, [*probed.outcomes, *scenarios])
+    judged = with_own_weights(probed, drift) if drift else probed
+    notes = [note for note in structure.notes if not (drift and note.caveat is Caveat.ONLY_DATA_PATH)]
+    return replace(
+        structure,
+        changes=changes,
+        notes=[*notes, *judged.notes],
+        results=judged.results,
+        outcomes=[*judged.outcomes, *scenarios],
+        drift=drift,
+    )
 
 
 def _own_probe(graph: Graph) -> Probe | None:
@@ -91,10 +115,9 @@ def _own_probe(graph: Graph) -> Probe | None:
     return graph.probe if graph.probe and (graph.probe.obstacle or graph.probe.graph == outline_digest(graph)) else None
 
 
-def _unexplained(comparison: Comparison) -> list[Change]:
-    """Return a change for results or a scenario that differ although the graphs agree, at the differing module."""
-    outcomes: list[Results | ScenarioResult] = [comparison.results, *comparison.scenarios.values()]
-    if not (differing := [each.diverges_at or "" for each in outcomes if each.answer is Answer.DIFFERENT]):
+def _unexplained(comparison: Comparison, outcomes: Sequence[Outcome]) -> list[Change]:
+    """Return a change for a run that differs although the graphs agree, at the differing module."""
+    if not (differing := [each.diverges_at or "" for each in outcomes if isinstance(each, Different)]):
         return []
     new = comparison.new
     ops = [b for b in new.graph.having(OP) if is_within(new.nodes[b].module or "", differing[0])]

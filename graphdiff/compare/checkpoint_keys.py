@@ -5,8 +5,8 @@ from typing import Any
 
 from graphdiff.compare.comparison import MODIFIED, RENAMED, Comparison, Version
 from graphdiff.compare.false_renames import following_families
+from graphdiff.compare.outcomes import Answer
 from graphdiff.compare.portability import LAYOUT_OPS, checkpoint_names
-from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph import ops
 from graphdiff.graph.model import Graph
 from graphdiff.weights.move import MoveKind

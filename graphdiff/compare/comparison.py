@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphdiff.compare.caveats import Note
+from graphdiff.compare.outcomes import Answer, Different, Doubt, Exceptions, Outcome, Same, Unknown, verdict
 from graphdiff.compare.profile import Profile
-from graphdiff.compare.scenario_results import Answer, ScenarioResult
 from graphdiff.compare.weight_changes import WeightChanges
 from graphdiff.graph.drift import Drift
 from graphdiff.graph.model import Graph, Node
-from graphdiff.graph.probe import Probe
+from graphdiff.graph.probe import Probe, Variation
 from graphdiff.graph.scenarios import Scenario
 from graphdiff.graph.visibility import Visibility
 from graphdiff.weights.move import Move
@@ -59,6 +59,17 @@ class Results(NamedTuple):
     further_profile: Profile | None = None  # of `run`
 
 
+class Judgement(NamedTuple):
+    """What the forward passes of two versions showed."""
+
+    results: Results
+    outcomes: Sequence[Outcome]
+    notes: Sequence[Note] = ()
+    port: Port | None = None  # if its conversion was verified
+    moves: Sequence[Move] = ()  # of the conversion that the results were judged with
+    probes: tuple[Probe, Probe] | None = None  # on converted weights, if those gave the results
+
+
 @dataclass(eq=False)
 class Version:
     """One side of a comparison."""
@@ -91,7 +102,7 @@ class Comparison:
     shares_little: bool = False
     data_paths: Comparison | None = None  # its changes come first in `changes`, and all others are spelling
     results: Results = field(default_factory=Results)
-    scenarios: dict[Scenario, ScenarioResult] = field(default_factory=dict)  # those that apply
+    outcomes: Sequence[Outcome] = ()  # one for each check
     port: Port | None = None  # if its conversion was verified
     drift: Drift | None = None  # if the two were run with their own weights
     moves: Sequence[Move] = ()  # of the conversion that the results were judged with
@@ -104,6 +115,42 @@ class Comparison:
         return bool(self.changes or (self.weights and self.weights.has_news))
 
     @property
+    def has_other_model(self) -> bool:
+        """True if the structure, the weights or the model's code are known to differ."""
+        return self.has_news
+
+    @property
+    def verdict(self) -> Answer:
+        """The answer for the whole change."""
+        return verdict(self.outcomes, self.has_other_model)
+
+    @cached_property
+    def scenarios(self) -> dict[Scenario, Same | Different | Unknown]:
+        """The outcomes of the scenarios that apply."""
+        applying = (each for each in self.outcomes if isinstance(each, Same | Different | Unknown))
+        return {each.check: each for each in applying if isinstance(each.check, Scenario)}
+
+    @cached_property
+    def regressions(self) -> dict[Scenario, Different]:
+        """The scenarios in which the new version has a fault of its own."""
+        return {name: each for name, each in self.scenarios.items() if isinstance(each, Different) and each.regressions}
+
+    @property
+    def unchecked(self) -> list[Unknown]:
+        """The checks that apply to a changed model and were not made, apart from those that the results explain."""
+        unknown = [each for each in self.outcomes if isinstance(each, Unknown) and self.has_other_model]
+        is_explained = self.results.answer is not Answer.SAME
+        return [each for each in unknown if not (is_explained and each.reason is Doubt.OTHER_RESULTS)]
+
+    @property
+    def exceptions(self) -> Exceptions:
+        mended = (each.check for each in self.outcomes if isinstance(each, Different) and each.is_mending)
+        # Where the results are unknown, the headline has said so already.
+        named = Scenario if self.results.answer is Answer.UNKNOWN else Scenario | Variation
+        unchecked = (each.check for each in self.unchecked if isinstance(each.check, named))
+        return Exceptions(tuple(self.regressions), tuple(mended), tuple(unchecked))
+
+    @property
     def has_checkpoint(self) -> bool:
         return self.old.graph.shows.only_tensors or self.new.graph.shows.only_tensors
 
@@ -111,6 +158,9 @@ class Comparison:
     def shows(self) -> Visibility:
         """What both sides show."""
         return self.old.graph.shows.shared_with(self.new.graph.shows)
+
+    def with_probes(self, old: Probe, new: Probe) -> Comparison:
+        return replace(self, old=replace(self.old, probe=old), new=replace(self.new, probe=new))
 
     def aligned(self) -> Iterator[tuple[int, int]]:
         """Yield every pair and lone node in forward order. A removed node follows the kept node before it."""

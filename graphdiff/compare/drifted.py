@@ -1,37 +1,37 @@
-"""Let a run with the models' own weights give the verdict."""
+"""Add a run with the models' own weights to what the probe showed."""
 
-from graphdiff.compare.caveats import Caveat, Note
-from graphdiff.compare.comparison import Comparison, Results
+from graphdiff.compare.caveats import Note
+from graphdiff.compare.comparison import Judgement, Results
+from graphdiff.compare.outcomes import Answer, Different, Outcome, Pass, Same, Unknown, verdict
 from graphdiff.compare.run_caveats import RunCaveat
-from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.drift import Drift
 
-_ANSWERED = (
-    RunCaveat.WEIGHTS_UNREAD,
-    RunCaveat.CANNOT_RUN,
-    RunCaveat.WEIGHTS_NOT_CARRIED,
-    RunCaveat.MODULES_AGREE,
-    Caveat.ONLY_DATA_PATH,
-)
+_ANSWERED = (RunCaveat.WEIGHTS_UNREAD, RunCaveat.CANNOT_RUN, RunCaveat.WEIGHTS_NOT_CARRIED, RunCaveat.MODULES_AGREE)
 
 
-def apply_drift(comparison: Comparison, drift: Drift) -> None:
-    """Replace the verdict, unless the probe found in the code what these weights and inputs hide."""
-    comparison.drift, probed = drift, comparison.results
-    comparison.notes[:] = [note for note in comparison.notes if note.caveat not in _ANSWERED]
+def with_own_weights(probed: Judgement, drift: Drift) -> Judgement:
+    """Return the judgement of both. The probe counts only where it found in the code what these weights hide."""
+    found, notes = probed.results, [note for note in probed.notes if note.caveat not in _ANSWERED]
+    is_in_the_code = found.answer is Answer.DIFFERENT and (found.by_name or bool(drift.obstacle))
+    outcomes: list[Outcome] = list(probed.outcomes) if is_in_the_code or found.runs_agree else []
+    results = found
     if drift.obstacle:
         side, reason = drift.obstacle
-        comparison.notes.append(Note(RunCaveat.RUN_FAILED if side else RunCaveat.RUNTIME_ENDED, (side, reason)))
-        comparison.results = probed if probed.answer is Answer.DIFFERENT else Results()
+        caveat = RunCaveat.RUN_FAILED if side else RunCaveat.RUNTIME_ENDED
+        outcomes.append(Unknown(Pass.OWN_WEIGHTS, caveat))
+        notes.append(Note(caveat, (side, reason)))
+        results = found if is_in_the_code else Results()
     elif not drift.is_same:
-        is_in_the_code = probed.by_name and probed.answer is Answer.DIFFERENT
-        results = Results(Answer.DIFFERENT, drift.diverges_at, probed.agreeing, by_name=is_in_the_code)
-        comparison.results = results._replace(profile=probed.profile)
-    elif probed.answer is Answer.DIFFERENT and probed.by_name:
-        comparison.notes.append(Note(RunCaveat.HIDDEN_BY_WEIGHTS))
-    elif not (probed.runs_agree and probed.answer is Answer.UNKNOWN):  # else an edit was seen not to be exercised
-        comparison.results = probed._replace(answer=Answer.SAME, diverges_at=None, differs_in=None, is_converted=False)
-    if drift.is_same == (comparison.results.answer is Answer.SAME) and not drift.obstacle:
-        comparison.results = comparison.results._replace(distance=drift.distance)
+        outcomes.append(Different(Pass.OWN_WEIGHTS, drift.diverges_at))
+        results = Results(diverges_at=drift.diverges_at, agreeing=found.agreeing, by_name=is_in_the_code)
+        results = results._replace(profile=found.profile, distance=drift.distance)
+    else:
+        outcomes.append(Same(Pass.OWN_WEIGHTS))
+        if is_in_the_code:
+            notes.append(Note(RunCaveat.HIDDEN_BY_WEIGHTS))
+        else:
+            results = found._replace(diverges_at=None, differs_in=None, is_converted=False, distance=drift.distance)
     if drift.unpaired_outputs:
-        comparison.notes.append(Note(RunCaveat.OUTPUTS_UNPAIRED, drift.unpaired_outputs))
+        notes.append(Note(RunCaveat.OUTPUTS_UNPAIRED, drift.unpaired_outputs))
+    results = results._replace(answer=verdict(outcomes, has_changed=False))
+    return probed._replace(results=results, outcomes=outcomes, notes=notes)

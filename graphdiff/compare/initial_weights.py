@@ -1,12 +1,37 @@
 """Tell whether a parameter starts from another distribution, from exact moments or from a sample's."""
 
 import math
+from collections.abc import Iterator
 
+from graphdiff.compare.comparison import Comparison
+from graphdiff.compare.outcomes import Difference, Fault
+from graphdiff.graph.model import STATE_ROLES
+from graphdiff.graph.names import parent
+from graphdiff.graph.probe import ScenarioRecord
 from graphdiff.graph.scenarios import InitialValues
 
 # Six standard errors, widened for small samples, keep false alarms under one in a million for each parameter.
 _ERRORS = 6
 _EXACT = 2e-3  # moments are stored in four digits
+
+
+def other_starts(comparison: Comparison, was: ScenarioRecord, now: ScenarioRecord) -> Iterator[Difference]:
+    """Yield a difference for each parameter that starts from another distribution than its partner did."""
+    old, new = comparison.old, comparison.new
+    before, after = ({each.name: each for each in record.starts} for record in (was, now))
+    paired = [
+        (old.nodes[a], y) for y, a in zip(new.nodes, new.partner, strict=True) if a >= 0 and y.role in STATE_ROLES
+    ]
+    resized = {parent(y.name or "") for x, y in paired if x.shape != y.shape}  # a bias follows its layer's fan-in
+    names = [(x.name, y.name) for x, y in paired if parent(y.name or "") not in resized]
+    # A weight that was tied or untied has a node on one side only, and is still held under its name.
+    one_sided = {node.name for node in old.nodes} ^ {node.name for node in new.nodes}
+    names += [(name, name) for name in after if name in one_sided]
+    if port := comparison.port:  # a converted weight rightly starts from other values
+        names = [(x, y) for x, y in names if port.conversion.is_copied(x or "", y or "")]
+    for x, y in names:
+        if x in before and y in after and starts_otherwise(before[x], after[y]):
+            yield Difference(Fault.STARTS_OTHERWISE, parent(y), starts=(before[x], after[y]))
 
 
 def starts_otherwise(old: InitialValues, new: InitialValues) -> bool:

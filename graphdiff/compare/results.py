@@ -1,4 +1,4 @@
-"""Turn two probes into a verdict: whether the models compute the same, and where they first differ."""
+"""Judge the forward passes of two probes: whether the models compute the same, and where they first differ."""
 
 import math
 from collections import Counter
@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from graphdiff.compare.agreement import Agreement, compare_runs
 from graphdiff.compare.caveats import Note
-from graphdiff.compare.comparison import Comparison, Results, Version
+from graphdiff.compare.comparison import Comparison, Judgement, Results, Version
 from graphdiff.compare.module_pairs import module_pairs
+from graphdiff.compare.outcomes import Answer, Different, Doubt, Inapplicable, Outcome, Pass, Same, Unknown, verdict
 from graphdiff.compare.portability import has_other_layout
 from graphdiff.compare.run_caveats import RunCaveat
-from graphdiff.compare.scenario_results import Answer
 from graphdiff.compare.tolerance import further_tolerance, tolerance_of
 from graphdiff.compare.unexercised import unexercised_edits
 from graphdiff.graph import details
@@ -41,24 +41,28 @@ def obstacle_note(probe: Probe, side: str) -> Note:
     return Note(_OBSTACLES[probe.obstacle or Obstacle.FAILED], (side, probe.about))
 
 
-def judge_results(comparison: Comparison, port: "Port | None" = None) -> Results:
-    """Return the verdict, and add a note to the comparison wherever the answer is unknown.
-
-    Where the verdict is that of the port, the comparison's probes become the port's.
-    """
+def judge_results(comparison: Comparison, port: "Port | None" = None) -> Judgement:
+    """Return what the forward passes showed, with a note wherever the answer is unknown."""
     old, new = comparison.old.probe, comparison.new.probe
     if obstacle := _obstacle(comparison):
         if old and new and old.random_in is None and new.obstacle is Obstacle.UNSTEADY and not old.obstacle:
-            return Results(Answer.DIFFERENT, new.random_in, by_name=True)
-        comparison.notes.append(obstacle)
-        return Results()
+            results = Results(Answer.DIFFERENT, new.random_in, by_name=True)
+            return Judgement(results, [Different(Pass.DRAWN_WEIGHTS, new.random_in)])
+        if obstacle.caveat is RunCaveat.PROBE_OFF:
+            return Judgement(Results(), [Inapplicable(Pass.DRAWN_WEIGHTS, Doubt.TURNED_OFF)], [obstacle])
+        return unknown_results(obstacle)
     assert old and new
     if port and port.graphs == (old.graph, new.graph):
         from graphdiff.compare.port_verdict import judge_port
 
-        if results := judge_port(comparison, port, old, new):
-            return results
-    return Judge(comparison, old, new).results()
+        return judge_port(comparison, port, old, new)
+    return Judge(comparison, old, new).judgement()
+
+
+def unknown_results(why: Note, results: Results = Results()) -> Judgement:  # noqa: B008
+    """Return the judgement on a forward pass that could not be compared."""
+    assert isinstance(why.caveat, RunCaveat)
+    return Judgement(results, [Unknown(Pass.DRAWN_WEIGHTS, why.caveat)], [why])
 
 
 def _obstacle(comparison: Comparison) -> Note | None:
@@ -93,43 +97,60 @@ class Judge:
         self.by_name = not self.lacking or not _is_only_renamed(comparison, old, new)
         self.first_runs = [_first_run(probe, self.by_name) for probe in (old, new)]
 
-    def results(self) -> Results:
+    def judgement(self) -> Judgement:
         if self.is_current and self.old.kept != self.new.kept:
-            return self._unknown(Note(RunCaveat.OTHER_INDICES))
+            return unknown_results(Note(RunCaveat.OTHER_INDICES))
         before, after = self.first_runs
         has_same_inputs = before.inputs == after.inputs if self.is_current else self.old.example == self.new.example
         if self.lacking and self.by_name:
-            return self._as_far_as_weights_go() if has_same_inputs else self._unknown(self._not_carried_note())
+            return self._as_far_as_weights_go() if has_same_inputs else unknown_results(self._not_carried_note())
         found = {"": self.compared(before, after, self.tolerance)} if has_same_inputs else {}
-        found |= self._further()
+        further = list(self._further_outcomes(found))
         run = next((run for run, agreement in found.items() if not agreement.is_same), None)
-        if run is None:
-            results = _with_distance(self._earned(found), next(iter(found.values()), None))
-        else:
-            results = _with_distance(self._different(run, found), found[run])
-        return _with_profiles(results, found)
+        judged = self._earned(found, further) if run is None else self._different(run, found, further)
+        results = _with_distance(judged.results, next(iter(found.values()), None) if run is None else found[run])
+        return judged._replace(results=_with_profiles(results, found))
 
     def compared(self, old: Trace, new: Trace, tolerance: float) -> Agreement:
         return compare_runs(old, new, self.pairs, tolerance)
 
-    def _further(self) -> Iterator[tuple[str, Agreement]]:
-        """Yield the comparison of each further run that both sides made on the same inputs."""
-        before, after = (
-            self._further_runs(probe, first) for probe, first in zip((self.old, self.new), self.first_runs, strict=True)
-        )
-        for variation in Variation if self.is_current else ():
+    def _further_outcomes(self, found: dict[str, Agreement]) -> Iterator[Outcome]:
+        """Yield the outcome of each further run that either side made, and add those that were compared to `found`."""
+        before = self._further_runs(self.old, self.first_runs[0])
+        after = self._further_runs(self.new, self.first_runs[1])
+        for variation in Variation:
+            if variation not in self.old.further and variation not in self.new.further:
+                continue
             was, now = before.get(variation), after.get(variation)
             if variation is Variation.AGAIN and (was or now):  # a model without state gives the same in every call
                 was, now = was or self.first_runs[0], now or self.first_runs[1]
-            if not was or not now or was.inputs != now.inputs or was.failed_in is not None or now.failed_in is not None:
+            if omitted := self._omitted(variation, was, now):
+                yield omitted
                 continue
-            if variation is Variation.LARGE and not (was.is_finite and now.is_finite):
-                continue
-            if variation in _ON_THE_EXAMPLE and self.new.is_lazy and not self.comparison.changes:
-                continue  # equal values tie, and each machine may break a tie in its own way
+            assert was and now
             if was.digits != now.digits:
                 was, now = (trace if trace.digits < 8 else trace.shortened(Trace((), (), ())) for trace in (was, now))
-            yield variation.value, self.compared(was, now, further_tolerance(self.tolerance, variation))
+            found[variation.value] = own = self.compared(was, now, further_tolerance(self.tolerance, variation))
+            yield Same(variation) if own.is_same else Different(variation, own.diverges_at)
+
+    def _omitted(self, variation: Variation, was: Trace | None, now: Trace | None) -> Unknown | Inapplicable | None:
+        """Return why a further run cannot be compared, or None if it can."""
+        if not self.is_current:
+            return Unknown(variation, Doubt.OLDER_SNAPSHOT)
+        has_same_inputs = was and now and was.inputs == now.inputs
+        # An example may be random. Equal values tie, and each machine may break a tie in its own way.
+        is_tied = self.new.is_lazy and not self.comparison.changes
+        if variation in _ON_THE_EXAMPLE and (is_tied or not has_same_inputs):
+            return Inapplicable(variation, Doubt.OTHER_INPUTS)
+        if was and (was.failed_in is not None or (variation is Variation.LARGE and not was.is_finite)):
+            return Inapplicable(variation, Doubt.NEVER_HELD)
+        if not now or not has_same_inputs:
+            return Unknown(variation, RunCaveat.FURTHER_RUN_LACKING)
+        if now.failed_in is not None:
+            return Unknown(variation, RunCaveat.FURTHER_RUN_FAILS, now.failed_in or ".")
+        if variation is Variation.LARGE and not now.is_finite:
+            return Unknown(variation, RunCaveat.FURTHER_RUN_LACKING)
+        return None
 
     def _further_runs(self, probe: Probe, first: Trace) -> Mapping[str, Trace]:
         return (
@@ -138,58 +159,48 @@ class Judge:
             else probe.further_by_order
         )
 
-    def _different(self, run: str, found: Mapping[str, Agreement]) -> Results:
+    def _different(self, run: str, found: Mapping[str, Agreement], further: list[Outcome]) -> Judgement:
         if self.old.version != self.new.version and not self.comparison.changes:
-            return self._unknown(Note(RunCaveat.OTHER_METHOD))
+            return unknown_results(Note(RunCaveat.OTHER_METHOD))
         if not self.by_name and has_other_layout(self.comparison.old.graph, self.comparison.new.graph):
-            return self._unknown(self._not_carried_note())
-        if run:
-            self.comparison.notes.append(Note(RunCaveat.ONLY_IN_FURTHER_RUN, (run,)))
-        agreeing = (
-            frozenset.intersection(*(each.agreeing for each in found.values() if each.calls))
-            if found[run].calls
-            else frozenset()
-        )
-        return Results(
-            Answer.DIFFERENT, found[run].diverges_at, agreeing - {""}, found[run].differing, self.by_name, run=run
-        )
+            return unknown_results(self._not_carried_note())
+        worst, agreeing = found[run], frozenset[str]()
+        if worst.calls:
+            agreeing = frozenset.intersection(*(each.agreeing for each in found.values() if each.calls)) - {""}
+        results = Results(Answer.DIFFERENT, worst.diverges_at, agreeing, worst.differing, self.by_name, run=run)
+        if not run:
+            made = [each for each in further if not isinstance(each, Unknown)]  # the others could add nothing
+            return Judgement(results, [Different(Pass.DRAWN_WEIGHTS, worst.diverges_at), *made])
+        first = Same(Pass.DRAWN_WEIGHTS) if "" in found else Inapplicable(Pass.DRAWN_WEIGHTS, Doubt.OTHER_INPUTS)
+        return Judgement(results, [first, *further], [Note(RunCaveat.ONLY_IN_FURTHER_RUN, (run,))])
 
-    def _earned(self, found: Mapping[str, Agreement]) -> Results:
-        """Return "same" for runs that agree, unless they left something out that could tell the two models apart."""
+    def _earned(self, found: Mapping[str, Agreement], further: list[Outcome]) -> Judgement:
+        """Return the judgement on runs that agree. They may have left out what tells the two models apart."""
         main_run = next((run for run in ("", *_ON_THE_EXAMPLE) if run in found), None)
         if main_run is None or (main_run and self.new.is_lazy):
-            return self._unknown(Note(RunCaveat.OTHER_EXAMPLE))
+            return unknown_results(Note(RunCaveat.OTHER_EXAMPLE))
+        if main_run:  # the example's own values stand in for the first run, and for those made from it
+            further = [each for each in further if not isinstance(each, Unknown)]
         agreeing = found[main_run].agreeing
-        has_edits = any(self.comparison.node_of(change).role == OP for change in self.comparison.changes)
-        if has_edits and self.is_current and (note := self._lacking_run(found)):
-            return self._unknown(note)
-        runs = {
-            *found,
-            *([Scenario.SIZES] if self.by_name and all(map(_ran_other_sizes, (self.old, self.new))) else []),
-        }
+        runs: set[str] = set(found)
+        if self.by_name and _ran_other_sizes(self.old) and _ran_other_sizes(self.new):
+            runs.add(Scenario.SIZES)
         if doubts := list(unexercised_edits(self.comparison, agreeing, runs)):
-            self.comparison.notes.append(doubts[0].note)
-            sure = (module for module in agreeing if not any(is_within(each.module, module) for each in doubts))
-            return Results(agreeing=frozenset(sure), by_name=self.by_name, runs_agree=True)
+            sure = frozenset(
+                module for module in agreeing if not any(is_within(each.module, module) for each in doubts)
+            )
+            judged = unknown_results(doubts[0].note, Results(agreeing=sure, by_name=self.by_name, runs_agree=True))
+            return judged._replace(outcomes=[*judged.outcomes, *further])
         if self.new.not_finite_in is not None and self.first_runs[1].is_coarse:
-            return self._unknown(Note(RunCaveat.ALL_NOT_FINITE))
-        if has_edits and not self.is_current:
-            self.comparison.notes.append(Note(RunCaveat.FIRST_RUN_ONLY))
-        return Results(Answer.SAME, agreeing=agreeing, by_name=self.by_name, runs_agree=True)
+            return unknown_results(Note(RunCaveat.ALL_NOT_FINITE))
+        outcomes = [Same(Pass.DRAWN_WEIGHTS), *further]
+        has_edits = any(self.comparison.node_of(change).role == OP for change in self.comparison.changes)
+        answer = verdict([each for each in outcomes if not (isinstance(each, Unknown) and each.is_excused)], has_edits)
+        if answer is Answer.UNKNOWN:
+            return Judgement(Results(), outcomes, [_lacking_note(next(o for o in further if isinstance(o, Unknown)))])
+        return Judgement(Results(answer, agreeing=agreeing, by_name=self.by_name, runs_agree=True), outcomes)
 
-    def _lacking_run(self, found: Mapping[str, Agreement]) -> Note | None:
-        """Return why a further run that one side needed could not be compared, if there is such a run."""
-        before, after = self.old.further, self.new.further
-        for variation in (Variation.VARIED, Variation.AGAIN, Variation.LARGE):
-            was, now = before.get(variation), after.get(variation)
-            if was and now and was.inputs == now.inputs and was.failed_in is None and now.failed_in is not None:
-                return Note(RunCaveat.FURTHER_RUN_FAILS, (variation.value, now.failed_in or "."))
-            if variation is not Variation.LARGE and (was or now) and variation not in found and "" in found:
-                if not (was and now and was.failed_in is not None):
-                    return Note(RunCaveat.FURTHER_RUN_LACKING, (variation.value,))
-        return None
-
-    def _as_far_as_weights_go(self) -> Results:
+    def _as_far_as_weights_go(self) -> Judgement:
         """Compare the modules that run before the first weight which cannot be carried over."""
         before, after = self.first_runs
         found = compare_runs(before, after, self.pairs, self.tolerance, self.lacking)
@@ -200,11 +211,12 @@ class Judge:
             if call.output_gap > self.tolerance and self._runs_before_those_weights(call.module):
                 differs_in = call.module
                 break
-        self.comparison.notes.append(self._not_carried_note())
+        profile = found.profile._replace(distances=self._comparable_distances(found))
+        results = Results(agreeing=found.agreeing, differing=found.differing, differs_in=differs_in, profile=profile)
+        judged = unknown_results(self._not_carried_note(), results)
         if differs_in is None and found.agreeing:
-            self.comparison.notes.append(Note(RunCaveat.MODULES_AGREE, number=len(found.agreeing)))
-        results = Results(agreeing=found.agreeing, differing=found.differing, differs_in=differs_in)
-        return results._replace(profile=found.profile._replace(distances=self._comparable_distances(found)))
+            return judged._replace(notes=[*judged.notes, Note(RunCaveat.MODULES_AGREE, number=len(found.agreeing))])
+        return judged
 
     def _comparable_distances(self, found: Agreement) -> tuple[tuple[str, float], ...]:
         """Return the distances up to the first module that holds a weight which cannot be carried over."""
@@ -231,9 +243,10 @@ class Judge:
     def _not_carried_note(self) -> Note:
         return Note(RunCaveat.WEIGHTS_NOT_CARRIED, tuple(self.lacking))
 
-    def _unknown(self, why: Note) -> Results:
-        self.comparison.notes.append(why)
-        return Results()
+
+def _lacking_note(run: Unknown) -> Note:
+    assert isinstance(run.reason, RunCaveat)
+    return Note(run.reason, (run.check.value, run.about))
 
 
 def _with_distance(results: Results, agreement: Agreement | None) -> Results:

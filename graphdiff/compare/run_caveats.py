@@ -33,7 +33,6 @@ class RunCaveat(Enum):
     OTHER_MODE = auto()
     OTHER_INDICES = auto()
     OTHER_METHOD = auto()
-    FIRST_RUN_ONLY = auto()
     ONLY_IN_FURTHER_RUN = auto()
     FURTHER_RUN_FAILS = auto()
     FURTHER_RUN_LACKING = auto()

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.comparison import Comparison
 from graphdiff.compare.details import have_other_values
+from graphdiff.compare.outcomes import Answer
 from graphdiff.compare.run_caveats import RunCaveat
-from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.details import NOISE
 from graphdiff.graph.scenarios import Scenario
 

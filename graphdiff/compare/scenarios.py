@@ -5,203 +5,212 @@ from collections.abc import Iterator
 
 from graphdiff.compare.agreement import Agreement, compare_runs
 from graphdiff.compare.comparison import Comparison
-from graphdiff.compare.initial_weights import starts_otherwise
+from graphdiff.compare.initial_weights import other_starts
 from graphdiff.compare.module_pairs import module_pairs
+from graphdiff.compare.outcomes import (
+    Answer,
+    Difference,
+    Different,
+    Doubt,
+    Fault,
+    Inapplicable,
+    Outcome,
+    Same,
+    Unknown,
+    combined,
+    regressed,
+)
 from graphdiff.compare.profile import Profile
-from graphdiff.compare.scenario_results import Answer, Difference, Doubt, Fault, ScenarioResult
 from graphdiff.compare.tolerance import tolerance_of
+from graphdiff.graph import tolerances
 from graphdiff.graph.distance import gap
-from graphdiff.graph.model import STATE_ROLES
-from graphdiff.graph.names import parent
-from graphdiff.graph.probe import Probe, ScenarioRecord, Trace
+from graphdiff.graph.probe import Probe, ScenarioRecord
 from graphdiff.graph.scenarios import Consistency, NoiseSource, Omission, Scenario
 
-_FACTOR = 50  # on the first run's tolerance, since other lengths and a backward pass enlarge rounding errors
-_INCONSISTENT = 1e-4  # a right cache or mask gives under 1e-6
-_NOISE_TOLERANCE = 0.01
-# Rounding moves the error in a narrow format up to threefold. Above a tenth, the old version was already unusable.
-_PRECISION_RATIO, _PRECISION_FLOOR, _USABLE = 8, 0.02, 0.1
 
-
-def judge_scenarios(comparison: Comparison) -> dict[Scenario, ScenarioResult]:
-    """Return the result of each scenario that applies to the new model, if the old one has scenarios at all."""
+def judge_scenarios(comparison: Comparison) -> list[Outcome]:
+    """Return the outcome of each scenario that either version has."""
     old, new = comparison.old.probe, comparison.new.probe
-    if not (old and new and old.scenarios and new.scenarios):
-        return {}
+    if not (old and new and old.by_name and new.by_name):
+        return []
     judge = _ScenarioJudge(comparison, old, new)
-    return {name: judge.result(name) for name in Scenario if name in new.scenarios}
-
-
-def is_improved(old: Probe, new: Probe) -> bool:
-    """Return True if the new model passes a trial that the old one failed, which a stored snapshot has to show."""
-    shared = [
-        (name, old.scenarios[name], new.scenarios[name])
-        for name in Scenario
-        if name in old.scenarios.keys() & new.scenarios
-    ]
-    has_mended_check = any(_worse_checks(name, now, was).differences for name, was, now in shared)
-    return has_mended_check or any(any(_failures(now, was)) for _, was, now in shared)
+    return [judge.outcome(name) for name in Scenario if name in old.scenarios or name in new.scenarios]
 
 
 class _ScenarioJudge:
     def __init__(self, comparison: Comparison, old: Probe, new: Probe) -> None:
         self.comparison, self.old, self.new = comparison, old, new
-        self.pairs, self.tolerance = module_pairs(comparison), min(_FACTOR * tolerance_of(comparison, old, new), 5e-3)
-        results = comparison.results
-        self.can_compare_values = results.runs_agree and (results.by_name or results.is_converted)
+        self.pairs, self.results = module_pairs(comparison), comparison.results
+        self.tolerance = min(
+            tolerances.SCENARIO_FACTOR * tolerance_of(comparison, old, new), tolerances.LOOSEST_SCENARIO
+        )
+        self.is_one_method = old.has_method_of(new)
 
-    def result(self, name: Scenario) -> ScenarioResult:
-        was, now = self.old.scenarios.get(name), self.new.scenarios[name]
-        if was and not was.omission and now.omission is Omission.FAILED:
-            return ScenarioResult((Difference(Fault.RAISES, now.failed_in),))
-        if omitted := next((each for each in (now, was) if each and each.omission), None):
-            return ScenarioResult((), omitted.omission, omitted.about)
+    def outcome(self, name: Scenario) -> Outcome:
+        was, now = self.old.scenarios.get(name), self.new.scenarios.get(name)
+        if name in (*self.old.turned_off, *self.new.turned_off):
+            return Inapplicable(name, Doubt.TURNED_OFF)
+        if any(record and record.omission is Omission.NO_RECIPE for record in (was, now)):
+            return Inapplicable(name, Omission.NO_RECIPE)
         if not was:
-            return ScenarioResult((), Doubt.ONE_SIDE)
+            return Inapplicable(name, Doubt.NEW_ONLY) if self.is_one_method else Unknown(name, Doubt.OLDER_SNAPSHOT)
+        if not now:
+            return Inapplicable(name, was.omission) if was.omission else Unknown(name, Doubt.OLD_ONLY)
+        if was.omission or now.omission:
+            return self._omitted(name, was, now)
         if name is Scenario.INITIAL_WEIGHTS:
-            return ScenarioResult(tuple(self._other_starts(was, now)))
-        if name in (Scenario.DECODING, Scenario.PADDING, Scenario.PRECISION):
-            return _worse_checks(name, was, now)
-        return {Scenario.TRAINING: self._training, Scenario.GRADIENTS: self._gradients, Scenario.SIZES: self._sizes}[
-            name
-        ](was, now)
+            return regressed(name, list(other_starts(self.comparison, was, now)))
+        if name is Scenario.TRAINING:
+            return self._training(was, now)
+        if name is Scenario.GRADIENTS:
+            return self._gradients(was, now)
+        if name is Scenario.SIZES:
+            return combined(name, [self._size(was, now, trial) for trial in now.traces if trial in was.traces])
+        before = {check.trial: check for check in was.checks}
+        return combined(
+            name, [self._trial(name, before[each.trial], each) for each in now.checks if each.trial in before]
+        )
 
-    def _other_starts(self, was: ScenarioRecord, now: ScenarioRecord) -> Iterator[Difference]:
-        old, new = self.comparison.old, self.comparison.new
-        before, after = ({each.name: each for each in record.starts} for record in (was, now))
-        paired = [
-            (old.nodes[a], y) for y, a in zip(new.nodes, new.partner, strict=True) if a >= 0 and y.role in STATE_ROLES
-        ]
-        resized = {parent(y.name or "") for x, y in paired if x.shape != y.shape}  # a bias follows its layer's fan-in
-        names = [(x.name, y.name) for x, y in paired if parent(y.name or "") not in resized]
-        # A weight that was tied or untied has a node on one side only, and is still held under its name.
-        one_sided = {node.name for node in old.nodes} ^ {node.name for node in new.nodes}
-        names += [(name, name) for name in after if name in one_sided]
-        if port := self.comparison.port:  # a converted weight rightly starts from other values
-            names = [(x, y) for x, y in names if port.conversion.is_copied(x or "", y or "")]
-        for x, y in names:
-            if x in before and y in after and starts_otherwise(before[x], after[y]):
-                yield Difference(Fault.STARTS_OTHERWISE, parent(y), starts=(before[x], after[y]))
+    def _omitted(self, name: Scenario, was: ScenarioRecord, now: ScenarioRecord) -> Outcome:
+        """Return the outcome of a scenario that one version or both did not finish."""
+        if {was.omission, now.omission} <= {Omission.FAILED, None}:
+            return self._raised(name, "", _failure(was), _failure(now))
+        if now.omission:
+            return Unknown(name, now.omission, now.about)
+        assert was.omission
+        return Unknown(name, was.omission, was.about) if self.is_one_method else Unknown(name, Doubt.OLDER_SNAPSHOT)
 
-    def _training(self, was: ScenarioRecord, now: ScenarioRecord) -> ScenarioResult:
-        if self.comparison.results.answer is Answer.DIFFERENT and self.comparison.results.by_name:
+    def _raised(self, name: Scenario, trial: str, before: str | None, after: str | None) -> Outcome:
+        """Return the outcome of a trial in which a version raised an error. Each gives the module that did."""
+        if before is None:
+            return regressed(name, [Difference(Fault.RAISES, after, trial)])
+        if after is None:
+            return self._mended(name, Difference(Fault.RAISES, before, trial))
+        return Inapplicable(name, Doubt.NEVER_HELD)
+
+    def _mended(self, name: Scenario, fault: Difference) -> Outcome:
+        if not self.is_one_method:  # the method of that snapshot may have been at fault
+            return Unknown(name, Doubt.OLDER_SNAPSHOT)
+        return Different(name, fault.module, mendings=(fault,))
+
+    def _trial(self, name: Scenario, was: Consistency, now: Consistency) -> Outcome:
+        """Return the outcome of a trial that holds each version against itself."""
+        before, after = was.error, now.error
+        if before is None or after is None:
+            modules = [check.module or "" if check.error is None else None for check in (was, now)]
+            return self._raised(name, now.trial, *modules)
+        if not (was.is_measured and now.is_measured):
+            return Unknown(name, Doubt.NOT_MEASURED, now.trial)
+        usable = tolerances.UNUSABLE if name is Scenario.PRECISION else tolerances.INCONSISTENT
+        if min(before, after) < usable:
+            highest, lowest = _most_error(name, before), _most_error(name, after)
+        elif name is not Scenario.PRECISION and self.is_one_method and self.results.runs_agree and self.results.by_name:
+            highest, lowest = before * tolerances.OTHER_ERROR_RATIO, after * tolerances.OTHER_ERROR_RATIO
+        else:
+            return Inapplicable(name, Doubt.NEVER_HELD)
+        if before > lowest:
+            return self._mended(name, Difference(Fault.OTHER_ERROR, was.module, now.trial, (before, after)))
+        grown = [Difference(Fault.OTHER_ERROR, now.module, now.trial, (before, after))] if after > highest else []
+        return regressed(name, grown, Profile(((now.module or "", after),), highest, now.trial))
+
+    def _training(self, was: ScenarioRecord, now: ScenarioRecord) -> Outcome:
+        name = Scenario.TRAINING
+        if self.results.answer is Answer.DIFFERENT and self.results.by_name:
             found = self._compared(was, now, "step")
             if not isinstance(found, Doubt) and not found.is_same:
-                return ScenarioResult(follows_results_at=found.diverges_at or "", profile=found.profile)
-        agreement = self._agreement(was, now, "step")
-        if isinstance(agreement, Doubt):
-            return ScenarioResult((), agreement)
-        if not agreement.is_same:
-            return ScenarioResult((Difference(Fault.OTHER_OUTPUTS, agreement.diverges_at),), profile=agreement.profile)
+                return Different(name, found.diverges_at or "", profile=found.profile)
+        step = self._agreement(was, now, "step")
+        if isinstance(step, Doubt):
+            return Unknown(name, step)
+        if not step.is_same:
+            return regressed(name, [Difference(Fault.OTHER_OUTPUTS, step.diverges_at)], step.profile)
+        return regressed(name, [*_other_noise(was.noise, now.noise), *self._other_state(was, now)], step.profile)
+
+    def _other_state(self, was: ScenarioRecord, now: ScenarioRecord) -> Iterator[Difference]:
         before, after = dict(was.state), dict(now.state)
-        if self.comparison.results.is_converted:  # the state may have other names, and be converted itself
-            is_as_much = sum(each.count for each in before.values()) == sum(each.count for each in after.values())
-            before = after if is_as_much else before
-        written = (
-            module
-            for module in after | before
-            if module not in before.keys() & after or gap(before[module], after[module]) > max(self.tolerance, 1e-4)
-        )
-        other_state = (Difference(Fault.OTHER_STATE, module) for module in written)
-        return ScenarioResult((*_other_noise(was.noise, now.noise), *other_state), profile=agreement.profile)
+        is_as_much = sum(each.count for each in before.values()) == sum(each.count for each in after.values())
+        if self.results.is_converted and is_as_much:  # the state may have other names, and be converted itself
+            return
+        tolerance = max(self.tolerance, tolerances.WRITTEN_STATE)
+        for module in after | before:
+            if module not in before or module not in after or gap(before[module], after[module]) > tolerance:
+                yield Difference(Fault.OTHER_STATE, module)
 
-    def _gradients(self, was: ScenarioRecord, now: ScenarioRecord) -> ScenarioResult:
+    def _gradients(self, was: ScenarioRecord, now: ScenarioRecord) -> Outcome:
+        name = Scenario.GRADIENTS
         if was.redrawn_in is None and now.redrawn_in is not None:
-            return ScenarioResult((Difference(Fault.NOISE_REDRAWN, now.redrawn_in),))
-        before, after = was.traces.get("backward"), now.traces.get("backward")
+            return regressed(name, [Difference(Fault.NOISE_REDRAWN, now.redrawn_in)])
+        if was.redrawn_in is not None and now.redrawn_in is None:
+            return self._mended(name, Difference(Fault.NOISE_REDRAWN, was.redrawn_in))
         forward, backward = self._agreement(was, now, "forward"), self._agreement(was, now, "backward")
-        is_comparable = not isinstance(forward, Doubt) and forward.is_same and not isinstance(backward, Doubt)
-        module = backward.diverges_at if is_comparable and not isinstance(backward, Doubt) else None
-        if before and after and before.is_finite and not after.is_finite and now.traces["forward"].is_finite:
-            return ScenarioResult((Difference(Fault.NOT_FINITE, module),))
-        if self.comparison.results.is_converted:
-            return ScenarioResult((), Doubt.OTHER_RESULTS)
-        if not is_comparable or isinstance(backward, Doubt):
-            return ScenarioResult((), backward if isinstance(backward, Doubt) else Doubt.OTHER_RESULTS)
-        differences = () if backward.is_same else (Difference(Fault.OTHER_GRADIENTS, module),)
-        return ScenarioResult(differences, profile=backward.profile)
+        if not isinstance(forward, Doubt) and (not forward.is_same or self.results.is_converted):
+            backward = Doubt.OTHER_RESULTS
+        if _has_finite_gradients(was) != _has_finite_gradients(now):
+            fault = Difference(Fault.NOT_FINITE, None if isinstance(backward, Doubt) else backward.diverges_at)
+            return regressed(name, [fault]) if _has_finite_gradients(was) else self._mended(name, fault)
+        if isinstance(backward, Doubt):
+            return Unknown(name, backward)
+        differences = [] if backward.is_same else [Difference(Fault.OTHER_GRADIENTS, backward.diverges_at)]
+        return regressed(name, differences, backward.profile)
 
-    def _sizes(self, was: ScenarioRecord, now: ScenarioRecord) -> ScenarioResult:
-        differences, doubts = list(_failures(was, now)), []
-        ran = [trial for trial in now.traces if _ran(was.traces.get(trial)) and _ran(now.traces[trial])]
-        compared: dict[str, Agreement] = {}
-        for trial in ran:
-            if isinstance(agreement := self._agreement(was, now, trial), Doubt):
-                doubts.append(agreement)
-                continue
-            compared[trial] = agreement
-            if not agreement.is_same:
-                differences.append(Difference(Fault.OTHER_OUTPUTS, agreement.diverges_at, trial))
-        if not compared:
-            return ScenarioResult(tuple(differences), doubts[0] if doubts else Doubt.NEVER_HELD)
-        worst = max(compared, key=lambda trial: (not compared[trial].is_same, compared[trial].distance))
-        return ScenarioResult(tuple(differences), profile=compared[worst].profile._replace(trial=worst))
+    def _size(self, was: ScenarioRecord, now: ScenarioRecord, trial: str) -> Outcome:
+        name, before, after = Scenario.SIZES, was.traces[trial], now.traces[trial]
+        if before.inputs == after.inputs and (before.failed_in is not None or after.failed_in is not None):
+            return self._raised(name, trial, before.failed_in, after.failed_in)
+        found = self._agreement(was, now, trial)
+        if isinstance(found, Doubt):
+            return Unknown(name, found)
+        profile = found.profile._replace(trial=trial)
+        if found.is_same:
+            return Same(name, profile)
+        return regressed(name, [Difference(Fault.OTHER_OUTPUTS, found.diverges_at, trial)], profile)
 
     def _agreement(self, was: ScenarioRecord, now: ScenarioRecord, trial: str) -> Agreement | Doubt:
-        return self._compared(was, now, trial) if self.can_compare_values else Doubt.OTHER_RESULTS
+        """Return how far the trial's values agree, which tells something only if those of the plain runs do."""
+        if self.results.runs_agree and (self.results.by_name or self.results.is_converted):
+            return self._compared(was, now, trial)
+        return Doubt.OTHER_RESULTS
 
     def _compared(self, was: ScenarioRecord, now: ScenarioRecord, trial: str) -> Agreement | Doubt:
         before, after = was.traces.get(trial), now.traces.get(trial)
         if not before or not after or before.inputs != after.inputs:
-            return Doubt.OTHER_INPUTS
+            return Doubt.OTHER_INPUTS if self.is_one_method else Doubt.OLDER_SNAPSHOT
         if was.sampled != now.sampled:
             return Doubt.OTHER_DRAWS
-        if self.comparison.results.is_converted:
+        if self.results.is_converted:
             from graphdiff.compare.ported import compare_ported_runs
 
             return compare_ported_runs(before, after, self.pairs, self.tolerance)
         return compare_runs(before, after, self.pairs, self.tolerance)
 
 
-def _ran(trace: Trace | None) -> bool:
-    return trace is not None and trace.failed_in is None
+def _failure(record: ScenarioRecord) -> str | None:
+    """Return the module in which a scenario raised an error, or None if it ran."""
+    return record.failed_in or "" if record.omission else None
 
 
-def _failures(was: ScenarioRecord, now: ScenarioRecord) -> Iterator[Difference]:
-    """Yield each trial on which the old model ran and the new one raises an error."""
-    for trial, trace in now.traces.items():
-        if (before := was.traces.get(trial)) and _ran(before) and not _ran(trace) and before.inputs == trace.inputs:
-            yield Difference(Fault.RAISES, trace.failed_in, trial)
+def _has_finite_gradients(record: ScenarioRecord) -> bool:
+    """Return False if the backward pass made NaN or infinity of a forward pass that had none."""
+    return record.traces["backward"].is_finite or not record.traces["forward"].is_finite
 
 
-def _worse_checks(name: Scenario, was: ScenarioRecord, now: ScenarioRecord) -> ScenarioResult:
-    """Return the trials in which the old model agreed with itself and the new one does not."""
-    usable = _USABLE if name is Scenario.PRECISION else _INCONSISTENT
-    held = {check.trial: check.error for check in was.checks if check.error is not None and check.error < usable}
-    judged = [(held[check.trial], check) for check in now.checks if check.trial in held]
-    differences = tuple(_difference(before, check) for before, check in judged if _is_worse(name, before, check.error))
-    profiles = (
-        Profile(((check.module or "", check.error),), _most_error(name, before), check.trial)
-        for before, check in judged
-        if check.error is not None
-    )
-    worst = max(profiles, key=lambda profile: profile.distances[0][1] / profile.tolerance, default=None)
-    return ScenarioResult(differences, None if judged else Doubt.NEVER_HELD, profile=worst)
-
-
-def _is_worse(name: Scenario, before: float, after: float | None) -> bool:
-    return after is None or after > _most_error(name, before)
-
-
-def _most_error(name: Scenario, before: float) -> float:
+def _most_error(name: Scenario, other: float) -> float:
+    """Return the largest error that is as good as the other version's."""
     if name is Scenario.PRECISION:
-        return max(_PRECISION_RATIO * before, _PRECISION_FLOOR)
-    return max(_INCONSISTENT, 10 * before)
-
-
-def _difference(before: float, check: Consistency) -> Difference:
-    if check.error is None:
-        return Difference(Fault.RAISES, check.module, check.trial)
-    return Difference(Fault.OTHER_ERROR, check.module, check.trial, (before, check.error))
+        return max(tolerances.PRECISION_RATIO * other, tolerances.PRECISION_FLOOR)
+    return max(tolerances.INCONSISTENT_RATIO * other, tolerances.INCONSISTENT)
 
 
 def _other_noise(old: tuple[NoiseSource, ...], new: tuple[NoiseSource, ...]) -> Iterator[Difference]:
     """Yield a difference if the sources of noise are others, unless together they still give the same amount."""
     gone, come = list(old), []
     for source in new:
-        twin = next((each for each in gone if math.isclose(each.amount, source.amount, rel_tol=2e-3)), None)
-        gone.remove(twin) if twin else come.append(source)
+        alike = [each for each in gone if math.isclose(each.amount, source.amount, rel_tol=tolerances.ONE_NOISE_SOURCE)]
+        if alike:
+            gone.remove(alike[0])
+        else:
+            come.append(source)
     before, after = (math.hypot(*(each.amount for each in sources)) for sources in (gone, come))
-    if not math.isclose(before, after, rel_tol=_NOISE_TOLERANCE):
+    if not math.isclose(before, after, rel_tol=tolerances.NOISE):
         largest = max(before, after)
         yield Difference(Fault.OTHER_NOISE, (come or gone)[0].module, amounts=(before / largest, after / largest))

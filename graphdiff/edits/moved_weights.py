@@ -6,7 +6,7 @@ Where the results are the same, the other ops of the move's module were rewritte
 from collections.abc import Collection, Iterable, Iterator
 
 from graphdiff.compare.comparison import RENAMED, REWIRED, Change, Comparison, Version
-from graphdiff.compare.scenario_results import Answer
+from graphdiff.compare.outcomes import Answer
 from graphdiff.edits.edit import Edit
 from graphdiff.edits.facts.idioms import WeightsMoved
 from graphdiff.edits.facts.remarks import SameResults

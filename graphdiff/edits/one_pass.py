@@ -12,7 +12,7 @@ from graphdiff.graph.names import is_within
 
 def with_scenario_doubts(comparison: Comparison, edits: Iterable[Edit]) -> list[Edit]:
     """Return the edits. One that equals a marked edit is marked too, since a scenario names only the first place."""
-    edits, places = list(edits), {each.diverges_at or "" for each in comparison.scenarios.values() if each.differences}
+    edits, places = list(edits), {each.diverges_at or "" for each in comparison.regressions.values()}
 
     def is_at_fault(edit: Edit) -> bool:
         modules = {comparison.node_of(comparison.changes[number]).module or "" for number in edit.changes}

@@ -148,9 +148,10 @@ def _set_outputs(verdict: Verdict) -> None:
         changed=str(bool(verdict.analyses_of_stale) or any(dump.has_changes for dump in verdict.dumps)).lower(),
         errors=str(verdict.count(ERROR) + len(verdict.unreadable) + len(verdict.stale)),
         warnings=str(verdict.count(WARNING)),
+        verdict=verdict.answer.value,
         results=verdict.results.answer.value,
         **{"diverges-at": verdict.results.diverges_at or ""},
-        **{"differing-scenarios": " ".join(verdict.differing_scenarios)},
+        **{"differing-scenarios": " ".join(verdict.exceptions.regressed)},
         json=paths["json"],
         html=paths.get("html", ""),
     )

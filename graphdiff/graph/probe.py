@@ -169,8 +169,14 @@ class Probe(Struct, frozen=True, omit_defaults=True):
     fixed_inputs: tuple[int, ...] = ()  # the places of those that no run varied, such as positions
     scenarios: Mapping[str, ScenarioRecord] = {}  # by `Scenario`; one that does not apply is left out
     # The fields below came with 3.
+    is_upgraded: bool = False  # it was stored in an earlier version, so it may lack runs or have made them otherwise
+    turned_off: tuple[str, ...] = ()  # the scenarios that the user did not choose
     has_surrogates: bool = False  # its runs saw other values in the place of the example's small inputs
     shareable: "Probe | None" = None  # if these runs saw a small input's own values, the probe for a snapshot to store
+
+    def has_method_of(self, other: "Probe") -> bool:
+        """Return True if both probes made their runs in the same way."""
+        return (self.version, self.is_upgraded) == (other.version, other.is_upgraded)
 
     def of_graph(self, graph: str) -> "Probe":
         """Return this probe as one that was taken with the graph of this digest."""

@@ -11,7 +11,7 @@ from graphdiff.graph.probe import PROBE_VERSION, Probe
 def upgraded(probe: Probe | None) -> Probe | None:
     """Return a stored probe in the present version. Version 1 lacks whole runs, and stays as it is."""
     if probe and probe.version == 2:  # the defaults of the later fields are true of it
-        return structs.replace(probe, version=PROBE_VERSION)
+        return structs.replace(probe, version=PROBE_VERSION, is_upgraded=True)
     return probe
 
 

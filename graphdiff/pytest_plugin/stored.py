@@ -6,7 +6,7 @@ import warnings
 from graphdiff import api, shell
 from graphdiff.analysis import Analysis, analyse
 from graphdiff.compare.comparison import Comparison
-from graphdiff.compare.scenario_results import Answer
+from graphdiff.compare.outcomes import Answer
 from graphdiff.config.loading import nearest_config
 from graphdiff.errors import GraphdiffError, GraphdiffWarning
 from graphdiff.files import read_bytes

@@ -3,7 +3,6 @@
 from enum import Enum, auto
 
 from graphdiff.compare.comparison import Comparison
-from graphdiff.compare.scenarios import is_improved
 from graphdiff.errors import GraphdiffError, NewerFormatError
 from graphdiff.files import LFS_POINTER
 from graphdiff.formats import holds_model, read_data
@@ -29,8 +28,6 @@ def staleness_of(comparison: Comparison) -> Staleness | None:
     if was and now and was.by_name and now.by_name and was.version == now.version:
         if was.by_name.inputs != now.by_name.inputs or now.peak > 2 * was.peak:
             return Staleness.OTHER_EXAMPLE
-        if is_improved(was, now):
-            return Staleness.OTHER_MODEL
     return None
 
 

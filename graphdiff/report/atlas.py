@@ -128,11 +128,11 @@ def _results_data(comparison: Comparison) -> dict[str, Any]:
     """Return where results part and which modules agree. A scenario's place stands in where the plain run has none."""
     results, drift = comparison.results, comparison.drift
     diverges, how = results.differs_in if results.diverges_at is None else results.diverges_at, ""
-    for name, scenario in comparison.scenarios.items():
-        if diverges is None and scenario.differences and scenario.diverges_at is not None:
+    for name, scenario in comparison.regressions.items():
+        if diverges is None and scenario.diverges_at is not None:
             diverges, how = scenario.diverges_at, WHERE[name]
     has_other_weights = bool(comparison.weights and comparison.weights.changed) or bool(drift and not drift.is_same)
-    has_exceptions = any(scenario.differences for scenario in comparison.scenarios.values())
+    has_exceptions = bool(comparison.regressions)
     return {
         "diverges": diverges,
         # A module that cannot be compared may differ earlier, so "first" is said only where all can be.

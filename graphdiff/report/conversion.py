@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from graphdiff.compare.comparison import Results
+from graphdiff.compare.outcomes import Answer
 from graphdiff.compare.run_caveats import RunCaveat
-from graphdiff.compare.scenario_results import Answer
 from graphdiff.edits.moved_weights import told_locally
 from graphdiff.edits.place import Place
 from graphdiff.graph.names import stem
@@ -20,7 +20,7 @@ from graphdiff.wording.moves import move_text
 from graphdiff.wording.notes import note_text
 from graphdiff.wording.places import fold_places
 from graphdiff.wording.results import results_text
-from graphdiff.wording.scenarios import exceptions_text
+from graphdiff.wording.scenarios import places_text
 
 _TOLD = (RunCaveat.KEPT_AS_BUILT, RunCaveat.NOT_NEEDED)
 
@@ -31,7 +31,11 @@ def render(summary: Summary, port: Port, written: Written) -> str:
     lines = [summary.heading, answer, *steps, ""]
     lines.append(f"Wrote {listing(written.files)}")
     notes = [note_text(note) for note in summary.analysis.notes if note.caveat in _TOLD]
-    if exceptions := exceptions_text(summary.comparison.scenarios) if summary.comparison.results.is_converted else "":
+    if (
+        exceptions := places_text(list(summary.comparison.regressions))
+        if summary.comparison.results.is_converted
+        else ""
+    ):
         notes.append(f"The results are not the same {exceptions}; `graphdiff diff` tells more.")
     if written.copies:
         notes.append(f"Converted the weights under {', '.join(written.copies)}.")

@@ -5,14 +5,14 @@ from typing import Any
 from graphdiff.compare.checkpoint_keys import key_map
 from graphdiff.compare.comparison import Change, Comparison, Version
 from graphdiff.compare.edges import unmatched_edges
-from graphdiff.compare.scenario_results import ScenarioResult
+from graphdiff.compare.outcomes import Different, Same, Unknown
 from graphdiff.graph.costs import Cost, Costs
 from graphdiff.graph.model import Node
 from graphdiff.graph.scenarios import Scenario
 from graphdiff.report.finding import Finding
 from graphdiff.report.summary import Summary
 from graphdiff.report.weights import weights_data
-from graphdiff.wording.scenarios import differences_text, reason_text
+from graphdiff.wording.scenarios import outcome_text
 
 SCHEMA = 1
 
@@ -23,6 +23,7 @@ def to_dict(summary: Summary, matches: bool = False) -> dict[str, Any]:
     data: dict[str, Any] = {
         "schema": SCHEMA,
         "identical": not comparison.changes,
+        "verdict": comparison.verdict.value,
         "results": comparison.results.answer.value,
         "diverges_at": comparison.results.diverges_at,
         "distance": comparison.results.distance,
@@ -52,9 +53,13 @@ def to_dict(summary: Summary, matches: bool = False) -> dict[str, Any]:
     return data
 
 
-def _scenario_data(name: Scenario, result: ScenarioResult) -> dict[str, Any]:
-    said = differences_text(name, result.differences) if result.differences else reason_text(result)
-    return {"results": result.answer.value, "diverges_at": result.diverges_at, "message": said}
+def _scenario_data(name: Scenario, outcome: Same | Different | Unknown) -> dict[str, Any]:
+    return {
+        "results": outcome.answer.value,
+        "mended": isinstance(outcome, Different) and outcome.is_mending,
+        "diverges_at": outcome.diverges_at if isinstance(outcome, Different) else None,
+        "message": outcome_text(name, outcome),
+    }
 
 
 def _node_data(node: Node) -> dict[str, Any]:

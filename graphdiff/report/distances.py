@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from graphdiff.compare.comparison import Comparison
+from graphdiff.compare.outcomes import Answer, Different, Unknown
 from graphdiff.compare.profile import Profile
-from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.names import is_within
 from graphdiff.graph.scenarios import NOT_FINITE, Scenario
 from graphdiff.report.inert import printable
@@ -62,10 +62,11 @@ def _runs(comparison: Comparison) -> Iterator[_Run]:
         yield _run("plain run", weights, results.profile, differs, first)
     if results.further_profile:
         yield _run(f"further run: {results.run}", weights, results.further_profile, True, first)
-    for name, result in comparison.scenarios.items():
-        if result.profile:
-            differs = result.answer is Answer.DIFFERENT
-            yield _run(NAMES[name], _CAPTIONS.get(name, _APART), result.profile, differs, result.diverges_at)
+    for name, outcome in comparison.scenarios.items():
+        if not isinstance(outcome, Unknown) and outcome.profile:
+            differs = isinstance(outcome, Different) and not outcome.is_mending
+            module = outcome.diverges_at if isinstance(outcome, Different) else None
+            yield _run(NAMES[name], _CAPTIONS.get(name, _APART), outcome.profile, differs, module)
 
 
 def _run(name: str, caption: str, profile: Profile, differs: bool, diverges_at: str | None) -> _Run:

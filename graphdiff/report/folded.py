@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.comparison import Results
-from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.lines import SourceLine
 from graphdiff.overview import BrokenRule, Effect, Fault, Occurrence, Overview, SharedEdit
 from graphdiff.report.finding import sign_of
@@ -17,8 +16,8 @@ from graphdiff.wording import titles
 from graphdiff.wording.counts import listing, plural
 from graphdiff.wording.notes import note_text
 from graphdiff.wording.places import fold_places
-from graphdiff.wording.results import converted_text, results_text
-from graphdiff.wording.scenarios import places_text
+from graphdiff.wording.results import results_text
+from graphdiff.wording.scenarios import with_exceptions
 
 _ROWS_ON_A_SCREEN, _ROWS_IN_A_COMMENT = 5, (20, 5, 1, 0)  # of each section; the latter are tried until one fits
 _STYLES = {"+": "green", "-": "red", "~": "yellow", "=": "cyan", "error": "red", "warning": "yellow"}
@@ -153,9 +152,5 @@ def _in(source: SourceLine | None) -> str:
 
 def _effect_text(effect: Effect) -> str:
     results = Results(effect.answer, is_converted=effect.is_converted)
-    text, exceptions = results_text(results), places_text(effect.differing_scenarios)
-    if exceptions and effect.answer is Answer.SAME:
-        text = f"Same results in one pass{converted_text(results)}, but not {exceptions}"
-    elif exceptions:
-        text += f", and not the same {exceptions}"
+    text = with_exceptions(results_text(results), results, effect.exceptions)
     return text + ("; other weights" if effect.has_other_weights else "")

@@ -98,8 +98,8 @@ def _model_values(summary: Summary, dump: Checked | None = None) -> dict[str, An
     )
     weights = module_rows(comparison.weights.changed) if comparison.weights else []
     # On the page of a check, the rules tell these.
-    scenarios = {} if dump else comparison.scenarios
-    differences = [differences_text(name, own.differences) for name, own in scenarios.items() if own.differences]
+    scenarios = {} if dump else comparison.regressions
+    differences = [differences_text(name, own.regressions) for name, own in scenarios.items()]
     findings = [
         {
             "finding": finding,

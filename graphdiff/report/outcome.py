@@ -1,10 +1,10 @@
 """A verdict in the words that every format uses."""
 
-from graphdiff.compare.scenario_results import Answer
+from graphdiff.compare.outcomes import Answer
 from graphdiff.rules.violation import ERROR, WARNING, Violation
 from graphdiff.verdict import Checked, Verdict
 from graphdiff.wording.counts import plural
-from graphdiff.wording.scenarios import exceptions_text
+from graphdiff.wording.scenarios import with_exceptions
 
 
 def rule_rows(dump: Checked) -> list[tuple[str, str, str]]:
@@ -37,8 +37,8 @@ def verdict_headline(verdict: Verdict) -> str:
     if not text:
         subject = plural(changed, "model") if changed else "no stored model" if verdict.unchecked else "no model"
         text = f"{subject} changed" + (f"; {plural(len(verdict.moved), 'model')} moved" if verdict.moved else "")
-    if verdict.results.answer is Answer.SAME and (exceptions := exceptions_text(verdict.differing_scenarios)):
-        text += f"; same results in one pass, but not {exceptions}"
+    if verdict.results.answer is Answer.SAME and any(verdict.exceptions):
+        text += f"; {with_exceptions('', verdict.results, verdict.exceptions).lower()}"
     elif changed:
         text += {Answer.SAME: "; same results", Answer.DIFFERENT: "; results differ"}.get(verdict.results.answer, "")
         is_converted = any(dump.analysis and dump.analysis.comparison.results.is_converted for dump in verdict.dumps)

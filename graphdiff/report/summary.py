@@ -7,8 +7,8 @@ from functools import cached_property
 from graphdiff.analysis import Analysis
 from graphdiff.compare.caveats import Caveat
 from graphdiff.compare.comparison import KINDS, MODIFIED, RENAMED, REPLACED, RESHAPED, REWIRED, Change
+from graphdiff.compare.outcomes import Answer
 from graphdiff.compare.run_caveats import OLD_UNKNOWN, RunCaveat
-from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.model import PLAIN_DOT, SNAPSHOT, TORCHVIZ, Node, show_shape
 from graphdiff.report.finding import Finding, finding_of
 from graphdiff.wording.checkpoints import checkpoint_headline
@@ -16,8 +16,8 @@ from graphdiff.wording.costs import costs_text, uncounted_text
 from graphdiff.wording.counts import amount, listing, plural
 from graphdiff.wording.drift import drift_answer, drift_lines
 from graphdiff.wording.notes import NO_CHANGE, SEVERAL_ARE_NO_CHANGE, note_text
-from graphdiff.wording.results import converted_text, results_text
-from graphdiff.wording.scenarios import checked_text, exceptions_text, omission_notes
+from graphdiff.wording.results import results_text
+from graphdiff.wording.scenarios import checked_text, mending_lines, unchecked_notes, with_exceptions
 from graphdiff.wording.weights import weight_notes, weights_text
 
 _ONLY_IN_FULL = (Caveat.SAMPLE_SIZES, RunCaveat.ONE_VERSION)  # they ask nothing of the reader
@@ -35,7 +35,7 @@ class Summary:
     @property
     def notes(self) -> list[str]:
         notes = list(map(note_text, self.analysis.notes))
-        notes += omission_notes(self.comparison.scenarios, has_edits=bool(self.comparison.changes))
+        notes += unchecked_notes(self.comparison)
         notes += weight_notes(self.comparison.weights)
         return [*notes, *self._cost_notes()]
 
@@ -66,15 +66,11 @@ class Summary:
             if any(note.caveat in OLD_UNKNOWN for note in self.comparison.notes):
                 return f"Results unknown: the old version could not be compared{count}"
             return ("A new model" if new.nodes else "The model was deleted") + count
-        results, exceptions = self.comparison.results, exceptions_text(self.comparison.scenarios)
+        results = self.comparison.results
         drift, text = self.comparison.drift, results_text(results, quote)
         if drift and not drift.obstacle and drift.is_same == (results.answer is Answer.SAME):
             text = drift_answer(drift, quote)
-        if exceptions and results.answer is Answer.SAME:
-            text = f"Same results in one pass{converted_text(results)}, but not {exceptions}"
-        elif exceptions and results.answer is Answer.UNKNOWN:
-            text += f", and not the same {exceptions}"
-        return f"{text} · {self._edits_and_parameters()}"
+        return f"{with_exceptions(text, results, self.comparison.exceptions)} · {self._edits_and_parameters()}"
 
     def why_unconverted(self) -> str:
         """Return the answer, and the notes on the runs."""
@@ -82,12 +78,13 @@ class Summary:
         return " ".join([f"{results_text(self.comparison.results)}.", *notes])
 
     def run_lines(self) -> list[str]:
-        """Return what a run with the models' own weights showed beyond the answer."""
-        return drift_lines(self.comparison.drift) if self.comparison.drift else []
+        """Return what the runs showed beyond the answer: each mending, and a run with the models' own weights."""
+        drift = self.comparison.drift
+        return [*mending_lines(self.comparison), *(drift_lines(drift) if drift else [])]
 
     def checked_line(self) -> str:
         """Return the line that says what else is the same, or "" if nothing is."""
-        return checked_text(self.comparison.scenarios, self.comparison.results.answer is Answer.SAME)
+        return checked_text(self.comparison)
 
     def costs_line(self) -> str:
         old, new = self.analysis.costs

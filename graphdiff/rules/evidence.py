@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from graphdiff.compare.comparison import ADDED, REMOVED, REPLACED, Change, Comparison, Version
-from graphdiff.compare.scenario_results import Answer
+from graphdiff.compare.outcomes import Answer
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import Edit, Group
 from graphdiff.edits.facts.conversions import Conversion

@@ -1,48 +1,63 @@
 """Run every rule on one comparison."""
 
 from collections.abc import Sequence
-from importlib import import_module
 
 from graphdiff.compare.comparison import Comparison
 from graphdiff.edits.edit import Group
 from graphdiff.errors import GraphdiffError
 from graphdiff.graph.model import Graph
+from graphdiff.rules import (
+    batch_mixing,
+    causality_lost,
+    checkpoint_break,
+    compute_budget,
+    distance_budget,
+    gradient_lost,
+    graph_changed,
+    nonlinearity_removed,
+    normalization_removed,
+    not_finite,
+    output_changed,
+    parameter_budget,
+    parameter_unregistered,
+    protected_module,
+    random_in_eval,
+    results_changed,
+    results_unverified,
+    scenario,
+    skip_removed,
+    weight_tying_changed,
+    weights_missing,
+)
 from graphdiff.rules.evidence import Evidence
 from graphdiff.rules.policy import Policy
 from graphdiff.rules.rule import Rule
 from graphdiff.rules.violation import LEVELS, OFF, Violation
 
-# Each is a file here with a `RULE`. Violations of one severity are told in this order.
-_FILES = (
-    "checkpoint_break",
-    "output_changed",
-    "gradient_lost",
-    "parameter_budget",
-    "compute_budget",
-    "distance_budget",
-    "protected_module",
-    "causality_lost",
-    "batch_mixing",
-    "random_in_eval",
-    "not_finite",
-    "weights_missing",
-    "parameter_unregistered",
-    "results_changed",
-    "results_unverified",
-    "init_changed",
-    "training_changed",
-    "gradients_changed",
-    "cache_mismatch",
-    "padding_leak",
-    "other_sizes_changed",
-    "precision_lost",
-    "skip_removed",
-    "nonlinearity_removed",
-    "normalization_removed",
-    "weight_tying_changed",
-    "graph_changed",
-)
-RULES: list[Rule] = [import_module(f"graphdiff.rules.{name}").RULE for name in _FILES]
+# Violations of one severity are told in this order.
+RULES: list[Rule] = [
+    checkpoint_break.RULE,
+    output_changed.RULE,
+    gradient_lost.RULE,
+    parameter_budget.RULE,
+    compute_budget.RULE,
+    distance_budget.RULE,
+    protected_module.RULE,
+    causality_lost.RULE,
+    batch_mixing.RULE,
+    random_in_eval.RULE,
+    not_finite.RULE,
+    weights_missing.RULE,
+    parameter_unregistered.RULE,
+    results_changed.RULE,
+    results_unverified.RULE,
+    *scenario.RULES,
+    skip_removed.RULE,
+    nonlinearity_removed.RULE,
+    normalization_removed.RULE,
+    weight_tying_changed.RULE,
+    graph_changed.RULE,
+]
 
 
 def severities(policy: Policy) -> dict[str, str]:

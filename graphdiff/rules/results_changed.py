@@ -1,7 +1,7 @@
 """Old checkpoints still load, and now give other outputs."""
 
 from graphdiff.compare.comparison import Version
-from graphdiff.compare.scenario_results import Answer
+from graphdiff.compare.outcomes import Answer
 from graphdiff.graph.fingerprint import fingerprint
 from graphdiff.graph.probe import Variation
 from graphdiff.rules import checkpoint_break

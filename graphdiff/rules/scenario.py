@@ -1,16 +1,29 @@
-"""What the rules on scenarios share."""
+"""The rules on scenarios: each fires where the new version has a fault that the old one lacks."""
 
-from graphdiff.compare.scenario_results import Difference
+from functools import partial
+
+from graphdiff.compare.outcomes import Difference
 from graphdiff.graph.scenarios import Scenario
 from graphdiff.rules.evidence import Evidence
-from graphdiff.rules.rule import Breach
+from graphdiff.rules.rule import Breach, Rule
+from graphdiff.rules.violation import ERROR
 from graphdiff.wording.scenarios import differences_text
+
+_TABLE = (
+    (Scenario.INITIAL_WEIGHTS, "init-changed", "Old checkpoints are fine, and the next training run is another."),
+    (Scenario.TRAINING, "training-changed", "Evaluation looks the same, and the model learns something else."),
+    (Scenario.GRADIENTS, "gradients-changed", "Nothing fails, and training follows another direction."),
+    (Scenario.DECODING, "cache-mismatch", "Training and evaluation pass, and generation is wrong."),
+    (Scenario.PADDING, "padding-leak", "Results change with the longest sample in the batch."),
+    (Scenario.SIZES, "other-sizes-changed", "The example passes, and real inputs do not."),
+    (Scenario.PRECISION, "precision-lost", "Tests in float32 pass, and the deployed model is wrong."),
+)
 
 
 def breach_in(scenario: Scenario, evidence: Evidence) -> Breach | None:
     """Return the scenario's differences as a breach, apart from those in ignored modules."""
-    result = evidence.comparison.scenarios.get(scenario)
-    differences = [each for each in (result.differences if result else ()) if not evidence.ignores(each.module)]
+    outcome = evidence.comparison.regressions.get(scenario)
+    differences = [each for each in outcome.regressions if not evidence.ignores(each.module)] if outcome else []
     if not differences or evidence.ignores_all_edits:
         return None
     return Breach(
@@ -29,3 +42,6 @@ def _subject(difference: Difference) -> tuple[str, str]:
     return " in ".join(
         filter(None, (difference.trial, difference.module or "the model"))
     ), difference.fault.name.lower()
+
+
+RULES = [Rule(name, ERROR, reason, partial(breach_in, scenario)) for scenario, name, reason in _TABLE]

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from graphdiff import shell
 from graphdiff.compare.comparison import Results
+from graphdiff.compare.outcomes import Answer
 from graphdiff.compare.run_caveats import RunCaveat
-from graphdiff.compare.scenario_results import Answer
 from graphdiff.graph.probe import Variation
 
 RUN_SENTENCES = {
@@ -62,10 +62,6 @@ RUN_SENTENCES = {
     RunCaveat.OTHER_METHOD: (
         "Results are unknown: one snapshot is in format 2, which probed this model otherwise. "
         "`graphdiff snapshot --rewrite` renews it."
-    ),
-    RunCaveat.FIRST_RUN_ONLY: (
-        "A snapshot is in format 2, so varied masks, large values and a second call were not compared. "
-        "`graphdiff snapshot --rewrite` adds them."
     ),
     RunCaveat.ONLY_IN_FURTHER_RUN: "The results differ {run}.",
     RunCaveat.FURTHER_RUN_FAILS: "Results are unknown: the new model raises an error in {module} {run}.",

@@ -1,15 +1,28 @@
 """The sentences about scenarios."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
-from graphdiff.compare.scenario_results import Answer, Difference, Doubt, Fault, ScenarioResult
+from graphdiff.compare.comparison import Comparison, Results
+from graphdiff.compare.outcomes import (
+    Answer,
+    Check,
+    Difference,
+    Different,
+    Doubt,
+    Exceptions,
+    Fault,
+    Inapplicable,
+    Reason,
+    Same,
+    Unknown,
+)
+from graphdiff.graph.probe import Variation
 from graphdiff.graph.scenarios import NOT_FINITE, InitialValues, Omission, Scenario
+from graphdiff.graph.tolerances import INCONSISTENT
 from graphdiff.wording.counts import listing, plural
-from graphdiff.wording.results import first_in
+from graphdiff.wording.results import converted_text, first_in
 
-ScenarioResults = Mapping[Scenario, ScenarioResult]
-
-NAMES = {
+NAMES: dict[Check, str] = {
     Scenario.INITIAL_WEIGHTS: "initial weights",
     Scenario.TRAINING: "training",
     Scenario.GRADIENTS: "gradients",
@@ -17,8 +30,13 @@ NAMES = {
     Scenario.PADDING: "padding",
     Scenario.SIZES: "other sizes",
     Scenario.PRECISION: "half precision",
+    Variation.VARIED: "varied inputs",
+    Variation.LARGE: "large inputs",
+    Variation.GIVEN: "the example's own values",
+    Variation.RANGE: "values in the example's range",
+    Variation.AGAIN: "a further call",
 }
-WHERE = {
+WHERE: dict[Check, str] = {
     Scenario.INITIAL_WEIGHTS: "in its initial weights",
     Scenario.TRAINING: "in training",
     Scenario.GRADIENTS: "in its gradients",
@@ -27,7 +45,7 @@ WHERE = {
     Scenario.SIZES: "at other sizes",
     Scenario.PRECISION: "in half precision",
 }
-_REASONS: dict[Doubt | Omission, str] = {
+_REASONS: dict[Reason, str] = {
     Omission.TOO_COSTLY: "over the limit; `snapshot --scenario-limit {}`, or that key in the configuration, raises it",
     Omission.FAILED: "{}; GRAPHDIFF_DEBUG=1 shows why",
     Omission.OWN_FAULT: "graphdiff itself failed, with {}; GRAPHDIFF_DEBUG=1 shows where",
@@ -36,52 +54,116 @@ _REASONS: dict[Doubt | Omission, str] = {
     Omission.NOT_FOUND: "it is not clear how to use `{}`; the recipe can say so, as docs/scenarios.md shows",
     Doubt.OTHER_RESULTS: "the plain runs are not known to agree on weights of the same names",
     Doubt.OTHER_INPUTS: "the two ran on other inputs, or train other parameters",
-    Doubt.NEVER_HELD: "the old version does not pass it either",
     Doubt.OTHER_DRAWS: "the two draw random numbers in other ways, which have no mean to compare",
-    Doubt.ONE_SIDE: "the old snapshot does not hold it",
+    Doubt.NOT_MEASURED: "it is not clear which outputs correspond in the trial '{}'",
+    Doubt.OLD_ONLY: "the old version had this use, and none was found in the new one",
+    Doubt.OLDER_SNAPSHOT: "the old snapshot is in an earlier format; `graphdiff snapshot --rewrite` renews it",
 }
 
 
-def exceptions_text(results: ScenarioResults) -> str:
-    """Return where the model behaves otherwise, such as "with a cache", or "" if no scenario differs."""
-    return places_text([name for name, result in results.items() if result.differences])
+def with_exceptions(answer: str, results: Results, exceptions: Exceptions) -> str:
+    """Return the answer of the forward pass, followed by the checks that differ, were mended or were not made."""
+    if results.answer is Answer.SAME and any(exceptions):
+        answer = f"Same results in one pass{converted_text(results)}"
+    if exceptions.regressed and results.answer is not Answer.DIFFERENT:
+        joint = "but not" if results.answer is Answer.SAME else "and not the same"
+        answer += f", {joint} {places_text(exceptions.regressed)}"
+    if exceptions.mended:
+        answer += f"; mended: {names_text(exceptions.mended)}"
+    if exceptions.unchecked:
+        answer += f"; not checked: {names_text(exceptions.unchecked)}"
+    return answer
 
 
-def places_text(scenarios: Sequence[Scenario]) -> str:
-    places = [WHERE[name] for name in scenarios]
+def names_text(checks: Iterable[Check]) -> str:
+    return ", ".join(NAMES[check] for check in checks)
+
+
+def places_text(checks: Sequence[Check]) -> str:
+    """Return where the model behaves otherwise, such as "in training or with a cache"."""
+    places = [WHERE[check] for check in checks]
     return " or ".join(filter(None, [", ".join(places[:-1]), *places[-1:]]))
 
 
-def checked_text(results: ScenarioResults, is_also: bool) -> str:
+def checked_text(comparison: Comparison) -> str:
     """Return the line that lists the scenarios which are the same, or "" if there are none."""
-    same = [NAMES[name] for name, result in results.items() if result.answer is Answer.SAME]
-    return f"{'Also the same' if is_also else 'As before'}: {', '.join(same)}" if same else ""
+    same = [name for name, outcome in comparison.scenarios.items() if isinstance(outcome, Same)]
+    start = "Also the same" if comparison.results.answer is Answer.SAME else "As before"
+    return f"{start}: {names_text(same)}" if same else ""
 
 
-def reason_text(result: ScenarioResult) -> str | None:
-    return (
-        _REASONS[result.why_unknown].format(result.about)
-        if result.answer is Answer.UNKNOWN and result.why_unknown
-        else None
-    )
+def mending_lines(comparison: Comparison) -> list[str]:
+    """Return a line for each scenario in which a fault of the old version is gone."""
+    different = ((name, each) for name, each in comparison.scenarios.items() if isinstance(each, Different))
+    return [f"Mended: {_mendings_text(name, each.mendings)}" for name, each in different if each.mendings]
 
 
-def omission_notes(results: ScenarioResults, has_edits: bool) -> list[str]:
-    """Return a note for each reason why scenarios did not run. Without edits, only the limit is worth a note."""
-    omitted: dict[object, list[Scenario]] = {}
-    for name, result in results.items():
-        is_costly = result.why_unknown is Omission.TOO_COSTLY
-        is_avoidable = isinstance(result.why_unknown, Omission) or result.why_unknown is Doubt.OTHER_DRAWS
-        if result.answer is Answer.UNKNOWN and (is_costly or (has_edits and is_avoidable)):
-            omitted.setdefault(result.why_unknown if is_costly else reason_text(result), []).append(name)
-    dearest = (
-        max((results[name] for name in names), key=lambda each: (len(each.about), each.about))
-        for names in omitted.values()
-    )
-    return [
-        f"Not checked: {', '.join(NAMES[name] for name in names)} ({reason_text(result)})."
-        for names, result in zip(omitted.values(), dearest, strict=True)
-    ]
+def outcome_text(scenario: Scenario, outcome: Same | Different | Unknown) -> str | None:
+    """Return the evidence for a difference, or the reason for a doubt, or None if there is nothing to add."""
+    if isinstance(outcome, Unknown):
+        return _reason_text(outcome)
+    if isinstance(outcome, Different) and outcome.regressions:
+        return differences_text(scenario, outcome.regressions)
+    if isinstance(outcome, Different) and outcome.mendings:
+        return _mendings_text(scenario, outcome.mendings)
+    return None
+
+
+def unchecked_notes(comparison: Comparison) -> list[str]:
+    """Return a note for each reason why checks were not made. For an unchanged model, only a limit is worth one."""
+    unknown = [each for each in comparison.outcomes if isinstance(each, Unknown)]
+    costly = [each for each in unknown if each.reason is Omission.TOO_COSTLY]
+    by_reason: dict[str, list[Check]] = {}
+    if costly:
+        dearest = max(costly, key=lambda each: (len(each.about), each.about))
+        by_reason[_reason_text(dearest)] = [each.check for each in costly]
+    for each in comparison.unchecked:
+        if each.reason in _REASONS and each not in costly:
+            by_reason.setdefault(_reason_text(each), []).append(each.check)
+    if comparison.changes and Inapplicable(Scenario.INITIAL_WEIGHTS, Omission.NO_RECIPE) in comparison.outcomes:
+        by_reason[_REASONS[Omission.NO_RECIPE]] = [Scenario.INITIAL_WEIGHTS]
+    return [f"Not checked: {names_text(checks)} ({reason})." for reason, checks in by_reason.items()]
+
+
+def _reason_text(outcome: Unknown) -> str:
+    return _REASONS[outcome.reason].format(outcome.about)
+
+
+def _mendings_text(scenario: Scenario, mendings: Sequence[Difference]) -> str:
+    first, when = mendings[0], _when(scenario, mendings[0].trial)
+    before, after = map(_error_text, first.amounts or (0.0, 0.0))
+    if first.fault is Fault.RAISES:
+        is_subject = first.trial and scenario in (Scenario.DECODING, Scenario.PADDING)
+        text = f"{when} raised an error, and now runs" if is_subject else f"raised an error {when}, and now runs"
+    elif first.fault is Fault.NOT_FINITE:
+        text = "gradients held NaN or infinity, and are now finite"
+    elif first.fault is Fault.NOISE_REDRAWN:
+        text = "the backward pass drew other noise than the forward pass, and now draws the same"
+    elif scenario is Scenario.PRECISION:
+        text = f"error {when}: {before} → {after}"
+    else:
+        text = f"{when} was off by {before}, and " + ("now agrees" if after == "0" else f"is now off by {after}")
+    return text + _other_trials_text(mendings)
+
+
+def _other_trials_text(differences: Sequence[Difference]) -> str:
+    others = [each.trial for each in differences[1:] if each.trial]
+    return f"; also: {listing(others)}" if others else ""
+
+
+def _error_text(error: float) -> str:
+    return "NaN or infinity" if error >= NOT_FINITE else f"{error:.2g}"
+
+
+def _when(scenario: Scenario, trial: str) -> str:
+    if not trial:
+        return WHERE[scenario]
+    return {
+        Scenario.DECODING: f"decoding in {trial}",
+        Scenario.PADDING: f"padding {trial}",
+        Scenario.SIZES: f"at {trial}",
+        Scenario.PRECISION: f"under {trial}" if trial.startswith("autocast") else f"in {trial}",
+    }.get(scenario, WHERE[scenario])
 
 
 def differences_text(scenario: Scenario, differences: Sequence[Difference]) -> str:
@@ -92,25 +174,16 @@ def differences_text(scenario: Scenario, differences: Sequence[Difference]) -> s
         now, then = _start_text(after, before, "starts", "is"), _start_text(before, after, "started", "was")
         text = f"{after.name} {now}, and {then}"
         return text + (f"; {plural(more, 'more parameter')} too" if more else "")
-    others = [each.trial for each in differences[1:] if each.trial]
-    return _difference_text(scenario, first) + first_in(first.module) + (f"; also: {listing(others)}" if others else "")
+    return _difference_text(scenario, first) + first_in(first.module) + _other_trials_text(differences)
 
 
 def _difference_text(scenario: Scenario, difference: Difference) -> str:
     trial, (before, after) = difference.trial, difference.amounts or (0.0, 0.0)
-    when = (
-        {
-            Scenario.DECODING: f"decoding in {trial}",
-            Scenario.PADDING: f"padding {trial}",
-            Scenario.SIZES: f"at {trial}",
-            Scenario.PRECISION: f"under {trial}" if trial.startswith("autocast") else f"in {trial}",
-        }.get(scenario)
-        if trial
-        else None
-    )
-    when, error = when or WHERE[scenario], "NaN or infinity" if after >= NOT_FINITE else f"{after:.2g}"
+    when, error = _when(scenario, trial), _error_text(after)
     if difference.fault is Fault.RAISES:
         return f"{when} fails" if trial and scenario in (Scenario.DECODING, Scenario.PADDING) else f"fails {when}"
+    if difference.fault is Fault.OTHER_ERROR and scenario is not Scenario.PRECISION and before >= INCONSISTENT:
+        return f"{when} was off by {before:.2g}, and is now off by {error}"
     if difference.fault is Fault.OTHER_ERROR:
         return {
             Scenario.DECODING: f"{when} no longer agrees with a whole pass (off by {error})",

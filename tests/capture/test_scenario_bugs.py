@@ -61,7 +61,10 @@ def assert_caught(scenario, build, old, new, evidence, module="b"):
 
 
 def assert_quiet(scenario, build, old, new):
-    assert judged(scenario, build, old, new)[1:] == ({"results": "same", "diverges_at": None, "message": None}, None)
+    assert judged(scenario, build, old, new)[1:] == (
+        {"results": "same", "mended": False, "diverges_at": None, "message": None},
+        None,
+    )
 
 
 def cases(table):

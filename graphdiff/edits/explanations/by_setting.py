@@ -3,7 +3,7 @@
 from collections import Counter
 
 from graphdiff.compare.comparison import Setting
-from graphdiff.compare.scenario_results import Answer
+from graphdiff.compare.outcomes import Answer
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import Edit, merged
 from graphdiff.edits.facts import parts, values, wiring

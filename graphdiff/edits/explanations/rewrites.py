@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from graphdiff.compare.comparison import MODIFIED, RESHAPED, REWIRED, Change
-from graphdiff.compare.scenario_results import Answer
+from graphdiff.compare.outcomes import Answer
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import Edit, merged
 from graphdiff.edits.facts.base import Fact

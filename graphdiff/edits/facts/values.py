@@ -173,3 +173,4 @@ class ReturnForm(Fact, frozen=True):
 class OtherResults(Fact, frozen=True):
     KIND = "results"
     scenario: Scenario | None = None  # None for the plain run
+    is_mending: bool = False

@@ -1,7 +1,7 @@
 """Other values in a constant, another dtype or form of what is returned, or other results for no reason in sight."""
 
-from graphdiff.compare.comparison import RESULTS, Change
-from graphdiff.compare.scenario_results import Answer
+from graphdiff.compare.comparison import RESULTS, Change, Comparison
+from graphdiff.compare.outcomes import Answer, Different
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts import values
@@ -35,10 +35,7 @@ def _told(context: Context, change: Change) -> tuple[Fact, list[Place]]:
     node, (key, old, new) = context.new.nodes[change.new], change.settings[0]
     place, op = context.new_places.of(change.new), op_at(context.new.graph, change.new)
     if key == RESULTS:
-        differing = (name for name, result in context.comparison.scenarios.items() if result.differences)
-        scenario = None if context.comparison.results.answer is Answer.DIFFERENT else next(differing, None)
-        module = (context.comparison.scenarios[scenario] if scenario else context.comparison.results).diverges_at
-        return values.OtherResults(scenario), [Module(module) if module else Fixed.MODEL]
+        return _other_results(context.comparison)
     if key == details.VALUES:
         name = node.name or node.details.attribute
         owner = parent(name or "")
@@ -50,3 +47,13 @@ def _told(context: Context, change: Change) -> tuple[Fact, list[Place]]:
     if key == details.RETURNS:
         return values.ReturnForm(old, new), [Fixed.OUTPUTS]
     return values.SettingsChanged(op if node.op else None, change.settings), [place]
+
+
+def _other_results(comparison: Comparison) -> tuple[Fact, list[Place]]:
+    """Return the fact and the place of the first check that differs."""
+    fact, module = values.OtherResults(), comparison.results.diverges_at
+    differing = [(name, each) for name, each in comparison.scenarios.items() if isinstance(each, Different)]
+    if differing and comparison.results.answer is not Answer.DIFFERENT:
+        name, outcome = min(differing, key=lambda pair: pair[1].is_mending)
+        fact, module = values.OtherResults(name, outcome.is_mending), outcome.diverges_at
+    return fact, [Module(module) if module else Fixed.MODEL]

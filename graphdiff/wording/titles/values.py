@@ -144,6 +144,8 @@ def _return_form(fact: values.ReturnForm) -> str:
 
 @sentence.register
 def _other_results(fact: values.OtherResults) -> str:
+    if fact.scenario and fact.is_mending:
+        return f"the same calls on the example, and mended {WHERE[fact.scenario]}"
     if fact.scenario:
         return f"the same calls on the example, but not the same {WHERE[fact.scenario]}"
     return "other results from the same calls: the change is in code that a snapshot cannot see"

@@ -2,8 +2,6 @@
 
 import contextlib
 import math
-import os
-import traceback
 import warnings
 from typing import NamedTuple
 
@@ -15,6 +13,7 @@ from graphdiff.graph.model import INPUT
 from graphdiff.graph.ops import REARRANGING
 from graphdiff.graph.probe import PROBE_VERSION, DrawnWeight, Flow, Obstacle, Probe, Reach, Variation, digest
 from graphdiff.graph.recording import Recording
+from graphdiff.graph.scenarios import Scenario
 from graphdiff.progress import announce
 from graphdiff.record.backend import Conditions, Inputs, ModelError, Run
 from graphdiff.record.torch.backend import TorchBackend, inputs_digest
@@ -113,7 +112,8 @@ def _probe_on(
                 tape,
                 recipe,
             )
-            return replace(found, scenarios=run_scenarios(stage, how), idle_guards=first.guards.idle()), stage
+            scenarios, turned_off = run_scenarios(stage, how), tuple(s for s in Scenario if s not in how.scenarios)
+            return replace(found, scenarios=scenarios, turned_off=turned_off, idle_guards=first.guards.idle()), stage
     except ModelError as error:
         show_if_debugging(error)
         return Probe(Obstacle.FAILED, str(error)), None

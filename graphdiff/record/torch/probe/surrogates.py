@@ -73,9 +73,9 @@ def _takes(stage: Stage, changed: dict[str, torch.Tensor], how: Recording) -> bo
             if other.call_sequences != stage.tape.call_sequences:
                 return False
         with torch.enable_grad():
-            if backend.observe(stage.weights, stage.example.values(changed), conditions).is_finite:
+            if backend.run(stage.weights, stage.example.values(changed), conditions).is_finite:
                 return True
-            return not backend.observe(stage.weights, stage.example.values(), conditions).is_finite
+            return not backend.run(stage.weights, stage.example.values(), conditions).is_finite
     return False
 
 

@@ -1,8 +1,5 @@
 """Run a model in the further ways in which people use it. Each scenario is a file with a function `record`."""
 
-import os
-import traceback
-
 from graphdiff.errors import show_if_debugging
 from graphdiff.graph.probe import ScenarioRecord
 from graphdiff.graph.recording import Recording
