@@ -82,11 +82,11 @@ def run(
 
 def _differs(comparison: Comparison, was_run: bool) -> bool:
     """Return True for any difference that the report shows. After --run, only the results count."""
-    if any(scenario.differences for scenario in comparison.scenarios.values()):
+    if comparison.verdict is Answer.DIFFERENT:
         return True
     if was_run:
         return comparison.results.answer is not Answer.SAME
-    return comparison.has_news or comparison.results.answer is Answer.DIFFERENT
+    return comparison.has_news
 
 
 @contextlib.contextmanager

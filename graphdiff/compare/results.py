@@ -145,7 +145,8 @@ class Judge:
         if was and (was.failed_in is not None or (variation is Variation.LARGE and not was.is_finite)):
             return Inapplicable(variation, Doubt.NEVER_HELD)
         if not now or not has_same_inputs:
-            return Unknown(variation, RunCaveat.FURTHER_RUN_LACKING)
+            is_one_method = self.old.has_method_of(self.new)
+            return Unknown(variation, RunCaveat.FURTHER_RUN_LACKING if is_one_method else Doubt.OLDER_SNAPSHOT)
         if now.failed_in is not None:
             return Unknown(variation, RunCaveat.FURTHER_RUN_FAILS, now.failed_in or ".")
         if variation is Variation.LARGE and not now.is_finite:

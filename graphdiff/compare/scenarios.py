@@ -102,16 +102,17 @@ class _ScenarioJudge:
         if not (was.is_measured and now.is_measured):
             return Unknown(name, Doubt.NOT_MEASURED, now.trial)
         usable = tolerances.UNUSABLE if name is Scenario.PRECISION else tolerances.INCONSISTENT
+        fault = Difference(Fault.OTHER_ERROR, now.module, now.trial, (before, after))
+        profile = Profile(((now.module or "", after),), _most_error(name, before), now.trial)
         if min(before, after) < usable:
-            highest, lowest = _most_error(name, before), _most_error(name, after)
+            is_worse = after > _most_error(name, before)
         elif name is not Scenario.PRECISION and self.is_one_method and self.results.runs_agree and self.results.by_name:
-            highest, lowest = before * tolerances.OTHER_ERROR_RATIO, after * tolerances.OTHER_ERROR_RATIO
+            is_worse = max(before, after) > min(before, after) * tolerances.OTHER_ERROR_RATIO  # wrong in another way
         else:
             return Inapplicable(name, Doubt.NEVER_HELD)
-        if before > lowest:
-            return self._mended(name, Difference(Fault.OTHER_ERROR, was.module, now.trial, (before, after)))
-        grown = [Difference(Fault.OTHER_ERROR, now.module, now.trial, (before, after))] if after > highest else []
-        return regressed(name, grown, Profile(((now.module or "", after),), highest, now.trial))
+        if before > _most_error(name, after):
+            return self._mended(name, fault._replace(module=was.module))
+        return regressed(name, [fault] if is_worse else [], profile)
 
     def _training(self, was: ScenarioRecord, now: ScenarioRecord) -> Outcome:
         name = Scenario.TRAINING

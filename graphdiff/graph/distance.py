@@ -95,7 +95,7 @@ def _masked(old: Any, new: Any) -> Any:
     low = (old < MASKED_BELOW) & (new < MASKED_BELOW)
     others = old[(old >= MASKED_BELOW) & (old < math.inf)]
     if not low.any() or not len(others):
-        return low & (old == new)
+        return low & False
     floor = -_UNLIKE_SCALE * float(abs(others).max())
     return low & ((old == new) | ((old < floor) & (new < floor)))
 

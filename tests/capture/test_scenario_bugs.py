@@ -461,16 +461,10 @@ def test_the_same_precision_is_quiet(case):
 # Judged against the old version
 
 
-@cases(
-    {
-        "decoding": ("decoding", decoder, "is_causal", "positions restart"),
-        "padding": ("padding", pooler, mean_over_all, lambda m, x, real: x.mean(1)),
-    }
-)
-def test_a_property_that_the_old_version_lacked_cannot_be_lost(case):
-    _, entry, violation = judged(*case)
-    assert (entry["results"], entry["message"]) == ("unknown", "the old version does not pass it either")
-    assert violation is None
+def test_a_cache_that_is_wrong_in_another_way_is_a_change():
+    _, entry, violation = judged("decoding", decoder, "is_causal", "positions restart")
+    assert (entry["results"], entry["mended"]) == ("different", False)
+    assert "was off by" in violation.message
 
 
 @cases(
@@ -482,15 +476,35 @@ def test_a_property_that_the_old_version_lacked_cannot_be_lost(case):
             lambda m, x: torch.where(x > 0, x.sqrt(), 0),
             lambda m, x: torch.where(x > 0, x**0.5, 0),
         ),
-        "sizes": ("sizes", between_layers, lambda m, x: x.view(2, 24).view(2, 6, 4), lambda m, x: x.view(2, 6, 4)),
+        "padding": ("padding", pooler, mean_over_all, lambda m, x, real: x.mean(1)),
         "precision": ("precision", between_layers, lambda m, x: x.exp().log1p(), lambda m, x: (1 + x.exp()).log()),
-        "a mended cache": ("decoding", decoder, "is_causal", ""),
-        "a mended upcast": ("precision", between_layers, rms_norm_without_upcast, rms_norm),
     }
 )
 def test_a_fault_that_the_old_version_had_is_not_reported(case):
-    _, entry, violation = judged(*case)
-    assert (entry["results"] == "different", violation) == (False, None)
+    assert_quiet(*case)
+
+
+@cases(
+    {
+        "a cache": ("decoding", decoder, "is_causal", "", "and now agrees"),
+        "an upcast": ("precision", between_layers, rms_norm_without_upcast, rms_norm, "error in float16"),
+        "a size": ("sizes", between_layers, lambda m, x: x.view(2, 6, 4), lambda m, x: x.view_as(x), "and now runs"),
+        "a gradient": (
+            "gradients",
+            between_layers,
+            lambda m, x: torch.where(x > 0, x.sqrt(), 0),
+            lambda m, x: torch.where(x > 0, x.abs().sqrt(), 0),
+            "are now finite",
+        ),
+    }
+)
+def test_a_mending_is_told_and_breaks_no_rule(case):
+    scenario, build, old, new, words = case
+    _, entry, violation = judged(scenario, build, old, new)
+    assert (entry["results"], entry["mended"], violation) == ("different", True, None)
+    change = graphdiff.diff(recorded(scenario, build, old), recorded(scenario, build, new))
+    assert change.verdict == "different"
+    assert words in entry["message"] and f"Mended: {entry['message']}" in str(change)
 
 
 # A recipe's third part

@@ -93,8 +93,7 @@ def test_without_scenarios_the_bug_is_not_seen(example, old, new):
 def test_only_the_chosen_scenarios_run(example, old):
     chosen = graphdiff.snapshot(example, scenarios=["sizes", "training"])
     assert answers(old, chosen) == {"training": "same", "sizes": "same"}
-    missing = entries(chosen, old)["padding"]
-    assert (missing["results"], missing["message"]) == ("unknown", "the old snapshot does not hold it")
+    assert answers(chosen, old) == answers(old, chosen)
 
 
 def test_an_unknown_scenario_is_refused(example):
@@ -114,8 +113,8 @@ def test_a_scenario_over_the_limit_is_unknown_and_names_a_limit_that_is_enough(e
 
 def test_a_bare_module_has_no_initial_weights_to_judge(example):
     graph = graphdiff.snapshot(*example(), scenarios=["initial-weights"])
-    entry = entries(graph, graph)["initial-weights"]
-    assert (entry["results"], entry["message"]) == ("unknown", "a bare module may be trained; give a recipe")
+    change = graphdiff.diff(graph, graph)
+    assert change.verdict == "same" and "scenarios" not in change.to_dict()
 
 
 @pytest.mark.parametrize("is_training", [False, True])

@@ -10,7 +10,6 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.graph.distance import gap
 from graphdiff.graph.model import show_shape
 from graphdiff.graph.names import parent, stem
-from graphdiff.graph.distance import gap
 from graphdiff.graph.probe import Sketch
 from graphdiff.record.torch.checkpoints import Form
 from graphdiff.record.torch.port.converter import Converter, checked_result

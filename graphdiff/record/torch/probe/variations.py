@@ -7,7 +7,8 @@ import torch
 from msgspec.structs import replace
 from torch.utils._pytree import tree_leaves
 
-from graphdiff.graph.ops import LOOK_UPS
+from graphdiff.graph.model import INPUT, PARAMETER, Node
+from graphdiff.graph.ops import LOOK_UPS, SLICE
 from graphdiff.graph.probe import Trace, Variation, digest
 from graphdiff.record.backend import Conditions, Inputs, Run
 from graphdiff.record.torch import noise
@@ -118,7 +119,13 @@ class Variations:
 def table_names(held: list[HeldTensor], tape: Tape) -> set[str]:
     """Return the names of the tensors in which ids are looked up."""
     tables = {node.inputs[1] for node in tape.nodes if node.op in LOOK_UPS and len(node.inputs) > 1}
+    indexed = (node.inputs[0] for node in tape.nodes if node.op == SLICE and _is_indexed_by_input(node, tape))
+    tables.update(source for source in indexed if tape.nodes[source].role == PARAMETER)
     return {each.name for each in held if each.node in tables}
+
+
+def _is_indexed_by_input(node: Node, tape: Tape) -> bool:
+    return len(node.inputs) == 2 and tape.nodes[node.inputs[1]].role == INPUT
 
 
 def enlarged_weights(weights: Draws, held: list[HeldTensor], tape: Tape) -> Draws:
