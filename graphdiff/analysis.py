@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from graphdiff.compare import compare, compare_with_nothing
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import Comparison
-from graphdiff.compare.weights import add_weights
+from graphdiff.compare.weights.values import add_weights
 from graphdiff.edits import find_edits
 from graphdiff.edits.costs import cost_changes
 from graphdiff.edits.edit import Group
@@ -97,7 +97,7 @@ def analyse(
         if old.probe and new.probe:  # a stored snapshot is redacted, and a live one is not
             old, new = redacted_graph(old), redacted_graph(new)
         if old.shows.only_tensors or new.shows.only_tensors:
-            from graphdiff.compare.checkpoints import compare_checkpoints
+            from graphdiff.compare.weights.checkpoints import compare_checkpoints
 
             comparison = compare_checkpoints(old, new)
         else:

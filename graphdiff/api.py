@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from graphdiff.analysis import analyse
-from graphdiff.compare.checkpoint_keys import key_map, renamed_state, verified_key_map
+from graphdiff.compare.weights.checkpoint_keys import key_map, renamed_state, verified_key_map
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import write_atomically
 from graphdiff.formats import path_as_drawn, read_onnx_model, text_as_drawn, unboxed, warned_if_blank

@@ -5,8 +5,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from graphdiff.compare.caveats import Caveat, Note
-from graphdiff.compare.changes import list_changes
-from graphdiff.compare.common_ground import ambiguous_spellings, common_ground
 from graphdiff.compare.comparison import (
     ADDED,
     MODIFIED,
@@ -17,17 +15,19 @@ from graphdiff.compare.comparison import (
     Setting,
     Version,
 )
-from graphdiff.compare.drifted import with_own_weights
-from graphdiff.compare.exported import match_nodes, tell_what_was_set_aside, without_folded_factors
-from graphdiff.compare.false_renames import part_strangers
 from graphdiff.compare.notes import add_notes, shares_little
 from graphdiff.compare.outcomes import Different, Outcome
-from graphdiff.compare.respelling import compare_data_paths, is_respelled
-from graphdiff.compare.results import judge_results
-from graphdiff.compare.routing import drop_routing
-from graphdiff.compare.run_caveats import RunCaveat
-from graphdiff.compare.scenarios import judge_scenarios
-from graphdiff.compare.split_biases import unfold_biases
+from graphdiff.compare.runs.caveats import RunCaveat
+from graphdiff.compare.runs.drifted import with_own_weights
+from graphdiff.compare.runs.results import judge_results
+from graphdiff.compare.runs.scenarios import judge_scenarios
+from graphdiff.compare.structure.changes import list_changes
+from graphdiff.compare.structure.common_ground import ambiguous_spellings, common_ground
+from graphdiff.compare.structure.exported import match_nodes, tell_what_was_set_aside, without_folded_factors
+from graphdiff.compare.structure.false_renames import part_strangers
+from graphdiff.compare.structure.respelling import compare_data_paths, is_respelled
+from graphdiff.compare.structure.routing import drop_routing
+from graphdiff.compare.structure.split_biases import unfold_biases
 from graphdiff.graph.drift import Drift
 from graphdiff.graph.fingerprint import outline_digest
 from graphdiff.graph.model import OP, Graph

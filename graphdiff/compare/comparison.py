@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.outcomes import Answer, Different, Doubt, Exceptions, Outcome, Same, Unknown, verdict
-from graphdiff.compare.profile import Profile
-from graphdiff.compare.weight_changes import WeightChanges
+from graphdiff.compare.runs.profile import Profile
+from graphdiff.compare.weights.changes import WeightChanges
 from graphdiff.graph.drift import Drift
 from graphdiff.graph.model import Graph, Node
 from graphdiff.graph.probe import Probe, Variation

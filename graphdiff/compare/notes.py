@@ -3,9 +3,9 @@
 from collections import Counter
 
 from graphdiff.compare.caveats import Caveat, Note
-from graphdiff.compare.common_ground import CommonGround
 from graphdiff.compare.comparison import Comparison
-from graphdiff.compare.run_notes import example_notes, recording_notes
+from graphdiff.compare.runs.notes import example_notes, recording_notes
+from graphdiff.compare.structure.common_ground import CommonGround
 from graphdiff.graph import settings
 from graphdiff.graph.idioms.routed import unrouted
 from graphdiff.graph.model import OP, PARAMETER, Node

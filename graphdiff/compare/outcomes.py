@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import ClassVar, NamedTuple
 
-from graphdiff.compare.profile import Profile
-from graphdiff.compare.run_caveats import RunCaveat
+from graphdiff.compare.runs.caveats import RunCaveat
+from graphdiff.compare.runs.profile import Profile
 from graphdiff.graph.probe import Variation
 from graphdiff.graph.scenarios import InitialValues, Omission, Scenario
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from graphdiff.analysis import analyse
-from graphdiff.compare.run_caveats import OLD_UNKNOWN
+from graphdiff.compare.runs.caveats import OLD_UNKNOWN
 from graphdiff.errors import GraphdiffError
 from graphdiff.gate import acceptances
 from graphdiff.gate.acceptance_file import entries_of

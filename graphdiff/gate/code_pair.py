@@ -9,7 +9,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from graphdiff.analysis import Analysis, analyse
-from graphdiff.compare.portability import may_need_converting
+from graphdiff.compare.runs.portability import may_need_converting
 from graphdiff.errors import GraphdiffError
 from graphdiff.gate.dumps import ModelChange
 from graphdiff.gate.from_code import as_configured_in, carry_over, options_naming, recorded_change

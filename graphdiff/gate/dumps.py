@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from graphdiff.compare.caveats import Note
-from graphdiff.compare.run_caveats import RunCaveat
+from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.errors import GraphdiffError, MissingPackageError, NewerFormatError
 from graphdiff.formats import holds_model
 from graphdiff.formats.dot.stable_reader import VERSION_KEY

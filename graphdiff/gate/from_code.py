@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphdiff.compare.caveats import Note
-from graphdiff.compare.portability import loads_as_it_is, may_need_converting
-from graphdiff.compare.run_caveats import RunCaveat
+from graphdiff.compare.runs.caveats import RunCaveat
+from graphdiff.compare.runs.portability import loads_as_it_is, may_need_converting
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats.dot import stable_writer
 from graphdiff.gate.dumps import ModelChange

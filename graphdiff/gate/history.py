@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from graphdiff.analysis import analyse
 from graphdiff.compare.caveats import Note
-from graphdiff.compare.run_caveats import RunCaveat
+from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.errors import GraphdiffError
 from graphdiff.gate.dumps import changed_files
 from graphdiff.gate.from_code import as_configured_in

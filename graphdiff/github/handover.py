@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from graphdiff.compare.caveats import Note
-from graphdiff.compare.run_caveats import RunCaveat
+from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import read_bytes, write_atomically
 from graphdiff.formats import read_data

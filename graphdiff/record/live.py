@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from graphdiff.compare.portability import may_need_converting
+from graphdiff.compare.runs.portability import may_need_converting
 from graphdiff.errors import GraphdiffWarning
 from graphdiff.formats.checkpoints.converting import old_keys, refuse_other_copies
 from graphdiff.formats.checkpoints.torch_tensors import LiveWeights

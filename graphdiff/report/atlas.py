@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from graphdiff.compare.comparison import ADDED, REMOVED, RENAMED, Comparison
-from graphdiff.compare.totals import OpTotals, op_totals
+from graphdiff.compare.structure.totals import OpTotals, op_totals
 from graphdiff.graph.names import last
 from graphdiff.graph.operands import state_of
 from graphdiff.report.distances import plot_data

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from graphdiff.compare.comparison import Results
 from graphdiff.compare.outcomes import Answer
-from graphdiff.compare.run_caveats import RunCaveat
+from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.edits.moved_weights import told_locally
 from graphdiff.edits.place import Place
 from graphdiff.graph.names import stem

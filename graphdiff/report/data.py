@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from graphdiff.compare.checkpoint_keys import key_map
 from graphdiff.compare.comparison import Change, Comparison, Version
-from graphdiff.compare.edges import unmatched_edges
 from graphdiff.compare.outcomes import Different, Same, Unknown
+from graphdiff.compare.structure.edges import unmatched_edges
+from graphdiff.compare.weights.checkpoint_keys import key_map
 from graphdiff.graph.costs import Cost, Costs
 from graphdiff.graph.model import Node
 from graphdiff.graph.scenarios import Scenario

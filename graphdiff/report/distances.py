@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from graphdiff.compare.comparison import Comparison
 from graphdiff.compare.outcomes import Answer, Different, Unknown
-from graphdiff.compare.profile import Profile
+from graphdiff.compare.runs.profile import Profile
 from graphdiff.graph.names import is_within
 from graphdiff.graph.scenarios import NOT_FINITE, Scenario
 from graphdiff.report.inert import printable

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from graphdiff.compare.comparison import Comparison
-from graphdiff.compare.run_caveats import OLD_UNKNOWN
+from graphdiff.compare.runs.caveats import OLD_UNKNOWN
 from graphdiff.edits.edit import Edit, Group
 from graphdiff.edits.facts.base import Presence
 from graphdiff.edits.facts.remarks import SameResults

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import TypeVar
 
 from graphdiff.compare.comparison import ADDED, MODIFIED, REMOVED, RENAMED, REPLACED, RESHAPED, REWIRED, Version
-from graphdiff.compare.module_pairs import module_pairs
-from graphdiff.compare.weight_changes import WeightChange
+from graphdiff.compare.structure.module_pairs import module_pairs
+from graphdiff.compare.weights.changes import WeightChange
 from graphdiff.edits.context import Context
 from graphdiff.edits.steps import layer_at
 from graphdiff.graph.model import OP, STATE_ROLES

@@ -3,7 +3,7 @@
 from functools import cache
 
 from graphdiff.compare.comparison import ADDED, REMOVED, Version
-from graphdiff.compare.totals import OpTotals
+from graphdiff.compare.structure.totals import OpTotals
 from graphdiff.graph.anchors import Anchor
 from graphdiff.graph.glossary import ModuleKind
 from graphdiff.graph.lines import Lines

@@ -8,7 +8,7 @@ from graphdiff.analysis import Analysis
 from graphdiff.compare.caveats import Caveat
 from graphdiff.compare.comparison import KINDS, MODIFIED, RENAMED, REPLACED, RESHAPED, REWIRED, Change
 from graphdiff.compare.outcomes import Answer
-from graphdiff.compare.run_caveats import OLD_UNKNOWN, RunCaveat
+from graphdiff.compare.runs.caveats import OLD_UNKNOWN, RunCaveat
 from graphdiff.graph.model import PLAIN_DOT, SNAPSHOT, TORCHVIZ, Node, show_shape
 from graphdiff.report.finding import Finding, finding_of
 from graphdiff.wording.checkpoints import checkpoint_headline

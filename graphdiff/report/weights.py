@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from graphdiff.compare.weight_changes import WeightChanges
+from graphdiff.compare.weights.changes import WeightChanges
 from graphdiff.report.inert import code_span, printable
 from graphdiff.wording.counts import plural
 from graphdiff.wording.weights import WeightRow, module_rows, tensor_rows, unchanged_text

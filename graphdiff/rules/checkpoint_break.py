@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from graphdiff.compare.checkpoint_keys import checkpoint_entries
 from graphdiff.compare.comparison import ADDED, REMOVED, RENAMED, RESHAPED, REWIRED, Change
+from graphdiff.compare.weights.checkpoint_keys import checkpoint_entries
 from graphdiff.edits.edit import Edit
 from graphdiff.edits.facts.base import Fact
 from graphdiff.edits.facts.parts import Bias, Trained, Why

@@ -1,7 +1,7 @@
 """A model changed, and a check that applies to it was not made."""
 
 from graphdiff.compare.outcomes import Answer, Pass
-from graphdiff.compare.run_caveats import OLD_UNKNOWN
+from graphdiff.compare.runs.caveats import OLD_UNKNOWN
 from graphdiff.edits.facts.values import BatchSize, DataShapes
 from graphdiff.graph.fingerprint import fingerprint
 from graphdiff.rules import checkpoint_break

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from graphdiff import shell
 from graphdiff.compare.comparison import Results
 from graphdiff.compare.outcomes import Answer
-from graphdiff.compare.run_caveats import RunCaveat
+from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.graph.probe import Variation
 
 RUN_SENTENCES = {

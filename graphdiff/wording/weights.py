@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from graphdiff.compare.weight_changes import WeightChange, WeightChanges
+from graphdiff.compare.weights.changes import WeightChange, WeightChanges
 from graphdiff.edits.place import Module
 from graphdiff.graph.names import last, parent, prefixes, stem
 from graphdiff.wording.counts import listing, plural

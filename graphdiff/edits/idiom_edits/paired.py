@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from graphdiff.compare.comparison import ADDED, KINDS, MODIFIED, REMOVED, RENAMED, REPLACED, RESHAPED, REWIRED, Version
-from graphdiff.compare.routing import op_kinds
+from graphdiff.compare.structure.routing import op_kinds
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts.base import Fact

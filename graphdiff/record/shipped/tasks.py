@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def run_as_shipped(model: "Captured", task: RunAsShipped, shared: str) -> None:
     """Run a PyTorch model on the trials of the one before it, or else choose them, and store the runs."""
-    from graphdiff.record.torch.own_weights import example_trials, recorded
+    from graphdiff.record.torch.running.own_weights import example_trials, recorded
 
     plan, others = task.plan, [side for side in (task.plan.old, task.plan.new) if side != task.side]
     if not others[0].is_file and (earlier := Path(shared, others[0].path)).exists():

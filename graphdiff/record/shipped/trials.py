@@ -50,7 +50,7 @@ def read_example(path: str) -> Arrays:
 
             return load_file(path)
         if path.endswith((".pt", ".pth")):
-            from graphdiff.record.torch.own_weights import read_inputs
+            from graphdiff.record.torch.running.own_weights import read_inputs
 
             return read_inputs(path)
     except ImportError as error:

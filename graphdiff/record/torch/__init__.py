@@ -23,18 +23,19 @@ from graphdiff.graph.names import stem
 from graphdiff.graph.probe import PROBE_VERSION, Obstacle, Probe
 from graphdiff.graph.recording import Recording
 from graphdiff.progress import announce
-from graphdiff.record.torch import other_runs, values, variation
-from graphdiff.record.torch.assemble import assemble, mark_state
-from graphdiff.record.torch.construction import RecipeFacts
-from graphdiff.record.torch.glossary import glossary_of
-from graphdiff.record.torch.held import add_details, held_tensors
+from graphdiff.record.torch import values
 from graphdiff.record.torch.inventory import ROOT, Inventory
 from graphdiff.record.torch.preserve import seeded
 from graphdiff.record.torch.probe import probe
+from graphdiff.record.torch.running.held import add_details, held_tensors
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.sharding import unsharded
-from graphdiff.record.torch.sources import add_anchors
-from graphdiff.record.torch.tracing import Arguments, record
+from graphdiff.record.torch.tracing import other_runs, variation
+from graphdiff.record.torch.tracing.assemble import assemble, mark_state
+from graphdiff.record.torch.tracing.construction import RecipeFacts
+from graphdiff.record.torch.tracing.forward import Arguments, record
+from graphdiff.record.torch.tracing.glossary import glossary_of
+from graphdiff.record.torch.tracing.sources import add_anchors
 
 _BARE = RecipeFacts()
 _one_at_a_time = threading.RLock()  # parts of torch are patched meanwhile

@@ -12,14 +12,14 @@ from graphdiff.graph.example import Example
 from graphdiff.graph.recording import Recording
 from graphdiff.record.origin import ModelClass
 from graphdiff.record.torch import Captured, capture
-from graphdiff.record.torch.building import BuildSites
-from graphdiff.record.torch.construction import ConstructionWatcher, Origin, RecipeFacts
 from graphdiff.record.torch.examples import with_examples
-from graphdiff.record.torch.held import attribute_tensors
 from graphdiff.record.torch.inventory import Inventory
 from graphdiff.record.torch.preserve import seeded
-from graphdiff.record.torch.provenance import is_typed_in
-from graphdiff.record.torch.sketching import exact_bytes
+from graphdiff.record.torch.running.held import attribute_tensors
+from graphdiff.record.torch.running.sketching import exact_bytes
+from graphdiff.record.torch.tracing.building import BuildSites
+from graphdiff.record.torch.tracing.construction import ConstructionWatcher, Origin, RecipeFacts
+from graphdiff.record.torch.tracing.provenance import is_typed_in
 
 _USAGES = ("step", "masked")
 

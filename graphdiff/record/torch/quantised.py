@@ -13,7 +13,7 @@ import torch
 from torch.nn import functional
 
 from graphdiff.graph.ops import PACKED
-from graphdiff.record.torch.calls import shown
+from graphdiff.record.torch.tracing.calls import shown
 from graphdiff.record.torch.values import dtype_of
 
 _KERNEL = re.compile(r"(\w+?)(_relu)?(_dynamic)?(_fp16)?")

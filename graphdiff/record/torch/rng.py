@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from graphdiff.record.torch import calls, noise
-from graphdiff.record.torch.signatures import bind
+from graphdiff.record.torch.running import noise
+from graphdiff.record.torch.tracing import calls
+from graphdiff.record.torch.tracing.signatures import bind
 
 _CHANNEL_DROPOUTS = ("dropout1d", "dropout2d", "dropout3d", "feature_dropout")
 _UNIFORM, _NORMAL = ("rand", "rand_like"), ("randn", "randn_like")

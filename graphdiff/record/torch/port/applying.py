@@ -14,7 +14,7 @@ from graphdiff.graph.probe import Sketch
 from graphdiff.record.torch.checkpoints import Form
 from graphdiff.record.torch.port.converter import Converter, checked_result
 from graphdiff.record.torch.port.weight_ops import evaluate
-from graphdiff.record.torch.sketching import sketch
+from graphdiff.record.torch.running.sketching import sketch
 from graphdiff.weights import steps
 from graphdiff.weights.conversion import Conversion
 

@@ -7,7 +7,7 @@ import torch
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.graph.model import show_shape
-from graphdiff.record.torch import noise
+from graphdiff.record.torch.running import noise
 from graphdiff.record.weights import Draws, GivenWeight, Weights
 from graphdiff.weights.conversion import Entry
 

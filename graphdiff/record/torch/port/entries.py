@@ -1,8 +1,8 @@
 """List the tensors that a model holds, with their keys in a checkpoint and their use in a run."""
 
-from graphdiff.record.torch.held import Provenance
+from graphdiff.record.torch.running.held import Provenance
+from graphdiff.record.torch.running.sketching import sketch
 from graphdiff.record.torch.scenarios.stage import Stage
-from graphdiff.record.torch.sketching import sketch
 from graphdiff.weights.conversion import Entry
 from graphdiff.weights.wiring import Wiring
 

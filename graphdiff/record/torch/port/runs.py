@@ -8,12 +8,13 @@ from functools import partial
 import torch
 
 from graphdiff.record.backend import Run
-from graphdiff.record.torch import Captured, exclusively, noise, on_cpu
-from graphdiff.record.torch.backend import TorchBackend
+from graphdiff.record.torch import Captured, exclusively, on_cpu
 from graphdiff.record.torch.port.tracer import WiringTracer
 from graphdiff.record.torch.port.weight_ops import evaluate
+from graphdiff.record.torch.running import noise
+from graphdiff.record.torch.running.backend import TorchBackend
+from graphdiff.record.torch.running.sketching import sketch
 from graphdiff.record.torch.scenarios.stage import Stage
-from graphdiff.record.torch.sketching import sketch
 from graphdiff.record.weights import Draws, GivenWeight, Weights
 from graphdiff.weights import steps
 from graphdiff.weights.steps import Step

@@ -14,12 +14,12 @@ from graphdiff.graph.scenarios import Scenario
 from graphdiff.progress import announce
 from graphdiff.record.backend import Inputs, Run
 from graphdiff.record.torch import Captured
-from graphdiff.record.torch.guards import GuardWatcher
 from graphdiff.record.torch.port.converter import Converter, converted_by
 from graphdiff.record.torch.port.entries import entries_of
 from graphdiff.record.torch.port.inference import inferred_conversion
 from graphdiff.record.torch.port.reference import Reference
 from graphdiff.record.torch.port.runs import converted_weights, digest_of, running, wiring_of
+from graphdiff.record.torch.running.guards import GuardWatcher
 from graphdiff.record.torch.scenarios import run_scenarios
 from graphdiff.record.torch.values import named_inputs
 from graphdiff.record.weights import Draws, Weights

@@ -16,22 +16,22 @@ from graphdiff.graph.recording import Recording
 from graphdiff.graph.scenarios import Scenario
 from graphdiff.progress import announce
 from graphdiff.record.backend import Conditions, Inputs, ModelError, Run
-from graphdiff.record.torch.backend import TorchBackend, inputs_digest
-from graphdiff.record.torch.construction import RecipeFacts
-from graphdiff.record.torch.drawn_inputs import DrawnInputs, InputStyle, NoValuesError
-from graphdiff.record.torch.guards import GuardWatcher
-from graphdiff.record.torch.held import HeldTensor, Provenance, idle_tensors
 from graphdiff.record.torch.inventory import Inventory
-from graphdiff.record.torch.observation import Detail, Observation
 from graphdiff.record.torch.preserve import is_scripted
 from graphdiff.record.torch.probe import behaviour, surrogates
 from graphdiff.record.torch.probe.variations import Variations, enlarged_weights, is_lazy, table_names
 from graphdiff.record.torch.quantised import stored_type
+from graphdiff.record.torch.running.backend import TorchBackend, inputs_digest
+from graphdiff.record.torch.running.drawn_inputs import DrawnInputs, InputStyle, NoValuesError
+from graphdiff.record.torch.running.guards import GuardWatcher
+from graphdiff.record.torch.running.held import HeldTensor, Provenance, idle_tensors
+from graphdiff.record.torch.running.observation import Detail, Observation
+from graphdiff.record.torch.running.sketching import exact_bytes, sketch
 from graphdiff.record.torch.scenarios import run_scenarios
 from graphdiff.record.torch.scenarios.stage import Stage
-from graphdiff.record.torch.sketching import exact_bytes, sketch
-from graphdiff.record.torch.tape import Tape
-from graphdiff.record.torch.tracing import Arguments
+from graphdiff.record.torch.tracing.construction import RecipeFacts
+from graphdiff.record.torch.tracing.forward import Arguments
+from graphdiff.record.torch.tracing.tape import Tape
 from graphdiff.record.torch.values import input_tensors
 from graphdiff.record.weights import Draws, draw_for, seeded_by_order
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from graphdiff.compare.divergence import CallPair, first_divergence
+from graphdiff.compare.runs.divergence import CallPair, first_divergence
 from graphdiff.graph import tolerances
 from graphdiff.graph.probe import Flow, Reach
-from graphdiff.record.torch.drawn_inputs import DrawnInput, DrawnInputs
-from graphdiff.record.torch.observation import AxisSummary, Observation
-from graphdiff.record.torch.sketching import compressed
+from graphdiff.record.torch.running.drawn_inputs import DrawnInput, DrawnInputs
+from graphdiff.record.torch.running.observation import AxisSummary, Observation
+from graphdiff.record.torch.running.sketching import compressed
 
 _MOST_AXES = 6
 

@@ -14,12 +14,13 @@ from graphdiff.graph import ops
 from graphdiff.graph.masks import MASKED_BELOW
 from graphdiff.graph.model import OP, STATE_ROLES
 from graphdiff.graph.recording import Recording
-from graphdiff.record.torch import noise, values
-from graphdiff.record.torch.drawn_inputs import DrawnInput, DrawnInputs, are_positions
+from graphdiff.record.torch import values
+from graphdiff.record.torch.running import noise
+from graphdiff.record.torch.running.drawn_inputs import DrawnInput, DrawnInputs, are_positions
+from graphdiff.record.torch.running.sketching import as_reals
 from graphdiff.record.torch.scenarios.stage import Stage
-from graphdiff.record.torch.sketching import as_reals
-from graphdiff.record.torch.tape import Tape
-from graphdiff.record.torch.tracing import Arguments, record
+from graphdiff.record.torch.tracing.forward import Arguments, record
+from graphdiff.record.torch.tracing.tape import Tape
 
 _FEW_VALUES = 64  # a run stores nine numbers for an output, and two for each tensor between modules
 _FEW_CHOICES = 2**80  # of all ids together; more cannot be tried one by one

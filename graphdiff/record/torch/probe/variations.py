@@ -11,14 +11,14 @@ from graphdiff.graph.model import INPUT, PARAMETER, Node
 from graphdiff.graph.ops import LOOK_UPS, SLICE
 from graphdiff.graph.probe import Trace, Variation, digest
 from graphdiff.record.backend import Conditions, Inputs, Run
-from graphdiff.record.torch import noise
-from graphdiff.record.torch.backend import TorchBackend
-from graphdiff.record.torch.drawn_inputs import DrawnInput, DrawnInputs
-from graphdiff.record.torch.guards import GuardWatcher
-from graphdiff.record.torch.held import HeldTensor
-from graphdiff.record.torch.observation import Detail
 from graphdiff.record.torch.probe import surrogates
-from graphdiff.record.torch.tape import Tape
+from graphdiff.record.torch.running import noise
+from graphdiff.record.torch.running.backend import TorchBackend
+from graphdiff.record.torch.running.drawn_inputs import DrawnInput, DrawnInputs
+from graphdiff.record.torch.running.guards import GuardWatcher
+from graphdiff.record.torch.running.held import HeldTensor
+from graphdiff.record.torch.running.observation import Detail
+from graphdiff.record.torch.tracing.tape import Tape
 from graphdiff.record.torch.values import named_inputs
 from graphdiff.record.weights import Draws
 

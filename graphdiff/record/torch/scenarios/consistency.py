@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from graphdiff.compare.divergence import CallPair, first_divergence
+from graphdiff.compare.runs.divergence import CallPair, first_divergence
 from graphdiff.graph.distance import Distance, Incomparable
 from graphdiff.graph.scenarios import NOT_FINITE, Consistency
-from graphdiff.record.torch.observation import GIVEN, TAKEN, KeptCall, Observation
+from graphdiff.record.torch.running.observation import GIVEN, TAKEN, KeptCall, Observation
 
 # Cuts a reference tensor and another down to the parts that correspond, and gives their distance.
 Measure = Callable[[torch.Tensor, torch.Tensor], Distance]

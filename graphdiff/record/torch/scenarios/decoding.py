@@ -15,8 +15,8 @@ from graphdiff.graph.model import OUTPUT
 from graphdiff.graph.probe import Reach, ScenarioRecord
 from graphdiff.graph.scenarios import Consistency, Omission
 from graphdiff.record.backend import Inputs, ModelError
-from graphdiff.record.torch.backend import Session
-from graphdiff.record.torch.observation import Detail, Observation
+from graphdiff.record.torch.running.backend import Session
+from graphdiff.record.torch.running.observation import Detail, Observation
 from graphdiff.record.torch.scenarios.consistency import consistency
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.values import tensors

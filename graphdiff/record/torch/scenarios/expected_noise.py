@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import torch
 
 from graphdiff.graph import ops
-from graphdiff.record.torch import calls
 from graphdiff.record.torch.preserve import patched
 from graphdiff.record.torch.rng import RANDOM_CALLS, DeterministicRng
-from graphdiff.record.torch.signatures import bind
+from graphdiff.record.torch.tracing import calls
+from graphdiff.record.torch.tracing.signatures import bind
 from graphdiff.record.torch.values import tensors
 
 _QUANTILES = 1 << 18  # the share of kept values is then right to 2e-6

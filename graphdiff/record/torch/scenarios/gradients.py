@@ -4,10 +4,10 @@ import torch
 
 from graphdiff.graph.names import parent
 from graphdiff.graph.probe import ModuleCall, ScenarioRecord, Sketch, Trace, digest
-from graphdiff.record.torch.observation import GIVEN, TAKEN
+from graphdiff.record.torch.running.observation import GIVEN, TAKEN
+from graphdiff.record.torch.running.sketching import sketch, sketch_of_sample
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.scenarios.training_step import sampled_digest, training_step
-from graphdiff.record.torch.sketching import sketch, sketch_of_sample
 
 _FAINT = 1e-3  # of the largest gradient; a smaller one counts less, since it may be rounding around a true zero
 

@@ -5,9 +5,9 @@ import torch
 from graphdiff.graph.model import PARAMETER
 from graphdiff.graph.probe import ScenarioRecord
 from graphdiff.graph.scenarios import InitialValues, Omission
-from graphdiff.record.torch.construction import Contents, Origin
+from graphdiff.record.torch.running.sketching import as_reals, sketch_of_sample
 from graphdiff.record.torch.scenarios.stage import Stage
-from graphdiff.record.torch.sketching import as_reals, sketch_of_sample
+from graphdiff.record.torch.tracing.construction import Contents, Origin
 
 _MOST_SAMPLES = 1 << 16
 _CHANCE_ZEROS = 1e-5  # the share of random values that may round to exactly 0, as some do in float16

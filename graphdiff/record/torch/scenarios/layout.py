@@ -7,8 +7,8 @@ import torch
 
 from graphdiff.graph.probe import Flow, Reach
 from graphdiff.record.backend import Inputs
-from graphdiff.record.torch import noise
-from graphdiff.record.torch.drawn_inputs import DrawnInput, DrawnInputs, are_positions
+from graphdiff.record.torch.running import noise
+from graphdiff.record.torch.running.drawn_inputs import DrawnInput, DrawnInputs, are_positions
 
 _MOST_CHANNELS = 4  # of an image that has them last
 

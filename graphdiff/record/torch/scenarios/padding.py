@@ -13,8 +13,8 @@ from graphdiff.graph.distance import Distance, Incomparable, distance
 from graphdiff.graph.probe import ScenarioRecord
 from graphdiff.graph.scenarios import Consistency, Omission
 from graphdiff.record.backend import Conditions, Inputs, ModelError
-from graphdiff.record.torch.backend import Session
-from graphdiff.record.torch.observation import Detail, Observation
+from graphdiff.record.torch.running.backend import Session
+from graphdiff.record.torch.running.observation import Detail, Observation
 from graphdiff.record.torch.scenarios.consistency import consistency
 from graphdiff.record.torch.scenarios.expected_noise import ExpectedNoise
 from graphdiff.record.torch.scenarios.layout import InputLayout, are_lengths

@@ -11,7 +11,7 @@ from graphdiff.graph.masks import MASKED_BELOW
 from graphdiff.graph.probe import ScenarioRecord
 from graphdiff.graph.scenarios import Consistency
 from graphdiff.record.backend import Inputs, ModelError
-from graphdiff.record.torch.observation import Detail
+from graphdiff.record.torch.running.observation import Detail
 from graphdiff.record.torch.scenarios.consistency import consistency, first_output
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.weights import WeightDraw, Weights

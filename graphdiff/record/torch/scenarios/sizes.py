@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from graphdiff.graph.probe import ScenarioRecord, Trace
 from graphdiff.graph.scenarios import Scenario
 from graphdiff.record.backend import Inputs
-from graphdiff.record.torch.observation import Detail
+from graphdiff.record.torch.running.observation import Detail
+from graphdiff.record.torch.running.sketching import with_rank
 from graphdiff.record.torch.scenarios.layout import InputLayout
 from graphdiff.record.torch.scenarios.stage import Stage
-from graphdiff.record.torch.sketching import with_rank
 
 _LONG, _VERY_LONG = 67, 531  # past two chunks of 32, and past a window of 512
 _DETAIL = Detail.SKETCHES | Detail.RANKS | Detail.OUTLINE

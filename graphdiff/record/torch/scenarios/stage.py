@@ -14,12 +14,12 @@ from graphdiff.graph.model import SNAPSHOT, Graph
 from graphdiff.graph.probe import Flow, Trace
 from graphdiff.graph.visibility import FORWARD_PASS
 from graphdiff.record.backend import Conditions, Inputs
-from graphdiff.record.torch.backend import TorchBackend
-from graphdiff.record.torch.construction import RecipeFacts
-from graphdiff.record.torch.drawn_inputs import DrawnInputs
-from graphdiff.record.torch.guards import GuardWatcher
+from graphdiff.record.torch.running.backend import TorchBackend
+from graphdiff.record.torch.running.drawn_inputs import DrawnInputs
+from graphdiff.record.torch.running.guards import GuardWatcher
 from graphdiff.record.torch.scenarios.layout import InputLayout
-from graphdiff.record.torch.tape import Tape
+from graphdiff.record.torch.tracing.construction import RecipeFacts
+from graphdiff.record.torch.tracing.tape import Tape
 from graphdiff.record.weights import Weights
 
 # These are in FLOPs of equal time. Drawing a weight took about 100 in GPT-2 and 200 in ResNet-50, at 20 GFLOP/s.

@@ -7,16 +7,16 @@ import torch
 from graphdiff.graph.names import parent
 from graphdiff.graph.probe import Sketch, Trace, digest
 from graphdiff.record.backend import Conditions, ModelError
-from graphdiff.record.torch import noise
-from graphdiff.record.torch.backend import Session, inputs_digest
-from graphdiff.record.torch.observation import Detail, Observation
-from graphdiff.record.torch.outputs import named_outputs
 from graphdiff.record.torch.preserve import random_state_outside_torch
+from graphdiff.record.torch.running import noise
+from graphdiff.record.torch.running.backend import Session, inputs_digest
+from graphdiff.record.torch.running.observation import Detail, Observation
+from graphdiff.record.torch.running.sketching import sketch
 from graphdiff.record.torch.scenarios.consistency import first_output
 from graphdiff.record.torch.scenarios.expected_noise import ExpectedNoise
 from graphdiff.record.torch.scenarios.stage import Stage
-from graphdiff.record.torch.sketching import sketch
-from graphdiff.record.torch.tracing import Arguments
+from graphdiff.record.torch.tracing.forward import Arguments
+from graphdiff.record.torch.tracing.outputs import named_outputs
 
 _LABELS = ("labels", "targets", "target")
 _IGNORED = -100  # torch's default for a label that does not count

@@ -1,0 +1,1 @@
+"""What differs between two graphs, node by node and edge by edge."""

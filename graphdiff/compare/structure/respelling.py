@@ -1,0 +1,143 @@
+"""Compare two graphs by their data paths, where an exporter or an optimiser has written one of them anew."""
+
+import math
+from dataclasses import replace
+
+from msgspec import structs
+
+from graphdiff.compare.caveats import Caveat, Note
+from graphdiff.compare.comparison import MODIFIED, Change, Comparison, Setting, Version
+from graphdiff.compare.structure.changes import list_changes
+from graphdiff.compare.structure.data_path import ATTENTION, DataPath, data_path
+from graphdiff.graph import ops
+from graphdiff.graph.details import VALUES
+from graphdiff.graph.distance import gap
+from graphdiff.graph.model import INPUT, OUTPUT, Graph, Node
+from graphdiff.match import match
+
+# The reader of files keeps four digits of an attention's scale, and six of other numbers.
+_ROUNDING = 2e-5
+_SCALE_ROUNDING = 1e-3
+_TABLE_ROUNDING = 2e-4  # as for the long tables of a snapshot, in `compare.structure.details`
+_FUSED_WITH_MASKS = ("Attention", "EmbedLayerNormalization")
+_OF_LAYOUT = ("dim", "at", "keepdim", "dims")
+_SHOWN_BY_SHAPES = ("scale_factor", "size", "dtype")
+
+
+def is_respelled(old: Graph, new: Graph) -> bool:
+    """Return True for a model and an export, and for two files that were not optimised alike."""
+    if not all(graph.shows.all_settings and graph.shows.modules for graph in (old, new)):
+        return False
+    return old.shows.conversions != new.shows.conversions or _optimisation(old) != _optimisation(new)
+
+
+def _optimisation(graph: Graph) -> tuple[bool, bool, bool]:
+    return graph.facts.is_optimised, bool(graph.facts.fused_ops), _fuses_masks(graph)
+
+
+def _fuses_masks(graph: Graph) -> bool:
+    return any(op in graph.facts.fused_ops for op in _FUSED_WITH_MASKS)
+
+
+def compare_data_paths(comparison: Comparison) -> None:
+    """Pair the nodes as on the data paths, and put the changes on those first. All others are spelling."""
+    old, new = comparison.old, comparison.new
+    joins = any(_fuses_masks(s.graph) or any(n.op == ops.ATTENTION_LAYER for n in s.nodes) for s in (old, new))
+    keeps_inputs = len(old.graph.having(INPUT)) == len(new.graph.having(INPUT))  # an exporter may drop idle ones
+    before, after = (data_path(side.graph, joins, keeps_inputs) for side in (old, new))
+    matching = match(_for_matching(before.graph, after.graph), _for_matching(after.graph, before.graph))
+    inner = Comparison(
+        Version(before.graph, matching.forward, old.trainable), Version(after.graph, matching.backward, new.trainable)
+    )
+    pairs = [(a, b) for a, b in enumerate(matching.forward) if b >= 0]
+    for a, b in pairs:
+        _keep_what_both_show(before.graph.nodes[a], after.graph.nodes[b], comparison.shows.conversions)
+    for model, export in ((inner.old, inner.new), (inner.new, inner.old)):
+        if not model.graph.shows.conversions:
+            _drop_skipped_masks(model, export)
+    list_changes(inner, False, lambda x, y: None)
+    inner.changes += [
+        Change(MODIFIED, a, b, (Setting(VALUES, "as in the one", "others"),), is_detail=True)
+        for a, b in pairs
+        if _have_other_values(before, a, after, b)
+    ]
+    _pair_like(comparison, before, after, pairs)
+    comparison.changes.clear()
+    comparison.notes = [note for note in comparison.notes if note.caveat is not Caveat.OTHER_PROGRAMS]
+    list_changes(comparison, False, lambda x, y: None)
+    told = [
+        change._replace(old=_origin(before, change.old), new=_origin(after, change.new)) for change in inner.changes
+    ]
+    places = {change[:3] for change in told}
+    spelling = [change for change in comparison.changes if change[:3] not in places]
+    comparison.changes = told + spelling
+    comparison.notes = list(dict.fromkeys(comparison.notes)) + ([Note(Caveat.ONLY_DATA_PATH)] if spelling else [])
+    comparison.data_paths = inner
+
+
+def _origin(path: DataPath, index: int) -> int:
+    return path.origins[index] if index >= 0 else -1
+
+
+def _for_matching(graph: Graph, other: Graph) -> Graph:
+    """Return the graph without its settings, and without the names of inputs and outputs that the other lacks."""
+    names = {node.name for node in other.nodes}
+    nodes = [
+        structs.replace(
+            node, name=None if node.role in (INPUT, OUTPUT) and node.name not in names else node.name, attrs=None
+        )
+        for node in graph.nodes
+    ]
+    return replace(graph, nodes=nodes)
+
+
+def _drop_skipped_masks(model: Version, export: Version) -> None:
+    """Let the export not read a mask that the model skipped, as code does with one that hides nothing."""
+    idle = (index for index in model.graph.having(INPUT) if not model.consumers[index])
+    masks = {model.partner[index] for index in idle}
+    for node in export.nodes:
+        if node.op == ATTENTION:
+            node.inputs = node.inputs[:3] + [source for source in node.inputs[3:] if source not in masks]
+
+
+def _keep_what_both_show(x: Node, y: Node, keeps_interface: bool) -> None:
+    """Make two paired steps agree in all that is only spelled otherwise."""
+    has_same_layout = x.shape == y.shape
+    if x.role not in (INPUT, OUTPUT):
+        x.name, x.shape = y.name, y.shape if x.elements == y.elements else x.shape
+    elif not keeps_interface:
+        x.name = y.name
+    if x.op != y.op:
+        return
+    before, after = x.attrs or {}, y.attrs or {}
+    keys = [key for key in before if key in after and (has_same_layout or key not in _OF_LAYOUT)]
+    keys = [key for key in keys if key not in _SHOWN_BY_SHAPES and not _are_equal(key, before[key], after[key])]
+    x.attrs, y.attrs = ({key: own[key] for key in keys} for own in (before, after))
+
+
+def _are_equal(key: str, before: str, after: str) -> bool:
+    """Return True if two settings hold the same numbers. One number may stand for all axes."""
+    try:
+        x, y = ([float(part) for part in text.strip("()[], ").split(",")] for text in (before, after))
+    except ValueError:
+        is_implied = "()" in (before, after) or key == "padding"  # such as "same"
+        return before == after or is_implied or (key == "mode" and (before.endswith(after) or after.endswith(before)))
+    x, y = x * (len(y) if len(x) == 1 else 1), y * (len(x) if len(y) == 1 else 1)
+    tolerance = _SCALE_ROUNDING if key == "scale" else _ROUNDING
+    return len(x) == len(y) and all(math.isclose(a, b, rel_tol=tolerance) for a, b in zip(x, y, strict=True))
+
+
+def _have_other_values(before: DataPath, a: int, after: DataPath, b: int) -> bool:
+    was, now = before.tables.get(a), after.tables.get(b)
+    return bool(was and now and was.count == now.count and gap(was, now) > _TABLE_ROUNDING)
+
+
+def _pair_like(comparison: Comparison, before: DataPath, after: DataPath, pairs: list[tuple[int, int]]) -> None:
+    """Give the whole graphs the data paths' pairs. Nodes off those paths keep their partners among each other."""
+    forward, backward = comparison.old.partner, comparison.new.partner
+    for path, own, other in ((before, forward, backward), (after, backward, forward)):
+        for index in path.origins:
+            if own[index] >= 0:
+                other[own[index]] = own[index] = -1
+    for a, b in pairs:
+        forward[before.origins[a]], backward[after.origins[b]] = after.origins[b], before.origins[a]

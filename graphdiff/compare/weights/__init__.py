@@ -1,0 +1,1 @@
+"""How the stored weights of two models differ."""

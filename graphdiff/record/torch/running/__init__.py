@@ -1,0 +1,1 @@
+"""Run a PyTorch model, and observe what it computes. The probe, the scenarios and ports are built on this."""

@@ -1,0 +1,210 @@
+"""Run a PyTorch model on drawn weights, once or in a session of several calls."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from graphdiff.graph.probe import Trace, digest
+from graphdiff.record.backend import Conditions, Inputs, ModelError, Run
+from graphdiff.record.torch import values
+from graphdiff.record.torch.eager import eagerly
+from graphdiff.record.torch.inventory import Inventory
+from graphdiff.record.torch.preserve import (
+    changed,
+    contents_of,
+    model_preserved,
+    random_state,
+    seeded,
+    without_autocast,
+)
+from graphdiff.record.torch.rng import DeterministicRng
+from graphdiff.record.torch.running import noise
+from graphdiff.record.torch.running.guards import GuardWatcher
+from graphdiff.record.torch.running.held import HeldTensor
+from graphdiff.record.torch.running.module_watcher import ModuleWatcher
+from graphdiff.record.torch.running.observation import Detail, Observation
+from graphdiff.record.torch.running.sketching import as_reals, exact_bytes, sketch
+from graphdiff.record.torch.running.substitution import ModelTensors, Substitution
+from graphdiff.record.torch.tracing.forward import Arguments
+from graphdiff.record.torch.tracing.intercept import shadow_forwards
+from graphdiff.record.torch.tracing.outputs import named_outputs, plain_outputs
+from graphdiff.record.weights import Weights
+
+_FEW_CALLS = 64
+Script = Callable[["Session"], Observation]  # makes the calls of a run itself, as decoding does
+
+
+class TorchBackend:
+    """Runs one model on any weights and inputs, and leaves the model as it was."""
+
+    def __init__(self, inventory: Inventory, held: Sequence[HeldTensor], example: Arguments, written: set[int]) -> None:
+        self.inventory, self.held, self.example = inventory, held, example
+        self.ids = {each.name: id(each.tensor) for each in held}
+        floats = (*(each.tensor for each in held if each.is_parameter), *values.named_inputs(example).values())
+        registered = {id(state.tensor) for state in inventory.state.values()}
+        self.tensors = ModelTensors(
+            registered | set(self.ids.values()),
+            registered,
+            written | {id(each.tensor) for each in held if not each.is_parameter},
+            next((tensor.dtype for tensor in floats if tensor.is_floating_point()), torch.get_default_dtype()),
+            noise.SharedDraws(),
+        )
+        self.compares_plain_outputs = True
+        self.runs: dict[str, Run] = {}  # those of the probe, by their variation; the first has none
+        self.outside_outline: set[str] = set()  # the modules that a run with `Detail.OUTLINE` does not note
+
+    def run(
+        self,
+        weights: Weights,
+        inputs: Inputs | Script,
+        conditions: Conditions,
+        detail: Detail = Detail.NONE,
+        guards: GuardWatcher | None = None,
+    ) -> Observation:
+        """Return what the model's last call showed. Raise ModelError if one of its calls fails."""
+        script = inputs if callable(inputs) else partial(self._repeated_calls, inputs, conditions, detail)
+        with eagerly(), seeded(conditions.salt), model_preserved(self.inventory), without_autocast():
+            return script(Session(self, weights, conditions, guards))
+
+    def trace(
+        self,
+        weights: Weights,
+        inputs: Inputs,
+        conditions: Conditions,
+        detail: Detail = Detail.SKETCHES,
+        guards: GuardWatcher | None = None,
+    ) -> Trace:
+        """Return the summary of a run, or an empty one that names the module which failed."""
+        try:
+            return self.run(weights, inputs, conditions, detail, guards).trace(inputs_digest(inputs))
+        except ModelError as error:
+            return Trace((), (), (), inputs=inputs_digest(inputs), failed_in=error.module)
+
+    def takes(self, weights: Weights, inputs: Inputs, conditions: Conditions) -> bool:
+        """Return True if the model runs so, and gives finite outputs."""
+        try:
+            return self.run(weights, inputs, conditions).is_finite
+        except ModelError:
+            return False
+
+    def choose_outline(self, first: Observation) -> None:
+        """If the first run was long, leave torch's own layers out of outlines. They would fill most of a snapshot."""
+        if len(first.calls) > _FEW_CALLS:
+            self.outside_outline = {
+                path
+                for path, module in self.inventory.modules.values()
+                if path and not module._modules and type(module).__module__.startswith("torch.")
+            }
+
+    def arguments(self, inputs: Inputs, conditions: Conditions) -> Arguments:
+        """Return the example with copies of these inputs in it, since the model may change them in place."""
+        dtype, fresh = getattr(torch, conditions.dtype), {}
+        for name, given in values.named_inputs(self.example).items():
+            value = inputs.get(name, given)
+            copy = value.to(dtype if value.is_floating_point() else value.dtype, copy=True)
+            fresh[id(given)] = copy.detach().requires_grad_(given.requires_grad).clone()
+        leaves, structure = tree_flatten(values.replaced(self.example, lambda given: fresh[id(given)]))
+        args, kwargs = tree_unflatten([inputs.get(f"@{place}", leaf) for place, leaf in enumerate(leaves)], structure)
+        return args, kwargs
+
+    def _repeated_calls(
+        self, inputs: Inputs, conditions: Conditions, detail: Detail, session: "Session"
+    ) -> Observation:
+        arguments = self.arguments(inputs, conditions)
+        if conditions.calls > 1:  # the first call has other inputs, which a stale cache would keep
+            session.call(self.arguments(_rolled(inputs), conditions))
+        for _ in range(conditions.calls - 2):
+            session.call(arguments)
+        return session.call(arguments, detail)
+
+
+class Session:
+    """Calls the model on one set of weights. What one call leaves in the model is there for the next."""
+
+    def __init__(
+        self, backend: TorchBackend, weights: Weights, conditions: Conditions, guards: GuardWatcher | None
+    ) -> None:
+        self._backend, self._conditions = backend, conditions
+        self.running = [""]  # the modules that are being called, the innermost last
+        self.substitution = Substitution(
+            {backend.ids[name]: draw for name, draw in weights.items()}, backend.tensors, conditions
+        )
+        self.new_rng: Callable[[int], DeterministicRng] = DeterministicRng
+        if guards:
+            self.substitution.before_guard = lambda *call: guards.before(self.running[-1], *call)
+        self._watcher = ModuleWatcher(self.substitution, self.running, backend.outside_outline)
+        with self.substituting(), contextlib.suppress(NotImplementedError):  # an exported module has no modes
+            backend.inventory.root.train(conditions.mode == "train")
+        shadow_forwards(backend.inventory, self._watcher.watched)
+
+    def call(
+        self, arguments: Arguments, detail: Detail = Detail.NONE, entry: Callable[..., Any] | None = None
+    ) -> Observation:
+        """Call the model, or `entry` in its place."""
+        substitution, inventory, observed = self.substitution, self._backend.inventory, self._watcher.start(detail)
+        substitution.rng, before = self.new_rng(self._conditions.salt), random_state()
+        contents = contents_of(inventory) if Detail.AXES | Detail.SKETCHES in detail else []
+        versions = [(tensor, tensor._version) for _, tensor in values.input_tensors(arguments)]
+        with torch.set_grad_enabled(self._conditions.has_autograd), self.substituting():
+            observed.result = (entry or inventory.entry)(*arguments[0], **arguments[1])
+        self._watcher.detail = Detail.NONE  # a backward pass may call checkpointed modules again
+        observed.is_random = substitution.rng.was_asked or random_state() != before
+        observed.outputs = {name: as_reals(substitution.wide(each)) for name, each in named_outputs(observed.result)}
+        observed.plain_outputs = plain_outputs(observed.result) if self._backend.compares_plain_outputs else []
+        is_overwritten = any(tensor._version != version for tensor, version in versions)
+        observed.keeps_state = is_overwritten or substitution.has_written_state() or bool(changed(contents))
+        return observed
+
+    @contextlib.contextmanager
+    def substituting(self) -> Iterator[None]:
+        """Meanwhile the model's code runs, and every torch call gets the session's weights and dtypes."""
+        conditions = self._conditions
+        autocast = (
+            torch.autocast("cpu", getattr(torch, conditions.autocast))
+            if conditions.autocast
+            else contextlib.nullcontext()
+        )
+        default = getattr(torch, conditions.dtype) if conditions.widens else torch.float32
+        with _default(default), autocast, self.substitution:
+            try:
+                yield
+            except Exception as error:
+                raise ModelError(type(error).__name__, self.running[-1]) from error
+
+
+def _rolled(inputs: Inputs) -> Inputs:
+    """Return the inputs with their values in other places, which keeps them valid. Masks stay as they are."""
+
+    def is_data(value: Any) -> bool:
+        is_plain = isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested
+        return is_plain and len(as_reals(value).unique()) > 2
+
+    return {name: value.roll(1) if is_data(value) else value for name, value in inputs.items()}
+
+
+def inputs_digest(inputs: Inputs) -> str:
+    """Return a digest of the inputs' values that ignores their names and the last bits of floats."""
+
+    def fact(value: Any) -> str:
+        if not isinstance(value, torch.Tensor):
+            return repr(value)
+        if value.is_floating_point() or value.is_complex():
+            summary = sketch(value, 2)
+            return f"{tuple(value.shape)} {summary.size:.5g} {[round(mark, 5) for mark in summary.marks]}"
+        return f"{tuple(value.shape)} {digest(exact_bytes(value.long()))}"
+
+    return digest(str(sorted(map(fact, inputs.values()))))
+
+
+@contextlib.contextmanager
+def _default(dtype: torch.dtype) -> Iterator[None]:
+    earlier = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(earlier)

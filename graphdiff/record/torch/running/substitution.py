@@ -1,0 +1,168 @@
+"""Run every torch call in one wide dtype on the CPU, with drawn weights in the place of the model's own.
+
+A weight is drawn when a call asks for it. So the model is never copied or changed, and may be on the meta device.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
+
+from graphdiff.record.backend import Conditions
+from graphdiff.record.torch.rng import DeterministicRng
+from graphdiff.record.torch.running import noise
+from graphdiff.record.torch.running.guards import GUARD_OPS
+from graphdiff.record.torch.tracing import calls
+from graphdiff.record.weights import GivenWeight, WeightDraw
+
+_FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+_COMPLEX = (torch.complex64, torch.complex128)
+_PRODUCTS = frozenset(("linear", "conv", "conv_transpose", "matmul", "addmm"))
+_CASTS = frozenset((torch.Tensor.double, torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16))
+_ONLY_ASKING = frozenset(("shape", "size", "dim", "ndim", "numel", "device", "is_cuda", "is_meta", "len"))
+_CPU = torch.device("cpu")
+
+CallListener = Callable[[Any, Sequence[Any], Mapping[str, Any]], None]
+
+
+class ModelTensors(NamedTuple):
+    """What a run has to know about the tensors that the model holds. Each goes by its id."""
+
+    held: set[int]
+    registered: set[int]  # parameters and buffers
+    stateful: set[int]  # a call may write into these, so each is drawn once and then kept
+    dtype: torch.dtype  # the one that the model computes in, and that its code is told when it asks
+    shared: noise.SharedDraws
+
+
+class Substitution(TorchFunctionMode):
+    def __init__(
+        self, draws: Mapping[int, WeightDraw | GivenWeight], tensors: ModelTensors, conditions: Conditions
+    ) -> None:
+        super().__init__()
+        self.rng = DeterministicRng(0)
+        self.before_guard: CallListener | None = None
+        self._draws, self._tensors, self._conditions = draws, tensors, conditions
+        self._dtype = dtype = getattr(torch, conditions.dtype)
+        self._wider: dict[torch.dtype, torch.dtype] = {}
+        if conditions.widens:
+            self._wider = dict.fromkeys(_FLOATS, dtype) | dict.fromkeys(_COMPLEX, dtype.to_complex())
+        self._copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # the original is kept, so its id stays unique
+        self._versions: list[tuple[torch.Tensor, int]] = []
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, calls.name_of(func)
+        if name.spelling == "dtype":
+            return self._nominal_dtype(args[0])
+        if args and (draw := self._draws.get(id(args[0]))):
+            if name.spelling in _ONLY_ASKING:
+                return func(torch.empty(()).expand(draw.shape), *args[1:], **kwargs)
+            if (name.is_in_place or name.spelling == "set") and id(args[0]) not in self._copies:
+                self.keep(args[0], self.wide(args[0]).clone())
+        if func is F.embedding and len(args) > 1 and kwargs.get("max_norm") is None and (table := self._table(args[1])):
+            return self._rows(table, self.wide(args[0]))
+        if func is torch.Tensor.cuda:
+            return self.wide(args[0])
+        if func in _CASTS and self._conditions.widens:
+            return self.wide(args[0]).to(self._dtype)
+        args, kwargs = self.wide(args), {key: self.wide(value) for key, value in kwargs.items()}
+        if name.spelling == "to":
+            args = [_CPU if isinstance(value, str) else value for value in args]
+        if kwargs.get("device") is not None:
+            kwargs["device"] = _CPU
+        if self.before_guard and name.op in GUARD_OPS:
+            self.before_guard(func, args, kwargs)
+        if self.rng.handles(name):
+            return self.rng.call(func, args, kwargs)
+        if name.op in _PRODUCTS and not self._conditions.widens:
+            return _rounded_product(func, args, kwargs)
+        return _grouped_product(*args, **kwargs) if name.spelling == "grouped_mm" else func(*args, **kwargs)
+
+    def wide(self, value: Any) -> Any:
+        """Return what a call gets in the place of this argument."""
+        if isinstance(value, torch.Tensor):
+            return self._wide_tensor(value)
+        if type(value) in (tuple, list):
+            return type(value)(map(self.wide, value))
+        if isinstance(value, torch.dtype):
+            return self._wider.get(value, value)
+        return _CPU if isinstance(value, torch.device) else value
+
+    def has_written_state(self) -> bool:
+        return any(copy._version != version for copy, version in self._versions)
+
+    def _nominal_dtype(self, tensor: torch.Tensor) -> torch.dtype:
+        """Return the dtype that the tensor would have in a plain run, as far as that is known."""
+        if not self._conditions.widens:
+            return self._dtype_for(tensor)
+        if torch._C._current_graph_task_id() != -1 and not torch.is_grad_enabled():
+            return tensor.dtype  # checkpointing compares what it recomputed with what it saw inside a call
+        is_widened = tensor.dtype == self._dtype and id(tensor) not in self._tensors.held
+        return self._tensors.dtype if is_widened else tensor.dtype
+
+    def _dtype_for(self, tensor: torch.Tensor) -> torch.dtype:
+        """Return the dtype in which a call gets this tensor. Registered floats are cast as `model.to` would."""
+        is_cast = id(tensor) in self._tensors.registered and tensor.is_floating_point()
+        return self._dtype if is_cast else self._wider.get(tensor.dtype, tensor.dtype)
+
+    def _table(self, tensor: torch.Tensor) -> WeightDraw | None:
+        """Return the draw of a table whose rows can be drawn one by one."""
+        draw = self._draws.get(id(tensor))
+        is_kept = id(tensor) in self._tensors.stateful or id(tensor) in self._copies
+        return draw if isinstance(draw, WeightDraw) and not (draw.centre or draw.is_complex or is_kept) else None
+
+    def _rows(self, table: WeightDraw, numbers: torch.Tensor) -> torch.Tensor:
+        if numbers.numel() and not 0 <= numbers.min() <= numbers.max() < table.shape[0]:
+            raise IndexError("index out of range in self")
+        return noise.rows(table.seed, numbers, table.shape[1], table.spread).to(self._dtype)
+
+    def _wide_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        if known := self._copies.get(id(tensor)):
+            return known[1]
+        dtype = self._dtype_for(tensor)
+        if isinstance(draw := self._draws.get(id(tensor)), GivenWeight):
+            given: torch.Tensor = draw.values().to(dtype)
+            return self.keep(tensor, given) if id(tensor) in self._tensors.stateful else given
+        if draw:
+            if id(tensor) in self._tensors.stateful:
+                return self.keep(tensor, noise.drawn(draw).to(dtype))
+            may_be_written = self._conditions.mode == "train" or draw.is_complex
+            return noise.drawn(draw).to(dtype) if may_be_written else self._tensors.shared.drawn(draw, dtype)
+        if id(tensor) not in self._tensors.held and tensor.dtype == dtype and tensor.is_cpu:
+            return tensor
+        if tensor.is_meta and not tensor.dim() and id(tensor) in self._tensors.registered:
+            return self.keep(tensor, torch.zeros((), dtype=dtype, device=_CPU))  # a counter, such as a batch norm's
+        return self.keep(tensor, tensor.to(_CPU, dtype, copy=True))
+
+    def keep(self, tensor: torch.Tensor, copy: torch.Tensor) -> torch.Tensor:
+        """Let every later call get this copy in the tensor's place, and return it."""
+        self._copies[id(tensor)] = tensor, copy
+        if id(tensor) in self._tensors.held and not copy.is_inference():
+            self._versions.append((copy, copy._version))
+        return copy
+
+
+def _rounded_product(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Compute a product of half floats as a GPU does, summing in float32. A CPU's own kernels for it are slow."""
+    dtypes = {each.dtype for each in args if isinstance(each, torch.Tensor)}
+    if torch.is_autocast_enabled("cpu") and dtypes <= set(_FLOATS[1:]):
+        dtypes = {torch.get_autocast_dtype("cpu")}
+    if len(dtypes) != 1 or (dtype := dtypes.pop()) not in _FLOATS[2:] or any(map(torch.is_tensor, kwargs.values())):
+        return func(*args, **kwargs)
+    with torch.autocast("cpu", enabled=False):
+        return func(
+            *(each.to(dtype).float() if isinstance(each, torch.Tensor) else each for each in args), **kwargs
+        ).to(dtype)
+
+
+def _grouped_product(
+    rows: torch.Tensor, matrices: torch.Tensor, offs: torch.Tensor, bias: torch.Tensor | None = None, **_: Any
+) -> torch.Tensor:
+    """The kernel behind routed experts has no float64."""
+    *groups, rest = rows.tensor_split(offs.tolist())
+    results = [group @ matrices[n] + (0 if bias is None else bias[n]) for n, group in enumerate(groups)]
+    return torch.cat([*results, rest.new_zeros(len(rest), matrices.size(-1))])

@@ -1,0 +1,1 @@
+"""Watch a model being built and called, and write down its graph."""
