@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from graphdiff.compare import compare, compare_with_nothing
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import Comparison
-from graphdiff.compare.weights.values import add_weights
+from graphdiff.compare.weights.values import with_weights
 from graphdiff.edits import find_edits
 from graphdiff.edits.costs import cost_changes
 from graphdiff.edits.edit import Group
@@ -65,7 +65,7 @@ class Analysis:
         return source_lines(self.comparison, self.groups, self.code or CodeOnDisk(new.source))
 
     @property
-    def notes(self) -> list[Note]:
+    def notes(self) -> Sequence[Note]:
         """The caveats of the comparison and of the edits."""
         facts = (edit.fact for group in self.groups for edit in group.edits)
         if any(isinstance(fact, Blocks) and fact.is_place_a_tie for fact in facts):
@@ -107,7 +107,6 @@ def analyse(
         comparison = compare_with_nothing(graph, is_new=graph is new)
     else:
         raise GraphdiffError("is on neither side", heading)
-    add_weights(comparison, old.weights if old else None, new.weights if new else None)
-    comparison.notes += notes
+    comparison = with_weights(comparison, old.weights if old else None, new.weights if new else None)
     whole = (old, new) if old and new and comparison.parameters_only else None
-    return Analysis(comparison, heading, code, old_code, whole)
+    return Analysis(comparison.with_notes(notes), heading, code, old_code, whole)

@@ -1,6 +1,6 @@
 """Pair the nodes of two graphs, and list every difference between them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -15,18 +15,18 @@ from graphdiff.compare.comparison import (
     Setting,
     Version,
 )
-from graphdiff.compare.notes import add_notes, shares_little
+from graphdiff.compare.notes import notes_on, shares_little
 from graphdiff.compare.outcomes import Different, Outcome
 from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.compare.runs.drifted import with_own_weights
 from graphdiff.compare.runs.results import judge_results
 from graphdiff.compare.runs.scenarios import judge_scenarios
-from graphdiff.compare.structure.changes import list_changes
-from graphdiff.compare.structure.common_ground import ambiguous_spellings, common_ground
-from graphdiff.compare.structure.exported import match_nodes, tell_what_was_set_aside, without_folded_factors
-from graphdiff.compare.structure.false_renames import part_strangers
-from graphdiff.compare.structure.respelling import compare_data_paths, is_respelled
-from graphdiff.compare.structure.routing import drop_routing
+from graphdiff.compare.structure.changes import with_changes
+from graphdiff.compare.structure.common_ground import CommonGround, ambiguous_spellings, common_ground
+from graphdiff.compare.structure.exported import match_nodes, with_export_facts, without_folded_factors
+from graphdiff.compare.structure.false_renames import without_false_renames
+from graphdiff.compare.structure.respelling import by_data_paths, is_respelled
+from graphdiff.compare.structure.routing import without_routing
 from graphdiff.compare.structure.split_biases import unfold_biases
 from graphdiff.graph.drift import Drift
 from graphdiff.graph.fingerprint import outline_digest
@@ -34,6 +34,7 @@ from graphdiff.graph.model import OP, Graph
 from graphdiff.graph.names import is_within
 from graphdiff.graph.probe import Probe
 from graphdiff.graph.versions import probed_alike
+from graphdiff.match import Matching
 from graphdiff.progress import announce
 
 if TYPE_CHECKING:
@@ -51,43 +52,48 @@ def compare(
     """Return the comparison of two graphs. With `strict`, layout ops and spellings count too."""
     old, new = probed_alike(old, new)
     ground = common_ground(old, new, strict)
-    before, after = ground.old, ground.new
     renames = port.conversion.renames() if port else {}
-    matching = match_nodes(before, after, renames)
-    unfolded = unfold_biases(before, after, matching.forward), unfold_biases(after, before, matching.backward)
-    if unfolded == (before, after) and before.shows.conversions and not strict:
-        unfolded = (
-            without_folded_factors(before, after, matching.forward),
-            without_folded_factors(after, before, matching.backward),
-        )
-        ground.notes += [Note(Caveat.FACTORS_FOLDED)] if unfolded != (before, after) else []
-    if unfolded != (before, after):
-        before, after = unfolded
-        matching = match_nodes(before, after, renames)
+    ground, matching = _matched(ground, renames, strict)
     announce("checking every node and edge")
-    comparison = Comparison(
-        Version(before, matching.forward, old.trainable_elements(), _own_probe(old)),
-        Version(after, matching.backward, new.trainable_elements(), _own_probe(new)),
+    paired = Comparison(
+        Version(ground.old, matching.forward, old.trainable_elements(), _own_probe(old)),
+        Version(ground.new, matching.backward, new.trainable_elements(), _own_probe(new)),
         notes=ground.notes,
         parameters_only=ground.parameters_only,
         model=tuple(model),
     )
-    list_changes(comparison, strict, ambiguous_spellings(before, after))
-    if comparison.changes and not strict and is_respelled(before, after):
-        compare_data_paths(comparison)
-    comparison.shares_little = not renames and shares_little(comparison.data_paths or comparison)
-    has_own_names = not (before.shows.exporter_names or after.shows.exporter_names)
-    if has_own_names and not renames and part_strangers(comparison):
-        comparison.changes.clear()
-        list_changes(comparison, strict, ambiguous_spellings(before, after))
-        comparison.notes = list(dict.fromkeys(comparison.notes))
+    comparison = _with_runs(_with_structure(paired, strict, has_renames=bool(renames)), port, drift)
+    return comparison.with_notes(notes_on(comparison, ground, strict, matching.bounded))
+
+
+def _matched(ground: CommonGround, renames: Mapping[str, str], strict: bool) -> tuple[CommonGround, Matching]:
+    """Return the graphs and their matching. It is made again if it shows that one side folded something."""
+    old, new, notes = ground.old, ground.new, ground.notes
+    matching = match_nodes(old, new, renames)
+    alike = unfold_biases(old, new, matching.forward), unfold_biases(new, old, matching.backward)
+    if alike == (old, new) and old.shows.conversions and not strict:
+        alike = without_folded_factors(old, new, matching.forward), without_folded_factors(new, old, matching.backward)
+        notes = [*notes, Note(Caveat.FACTORS_FOLDED)]
+    if alike == (old, new):
+        return ground, matching
+    return replace(ground, old=alike[0], new=alike[1], notes=notes), match_nodes(*alike, renames)
+
+
+def _with_structure(paired: Comparison, strict: bool, has_renames: bool) -> Comparison:
+    """Return the comparison with its changes. `has_renames` says that a conversion has paired the tensors."""
+    old, new = paired.old.graph, paired.new.graph
+    may_be_one_op = ambiguous_spellings(old, new)
+    comparison = with_changes(paired, strict, may_be_one_op)
+    if comparison.changes and not strict and is_respelled(old, new):
+        comparison = by_data_paths(comparison)
+    if not has_renames:
+        comparison = replace(comparison, shares_little=shares_little(comparison.data_paths or comparison))
+        has_own_names = not (old.shows.exporter_names or new.shows.exporter_names)
+        if has_own_names and (parted := without_false_renames(comparison)):
+            comparison = with_changes(parted, strict, may_be_one_op)
     if not strict and not comparison.data_paths:
-        drop_routing(comparison)
-    if comparison.shows.conversions:
-        tell_what_was_set_aside(comparison, strict)
-    comparison = _with_runs(comparison, port, drift)
-    add_notes(comparison, ground, strict, matching.bounded)
-    return comparison
+        comparison = without_routing(comparison)
+    return with_export_facts(comparison, strict) if comparison.shows.conversions else comparison
 
 
 def _with_runs(structure: Comparison, port: "Port | None", drift: Drift | None) -> Comparison:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from graphdiff.compare.caveats import Note
+from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.outcomes import Answer, Different, Doubt, Exceptions, Outcome, Same, Unknown, verdict
 from graphdiff.compare.runs.profile import Profile
 from graphdiff.compare.weights.changes import WeightChanges
@@ -70,7 +70,7 @@ class Judgement(NamedTuple):
     probes: tuple[Probe, Probe] | None = None  # on converted weights, if those gave the results
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Version:
     """One side of a comparison."""
 
@@ -92,12 +92,14 @@ class Version:
         return self.partner[index] < 0
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Comparison:
+    """Each phase takes one and returns another."""
+
     old: Version
     new: Version
-    changes: list[Change] = field(default_factory=list)  # in forward order
-    notes: list[Note] = field(default_factory=list)
+    changes: Sequence[Change] = ()  # in forward order
+    notes: Sequence[Note] = ()
     parameters_only: bool = False
     shares_little: bool = False
     data_paths: Comparison | None = None  # its changes come first in `changes`, and all others are spelling
@@ -161,6 +163,16 @@ class Comparison:
 
     def with_probes(self, old: Probe, new: Probe) -> Comparison:
         return replace(self, old=replace(self.old, probe=old), new=replace(self.new, probe=new))
+
+    def with_partners(self, forward: list[int], backward: list[int]) -> Comparison:
+        return replace(self, old=replace(self.old, partner=forward), new=replace(self.new, partner=backward))
+
+    def with_notes(self, notes: Iterable[Note]) -> Comparison:
+        """Return the comparison with those of the notes added that it lacks."""
+        return replace(self, notes=list(dict.fromkeys([*self.notes, *notes])))
+
+    def without_note(self, caveat: Caveat) -> Comparison:
+        return replace(self, notes=[note for note in self.notes if note.caveat is not caveat])
 
     def aligned(self) -> Iterator[tuple[int, int]]:
         """Yield every pair and lone node in forward order. A removed node follows the kept node before it."""

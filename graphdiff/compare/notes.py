@@ -14,9 +14,9 @@ _LITTLE_SHARED = 0.2
 _FEWEST_TO_JUDGE = 24  # nodes; in a smaller graph any edit is a large share
 
 
-def add_notes(comparison: Comparison, ground: CommonGround, strict: bool, bounded: bool) -> None:
-    """Add the comparison's caveats. `bounded` says that the matching ran out of work."""
-    old, new, notes = comparison.old, comparison.new, comparison.notes
+def notes_on(comparison: Comparison, ground: CommonGround, strict: bool, bounded: bool) -> list[Note]:
+    """Return the comparison's caveats. `bounded` says that the matching ran out of work."""
+    old, new, notes = comparison.old, comparison.new, []
     pairs = [(old.nodes[a], new.nodes[b]) for a, b in enumerate(old.partner) if b >= 0]
     ops = [(x, y) for x, y in pairs if x.role == OP and x.op == y.op]
     if not strict and not comparison.data_paths:
@@ -38,6 +38,7 @@ def add_notes(comparison: Comparison, ground: CommonGround, strict: bool, bounde
         notes.append(Note(Caveat.SHARES_LITTLE))
     if bounded and comparison.changes:
         notes.append(Note(Caveat.SEARCH_CUT))
+    return notes
 
 
 def _has_cut_value(node: Node) -> bool:

@@ -1,6 +1,7 @@
 """Pairs of nodes to changes. Every node and every edge is checked: an empty list is a proof."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 
 from graphdiff.compare.caveats import Caveat, Note
@@ -25,10 +26,12 @@ from graphdiff.graph.model import INPUT, OUTPUT, STATE_ROLES, Graph, Node, show_
 from graphdiff.graph.ops import default_of
 
 _Attrs = Mapping[str, str] | None
+_Ambiguity = Callable[[Node, Node], Caveat | None]
 _Items = tuple[tuple[str, str], ...]
 
 
-def list_changes(comparison: Comparison, strict: bool, may_be_one_op: Callable[[Node, Node], Caveat | None]) -> None:
+def with_changes(comparison: Comparison, strict: bool = False, may_be_one_op: _Ambiguity | None = None) -> Comparison:
+    """Return the comparison with the changes that its pairs of nodes show, in the place of any that it had."""
     old, new = comparison.old, comparison.new
     wiring = Wiring(old, new)
     defaults = {**old.graph.glossary.defaults, **new.graph.glossary.defaults} if comparison.shows.all_settings else None
@@ -37,39 +40,41 @@ def list_changes(comparison: Comparison, strict: bool, may_be_one_op: Callable[[
     has_same_outputs = has_details and len(old.graph.having(OUTPUT)) == len(new.graph.having(OUTPUT))
     has_file_settings = comparison.shows.file_details and old.graph.ordered and new.graph.ordered
     values = ValueComparison(comparison) if comparison.shows.own_weights else None
-    notes: dict[Caveat, None] = {}
+    changes: list[Change] = []
+    notes: list[Note] = []
     for a, b in comparison.aligned():
         if a < 0 or b < 0:
             node, other = (new.nodes[b], old.graph) if a < 0 else (old.nodes[a], new.graph)
             if node.role == OUTPUT and _may_hide_output(other, node, comparison):
-                notes[Caveat.HIDDEN_OUTPUT] = None
+                notes.append(Note(Caveat.HIDDEN_OUTPUT))
             else:
-                comparison.changes.append(Change(ADDED if a < 0 else REMOVED, a, b))
+                changes.append(Change(ADDED if a < 0 else REMOVED, a, b))
             continue
         x, y = old.nodes[a], new.nodes[b]
         attrs = settings_that_act(x, y) if has_file_settings else (x.attrs, y.attrs)
         if x.op != y.op:
-            if not strict and (note := may_be_one_op(x, y)):
-                notes[note] = None
+            if may_be_one_op and not strict and (caveat := may_be_one_op(x, y)):
+                notes.append(Note(caveat))
             else:
-                comparison.changes.append(Change(REPLACED, a, b))
+                changes.append(Change(REPLACED, a, b))
         elif attrs[0] != attrs[1] or (strict and x.spelling != y.spelling):
             is_optional = x.role == INPUT and comparison.shows.omissions  # its dtype is drawn only on request
             if found := _changed_settings(x, y, attrs, strict, None if is_optional else defaults):
-                comparison.changes.append(Change(MODIFIED, a, b, found))
+                changes.append(Change(MODIFIED, a, b, found))
         found = changed_details(x, y, has_same_outputs) if has_details and x.details != y.details else ()
         if values and not found:
             found = values.changed_values(b)
         if found:
-            comparison.changes.append(Change(MODIFIED, a, b, found, is_detail=True))
+            changes.append(Change(MODIFIED, a, b, found, is_detail=True))
         if x.shape != y.shape and x.shape is not None and y.shape is not None and not _only_rows_differ(x, y):
-            comparison.changes.append(Change(RESHAPED, a, b))
+            changes.append(Change(RESHAPED, a, b))
         if x.name != y.name and x.name and y.name and not (ignores_names and x.role in STATE_ROLES):
-            comparison.changes.append(Change(RENAMED, a, b))
+            changes.append(Change(RENAMED, a, b))
         if wiring.is_rewired(a, b):
-            comparison.changes.append(Change(REWIRED, a, b))
-    comparison.notes += map(Note, notes)
-    comparison.notes += values.notes() if values else []
+            changes.append(Change(REWIRED, a, b))
+    if values:
+        notes += values.notes()
+    return replace(comparison, changes=changes).with_notes(notes)
 
 
 def _only_rows_differ(x: Node, y: Node) -> bool:

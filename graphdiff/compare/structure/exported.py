@@ -70,41 +70,44 @@ def without_folded_factors(graph: Graph, other: Graph, partner: list[int]) -> Gr
     return graph.keeping(kept, stand_ins(nodes, folded)) if folded else graph
 
 
-def tell_what_was_set_aside(comparison: Comparison, strict: bool) -> None:
-    """Add a note for each difference between two exports that is no change. With `strict` it is a change."""
+def with_export_facts(comparison: Comparison, strict: bool) -> Comparison:
+    """Return the comparison with a note for each difference of the files that is no change. With `strict` it is one."""
     old, new = comparison.old, comparison.new
-    facts = ((key, *(getattr(side.graph.facts, key) for side in (old, new))) for key in ("opset", "plumbing"))
-    differing = tuple(Setting(*fact) for fact in facts if fact[1] != fact[2])
-    ends = [b for b in new.graph.having(OUTPUT) if not new.is_alone(b)]
-    if strict and differing and ends:
-        comparison.changes.append(Change(MODIFIED, new.partner[ends[0]], ends[0], differing))
-    fusions = [", ".join(side.graph.facts.fused_ops) or "none" for side in (old, new)]
-    # Between two optimised files, other fused ops may only follow from an edit.
-    if ends and fusions[0] != fusions[1] and ("none" in fusions or not comparison.changes or comparison.data_paths):
-        comparison.changes.append(Change(MODIFIED, new.partner[ends[0]], ends[0], (Setting(ops.FUSED_OPS, *fusions),)))
-    is_optimised = old.graph.facts.is_optimised != new.graph.facts.is_optimised  # the runtime imports all its domains
-    for setting in () if strict else differing:
-        if comparison.data_paths or (is_optimised and setting.key == "opset"):
-            continue
-        caveat = Caveat.OTHER_OPSET if setting.key == "opset" else Caveat.OTHER_PLUMBING
-        comparison.notes.append(Note(caveat, (setting.old, setting.new)))
-    _count_constants_alike(old, new)
-    _count_constants_alike(new, old)
-    if sizes := new.graph.facts.sample_sizes or old.graph.facts.sample_sizes:
-        comparison.notes.append(Note(Caveat.SAMPLE_SIZES, (", ".join(sizes),)))
+    was, now = old.graph.facts, new.graph.facts
+    facts = Setting("opset", was.opset, now.opset), Setting("plumbing", was.plumbing, now.plumbing)
+    differing = tuple(fact for fact in facts if fact.old != fact.new)
+    changes, notes = list(comparison.changes), []
+    end = next((b for b in new.graph.having(OUTPUT) if not new.is_alone(b)), None)
+    if end is not None:
+        if strict and differing:
+            changes.append(Change(MODIFIED, new.partner[end], end, differing))
+        fusions = [", ".join(own.fused_ops) or "none" for own in (was, now)]
+        # Between two optimised files, other fused ops may only follow from an edit.
+        if fusions[0] != fusions[1] and ("none" in fusions or not changes or comparison.data_paths):
+            changes.append(Change(MODIFIED, new.partner[end], end, (Setting(ops.FUSED_OPS, *fusions),)))
+    if not strict and not comparison.data_paths:
+        if was.opset != now.opset and was.is_optimised == now.is_optimised:  # the runtime imports all its domains
+            notes.append(Note(Caveat.OTHER_OPSET, (was.opset, now.opset)))
+        if was.plumbing != now.plumbing:
+            notes.append(Note(Caveat.OTHER_PLUMBING, (was.plumbing, now.plumbing)))
+    if sizes := now.sample_sizes or was.sample_sizes:
+        notes.append(Note(Caveat.SAMPLE_SIZES, (", ".join(sizes),)))
+    old, new = _counting_constants_alike(old, new), _counting_constants_alike(new, old)
+    return replace(comparison, old=old, new=new, changes=changes).with_notes(notes)
 
 
-def _count_constants_alike(side: Version, other: Version) -> None:
-    """Stop counting a tensor as parameters if the other file holds the same values as a constant."""
-    nodes = list(side.nodes)
+def _counting_constants_alike(side: Version, other: Version) -> Version:
+    """Return the side with no parameters counted for a tensor whose values the other file holds as a constant."""
+    nodes, trainable = list(side.nodes), side.trainable
     for index, node in enumerate(side.nodes):
         own, twin = node.stored, None if side.is_alone(index) else other.nodes[side.partner[index]].stored
         if not (node.trainable and own and twin and twin.is_constant and own.summary and twin.summary):
             continue
         is_quantised = own.scales and not twin.scales  # quantisers round tables too
         if node.parameters and (is_quantised or gap(own.summary.sketch, twin.summary.sketch) < _HALF_PRECISION):
-            side.trainable -= node.parameters
+            trainable -= node.parameters
             nodes[index] = structs.replace(node)
             nodes[index].add_file_details(parameters=0)
-    if nodes != side.nodes:
-        side.graph = replace(side.graph, nodes=nodes)
+    if trainable == side.trainable:
+        return side
+    return replace(side, graph=replace(side.graph, nodes=nodes), trainable=trainable)

@@ -9,8 +9,8 @@ from graphdiff.graph.ops import PASS_THROUGH, family
 _MOST_VISITED = 32
 
 
-def part_strangers(comparison: Comparison) -> bool:
-    """Unpair the renamed tensors that are unrelated. Return True if there were any."""
+def without_false_renames(comparison: Comparison) -> Comparison | None:
+    """Return the comparison with the renamed tensors unpaired that are unrelated, or None if there are none."""
     old, new = comparison.old, comparison.new
     renamed = [
         (a, b)
@@ -18,10 +18,13 @@ def part_strangers(comparison: Comparison) -> bool:
         if b >= 0 and old.nodes[a].role in STATE_ROLES and old.nodes[a].name and new.nodes[b].name
         if old.nodes[a].name != new.nodes[b].name
     ]
-    strangers = [pair for pair in renamed if comparison.shares_little or _is_used_differently(comparison, *pair)]
-    for a, b in strangers:
-        old.partner[a] = new.partner[b] = -1
-    return bool(strangers)
+    unrelated = [pair for pair in renamed if comparison.shares_little or _is_used_differently(comparison, *pair)]
+    if not unrelated:
+        return None
+    forward, backward = list(old.partner), list(new.partner)
+    for a, b in unrelated:
+        forward[a] = backward[b] = -1
+    return comparison.with_partners(forward, backward)
 
 
 def _is_used_differently(comparison: Comparison, a: int, b: int) -> bool:

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import MODIFIED, Change, Comparison, Setting, Version
-from graphdiff.compare.structure.changes import list_changes
+from graphdiff.compare.structure.changes import with_changes
 from graphdiff.compare.structure.data_path import ATTENTION, DataPath, data_path
 from graphdiff.graph import ops
 from graphdiff.graph.details import VALUES
@@ -39,40 +39,38 @@ def _fuses_masks(graph: Graph) -> bool:
     return any(op in graph.facts.fused_ops for op in _FUSED_WITH_MASKS)
 
 
-def compare_data_paths(comparison: Comparison) -> None:
-    """Pair the nodes as on the data paths, and put the changes on those first. All others are spelling."""
+def by_data_paths(comparison: Comparison) -> Comparison:
+    """Return the comparison paired as on the data paths, with the changes on those first. All others are spelling."""
     old, new = comparison.old, comparison.new
     joins = any(_fuses_masks(s.graph) or any(n.op == ops.ATTENTION_LAYER for n in s.nodes) for s in (old, new))
     keeps_inputs = len(old.graph.having(INPUT)) == len(new.graph.having(INPUT))  # an exporter may drop idle ones
     before, after = (data_path(side.graph, joins, keeps_inputs) for side in (old, new))
     matching = match(_for_matching(before.graph, after.graph), _for_matching(after.graph, before.graph))
-    inner = Comparison(
-        Version(before.graph, matching.forward, old.trainable), Version(after.graph, matching.backward, new.trainable)
+    sides = (
+        Version(before.graph, matching.forward, old.trainable),
+        Version(after.graph, matching.backward, new.trainable),
     )
     pairs = [(a, b) for a, b in enumerate(matching.forward) if b >= 0]
     for a, b in pairs:
         _keep_what_both_show(before.graph.nodes[a], after.graph.nodes[b], comparison.shows.conversions)
-    for model, export in ((inner.old, inner.new), (inner.new, inner.old)):
+    for model, export in (sides, sides[::-1]):
         if not model.graph.shows.conversions:
             _drop_skipped_masks(model, export)
-    list_changes(inner, False, lambda x, y: None)
-    inner.changes += [
+    paths = with_changes(Comparison(*sides))
+    tables = [
         Change(MODIFIED, a, b, (Setting(VALUES, "as in the one", "others"),), is_detail=True)
         for a, b in pairs
         if _have_other_values(before, a, after, b)
     ]
-    _pair_like(comparison, before, after, pairs)
-    comparison.changes.clear()
-    comparison.notes = [note for note in comparison.notes if note.caveat is not Caveat.OTHER_PROGRAMS]
-    list_changes(comparison, False, lambda x, y: None)
+    paths = replace(paths, changes=[*paths.changes, *tables])
+    whole = with_changes(_paired_like(comparison, before, after, pairs).without_note(Caveat.OTHER_PROGRAMS))
     told = [
-        change._replace(old=_origin(before, change.old), new=_origin(after, change.new)) for change in inner.changes
+        change._replace(old=_origin(before, change.old), new=_origin(after, change.new)) for change in paths.changes
     ]
     places = {change[:3] for change in told}
-    spelling = [change for change in comparison.changes if change[:3] not in places]
-    comparison.changes = told + spelling
-    comparison.notes = list(dict.fromkeys(comparison.notes)) + ([Note(Caveat.ONLY_DATA_PATH)] if spelling else [])
-    comparison.data_paths = inner
+    spelling = [change for change in whole.changes if change[:3] not in places]
+    whole = replace(whole, changes=told + spelling, data_paths=paths)
+    return whole.with_notes([Note(Caveat.ONLY_DATA_PATH)]) if spelling else whole
 
 
 def _origin(path: DataPath, index: int) -> int:
@@ -132,12 +130,13 @@ def _have_other_values(before: DataPath, a: int, after: DataPath, b: int) -> boo
     return bool(was and now and was.count == now.count and gap(was, now) > _TABLE_ROUNDING)
 
 
-def _pair_like(comparison: Comparison, before: DataPath, after: DataPath, pairs: list[tuple[int, int]]) -> None:
-    """Give the whole graphs the data paths' pairs. Nodes off those paths keep their partners among each other."""
-    forward, backward = comparison.old.partner, comparison.new.partner
+def _paired_like(comparison: Comparison, before: DataPath, after: DataPath, pairs: list[tuple[int, int]]) -> Comparison:
+    """Return the whole graphs with the data paths' pairs. Nodes off those paths keep theirs among each other."""
+    forward, backward = list(comparison.old.partner), list(comparison.new.partner)
     for path, own, other in ((before, forward, backward), (after, backward, forward)):
         for index in path.origins:
             if own[index] >= 0:
                 other[own[index]] = own[index] = -1
     for a, b in pairs:
         forward[before.origins[a]], backward[after.origins[b]] = after.origins[b], before.origins[a]
+    return comparison.with_partners(forward, backward)

@@ -1,5 +1,7 @@
 """Compare routed experts only by their kinds of op, since the weights decide which expert runs on which tokens."""
 
+from dataclasses import replace
+
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import MODIFIED, REWIRED, Change, Comparison
 from graphdiff.graph.idioms.idiom import Idiom
@@ -27,13 +29,13 @@ def op_kinds(graph: Graph, idiom: Idiom) -> OpKinds:
     return frozenset((kind(index), *map(source, graph.nodes[index].inputs[1:])) for index in idiom.members)
 
 
-def drop_routing(comparison: Comparison) -> None:
-    """Remove the changes that only come from another routing, and add a note if there were any."""
+def without_routing(comparison: Comparison) -> Comparison:
+    """Return the comparison with a note in the place of the changes that only come from another routing."""
     before, after = routed(comparison.old.graph), routed(comparison.new.graph)
     old, new = comparison.old.graph, comparison.new.graph
     alike = [m for m in before.keys() & after.keys() if op_kinds(old, before[m]) == op_kinds(new, after[m])]
     if not alike:
-        return
+        return comparison
     old_ops, new_ops = ({index for module in alike for index in side[module].members} for side in (before, after))
     tensors = {index for module in alike for index in after[module].around}
 
@@ -50,6 +52,6 @@ def drop_routing(comparison: Comparison) -> None:
         )
 
     kept = [change for change in comparison.changes if not is_routing(change)]
-    if len(kept) < len(comparison.changes):
-        comparison.changes = kept
-        comparison.notes.append(Note(Caveat.ROUTING))
+    if len(kept) == len(comparison.changes):
+        return comparison
+    return replace(comparison, changes=kept).with_notes([Note(Caveat.ROUTING)])

@@ -8,7 +8,7 @@ from dataclasses import replace
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import Comparison, Version
 from graphdiff.compare.runs.portability import checkpoint_names
-from graphdiff.compare.structure.changes import list_changes
+from graphdiff.compare.structure.changes import with_changes
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats.checkpoints.entries import CheckpointWeights
 from graphdiff.formats.checkpoints.prefixes import fit_keys
@@ -35,14 +35,11 @@ def compare_checkpoints(old: Graph, new: Graph) -> Comparison:
         if x.shape is None or y.shape is None:  # in a missing shard
             x.shape, x.attrs = y.shape, y.attrs = (y.shape, y.attrs) if x.shape is None else (x.shape, x.attrs)
     backward = {now: was for was, now in pairs.items()}
-    comparison = Comparison(_side(old, before, after, pairs), _side(new, after, before, backward), parameters_only=True)
-    list_changes(comparison, strict=False, may_be_one_op=lambda x, y: None)
-    comparison.shares_little = not pairs
-    comparison.notes += [Note(Caveat.TIED_KEYS_ABSENT, tuple(tied))] if tied else []
+    sides = _side(old, before, after, pairs), _side(new, after, before, backward)
     left_out += [graph.facts.unseen for graph in (old, new) if graph.shows.only_tensors and graph.facts.unseen]
-    if left_out:
-        comparison.notes.append(Note(Caveat.BESIDE_THE_STATE_DICT, tuple(left_out)))
-    return comparison
+    about = {Caveat.TIED_KEYS_ABSENT: tied, Caveat.BESIDE_THE_STATE_DICT: left_out}
+    notes = [Note(caveat, tuple(keys)) for caveat, keys in about.items() if keys]
+    return with_changes(Comparison(*sides, notes=notes, parameters_only=True, shares_little=not pairs))
 
 
 def _keys(graph: Graph, has_types: bool) -> _Keys:

@@ -1,6 +1,7 @@
 """Compare the values of the tensors that two models pair, wherever both came with their weights."""
 
 import math
+from dataclasses import replace
 from importlib.util import find_spec
 
 from graphdiff.compare.caveats import Caveat
@@ -18,20 +19,20 @@ from graphdiff.graph.tensor_values import OwnWeights, TensorValues, ValuesGoneEr
 from graphdiff.progress import announce
 
 
-def add_weights(comparison: Comparison, old: OwnWeights | None, new: OwnWeights | None) -> None:
-    """Set the comparison's `weights`. Where only the new model has any, they are searched for faults."""
+def with_weights(comparison: Comparison, old: OwnWeights | None, new: OwnWeights | None) -> Comparison:
+    """Return the comparison with its `weights`. Where only the new model has any, they are searched for faults."""
     if not new:
-        comparison.weights = WeightChanges(missing_before=tuple(old.missing)) if old and old.missing else None
-        return
+        missing = tuple(old.missing) if old else ()
+        return replace(comparison, weights=WeightChanges(missing_before=missing)) if missing else comparison
     announce("comparing the weights")
     found = _Findings(comparison, old, new)
     for b, node in enumerate(comparison.new.nodes):
         if node.role in STATE_ROLES:
             found.add(b)
     weights = found.result()
-    comparison.weights = weights if old or weights.has_faults else None
     if weights.changed:
-        comparison.notes = [note for note in comparison.notes if note.caveat is not Caveat.WEIGHTS_DIFFER]
+        comparison = comparison.without_note(Caveat.WEIGHTS_DIFFER)
+    return replace(comparison, weights=weights) if old or weights.has_faults else comparison
 
 
 class _Findings:
