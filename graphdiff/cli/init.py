@@ -132,7 +132,7 @@ def _take_first_snapshots(repository: "Repository", named: list[tuple[str, Recip
 
 def _not_staged(repository: "Repository", paths: list[str]) -> list[str]:
     """Return the paths that still need `git add`, those that an interrupted run wrote too."""
-    from graphdiff.gate.dumps import is_under
+    from graphdiff.graph.names import is_under
 
     inside = {path: own for path in paths if not (own := repository.relative(path)).startswith("../")}
     command = ["--literal-pathspecs", "ls-files", "-z", "--modified", "--others", "--", *inside.values()]

@@ -13,6 +13,7 @@ from graphdiff.compare.runs.profile import Profile
 from graphdiff.compare.weights.changes import WeightChanges
 from graphdiff.graph.drift import Drift
 from graphdiff.graph.model import Graph, Node
+from graphdiff.graph.ops import BATCH_NORM
 from graphdiff.graph.probe import Probe, Variation
 from graphdiff.graph.scenarios import Scenario
 from graphdiff.graph.visibility import Visibility
@@ -90,6 +91,10 @@ class Version:
     def is_alone(self, index: int) -> bool:
         """Return True if the node has no partner on the other side."""
         return self.partner[index] < 0
+
+    def lone_norms_after(self, layer: int) -> list[int]:
+        """Return the batch norms that read a layer and that the other side lacks, which may have folded them in."""
+        return [index for index in self.consumers[layer] if self.nodes[index].op == BATCH_NORM and self.is_alone(index)]
 
 
 @dataclass(frozen=True, eq=False)

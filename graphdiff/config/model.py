@@ -5,11 +5,11 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from typing import Any
 
 from graphdiff import shell
 from graphdiff.graph.example import Example
+from graphdiff.graph.names import is_under
 from graphdiff.graph.recording import Recording
 from graphdiff.graph.target import parse_target
 from graphdiff.redaction import MASK, is_secret_name, redacted_for_storing
@@ -92,9 +92,7 @@ class Config:
 
     def _matches(self, patterns: Iterable[str], path: str) -> bool:
         """Return True if one of the globs matches the path or a folder above it."""
-        local = self._relative(path)
-        spellings = (form for pattern in patterns for form in (pattern, pattern.replace("**/", "")))
-        return any(local == form or fnmatchcase(local, form) or fnmatchcase(local, f"{form}/*") for form in spellings)
+        return any(is_under(self._relative(path), pattern) for pattern in patterns)
 
 
 def suggestion(word: str, choices: Collection[str]) -> str:

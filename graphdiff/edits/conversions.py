@@ -22,12 +22,11 @@ from graphdiff.edits.facts.base import Fact
 from graphdiff.edits.facts.conversions import Conversion, Exported, NormsFolded, OpenSizes, Optimised, Precision
 from graphdiff.edits.place import Fixed
 from graphdiff.edits.tree_ensembles import ensemble_edits
-from graphdiff.graph import details, ops
+from graphdiff.graph import details, ops, tolerances
 from graphdiff.graph.masks import MASKED_BELOW
 from graphdiff.graph.model import INPUT, PARAMETER, STATE_ROLES, Node
 from graphdiff.graph.names import parent
 
-_HALF_PRECISION = 5e-3  # how far rounding moves a number
 _OF_PRECISION = ("dtype", ops.QUANTIZED, ops.SCALES, ops.MASK_VALUES, ops.CAST_THROUGH, "accuracy_level", ops.QUANTISER)
 _KEPT_BY_EXPORTERS = (ops.WEIGHTED | ops.ATTENTION | ops.ACTIVATION_STEPS | ops.NO_LAYERS | ops.COMPARISONS) - {ops.GLU}
 _KEPT_BY_EXPORTERS |= {
@@ -168,7 +167,7 @@ def _is_rounded(setting: Setting) -> bool:
     before, after = (text.strip("[]…, ").split(", ") for text in (setting.old, setting.new))
     try:
         close = (
-            math.isclose(float(x), float(y), rel_tol=_HALF_PRECISION, abs_tol=1e-7)
+            math.isclose(float(x), float(y), rel_tol=tolerances.HALF_PRECISION, abs_tol=1e-7)
             or max(float(x), float(y)) < MASKED_BELOW
             for x, y in zip(before, after, strict=True)
         )

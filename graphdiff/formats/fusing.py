@@ -1,18 +1,18 @@
 """Turn a written-out activation into one node, since it depends on the opset whether ONNX has an op for it."""
 
-from graphdiff.graph import ops
+from graphdiff.graph import ops, tolerances
 from graphdiff.graph.idioms import activation
 from graphdiff.graph.idioms.idiom import Walker
 from graphdiff.graph.model import Graph, Node
 
 _OWN_OPS = {"gelu": {}, "gelu_tanh": {"approximate": "tanh"}, "silu": {}, "mish": {}, "hardswish": {}}
-_HALF_PRECISION = 3e-3  # how far rounded constants move an activation
 
 
 def with_activations_fused(graph: Graph) -> Graph:
     nodes, spare = graph.nodes, set[int]()
     is_coarse = any(node.attr("dtype") in ("float16", "bfloat16") for node in nodes)
-    for idiom in list(activation.find(Walker(graph), _HALF_PRECISION if is_coarse else activation.TOLERANCE)):
+    tolerance = tolerances.ACTIVATION_IN_HALF_PRECISION if is_coarse else tolerances.ACTIVATION
+    for idiom in list(activation.find(Walker(graph), tolerance)):
         if not idiom.is_fused and (name := str(idiom.settings["function"])) in _OWN_OPS:
             end, members = nodes[idiom.anchor], [nodes[index] for index in sorted(idiom.members)]
             if graph.shows.file_details and not _is_exact(name, members):

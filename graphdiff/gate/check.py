@@ -10,13 +10,14 @@ from graphdiff.compare.runs.caveats import OLD_UNKNOWN
 from graphdiff.errors import GraphdiffError
 from graphdiff.gate import acceptances
 from graphdiff.gate.acceptance_file import entries_of
-from graphdiff.gate.dumps import FileChange, ModelChange, changed_files, is_under
+from graphdiff.gate.dumps import FileChange, ModelChange, changed_files
 from graphdiff.gate.from_code import with_port
 from graphdiff.gate.ownership import assign_acceptances
 from graphdiff.gate.versions import FileVersion
 from graphdiff.gate.weakening import weakened_by_moves, weakened_by_settings
 from graphdiff.gate.weighing import apply_acceptances, verdict_on
 from graphdiff.git.trees import Tree
+from graphdiff.graph.names import is_under
 from graphdiff.project import Code
 from graphdiff.record.models import chosen, configured
 from graphdiff.record.own_runs import can_run, drift_of_files

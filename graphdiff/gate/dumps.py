@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from graphdiff.compare.caveats import Note
@@ -16,6 +15,7 @@ from graphdiff.gate.lineage import find_moves
 from graphdiff.gate.versions import FileVersion
 from graphdiff.git.trees import Tree
 from graphdiff.graph.model import Graph
+from graphdiff.graph.names import is_under
 from graphdiff.rules.judge import refuse_if_blank
 
 if TYPE_CHECKING:
@@ -115,12 +115,6 @@ def changed_files(base: Tree, head: Tree, paths: Sequence[str] = ()) -> list[Fil
             if has_other_data(before, after, differing):
                 changes.append(FileChange(before, after, path, path, is_named=True, has_other_data=True))
     return sorted(changes, key=lambda file: file.path)
-
-
-def is_under(path: str, wanted: str) -> bool:
-    """Return True if `wanted` is the path or a folder above it, or a glob of either."""
-    is_glob = "*" in wanted and (fnmatchcase(path, wanted) or fnmatchcase(path, f"{wanted}/*"))
-    return wanted in (path, ".") or path.startswith(f"{wanted}/") or is_glob
 
 
 def _read_graphs(file: FileChange) -> ModelChange | None:

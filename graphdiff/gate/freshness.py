@@ -9,11 +9,12 @@ from importlib.util import find_spec
 
 from graphdiff.analysis import analyse
 from graphdiff.errors import GraphdiffError, NewerFormatError
-from graphdiff.gate.dumps import ModelChange, is_under
+from graphdiff.gate.dumps import ModelChange
 from graphdiff.gate.from_code import as_configured_in
 from graphdiff.gate.versions import FileVersion
 from graphdiff.git import trees
 from graphdiff.git.trees import Tree, TreeKind
+from graphdiff.graph.names import is_under
 from graphdiff.record.borrowing import file_of
 from graphdiff.record.code_changes import CodeChanges
 from graphdiff.record.interpreter import project_python

@@ -46,7 +46,7 @@ def distance(old: Any, new: Any) -> Distance:
     both_nan = (old != old) & (new != new)
     if both_nan.all():
         return Incomparable.NO_VALUES
-    left_out = both_nan | _masked(old, new) | ((old == new) & (abs(old) == math.inf))
+    left_out = both_nan | masked(old, new) | ((old == new) & (abs(old) == math.inf))
     old[left_out] = 0
     new[left_out] = 0
     if not ((abs(old) < math.inf) & (abs(new) < math.inf)).all():
@@ -90,7 +90,7 @@ def _as_float64(values: Any) -> Any:
     return values.astype("float64") if hasattr(values, "astype") else values.detach().double().clone()
 
 
-def _masked(old: Any, new: Any) -> Any:
+def masked(old: Any, new: Any) -> Any:
     """Return the places that both tensors mask. Low values are data if they are not far below the others."""
     low = (old < MASKED_BELOW) & (new < MASKED_BELOW)
     others = old[(old >= MASKED_BELOW) & (old < math.inf)]

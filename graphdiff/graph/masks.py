@@ -1,10 +1,12 @@
-"""Describe which positions an attention mask leaves visible. Snapshots and ONNX files share this."""
+"""What counts as masked, and which positions an attention mask leaves visible. Snapshots and ONNX files share this."""
 
 from typing import Any
 
 from msgspec import Struct
 
 MASKED_BELOW = -5_000  # masks use -1e4 or less, and no real attention score is this low
+ENDLESS = 1e30  # a value beyond it, such as a dtype's lowest float, only stands for infinity
+MASKED_IN_SKETCHES = -9_000  # part of the stored format: another limit would give a model other sketches
 
 
 class AttentionWindow(Struct, frozen=True, array_like=True):

@@ -1,4 +1,4 @@
-"""Dotted parameter and module names."""
+"""Dotted parameter and module names, and the globs for them and for paths."""
 
 import re
 from collections.abc import Iterable
@@ -28,6 +28,28 @@ def is_within(name: str, module: str) -> bool:
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Return True if a glob matches the name or a module around it. `body.*` includes `body` itself."""
     return bool(name) and any(fnmatchcase(part, glob) for glob in patterns for part in (*prefixes(name), f"{name}."))
+
+
+def is_under(path: str, glob: str) -> bool:
+    """Return True if the glob is or matches the path or a folder above it. `**/` may stand for no folder at all."""
+    if glob in (path, ".") or path.startswith(f"{glob}/"):
+        return True
+    return any(fnmatchcase(path, form) or fnmatchcase(path, f"{form}/*") for form in (glob, glob.replace("**/", "")))
+
+
+def paired_modules(tensors: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Return the other version's name for each module around these pairs of tensors. The first pair decides.
+
+    >>> paired_modules([("body.fc.weight", "net.dense.weight")])
+    {'body.fc': 'net.dense', 'body': 'net', '': ''}
+    """
+    found: dict[str, str] = {}
+    for name, other_name in tensors:
+        own, other = parent(name), parent(other_name)
+        while own not in found:
+            found[own] = other
+            own, other = parent(own), parent(other)
+    return found
 
 
 def common_module(names: Iterable[str]) -> str:

@@ -170,13 +170,14 @@ class Probe(Struct, frozen=True, omit_defaults=True):
     scenarios: Mapping[str, ScenarioRecord] = {}  # by `Scenario`; one that does not apply is left out
     # The fields below came with 3.
     is_upgraded: bool = False  # it was stored in an earlier version, so it may lack runs or have made them otherwise
+    has_only_first_run: bool = False  # it was stored in version 1, and has none of the fields that came with 2
     turned_off: tuple[str, ...] = ()  # the scenarios that the user did not choose
     has_surrogates: bool = False  # its runs saw other values in the place of the example's small inputs
     shareable: "Probe | None" = None  # if these runs saw a small input's own values, the probe for a snapshot to store
 
     def has_method_of(self, other: "Probe") -> bool:
         """Return True if both probes made their runs in the same way."""
-        return (self.version, self.is_upgraded) == (other.version, other.is_upgraded)
+        return (self.is_upgraded, self.has_only_first_run) == (other.is_upgraded, other.has_only_first_run)
 
     def of_graph(self, graph: str) -> "Probe":
         """Return this probe as one that was taken with the graph of this digest."""

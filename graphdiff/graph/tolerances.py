@@ -15,6 +15,7 @@ AROUND_ZERO = 1e-12  # outputs of this size are rounding errors around zero
 # An edit in the first of 100 plain layers leaves gaps in this range in about ten of them, and none at the output.
 FADING, FEWEST_FADING = (1e-5, 1e-3), 3
 CONVERTED = 2e-6  # right ports leave up to 1e-7, from constants in float32. A wrong layout leaves 1e-2 or more.
+SAME_OPERAND = 1e-12  # two layers of one run in float64 that read one tensor differ by the order of a sum at most
 
 # A model against itself
 
@@ -26,7 +27,9 @@ OTHER_ERROR_RATIO = 1.25  # an error is stored in two digits, which moves it by 
 # Rounding moves the error in a narrow format up to threefold. Above a tenth, a model is unusable in it.
 PRECISION_RATIO, PRECISION_FLOOR, UNUSABLE = 8, 0.02, 0.1
 NOISE = 0.01  # of the amount of noise in training
-ONE_NOISE_SOURCE = 2e-3  # an amount is stored in four digits
+NO_NOISE = 1e-9  # a smaller amount is rounding
+FAINT_GRADIENT = 1e-3  # of the largest gradient; a smaller one counts less, since it may be rounding around a true zero
+STANDARD_ERRORS = 6  # widened for small samples, they keep false alarms about a starting value under one in a million
 
 # Two runs with the models' own weights
 
@@ -40,3 +43,16 @@ ALL_MODULES = {"bfloat16": 0.1, "float16": 0.02, "float32": 1e-3}
 
 EXPORTED_WEIGHT = 1e-6  # exporters work some weights out in their own order. One step of float32 is 1.2e-7.
 FOLDED_WEIGHT = 1e-4  # a folded bias is a difference of larger numbers
+CAST_CHECKPOINT = 1e-2  # bfloat16 moves a value by up to 4e-3
+HALF_PRECISION = 5e-3  # float16 moves a table or a setting by up to 5e-4, and bfloat16 by up to 4e-3
+NEUTRAL_WEIGHT = 1e-3  # from 1 or 0; one step of float16 at 1
+# Other CPU kernels round a float32 table differently, and a long table of angles makes more of that.
+SHORT_TABLE, LONG_TABLE, LONGEST_SHORT_TABLE = 1e-5, 2e-4, 4_096
+
+# Numbers that were kept in few digits
+
+FOUR_DIGITS = 2e-3  # starting values, amounts of noise and the sizes of guards; each side moves by up to 5e-4
+EIGHT_DIGITS = 1e-7  # a sketch
+SETTING, ATTENTION_SCALE = 2e-5, 1e-3  # the reader of files keeps six digits of a setting, and four of that scale
+# How far its rounded constants move an activation that is spelled out, with six digits or in half precision.
+ACTIVATION, ACTIVATION_IN_HALF_PRECISION = 2e-5, 3e-3

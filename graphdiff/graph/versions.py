@@ -9,10 +9,10 @@ from graphdiff.graph.probe import PROBE_VERSION, Probe
 
 
 def upgraded(probe: Probe | None) -> Probe | None:
-    """Return a stored probe in the present version. Version 1 lacks whole runs, and stays as it is."""
-    if probe and probe.version == 2:  # the defaults of the later fields are true of it
-        return structs.replace(probe, version=PROBE_VERSION, is_upgraded=True)
-    return probe
+    """Return a stored probe in the present version. What it lacks becomes a fact of its own."""
+    if not probe or probe.version >= PROBE_VERSION:
+        return probe
+    return structs.replace(probe, version=PROBE_VERSION, is_upgraded=True, has_only_first_run=probe.version == 1)
 
 
 def shareable(graph: Graph) -> Graph:
@@ -29,14 +29,26 @@ def probed_alike(old: Graph, new: Graph) -> tuple[Graph, Graph]:
 
 def is_current(graph: Graph) -> bool:
     """Return True for a snapshot of format 3 or later."""
-    return bool(graph.probe and graph.probe.version >= PROBE_VERSION)
+    return bool(graph.probe and not graph.probe.has_only_first_run)
+
+
+def in_one_format(old: Graph, new: Graph) -> tuple[Graph, Graph]:
+    """Return both graphs as the older one's format recorded them."""
+    if is_current(old) != is_current(new):
+        has_twins = any(node.details.same_as is not None for graph in (old, new) for node in graph.nodes)
+        old, new = as_format_2(old), as_format_2(new)
+        if has_twins:
+            old, new = _without_repeated_calls(old), _without_repeated_calls(new)
+    if old.shows.details and new.shows.details:
+        return old, new
+    return without_late_buffers(old), without_late_buffers(new)
 
 
 def as_format_2(graph: Graph) -> Graph:
     """Return the graph as format 2 recorded it, where one tensor that was given twice was one input."""
     if not is_current(graph):
         return graph
-    graph = replace(graph, nodes=[_as_format_2(node) for node in graph.nodes])
+    graph = replace(graph, nodes=[_node_as_format_2(node) for node in graph.nodes])
     inputs = graph.having(INPUT)
     twins = {index: inputs[first] for index in inputs if (first := graph.nodes[index].details.same_as) is not None}
     for twin, first in twins.items():  # format 2 kept the last keyword
@@ -51,7 +63,7 @@ def without_late_buffers(graph: Graph) -> Graph:
     return graph if len(kept) == len(graph.nodes) else graph.keeping(kept)
 
 
-def without_repeated_calls(graph: Graph) -> Graph:
+def _without_repeated_calls(graph: Graph) -> Graph:
     """Return the graph with equal calls on an input made once. Code may skip one if it gets the same tensor twice."""
     first: dict[object, int] = {}
     twins = {}
@@ -63,7 +75,7 @@ def without_repeated_calls(graph: Graph) -> Graph:
     return graph.keeping([i for i in range(len(graph.nodes)) if i not in twins], twins) if twins else graph
 
 
-def _as_format_2(node: Node) -> Node:
+def _node_as_format_2(node: Node) -> Node:
     if not (node.details.call or node.details.overwritten or node.op == "tile"):
         return node
     node = node.reading(node.inputs)

@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from functools import cache
 
 from graphdiff.graph.model import OP
-from graphdiff.graph.names import parent
+from graphdiff.graph.names import paired_modules
 from graphdiff.match.cost import HUB, Pairing, Side
 
 
@@ -40,12 +40,14 @@ def _undo_unlike_pairs(pairing: Pairing) -> None:
             loose.setdefault((new.nodes[b].module, new.forms[b]), []).append(b)
     for a in old.graph.having(OP):
         twins = loose.get((old.nodes[a].module, old.forms[a]), []) if a in unlike or forward[a] < 0 else []
-        for b in [b for b in twins[:HUB] if a in unlike or b in unlike_new][:1]:
-            twins.remove(b)
-            for x, y in ((a, forward[a]), (pairing.backward[b], b)):
-                if x >= 0 and y >= 0:
-                    pairing.unlink(x, y)
-            pairing.link(a, b)
+        twin = next((b for b in twins[:HUB] if a in unlike or b in unlike_new), None)
+        if twin is None:
+            continue
+        twins.remove(twin)
+        for x, y in ((a, forward[a]), (pairing.backward[twin], twin)):
+            if x >= 0 and y >= 0:
+                pairing.unlink(x, y)
+        pairing.link(a, twin)
 
 
 def _move_pairs(here: Side, there: Side, partners: list[int], back: list[int]) -> None:
@@ -56,7 +58,9 @@ def _move_pairs(here: Side, there: Side, partners: list[int], back: list[int]) -
             free.setdefault((there.nodes[index].module or "", there.forms[index]), []).append(index)
     if not free:
         return
-    counterparts = _module_counterparts(here, there, partners)
+    counterparts = paired_modules(
+        (name, there.nodes[partners[leaf]].name or "") for name, leaf in here.by_name.items() if partners[leaf] >= 0
+    )
 
     @cache
     def counterpart(module: str) -> tuple[str, str] | None:
@@ -76,15 +80,3 @@ def _move_pairs(here: Side, there: Side, partners: list[int], back: list[int]) -
         if twins and there.holder(there.nodes[partner].module or "") != holder:
             twin = twins.pop()
             partners[index], back[twin], back[partner] = twin, index, -1
-
-
-def _module_counterparts(here: Side, there: Side, partners: list[int]) -> dict[str, str]:
-    """Return the other version's name for each module, as its paired tensors show."""
-    found: dict[str, str] = {}
-    for name, leaf in here.by_name.items():
-        if partners[leaf] >= 0:
-            own, other = parent(name), parent(there.nodes[partners[leaf]].name or "")
-            while own not in found:
-                found[own] = other
-                own, other = parent(own), parent(other)
-    return found

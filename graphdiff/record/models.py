@@ -4,8 +4,6 @@ import os
 import posixpath
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
-from pathlib import PurePosixPath
 from typing import Any
 
 from graphdiff.config.loading import FILE_NAMES, nearest_config
@@ -13,6 +11,7 @@ from graphdiff.config.model import Config, Recipe, suggestion
 from graphdiff.errors import GraphdiffError
 from graphdiff.git.trees import Tree
 from graphdiff.graph.example import Example, parse_example
+from graphdiff.graph.names import is_under
 from graphdiff.graph.target import Target, parse_target
 
 
@@ -74,12 +73,11 @@ def chosen(models: Sequence[Model], patterns: Sequence[str], listed: Lister | No
     """
 
     def is_wanted(model: Model) -> bool:
-        names = (name for own in (model.key, model.name) for name in (own, *map(str, PurePosixPath(own).parents)))
-        return not patterns or any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
+        return not patterns or any(is_under(name, glob) for name in (model.key, model.name) for glob in patterns)
 
     def may_hold(family: Model) -> bool:
         return any(
-            fnmatchcase(own, "/".join(p.split("/")[: own.count("/") + 1]))
+            is_under(own, "/".join(p.split("/")[: own.count("/") + 1]))
             for p in patterns
             for own in (family.key, family.name)
         )

@@ -25,7 +25,7 @@ def staleness_of(comparison: Comparison) -> Staleness | None:
     if not stored.shows.modules or (stored.facts.mode, stored.facts.seed) != (fresh.facts.mode, fresh.facts.seed):
         return Staleness.OTHER_OPTIONS
     was, now = stored.probe, fresh.probe
-    if was and now and was.by_name and now.by_name and was.version == now.version:
+    if was and now and was.by_name and now.by_name and was.has_only_first_run == now.has_only_first_run:
         if was.by_name.inputs != now.by_name.inputs or now.peak > 2 * was.peak:
             return Staleness.OTHER_EXAMPLE
     return None

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphdiff.formats.onnx import has_onnx_name
-from graphdiff.gate.dumps import is_under
 from graphdiff.git import trees
 from graphdiff.git.repository import Repository
+from graphdiff.graph.names import is_under
 from graphdiff.setup.config_file import parse_config, with_settings
 
 PATTERN = "*.onnx"

@@ -16,7 +16,6 @@ from graphdiff.weights import steps
 from graphdiff.weights.steps import Shape, Step
 
 CLOSE = tolerances.CONVERTED
-_EQUAL = 1e-12
 _SAMPLES_TRIED = 8
 
 
@@ -124,7 +123,7 @@ def pools_of(layers: Sequence[Layer]) -> list[Pool]:
 def _is_one_pool(first: Layer, second: Layer) -> bool:
     if second.is_blank:  # zeros tell nothing, but the gates of one recurrent step arrive together
         return first.marks == second.marks and bool(first.arrivals) and first.arrivals[:1] == second.arrivals[:1]
-    return first.kind is second.kind and read_alike(first, second, tolerance=_EQUAL)
+    return first.kind is second.kind and read_alike(first, second, tolerance=tolerances.SAME_OPERAND)
 
 
 def read_alike(first: Layer, second: Layer, columns: Sequence[int] | None = None, tolerance: float = CLOSE) -> bool:

@@ -3,13 +3,12 @@
 import math
 from collections import Counter
 
-from graphdiff.graph import ops
+from graphdiff.graph import ops, tolerances
 from graphdiff.graph.distance import gap
 from graphdiff.graph.model import STATE_ROLES, Graph, Node, Shape
-from graphdiff.graph.probe import PROBE_VERSION, Probe
+from graphdiff.graph.probe import Probe
 
 LAYOUT_OPS = ops.REARRANGING | ops.CONCATENATIONS | ops.SPLITS | {ops.SLICE, "neg"}
-_ROUNDING = 1e-4
 
 
 def checkpoint_names(node: Node) -> list[str]:
@@ -70,9 +69,9 @@ def _is_resized(old: Shape, new: Shape) -> bool:
 
 
 def _has_runs(probe: Probe) -> bool:
-    return bool(probe.by_name) and not probe.obstacle and probe.version >= PROBE_VERSION
+    return bool(probe.by_name) and not probe.obstacle and not probe.has_only_first_run
 
 
 def _give_the_same(old: Probe, new: Probe) -> bool:
     before, after = ([sketch for _, sketch in each.by_name.outputs] if each.by_name else [] for each in (old, new))
-    return len(before) == len(after) and max(map(gap, before, after), default=0) < _ROUNDING
+    return len(before) == len(after) and max(map(gap, before, after), default=0) < tolerances.FIRST_RUN_IN_FLOAT32

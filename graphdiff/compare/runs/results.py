@@ -18,7 +18,7 @@ from graphdiff.compare.structure.module_pairs import module_pairs
 from graphdiff.graph import details
 from graphdiff.graph.model import OP, STATE_ROLES
 from graphdiff.graph.names import is_within, prefixes
-from graphdiff.graph.probe import PROBE_VERSION, Obstacle, Probe, Trace, Variation
+from graphdiff.graph.probe import Obstacle, Probe, Trace, Variation
 from graphdiff.graph.scenarios import Scenario
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Judge:
     def __init__(self, comparison: Comparison, old: Probe, new: Probe) -> None:
         self.comparison, self.old, self.new = comparison, old, new
         self.pairs, self.tolerance = module_pairs(comparison), tolerance_of(comparison, old, new)
-        self.is_current = min(old.version, new.version) >= PROBE_VERSION
+        self.has_all_runs = not (old.has_only_first_run or new.has_only_first_run)
         lacking = _not_carried(old, comparison.new, new) + _not_carried(new, comparison.old, old)
         # A constant that became a placeholder, as a mask does when it loses its `tril`, is an edit and no new weight.
         edited = {
@@ -98,10 +98,10 @@ class Judge:
         self.first_runs = [_first_run(probe, self.by_name) for probe in (old, new)]
 
     def judgement(self) -> Judgement:
-        if self.is_current and self.old.kept != self.new.kept:
+        if self.has_all_runs and self.old.kept != self.new.kept:
             return unknown_results(Note(RunCaveat.OTHER_INDICES))
         before, after = self.first_runs
-        has_same_inputs = before.inputs == after.inputs if self.is_current else self.old.example == self.new.example
+        has_same_inputs = before.inputs == after.inputs if self.has_all_runs else self.old.example == self.new.example
         if self.lacking and self.by_name:
             return self._as_far_as_weights_go() if has_same_inputs else unknown_results(self._not_carried_note())
         found = {"": self.compared(before, after, self.tolerance)} if has_same_inputs else {}
@@ -135,7 +135,7 @@ class Judge:
 
     def _omitted(self, variation: Variation, was: Trace | None, now: Trace | None) -> Unknown | Inapplicable | None:
         """Return why a further run cannot be compared, or None if it can."""
-        if not self.is_current:
+        if not self.has_all_runs:
             return Unknown(variation, Doubt.OLDER_SNAPSHOT)
         has_same_inputs = was and now and was.inputs == now.inputs
         # An example may be random. Equal values tie, and each machine may break a tie in its own way.
@@ -161,7 +161,7 @@ class Judge:
         )
 
     def _different(self, run: str, found: Mapping[str, Agreement], further: list[Outcome]) -> Judgement:
-        if self.old.version != self.new.version and not self.comparison.changes:
+        if self.old.has_only_first_run != self.new.has_only_first_run and not self.comparison.changes:
             return unknown_results(Note(RunCaveat.OTHER_METHOD))
         if not self.by_name and has_other_layout(self.comparison.old.graph, self.comparison.new.graph):
             return unknown_results(self._not_carried_note())

@@ -206,7 +206,7 @@ def _other_noise(old: tuple[NoiseSource, ...], new: tuple[NoiseSource, ...]) -> 
     """Yield a difference if the sources of noise are others, unless together they still give the same amount."""
     gone, come = list(old), []
     for source in new:
-        alike = [each for each in gone if math.isclose(each.amount, source.amount, rel_tol=tolerances.ONE_NOISE_SOURCE)]
+        alike = [each for each in gone if math.isclose(each.amount, source.amount, rel_tol=tolerances.FOUR_DIGITS)]
         if alike:
             gone.remove(alike[0])
         else:

@@ -4,7 +4,7 @@ from graphdiff.compare.comparison import Comparison
 from graphdiff.graph import tolerances
 from graphdiff.graph.distance import gap
 from graphdiff.graph.model import INPUT
-from graphdiff.graph.probe import PROBE_VERSION, Probe, Variation
+from graphdiff.graph.probe import Probe, Variation
 
 _FACTORS: dict[str, int] = {
     Variation.LARGE: tolerances.LARGE_INPUTS_FACTOR,
@@ -22,7 +22,7 @@ def tolerance_of(comparison: Comparison, old: Probe, new: Probe) -> float:
     paired = ((before.nodes[a].details, after.nodes[b].details) for a, b in enumerate(before.partner) if b >= 0)
     gaps = [gap(x.values, y.values) for x, y in paired if x.values and y.values and not x.judged and not y.judged]
     rounding = max((each for each in gaps if each < 100 * tolerances.FIRST_RUN), default=0.0)
-    has_same_bits = min(old.version, new.version) >= PROBE_VERSION and old.constants == new.constants
+    has_same_bits = not (old.has_only_first_run or new.has_only_first_run) and old.constants == new.constants
     if has_same_bits or not gaps:
         return tolerances.FIRST_RUN
     if comparison.changes:

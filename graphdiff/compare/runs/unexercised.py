@@ -10,11 +10,11 @@ from graphdiff.compare.caveats import Note
 from graphdiff.compare.comparison import MODIFIED, RENAMED, RESHAPED, Change, Comparison, Setting, Version
 from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.compare.structure.details import NARROW_DTYPES
-from graphdiff.graph import details, ops
+from graphdiff.graph import details, ops, tolerances
 from graphdiff.graph.masks import MASKED_BELOW
 from graphdiff.graph.model import INPUT, OP, OUTPUT, PARAMETER, Node
 from graphdiff.graph.names import is_within, parent
-from graphdiff.graph.probe import PROBE_VERSION, GuardKind, IdleGuard
+from graphdiff.graph.probe import GuardKind, IdleGuard
 
 _LIMITS = {
     GuardKind.LOWER: RunCaveat.LIMIT_UNREACHED,
@@ -58,7 +58,7 @@ def unexercised_edits(
 class _Side:
     def __init__(self, comparison: Comparison, version: Version, runs: Collection[str]) -> None:
         self.version, self.nodes, probe = version, version.nodes, version.probe
-        self.knows_guards = bool(probe and probe.version >= PROBE_VERSION)
+        self.knows_guards = bool(probe and not probe.has_only_first_run)
         self.idle = [guard for guard in (probe.idle_guards if probe else ()) if not set(guard.acted_in) & set(runs)]
         edits = (change for change in comparison.changes if change.kind not in (RENAMED, RESHAPED))
         places = (change.new if version is comparison.new else change.old for change in edits)
@@ -156,7 +156,7 @@ def _traded_inputs(old: _Side, new: _Side) -> Iterator[Unexercised]:
 
 def _is_one_guard(first: IdleGuard, second: IdleGuard) -> bool:
     return (first.kind, first.limit) == (second.kind, second.limit) and math.isclose(
-        first.size, second.size, rel_tol=2e-3
+        first.size, second.size, rel_tol=tolerances.FOUR_DIGITS
     )
 
 

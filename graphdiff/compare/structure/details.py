@@ -5,25 +5,21 @@ from dataclasses import replace
 from msgspec import structs
 
 from graphdiff.compare.comparison import Setting
-from graphdiff.graph import details
+from graphdiff.graph import details, tolerances
 from graphdiff.graph.distance import gap
 from graphdiff.graph.model import OP, Graph, Node
 from graphdiff.graph.names import differing_parts
-from graphdiff.graph.versions import as_format_2, is_current, without_late_buffers, without_repeated_calls
+from graphdiff.graph.versions import in_one_format
 
-# Other CPU kernels round a float32 table differently, and a long table of angles makes more of that.
-_SHORT_TABLE, _SHORT_TOLERANCE, _LONG_TOLERANCE = 4_096, 1e-5, 2e-4
 NARROW_DTYPES = frozenset(("float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "int8", "uint8", "int16"))
 
 
 def comparable(old: Graph, new: Graph) -> tuple[Graph, Graph]:
     """Return the two graphs with only the buffers and checkpoint keys that both can show."""
-    if is_current(old) != is_current(new):
-        has_twins = any(node.details.same_as is not None for graph in (old, new) for node in graph.nodes)
-        old, new = (without_repeated_calls(g) if has_twins else g for g in map(as_format_2, (old, new)))
-    if not old.shows.details or not new.shows.details:
-        return without_late_buffers(old), without_late_buffers(new)
-    return (old, new) if _wrapped(old) == _wrapped(new) else (_by_keys(old), _by_keys(new))
+    old, new = in_one_format(old, new)
+    if old.shows.details and new.shows.details and _wrapped(old) != _wrapped(new):
+        return _by_keys(old), _by_keys(new)
+    return old, new
 
 
 def _wrapped(graph: Graph) -> set[str]:
@@ -75,4 +71,5 @@ def have_other_values(was: details.Details, now: details.Details) -> bool:
         return was.digest != now.digest
     if not was.values or not now.values:
         return False
-    return gap(was.values, now.values) > (_SHORT_TOLERANCE if now.values.count <= _SHORT_TABLE else _LONG_TOLERANCE)
+    is_short = now.values.count <= tolerances.LONGEST_SHORT_TABLE
+    return gap(was.values, now.values) > (tolerances.SHORT_TABLE if is_short else tolerances.LONG_TABLE)

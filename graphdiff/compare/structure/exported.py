@@ -7,7 +7,7 @@ from msgspec import structs
 
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import MODIFIED, Change, Comparison, Setting, Version
-from graphdiff.graph import ops
+from graphdiff.graph import ops, tolerances
 from graphdiff.graph.distance import gap
 from graphdiff.graph.model import BUFFER, OUTPUT, PARAMETER, STATE_ROLES, Graph, Node, stand_ins
 from graphdiff.graph.open_sizes import differ_only_in_made_up_names
@@ -15,7 +15,6 @@ from graphdiff.match import Matching, match
 
 _MODES = {"bilinear": "linear", "bicubic": "cubic"}  # opset 20 renamed them
 _ONLY_IN_MODE = {"nearest_mode": "nearest", "cubic_coeff_a": "cubic"}
-_HALF_PRECISION = 5e-3  # how far rounding moves a table
 
 
 def match_nodes(old: Graph, new: Graph, renames: Mapping[str, str]) -> Matching:
@@ -104,7 +103,9 @@ def _counting_constants_alike(side: Version, other: Version) -> Version:
         if not (node.trainable and own and twin and twin.is_constant and own.summary and twin.summary):
             continue
         is_quantised = own.scales and not twin.scales  # quantisers round tables too
-        if node.parameters and (is_quantised or gap(own.summary.sketch, twin.summary.sketch) < _HALF_PRECISION):
+        if node.parameters and (
+            is_quantised or gap(own.summary.sketch, twin.summary.sketch) < tolerances.HALF_PRECISION
+        ):
             trainable -= node.parameters
             nodes[index] = structs.replace(node)
             nodes[index].add_file_details(parameters=0)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from graphdiff.compare.comparison import Comparison
 from graphdiff.graph.model import OP, STATE_ROLES
-from graphdiff.graph.names import is_within, parent, prefixes
+from graphdiff.graph.names import is_within, paired_modules, prefixes
 from graphdiff.graph.ops import REARRANGING
 
 
@@ -26,13 +26,8 @@ class ModulePairs(NamedTuple):
 def module_pairs(comparison: Comparison) -> ModulePairs:
     old, new = comparison.old, comparison.new
     paired = [(old.nodes[a], new.nodes[b]) for a, b in enumerate(old.partner) if b >= 0]
-    former: dict[str, str] = {}
-    for x, y in paired:  # a renamed module is known by its weights
-        if x.role in STATE_ROLES and x.name != y.name:
-            before, after = parent(x.name or ""), parent(y.name or "")
-            while before and after and after not in former:
-                former[after] = before
-                before, after = parent(before), parent(after)
+    tensors = ((y.name or "", x.name or "") for x, y in paired if x.role in STATE_ROLES and x.name != y.name)
+    former = {after: before for after, before in paired_modules(tensors).items() if after and before}
     later: dict[str, list[str]] = {}
     for after, before in former.items():
         later.setdefault(before, []).append(after)

@@ -9,16 +9,12 @@ from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import MODIFIED, Change, Comparison, Setting, Version
 from graphdiff.compare.structure.changes import with_changes
 from graphdiff.compare.structure.data_path import ATTENTION, DataPath, data_path
-from graphdiff.graph import ops
+from graphdiff.graph import ops, tolerances
 from graphdiff.graph.details import VALUES
 from graphdiff.graph.distance import gap
 from graphdiff.graph.model import INPUT, OUTPUT, Graph, Node
 from graphdiff.match import match
 
-# The reader of files keeps four digits of an attention's scale, and six of other numbers.
-_ROUNDING = 2e-5
-_SCALE_ROUNDING = 1e-3
-_TABLE_ROUNDING = 2e-4  # as for the long tables of a snapshot, in `compare.structure.details`
 _FUSED_WITH_MASKS = ("Attention", "EmbedLayerNormalization")
 _OF_LAYOUT = ("dim", "at", "keepdim", "dims")
 _SHOWN_BY_SHAPES = ("scale_factor", "size", "dtype")
@@ -121,13 +117,13 @@ def _are_equal(key: str, before: str, after: str) -> bool:
         is_implied = "()" in (before, after) or key == "padding"  # such as "same"
         return before == after or is_implied or (key == "mode" and (before.endswith(after) or after.endswith(before)))
     x, y = x * (len(y) if len(x) == 1 else 1), y * (len(x) if len(y) == 1 else 1)
-    tolerance = _SCALE_ROUNDING if key == "scale" else _ROUNDING
+    tolerance = tolerances.ATTENTION_SCALE if key == "scale" else tolerances.SETTING
     return len(x) == len(y) and all(math.isclose(a, b, rel_tol=tolerance) for a, b in zip(x, y, strict=True))
 
 
 def _have_other_values(before: DataPath, a: int, after: DataPath, b: int) -> bool:
     was, now = before.tables.get(a), after.tables.get(b)
-    return bool(was and now and was.count == now.count and gap(was, now) > _TABLE_ROUNDING)
+    return bool(was and now and was.count == now.count and gap(was, now) > tolerances.LONG_TABLE)
 
 
 def _paired_like(comparison: Comparison, before: DataPath, after: DataPath, pairs: list[tuple[int, int]]) -> Comparison:

@@ -23,8 +23,9 @@ class FoldedLayer(NamedTuple):
 def folded_layer(side: Version, weights: OwnWeights, layer: int) -> FoldedLayer | None:
     """Return a layer's weight and bias with the next norm folded in, or None if it has no such norm."""
     readers = side.consumers[layer]
-    if len(readers) != 1 or (norm := side.nodes[readers[0]]).op != BATCH_NORM or not side.is_alone(readers[0]):
+    if len(readers) != 1 or not side.lone_norms_after(layer):
         return None
+    norm = side.nodes[readers[0]]
     own, statistics = state_of(side.graph, layer), state_of(side.graph, readers[0])
     values = [weights.values_of(node) for node in (*own, *statistics)]
     found = [each for each in values if each and each.dtype in _FULL_PRECISION]

@@ -5,15 +5,13 @@ from enum import Enum, auto
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import Comparison, Setting, Version
 from graphdiff.compare.structure.exported import settings_that_act
+from graphdiff.graph import tolerances
 from graphdiff.graph.details import VALUES
 from graphdiff.graph.distance import gap
 from graphdiff.graph.model import Node
 from graphdiff.graph.names import parent
 from graphdiff.graph.operands import data_of
-from graphdiff.graph.ops import BATCH_NORM
 from graphdiff.graph.stored_values import StoredValues, ValueSummary
-
-_ROUNDING = 1e-5  # as for the short tables of a snapshot, in `compare.structure.details`
 
 
 class _Difference(Enum):
@@ -101,19 +99,14 @@ def is_folded(comparison: Comparison, a: int, b: int) -> bool:
     """Return True if a factor or a norm may have been multiplied into only one of two paired weights."""
     old, new = comparison.old, comparison.new
     is_rescaled = old.nodes[a].details.rescaled != new.nodes[b].details.rescaled
-    return is_rescaled or _precedes_lone_norm(old, a) or _precedes_lone_norm(new, b)
+    layers = ((side, layer) for side, weight in ((old, a), (new, b)) for layer in side.consumers[weight])
+    return is_rescaled or any(side.lone_norms_after(layer) for side, layer in layers)
 
 
 def _are_alike(x: Node, y: Node) -> bool:
     """Return True if nothing but values can differ. Another shape, type, cut or packing is a change already."""
     before, after = settings_that_act(x, y)
     return x.shape == y.shape and before == after
-
-
-def _precedes_lone_norm(side: Version, weight: int) -> bool:
-    """Return True if a batch norm that the other model lacks follows this weight's layer. It may be folded in there."""
-    after = (index for layer in side.consumers[weight] for index in side.consumers[layer])
-    return any(side.nodes[index].op == BATCH_NORM and side.is_alone(index) for index in after)
 
 
 def _difference(x: Node, y: Node) -> _Difference | None:
@@ -132,7 +125,7 @@ def _difference(x: Node, y: Node) -> _Difference | None:
     # Exporters work out an untrained weight, which has one value throughout, as they would a constant.
     is_constant = any(own.is_constant and not summary.is_uniform for own, summary in ((old, was), (new, now)))
     is_constant = is_constant or (old.is_constant and new.is_constant)
-    if gap(was.sketch, now.sketch) > _ROUNDING:
+    if gap(was.sketch, now.sketch) > tolerances.SHORT_TABLE:
         if is_constant:
             return _Difference.CONSTANT
         return _Difference.REORDERED if has_same_values else _Difference.MAYBE_TRAINED

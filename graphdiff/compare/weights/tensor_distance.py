@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphdiff.graph.distance import masked
+from graphdiff.graph.masks import MASKED_BELOW
 from graphdiff.graph.tensor_values import TensorValues
 
 _SMALLEST_SQUARE = 1e-30  # below this, a sum of squares in float32 may have lost its terms
@@ -24,7 +26,9 @@ def movement(old: TensorValues, new: TensorValues) -> Movement:
         for a, b in zip(old.pieces(), new.pieces(), strict=True):
             a, b = _alike(a, b)
             squares = _square(b - a), _square(a), _square(b)
-            if not math.isfinite(sum(squares)) or (squares[0] < _SMALLEST_SQUARE and not np.array_equal(a, b)):
+            may_hold_mask = squares[1] > MASKED_BELOW**2 and a.real.min() < MASKED_BELOW
+            may_have_vanished = squares[0] < _SMALLEST_SQUARE and not np.array_equal(a, b)
+            if may_hold_mask or may_have_vanished or not math.isfinite(sum(squares)):
                 was_nan, is_nan = was_nan or np.isnan(a).any(), is_nan or np.isnan(b).any()
                 was_infinite, is_infinite = was_infinite or np.isinf(a).any(), is_infinite or np.isinf(b).any()
                 squares = _careful_squares(a, b)
@@ -63,7 +67,8 @@ def _square(values: Any) -> float:
 
 
 def _careful_squares(a: Any, b: Any) -> tuple[float, float, float]:
-    """Leave out the infinities and NaN that both have in the same place, as a mask does."""
+    """Return the sums without the masks, infinities and NaN that both hold alike. Another fill is a moved value."""
     is_same = (a == b) | (np.isnan(a) & np.isnan(b))
     a, b = (own.astype(np.promote_types(own.dtype, "f8")) for own in (a, b))
-    return _square((b - a)[~is_same]), _square(a[np.isfinite(a)]), _square(b[np.isfinite(b)])
+    counts = ~(is_same & masked(a.real, b.real))
+    return _square((b - a)[~is_same]), _square(a[counts & np.isfinite(a)]), _square(b[counts & np.isfinite(b)])

@@ -12,7 +12,7 @@ from graphdiff.formats.onnx.settings import op_name
 from graphdiff.formats.onnx.summaries import text
 from graphdiff.formats.onnx.tensors import Tensor
 from graphdiff.formats.onnx.views import View
-from graphdiff.graph import ops
+from graphdiff.graph import ops, tolerances
 from graphdiff.graph.idioms import norm
 
 BINARY = frozenset(
@@ -77,6 +77,6 @@ def product(builder: NodeBuilder, left: Value, right: Value, result: TensorType)
 
 def scaled(builder: NodeBuilder, scores: View, factor: float, width: int) -> View:
     """Return the scores times a factor, which is rounded since it may be the product of two rounded roots."""
-    is_usual = width and math.isclose(factor, width**-0.5, rel_tol=1e-3)
+    is_usual = width and math.isclose(factor, width**-0.5, rel_tol=tolerances.ATTENTION_SCALE)
     shown = text(width**-0.5) if is_usual else f"{factor:.4g}"
     return builder.op(ops.MUL, [scores], TensorType(scores.shape, scores.dtype), {"constant": shown})

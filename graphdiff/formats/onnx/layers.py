@@ -9,7 +9,7 @@ from graphdiff.formats.onnx.call import OnnxCall, TensorType, Value
 from graphdiff.formats.onnx.settings import setting_text
 from graphdiff.formats.onnx.tensors import Tensor
 from graphdiff.formats.onnx.views import View
-from graphdiff.graph import ops
+from graphdiff.graph import ops, tolerances
 from graphdiff.graph.model import BUFFER
 from graphdiff.graph.names import parent
 
@@ -83,7 +83,8 @@ def group_norm(builder: NodeBuilder, call: OnnxCall, attrs: dict[str, str]) -> V
         return None
     natural = data.natural or builder.nodes[data.source].shape
     is_neutral = all(
-        values is not None and abs(values - usual).max() < 1e-3 for values, usual in zip(weights, (1, 0), strict=True)
+        values is not None and abs(values - usual).max() < tolerances.NEUTRAL_WEIGHT
+        for values, usual in zip(weights, (1, 0), strict=True)
     )
     if not is_neutral or not natural or not data.shape or natural == data.shape:
         return None

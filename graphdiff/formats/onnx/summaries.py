@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from graphdiff.graph.masks import MASKED_BELOW
+from graphdiff.graph.masks import ENDLESS, MASKED_BELOW
 from graphdiff.graph.probe import Sketch
 from graphdiff.graph.stored_values import ValueSummary
 from graphdiff.limits import MAX_WEIGHT_VALUES
 
 MOST_SHOWN = 8
-_LOWEST, _HIGHEST = -3e38, 1e30
+_LOWEST = -3e38
 _LARGEST_EXACT = 1 << 24  # float32 holds every whole number up to this
 
 
@@ -74,7 +74,7 @@ def summary_of(values: Any) -> ValueSummary:
         ordered = values.astype(np.float64).ravel()
         ordered.sort()
         lowest, highest = (ordered.item(0), ordered.item(-1)) if values.size else (0, 0)
-        sketch = sketch_of(values, is_tame=MASKED_BELOW <= lowest <= highest <= _HIGHEST)  # NaN sorts last
+        sketch = sketch_of(values, is_tame=MASKED_BELOW <= lowest <= highest <= ENDLESS)  # NaN sorts last
         is_one_value = lowest == highest and is_uniform(values)
         return ValueSummary(sketch, preview(values), zlib.crc32(ordered), False, is_one_value)
     flat = values.ravel()
@@ -95,7 +95,7 @@ def sketch_of(values: Any, is_tame: bool = False) -> Sketch:
         flat = np.arcsinh(values.astype(np.float64).ravel())
     else:
         with np.errstate(invalid="ignore"):
-            flat = values.astype(np.float64).ravel().clip(-_HIGHEST, _HIGHEST)
+            flat = values.astype(np.float64).ravel().clip(-ENDLESS, ENDLESS)
         flat[np.isnan(flat)] = 1 / 7
         flat = np.where(flat < MASKED_BELOW, -1.5, np.arcsinh(flat))
     if not (length := math.sqrt(flat.dot(flat))):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from graphdiff.graph import ops
+from graphdiff.graph import ops, tolerances
 from graphdiff.graph.idioms.idiom import Idiom, Kind, Walker
 
 
@@ -56,7 +56,6 @@ _STEPS = {*filter(None, (*_UNARY, *_BINARY)), ops.CLAMP}
 _FUNCTIONS_BY_OPS = {"erf": "gelu", "pow tanh": "gelu_tanh", "sigmoid": "silu", "softplus tanh": "mish"}
 _POINTS = (-3.3, -1.2, -0.3, 0.4, 1.7, 6.5)
 _MOST_STEPS = 12
-TOLERANCE = 2e-5
 
 
 class _Step(NamedTuple):
@@ -65,7 +64,7 @@ class _Step(NamedTuple):
     settings: tuple[tuple[str, str], ...]
 
 
-def find(walker: Walker, tolerance: float = TOLERANCE) -> Iterator[Idiom]:
+def find(walker: Walker, tolerance: float = tolerances.ACTIVATION) -> Iterator[Idiom]:
     written: dict[int, Idiom] = {}
     origins: dict[int, int] = {}  # the one tensor that each step is computed from
     for index in walker.calls(_STEPS):

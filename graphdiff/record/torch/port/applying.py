@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 import torch
 
 from graphdiff.errors import GraphdiffError
+from graphdiff.graph import tolerances
 from graphdiff.graph.distance import gap
 from graphdiff.graph.model import show_shape
 from graphdiff.graph.names import parent, stem
@@ -18,7 +19,6 @@ from graphdiff.record.torch.running.sketching import sketch
 from graphdiff.weights import steps
 from graphdiff.weights.conversion import Conversion
 
-_ROUNDING = 1e-2  # bfloat16 moves a value by up to 4e-3
 _OTHER_CONFIGURATION = (
     "A conversion serves only the configuration that it was verified on. Let the recipe "
     "build the checkpoint's configuration; on the meta device that takes no memory"
@@ -122,7 +122,8 @@ def _check_values(conversion: Conversion, forms: Mapping[str, Form], read: Calla
 
 
 def _has_values(tensor: torch.Tensor, values: Sketch) -> bool:
-    return gap(values, sketch(tensor)) <= (_ROUNDING if tensor.is_floating_point() or tensor.is_complex() else 1e-7)
+    may_be_cast = tensor.is_floating_point() or tensor.is_complex()
+    return gap(values, sketch(tensor)) <= (tolerances.CAST_CHECKPOINT if may_be_cast else tolerances.EIGHT_DIGITS)
 
 
 def _are_equal(first: torch.Tensor, second: torch.Tensor) -> bool:

@@ -6,13 +6,13 @@ import math
 
 import torch
 
+from graphdiff.graph.masks import ENDLESS, MASKED_IN_SKETCHES
 from graphdiff.graph.probe import Sketch
 from graphdiff.record.torch.running import noise
 
 _STRETCH = 1 << 14  # values that are projected at once, and that a sample holds at most
 _MOST_MARKS = 8
-_MASKED = math.asinh(-9_000)
-_FLOOR = 1e30  # a mask's lowest float is as good as minus infinity, whatever its dtype
+_MASKED = math.asinh(MASKED_IN_SKETCHES)
 
 
 @functools.cache
@@ -33,7 +33,7 @@ def as_reals(tensor: torch.Tensor) -> torch.Tensor:
 
 def compressed(tensor: torch.Tensor) -> torch.Tensor:
     """Return large values by their logarithm, and masked ones smaller still, so that they do not drown the rest."""
-    values = tensor.to("cpu", torch.float64).nan_to_num(_FLOOR / 7).clamp_(-_FLOOR, _FLOOR).asinh_()
+    values = tensor.to("cpu", torch.float64).nan_to_num(ENDLESS / 7).clamp_(-ENDLESS, ENDLESS).asinh_()
     return values.where(values > _MASKED, values / 50)
 
 

@@ -2,14 +2,13 @@
 
 import torch
 
+from graphdiff.graph import tolerances
 from graphdiff.graph.names import parent
 from graphdiff.graph.probe import ModuleCall, ScenarioRecord, Sketch, Trace, digest
 from graphdiff.record.torch.running.observation import GIVEN, TAKEN
 from graphdiff.record.torch.running.sketching import sketch, sketch_of_sample
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.scenarios.training_step import sampled_digest, training_step
-
-_FAINT = 1e-3  # of the largest gradient; a smaller one counts less, since it may be rounding around a true zero
 
 
 def record(stage: Stage) -> ScenarioRecord | None:
@@ -47,7 +46,7 @@ def _summaries(gradients: dict[str, torch.Tensor | None]) -> dict[str, torch.Ten
     sketches = {
         name: sketch_of_sample(torch.zeros(1) if each is None else each) for name, each in sorted(gradients.items())
     }
-    floor = _FAINT * max((each.size for each in sketches.values()), default=0) or 1
+    floor = tolerances.FAINT_GRADIENT * max((each.size for each in sketches.values()), default=0) or 1
     return {
         name: torch.tensor([*each.marks, 0], dtype=torch.float64) * each.size / (each.size + floor)
         + torch.tensor([0, 0, 0, each.size / floor], dtype=torch.float64).log1p()

@@ -1,11 +1,10 @@
 """Note the outputs, the loss, the noise and the written state in train mode."""
 
+from graphdiff.graph import tolerances
 from graphdiff.graph.probe import ScenarioRecord
 from graphdiff.graph.scenarios import NoiseSource
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.scenarios.training_step import sampled_digest, training_step
-
-_NEGLIGIBLE = 1e-9
 
 
 def record(stage: Stage) -> ScenarioRecord:
@@ -16,6 +15,8 @@ def record(stage: Stage) -> ScenarioRecord:
         for site in reached
         if site.leaf.grad is not None
     )
-    sources = tuple(NoiseSource(module, float(f"{amount:.4g}")) for module, amount in amounts if amount > _NEGLIGIBLE)
+    sources = tuple(
+        NoiseSource(module, float(f"{amount:.4g}")) for module, amount in amounts if amount > tolerances.NO_NOISE
+    )
     traces = {"step": stage.stored(step.trace)}
     return ScenarioRecord(traces=traces, noise=sources, sampled=sampled_digest(step), state=step.state)
