@@ -36,7 +36,7 @@ def captured(model: Any, args: Any, kwargs: Mapping[str, Any] | None, how: Recor
         made = model()
         return (made[0] if isinstance(made, tuple | list) else made, args) if has_example else made
 
-    return record_recipe(lambda: recipe, how)[0] if kwargs is None else capture(model, args, kwargs, how)
+    return record_recipe(lambda: recipe, how, kwargs=kwargs)[0]
 
 
 def weights_of(model: Any, source: str) -> LiveWeights:

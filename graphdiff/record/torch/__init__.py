@@ -56,7 +56,8 @@ def exclusively(model: torch.nn.Module) -> Iterator[None]:
 
 
 def on_cpu() -> contextlib.AbstractContextManager[object]:
-    return torch.device("cpu") if torch.get_default_device().type != "cpu" else contextlib.nullcontext()
+    # In torch 2.6, `get_default_device` ignores a device that was entered as a context.
+    return contextlib.nullcontext() if torch.empty(0).is_cpu else torch.device("cpu")
 
 
 def is_model(model: Any) -> bool:

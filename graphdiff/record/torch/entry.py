@@ -25,11 +25,16 @@ _USAGES = ("step", "masked")
 
 
 def record_recipe(
-    load: Callable[[], Callable[[], Any]], how: Recording, examples: Sequence[Example] = (), owns_process: bool = False
+    load: Callable[[], Callable[[], Any]],
+    how: Recording,
+    examples: Sequence[Example] = (),
+    owns_process: bool = False,
+    kwargs: Mapping[str, Any] | None = None,
 ) -> tuple[Captured, list[ModelClass]]:
     """Return the graph of the model that a recipe builds, and the classes of its modules. `load` imports the recipe.
 
     With `owns_process`, no tensor is older than that import, so one that torch did not make was loaded from a file.
+    The model gets `kwargs` beside the recipe's inputs.
     """
     if owns_process:
         torch.manual_seed(how.seed)  # also for a GPU that has not started, where seeding cannot be undone
@@ -51,7 +56,7 @@ def record_recipe(
                 return Origin.UNKNOWN
             return Origin.COMPUTED if exact_bytes(twin) == exact_bytes(tensor) else Origin.RANDOM
 
-        return capture(model, inputs, None, how, RecipeFacts(origin_of, watcher, sites, usage)), _classes_of(model)
+        return capture(model, inputs, kwargs, how, RecipeFacts(origin_of, watcher, sites, usage)), _classes_of(model)
 
 
 def _parts(made: Any, examples: Sequence[Example], owns_process: bool) -> tuple[Any, Any, Mapping[str, Any]]:

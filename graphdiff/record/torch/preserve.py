@@ -68,10 +68,20 @@ def model_preserved(inventory: Inventory) -> Iterator[WriteGuard]:
             if tensor.requires_grad != requires_grad:
                 tensor.detach_() if not tensor.is_leaf else tensor.requires_grad_(requires_grad)
         for container, content in changed(containers):
-            container.clear()
-            container.update(content) if isinstance(container, dict | set) else container.extend(content)
+            _refill(container, content)
         for module, was_training in scripted:
             module.training = was_training
+
+
+def _refill(container: Any, content: Any) -> None:
+    container.clear()
+    if isinstance(container, dict):
+        for key, item in content.items():  # a subclass may forbid `update`, as transformers' outputs do
+            container[key] = item
+    elif isinstance(container, set):
+        container.update(content)
+    else:
+        container.extend(content)
 
 
 def contents_of(inventory: Inventory) -> list[tuple[Any, Any]]:

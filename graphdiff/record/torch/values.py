@@ -30,16 +30,27 @@ AUTOCAST_DEVICES = ("cpu", "cuda", "mps", "xpu")
 Path = tuple[str | int, ...]
 
 
-def leaves(value: Any, plain: tuple[type, ...] = ()) -> Iterator[tuple[Path, Any]]:
-    """Yield each tensor with the keys that lead to it.
+def is_cache(value: Any) -> bool:
+    """Return True for an object that the graph takes as a whole, since its insides are storage."""
+    return type(value).__name__.endswith("Cache")
 
-    A value of a `plain` type is yielded too, and so is a cache, whose insides vary with its library's version.
-    """
+
+def is_library_cache(value: Any) -> bool:
+    """Return True for a cache of transformers, whose insides vary with the version of that library."""
+    return is_cache(value) and any(
+        each.__module__.startswith("transformers.") and each.__name__.endswith("Cache") for each in type(value).__mro__
+    )
+
+
+def leaves(
+    value: Any, plain: tuple[type, ...] = (), is_closed: Callable[[Any], bool] = is_cache
+) -> Iterator[tuple[Path, Any]]:
+    """Yield each tensor with the keys that lead to it, and so each value that is closed or of a `plain` type."""
     todo: list[tuple[Path, Any]] = [((), value)]
     opened: set[int] = set()
     while todo:
         path, value = todo.pop()
-        if isinstance(value, (torch.Tensor, *plain)) or type(value).__name__.endswith("Cache"):
+        if isinstance(value, (torch.Tensor, *plain)) or is_closed(value):
             yield path, value
         elif not isinstance(value, _PLAIN) and len(path) < _DEEPEST and id(value) not in opened:
             if not isinstance(value, tuple | list | dict):
@@ -95,6 +106,9 @@ def replaced(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
     def inside(leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
             return changed.get(id(leaf), leaf)
+        if is_cache(leaf):  # a call fills it, and the next must find it as it was
+            stored = (each for _, each in leaves(leaf, is_closed=lambda _: False))
+            return copy.deepcopy(leaf, {id(each): each.detach().clone() for each in stored})
         return copy.deepcopy(leaf, dict(changed)) if tensors(leaf) else leaf
 
     return tree_map(inside, value)

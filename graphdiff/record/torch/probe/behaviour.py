@@ -7,6 +7,7 @@ import torch
 from graphdiff.compare.runs.divergence import CallPair, first_divergence
 from graphdiff.graph import tolerances
 from graphdiff.graph.probe import Flow, Reach
+from graphdiff.record.backend import ModelError
 from graphdiff.record.torch.running.drawn_inputs import DrawnInput, DrawnInputs
 from graphdiff.record.torch.running.observation import AxisSummary, Observation
 from graphdiff.record.torch.running.sketching import compressed
@@ -19,7 +20,7 @@ Rerun = Callable[[dict[str, torch.Tensor]], Observation]
 def flows(example: DrawnInputs, base: Observation, rerun: Rerun) -> Iterator[Flow]:
     """Yield which positions each output depends on, along each input axis whose length an output has too."""
     lengths = {size for output in base.outputs.values() for size in output.shape if size > 1}
-    inputs = [each for each in example.inputs if each.can_vary and each.value.dim()]
+    inputs = example.data()
     samples = [each for each in inputs if len(each.value) == len(inputs[0].value)]
     first = list(_along(samples, 0, base, rerun)) if samples and len(samples[0].value) in lengths else []
     is_batch = all(flow.reach is Reach.OWN for flow in first) or len(samples) == 1
@@ -52,7 +53,10 @@ def _along(inputs: list[DrawnInput], axis: int, base: Observation, rerun: Rerun)
         open_reaches = (Reach.OWN,) if changed[0] and middle else (Reach.OWN, Reach.EARLIER)
         if not changed.any() or not any(reach in open_reaches for reach in reaches.values()):
             break
-        observed = rerun({each.name: _varied(each, axis, changed) for each in inputs})
+        try:
+            observed = rerun({each.name: _varied(each, axis, changed) for each in inputs})
+        except ModelError:  # the model need not take every input, and the other axes are still worth having
+            return
         first, final = int(changed.nonzero()[0]), int(changed.nonzero()[-1])
         for name in reaches:
             moved = _moved_positions(base.outputs[name], observed.outputs.get(name), length)

@@ -159,7 +159,9 @@ def _other_values(each: DrawnInput, others: list[torch.Tensor]) -> Iterator[torc
         return
     value = given.flatten()[0].item()
     if given.dim() > 1 and given.size(-1) > 1 and (given.dtype == torch.bool or value == 1):
-        yield _padded(given, int(not value))
+        padded = _padded(given, int(not value))
+        yield padded
+        yield torch.cat([given[:-1], padded[-1:]])  # for a model that takes its length from the longest sample
     elif given.dim() == 1 and value > 1 and any(value in other.shape[1:] for other in others):  # lengths
         yield (given - (torch.arange(len(given)) + (len(given) == 1)) * max(value // 3, 1)).clamp(min=1).to(given.dtype)
     elif given.dtype == torch.bool or _may_be_mask(given, others):

@@ -31,7 +31,7 @@ from graphdiff.record.torch.running.sketching import as_reals, exact_bytes, sket
 from graphdiff.record.torch.running.substitution import ModelTensors, Substitution
 from graphdiff.record.torch.tracing.forward import Arguments
 from graphdiff.record.torch.tracing.intercept import shadow_forwards
-from graphdiff.record.torch.tracing.outputs import named_outputs, plain_outputs
+from graphdiff.record.torch.tracing.outputs import cached_outputs, named_outputs, plain_outputs
 from graphdiff.record.weights import Weights
 
 _FEW_CALLS = 64
@@ -154,7 +154,10 @@ class Session:
         self._watcher.detail = Detail.NONE  # a backward pass may call checkpointed modules again
         observed.is_random = substitution.rng.was_asked or random_state() != before
         observed.outputs = {name: as_reals(substitution.wide(each)) for name, each in named_outputs(observed.result)}
-        observed.plain_outputs = plain_outputs(observed.result) if self._backend.compares_plain_outputs else []
+        if self._backend.compares_plain_outputs:
+            observed.plain_outputs = plain_outputs(observed.result)
+            if cached := substitution.wide(cached_outputs(observed.result)):
+                observed.plain_outputs.append(torch.cat([as_reals(each).double().flatten() for each in cached]))
         is_overwritten = any(tensor._version != version for tensor, version in versions)
         observed.keeps_state = is_overwritten or substitution.has_written_state() or bool(changed(contents))
         return observed

@@ -17,6 +17,18 @@ from graphdiff.record.torch.tracing.forward import Arguments
 from graphdiff.record.torch.tracing.tape import Tape
 
 _PASSING_ON = ops.REARRANGING | {"pad", "masked_fill"}  # as when labels are shifted, or some are ignored
+_KEEPING_IDS = _PASSING_ON | {
+    "where",
+    "clamp",
+    "minimum",
+    "maximum",
+    "add",
+    "sub",
+    "mul",
+    "mod",
+    "remainder",
+    "setitem",
+}
 
 
 class NoValuesError(Exception):
@@ -56,6 +68,7 @@ class DrawnInputs:
         self._style, self._nodes = style, tape.nodes
         named = list(values.named_inputs(inputs).items())
         first = [place if (same := tape.nodes[place].details.same_as) is None else same for place in range(len(named))]
+        self._places = {name: place for place, (name, _) in enumerate(named)}
         self._readers: dict[int, list[int]] = {}
         for index, node in enumerate(tape.nodes):
             for source in node.inputs:
@@ -72,6 +85,23 @@ class DrawnInputs:
         """Return every input by its name, with some of them changed."""
         own = {each.name: each.value for each in self.inputs} | dict(changed or {})
         return own | {twin: own[name] for twin, name in self.twins.items()}
+
+    def data(self) -> list[DrawnInput]:
+        """Return the inputs that hold samples: the drawn ones, and ids that a guard or an offset kept from being so."""
+        found = (each if each.can_vary else self._as_guarded_ids(each) for each in self.inputs)
+        return [each for each in found if each and each.value.dim()]
+
+    def _as_guarded_ids(self, each: DrawnInput) -> DrawnInput | None:
+        """Return the input as ids that vary up to its largest, or None if it reaches no table."""
+        value = each.value
+        if value.is_floating_point() or value.dtype == torch.bool or not value.numel():
+            return None
+        may_be_mask = int(value.max()) == 1
+        if not self._is_alone and (may_be_mask or are_positions(value)):
+            return None
+        rows = self._choices(list(self._uses([self._places[each.name]], _KEEPING_IDS)))
+        choices = int(value.max()) + 1 if value.any() else rows
+        return each._replace(choices=choices, can_vary=True) if min(rows, choices) > 1 else None
 
     def facts(self) -> list[str]:
         """Return texts that are equal for two snapshots exactly if they were run on the same inputs."""
@@ -95,13 +125,13 @@ class DrawnInputs:
         ignored_label = None if is_looked_up or not choices else next(ignored, None)
         return DrawnInput(name, given, value, choices, can_vary, ignored_label, tuple(uses))
 
-    def _uses(self, nodes: list[int]) -> Iterator[tuple[Node, int]]:
+    def _uses(self, nodes: list[int], through: frozenset[str] = frozenset()) -> Iterator[tuple[Node, int]]:
         """Yield the ops that read an input's values, each with the place of that operand."""
         todo = dict.fromkeys(nodes)
         for source in nodes:
             for user in self._readers.get(source, ()):
                 node = self._nodes[user]
-                passes_on = node.op == ops.CAT or (node.op in _PASSING_ON and node.inputs[0] == source)
+                passes_on = node.op in (ops.CAT, *through) or (node.op in _PASSING_ON and node.inputs[0] == source)
                 if not passes_on or node.attr("dtype") == "bool":
                     yield node, node.inputs.index(source)
                 elif user not in todo:

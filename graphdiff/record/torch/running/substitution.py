@@ -136,7 +136,7 @@ class Substitution(TorchFunctionMode):
             return tensor
         if tensor.is_meta and not tensor.dim() and id(tensor) in self._tensors.registered:
             return self.keep(tensor, torch.zeros((), dtype=dtype, device=_CPU))  # a counter, such as a batch norm's
-        return self.keep(tensor, tensor.to(_CPU, dtype, copy=True))
+        return self.keep(tensor, tensor.cpu().to(dtype, copy=True))  # MPS has no float64
 
     def keep(self, tensor: torch.Tensor, copy: torch.Tensor) -> torch.Tensor:
         """Let every later call get this copy in the tensor's place, and return it."""

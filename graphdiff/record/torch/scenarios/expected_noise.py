@@ -120,6 +120,10 @@ class ExpectedNoise(DeterministicRng):
 
     def _met(self, noise: _Noise, name: calls.OpName, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Make a call in which noise meets the data, with the noise at its mean."""
+        operands = [*args, *kwargs.values()]
+        if not any(map(_is_float, operands)):
+            choice = self._both_choices(noise)
+            return func(*(choice if each is noise.tensor else each for each in args), **kwargs)
         shadow = noise.shadow.double()
         mean = float(shadow.mean())
         mean = round(mean) if abs(mean - round(mean)) < 2e-5 else mean
@@ -127,7 +131,7 @@ class ExpectedNoise(DeterministicRng):
             noise.tensor
         )
         if name.op in ("where", "masked_fill"):
-            first, second = (_own(each) for each in (*args, *kwargs.values()) if each is not noise.tensor)
+            first, second = (_own(each) for each in operands if each is not noise.tensor)
             chosen, other = (first, second) if name.op == "where" else (second, first)
             result = leaf * chosen + (1 - leaf) * other
             return args[0].copy_(result) if name.is_in_place else result
@@ -138,6 +142,22 @@ class ExpectedNoise(DeterministicRng):
         return func(
             *(leaf if each is noise.tensor else each if each is target else _own(each) for each in args), **kwargs
         )
+
+    def _both_choices(self, noise: _Noise) -> torch.Tensor:
+        """Return values for noise that meets whole numbers, such as labels, which have no mean.
+
+        Every other place gets the rarest value, so that the run takes both paths whatever the rate is.
+        """
+        choices, counts = noise.shadow.unique(return_counts=True)
+        rarest, usual = choices[counts.argmin()], choices[counts.argmax()]
+        if rarest == usual:
+            rarest, usual = noise.shadow[0], noise.shadow[-1]
+        share = float(counts.min()) / _QUANTILES
+        if share < 1:
+            leaf = self._leaf(noise.key, (), 0.0, share, torch.float64)
+            leaf.grad = torch.ones_like(leaf)  # no gradient gets here, so the rate itself counts as the amount
+        is_even = torch.arange(noise.tensor.numel()).view(noise.tensor.shape) % 2 == 0
+        return torch.where(is_even, rarest, usual).to(noise.tensor.dtype)
 
     def _leaf(
         self, key: int, shape: tuple[int, ...], mean: float, deviation: float, dtype: torch.dtype
@@ -154,6 +174,12 @@ class ExpectedNoise(DeterministicRng):
             self.redrawn_in = self._running[-1]
         self._keys.add(key)
         return key
+
+
+def _is_float(value: Any) -> bool:
+    if isinstance(value, torch.Tensor):
+        return value.is_floating_point() or value.is_complex()
+    return isinstance(value, float)
 
 
 def _own(data: Any) -> Any:

@@ -22,7 +22,11 @@ class InputLayout:
 
     @classmethod
     def of(cls, example: DrawnInputs, flows: Sequence[Flow]) -> "InputLayout | None":
-        drawn = [each for each in example.inputs if each.can_vary and each.value.dim()]
+        drawn = example.data()
+        if not drawn:  # whole numbers can be data too, as the bytes of an image are
+            dense = [each for each in example.inputs if each.value.layout == torch.strided and not each.value.is_nested]
+            drawn = [each for each in dense if each.value.dim() and each.value.numel()]
+            drawn = sorted(drawn, key=lambda each: -each.value.numel())[:1]
         if not drawn:
             return None
         main = max(drawn, key=lambda each: each.value.numel())

@@ -17,17 +17,25 @@ _LONGEST_FORM = 200
 
 def add_outputs(tape: Tape, result: Any) -> None:
     outputs: list[torch.Tensor] = []
-    for path, leaf in values.leaves(result):
+    for path, leaf in _output_leaves(result):
         if isinstance(leaf, torch.Tensor):
             node = Node(OUTPUT, None, values.name_of(path), values.shape_of(leaf), inputs=[tape.node_of(leaf)])
             node.add_details(dtype=values.dtype_of(leaf), returns="" if outputs else _form(result)[:_LONGEST_FORM])
             tape.append(node)
             outputs.append(leaf)
-        else:
+        elif values.is_library_cache(leaf):
             tape.unseen["the cache among the outputs"] = None
     if not outputs:
         raise GraphdiffError(f"the model returned {type(result).__name__}, which holds no tensor")
     tape.note_reach(outputs)
+
+
+def _output_leaves(result: Any) -> list[tuple[values.Path, Any]]:
+    """Return the tensors and caches in a result. What seems a cache is the output itself if there is no other."""
+    found = list(values.leaves(result))
+    if any(isinstance(leaf, torch.Tensor) for _, leaf in found):
+        return found
+    return list(values.leaves(result, is_closed=values.is_library_cache))
 
 
 def _form(value: Any, depth: int = 0) -> str:
@@ -41,8 +49,15 @@ def _form(value: Any, depth: int = 0) -> str:
 
 def named_outputs(result: Any) -> Iterator[tuple[str, torch.Tensor]]:
     """Yield each output tensor with its name, or with "#" and its place if it has none."""
-    found = ((path, leaf) for path, leaf in values.leaves(result) if isinstance(leaf, torch.Tensor))
+    found = ((path, leaf) for path, leaf in _output_leaves(result) if isinstance(leaf, torch.Tensor))
     return ((values.name_of(path) or f"#{place}", leaf) for place, (path, leaf) in enumerate(found))
+
+
+def cached_outputs(result: Any) -> list[torch.Tensor]:
+    """Return the tensors inside the returned caches whose classes the model's own code defines."""
+    caches = [leaf for _, leaf in _output_leaves(result) if values.is_cache(leaf)]
+    inside = values.leaves(caches, is_closed=values.is_library_cache)
+    return [leaf for _, leaf in inside if isinstance(leaf, torch.Tensor)]
 
 
 def plain_outputs(result: Any) -> list[torch.Tensor]:

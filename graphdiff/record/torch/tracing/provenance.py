@@ -44,7 +44,7 @@ def _corner(tensor: torch.Tensor) -> torch.Tensor:
     while values.numel() > _MOST_LOOKED_AT:
         axis = max(range(values.dim()), key=values.size)
         values = values.narrow(axis, 0, values.size(axis) // 2)
-    return values.to("cpu", torch.float64)
+    return values.cpu().double()  # from MPS, one call that does both can copy nothing
 
 
 def _digits(value: float) -> int:
