@@ -175,3 +175,30 @@ def test_a_small_file_may_not_stand_for_gigabytes(tmp_path):
     path.write_bytes(model.SerializeToString())
     with pytest.raises(graphdiff.GraphdiffError, match="many times the bytes"):
         graphdiff.load(path)
+
+
+@pytest.mark.parametrize(("error", "is_beyond"), [(6e-7, False), (2e-6, True)])
+def test_the_tolerance_for_an_exported_weight(error, is_beyond):
+    assert bool(distances(network(), network(first=FIRST * np.float32(1 + error)))) == is_beyond
+
+
+@pytest.mark.parametrize(("error", "is_beyond"), [(6e-5, False), (2e-4, True)])
+def test_the_tolerance_for_a_folded_norm(error, is_beyond):
+    weight, ends = FIRST.reshape(64, 96, 1, 1), ("float[1,96,2,2] x", "float[1,64,2,2] y")
+    gain, shift, mean, variance = BIAS + 4, BIAS * 2, BIAS / 2, BIAS**2 + 1
+    norm = {"bn__weight": gain, "bn__bias": shift, "bn__running_mean": mean, "bn__running_var": variance}
+    body = f"{{ a = Conv(x, conv__weight) y = BatchNormalization(a, {', '.join(norm)}) }}"
+    apart = parsed(body, *ends, conv__weight=weight, **norm)
+    scale = gain / np.sqrt(variance + np.float32(1e-5))
+    scaled = weight * scale.reshape(-1, 1, 1, 1) * np.float32(1 + error)
+    body = "{ y = Conv(x, conv__weight, conv__bias) }"
+    folded = parsed(body, *ends, conv__weight=scaled, conv__bias=shift - mean * scale)
+    weights = graphdiff.diff(apart, folded).to_dict()["weights"]
+    assert [item["name"] for item in weights["changed"]] == (["conv.weight"] if is_beyond else [])
+
+
+def test_a_mask_among_the_weights_hides_none_of_them():
+    def masked(bias):
+        return network(bias=np.where(np.arange(64) < 8, np.float32(-1e9), bias))
+
+    assert distances(masked(BIAS), masked(BIAS * 1.5)) == {"fc2.bias": 0.5}

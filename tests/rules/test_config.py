@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from repo import AFTER, BEFORE
 
 import graphdiff
+from graphdiff.config.loading import from_table
 from graphdiff.gate import acceptance_file
 
 LENIENT = 'rules = { checkpoint-break = "warning", output-changed = "off" }\n'
@@ -84,3 +85,11 @@ def test_any_acceptance_reads_back(dump, subjects):
     entries = acceptance_file.entries_of(graphdiff.Violation("checkpoint-break", "error", "", subjects))
     acceptance = acceptance_file.new_acceptance(dump, "", "revision", entries)
     assert acceptance_file.parse(acceptance_file.render(acceptance).encode(), acceptance.path) == [acceptance]
+
+
+@pytest.mark.parametrize(
+    ("glob", "matches"),
+    [("a", True), ("a/*.dot", True), ("**/m?.dot", True), ("a/b/**/m1.dot", True), ("a/b/m", False), ("b", False)],
+)
+def test_a_glob_takes_in_all_beneath_it(glob, matches):
+    assert from_table({"exclude": [glob]}).excludes("a/b/m1.dot") == matches
