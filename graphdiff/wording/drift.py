@@ -26,6 +26,8 @@ def drift_answer(drift: Drift, quote: Callable[[str], str] = str) -> str:
 
 def mismatch_text(drift: Drift) -> str:
     """Return a sentence for a difference that has no distance, or "" if there is none."""
+    if drift.mismatch is Mismatch.NOT_FINITE and not drift.about:
+        return "Both models' outputs hold NaN or infinity, but of other kinds or in other places."
     return {
         None: "",
         Mismatch.FAILS: f"The new model fails where the old one runs: {drift.about}",
@@ -34,14 +36,22 @@ def mismatch_text(drift: Drift) -> str:
     }[drift.mismatch]
 
 
+def untried_text(drift: Drift) -> str:
+    """Return a sentence for the tables whose changed rows were not tried, or "" if there are none."""
+    if not drift.untried_tables:
+        return ""
+    return f"Some rows of {listing(drift.untried_tables)} changed, and no input could be made to read them."
+
+
 def drift_lines(drift: Drift) -> list[str]:
     """Return what a report says beneath its edits: a mismatch, the layers that add most error, and the inputs."""
     if drift.obstacle:
         return []
-    lines, ranked = [mismatch_text(drift)], drift.added_errors
+    lines, ranked = [mismatch_text(drift), untried_text(drift)], drift.added_errors
     if len(ranked) >= _FEWEST_RANKED:
         lines.append(f"Of {len(ranked):,} layers that add error, these add the most:")
         lines += [f"  {distance_text(error):<6}  {module_text(module)}" for module, error in ranked[:_MOST_RANKED]]
-    sizes = listing(filter(None, drift.trials), len(drift.trials))
+    sizes = listing(dict.fromkeys(filter(None, drift.trials)), len(drift.trials))
     lines.append(f"Run with their own weights, on {'drawn inputs' if drift.is_drawn else 'the example'} at {sizes}")
+    lines += [f"Not compared at {sizes}, where the old model fails: {reason}" for sizes, reason in drift.not_run]
     return [line for line in lines if line]

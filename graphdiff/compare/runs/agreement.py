@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from graphdiff.compare.runs.divergence import CallPair, first_divergence
+from graphdiff.compare.runs.pairing import paired_outputs
 from graphdiff.compare.runs.profile import Profile
 from graphdiff.compare.structure.module_pairs import ModulePairs
 from graphdiff.graph import tolerances
@@ -52,13 +53,17 @@ def module_tolerance(old: Trace, new: Trace, tolerance: float) -> float:
     return max(tolerance, 10.0 ** (1 - min(old.digits, new.digits)))
 
 
+def output_sizes(trace: Trace) -> dict[str, int]:
+    return {name: sketch.count for name, sketch in trace.outputs}
+
+
 def _output_gap(old: Trace, new: Trace) -> float:
     """Return the largest gap between two outputs, which are paired by name or else by place."""
     before, after = dict(old.outputs), dict(new.outputs)
     if len(before) != len(after):
         return 1.0
     names = list(after)
-    places = [names.index(name) for name in before] if before.keys() == after.keys() else range(len(names))
+    places = [names.index(name) for name in paired_outputs(output_sizes(old), output_sizes(new)).values()]
     if old.shapes and new.shapes and list(old.shapes) != [new.shapes[place] for place in places]:
         return math.inf
     paired = list(zip(before.values(), (after[names[place]] for place in places), strict=True))

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from graphdiff.compare.runs.agreement import Agreement, compare_runs, module_tolerance
+from graphdiff.compare.runs.agreement import Agreement, compare_runs, module_tolerance, output_sizes
 from graphdiff.compare.runs.divergence import CallPair, first_divergence
+from graphdiff.compare.runs.pairing import ValueIndex, paired_outputs
 from graphdiff.compare.structure.module_pairs import ModulePairs
 from graphdiff.graph.distance import gap
 from graphdiff.graph.names import is_within, parent
-from graphdiff.graph.probe import ModuleCall, Probe, Sketch, Trace
+from graphdiff.graph.probe import ModuleCall, Probe, Trace
 from graphdiff.weights import steps
 from graphdiff.weights.conversion import Conversion, Port
 
@@ -55,10 +56,11 @@ def compare_ported_runs(
     """Return how far two runs agree. A module agrees if the old run has its result anywhere."""
     found = compare_runs(*_with_paired_outputs(old, new), pairs, tolerance)
     limit = module_tolerance(old, new, tolerance)
-    twins = [{a for a, other in enumerate(old.sketches) if _are_close(own, other, limit)} for own in new.sketches]
-    known = set[int]().union(*twins)
-    agreeing = {call.module for call in new.calls} - {call.module for call in new.calls if not twins[call.outputs[0]]}
-    last_good = max((n for n, call in enumerate(new.calls) if _is_news(call, twins[call.outputs[0]])), default=-1)
+    index = ValueIndex(old.sketches)
+    equals = [index.within(sketch, limit) for sketch in new.sketches]
+    known = set[int]().union(*equals)
+    agreeing = {call.module for call in new.calls} - {call.module for call in new.calls if not equals[call.outputs[0]]}
+    last_good = max((n for n, call in enumerate(new.calls) if _is_news(call, equals[call.outputs[0]])), default=-1)
     right = {call.module for call in old.calls if call.outputs[0] in known}
 
     def has_counterpart(call: ModuleCall) -> bool:
@@ -67,28 +69,28 @@ def compare_ported_runs(
         A result that only a part of the new module has is lacking too, as when a branch was added to a layer.
         """
         inner = (own for own in new.calls if own.module != call.module and is_within(own.module, call.module))
-        reached = known.difference(*(twins[own.outputs[0]] for own in inner)) if call.module else known
+        reached = known.difference(*(equals[own.outputs[0]] for own in inner)) if call.module else known
         count = new.sketches[call.outputs[0]].count
-        fed = (was for was in old.calls if was.inputs and was.inputs[0] in twins[call.inputs[0]])
+        fed = (was for was in old.calls if was.inputs and was.inputs[0] in equals[call.inputs[0]])
         unmatched = (
             was for was in fed if was.outputs[0] not in reached and old.sketches[was.outputs[0]].count == count
         )
         return any(not _lies_in(was.module, right) and is_comparable(was.module, call.module) for was in unmatched)
 
-    wrong = [call for call in new.calls[last_good + 1 :] if call.inputs and not twins[call.outputs[0]]]
+    wrong = [call for call in new.calls[last_good + 1 :] if call.inputs and not equals[call.outputs[0]]]
     by_value = [
         CallPair(call.module, 0 if has_counterpart(call) else math.inf, math.inf) for call in wrong if not found.is_same
     ]
     first = first_divergence(by_value, limit)
     differing = frozenset(() if first is None else (first,))
     parted = [c for c in found.calls if c.output_gap > limit and is_comparable(pairs.former_name(c.module), c.module)]
-    distances = _distances(old, new, twins, first, parted)
+    distances = _distances(old, new, equals, first, parted)
     profile = found.profile._replace(distances=(*distances, ("", found.distance)))
     return found._replace(diverges_at=first, agreeing=frozenset(agreeing), differing=differing, profile=profile)
 
 
 def _distances(
-    old: Trace, new: Trace, twins: list[set[int]], first: str | None, parted: list[CallPair]
+    old: Trace, new: Trace, equals: list[set[int]], first: str | None, parted: list[CallPair]
 ) -> Iterator[tuple[str, float]]:
     """Yield each call's distance from the old result that it repeats.
 
@@ -99,41 +101,32 @@ def _distances(
         by_name.setdefault(pair.module, []).append(pair)
     has_parted = False
     for call in (call for call in new.calls if call.module):
-        result, equals = new.sketches[call.outputs[0]], twins[call.outputs[0]]
+        result, places = new.sketches[call.outputs[0]], equals[call.outputs[0]]
         has_parted |= call.module == first
-        if equals:
-            yield call.module, min(gap(old.sketches[place], result) for place in equals)
+        if places:
+            yield call.module, min(gap(old.sketches[place], result) for place in places)
         elif has_parted and (own := by_name.get(call.module)):
             yield call.module, own.pop().output_gap
         elif call.module == first:
             yield call.module, min(gap(sketch, result) for sketch in old.sketches)
 
 
-def _is_news(call: ModuleCall, twins: set[int]) -> bool:
+def _is_news(call: ModuleCall, equals: set[int]) -> bool:
     """Return True if a call made a right result from its inputs, and did not only pass one on."""
-    return bool(twins) and bool(call.inputs) and call.outputs[0] not in call.inputs
+    return bool(equals) and bool(call.inputs) and call.outputs[0] not in call.inputs
 
 
 def _lies_in(module: str, others: Iterable[str]) -> bool:
     return any(other != module and is_within(module, other) for other in others)
 
 
-def _are_close(first: Sketch, second: Sketch, limit: float) -> bool:
-    is_near = first.count == second.count and abs(first.size - second.size) <= 2 * limit * first.size
-    return is_near and gap(first, second) <= limit
-
-
 def _with_paired_outputs(old: Trace, new: Trace) -> tuple[Trace, Trace]:
     """Return the traces without the outputs that only one side has, if each of the other side's has a partner."""
-    if len(old.outputs) == len(new.outputs):
+    pairs = paired_outputs(output_sizes(old), output_sizes(new))
+    if len(old.outputs) == len(new.outputs) or len(pairs) < min(len(old.outputs), len(new.outputs)):
         return old, new
-    few, many = sorted((old, new), key=lambda trace: len(trace.outputs))
-    free, chosen = dict(many.outputs), []
-    for name, own in few.outputs:
-        fitting = [other for other, sketch in free.items() if sketch.count == own.count]
-        if not fitting:
-            return old, new
-        partner = name if name in fitting and not name.startswith("#") else fitting[0]
-        chosen.append((name, free.pop(partner)))
-    cut = replace(many, outputs=tuple(chosen), whole_numbers="", shapes=())
-    return (few, cut) if few is old else (cut, few)
+    before, after = dict(old.outputs), dict(new.outputs)
+    return (
+        replace(old, outputs=tuple((name, before[name]) for name in pairs), whole_numbers="", shapes=()),
+        replace(new, outputs=tuple((name, after[pairs[name]]) for name in pairs), whole_numbers="", shapes=()),
+    )
