@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from graphdiff.compare import compare, compare_with_nothing
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import Comparison
-from graphdiff.compare.weights.values import with_weights
 from graphdiff.edits import find_edits
 from graphdiff.edits.costs import cost_changes
 from graphdiff.edits.edit import Group
@@ -20,7 +19,6 @@ from graphdiff.graph.costs import Cost, Costs, costs_of
 from graphdiff.graph.drift import Drift
 from graphdiff.graph.lines import SourceLine
 from graphdiff.graph.model import Graph
-from graphdiff.graph.redacting import redacted_graph
 from graphdiff.project import Code, CodeOnDisk
 
 if TYPE_CHECKING:
@@ -95,6 +93,8 @@ def analyse(
     """Compare two graphs. One side is None for a file that was added or deleted. `notes` are the caller's caveats."""
     if old and new:
         if old.probe and new.probe:  # a stored snapshot is redacted, and a live one is not
+            from graphdiff.graph.redacting import redacted_graph
+
             old, new = redacted_graph(old), redacted_graph(new)
         if old.shows.only_tensors or new.shows.only_tensors:
             from graphdiff.compare.weights.checkpoints import compare_checkpoints
@@ -107,6 +107,9 @@ def analyse(
         comparison = compare_with_nothing(graph, is_new=graph is new)
     else:
         raise GraphdiffError("is on neither side", heading)
-    comparison = with_weights(comparison, old.weights if old else None, new.weights if new else None)
+    if any(graph and graph.weights for graph in (old, new)):
+        from graphdiff.compare.weights.values import with_weights
+
+        comparison = with_weights(comparison, old.weights if old else None, new.weights if new else None)
     whole = (old, new) if old and new and comparison.parameters_only else None
     return Analysis(comparison.with_notes(notes), heading, code, old_code, whole)

@@ -20,12 +20,10 @@ from graphdiff.compare.outcomes import Different, Outcome
 from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.compare.runs.drifted import with_own_weights
 from graphdiff.compare.runs.results import judge_results
-from graphdiff.compare.runs.scenarios import judge_scenarios
 from graphdiff.compare.structure.changes import with_changes
 from graphdiff.compare.structure.common_ground import CommonGround, ambiguous_spellings, common_ground
-from graphdiff.compare.structure.exported import match_nodes, with_export_facts, without_folded_factors
+from graphdiff.compare.structure.exported import is_respelled, match_nodes, with_export_facts, without_folded_factors
 from graphdiff.compare.structure.false_renames import without_false_renames
-from graphdiff.compare.structure.respelling import by_data_paths, is_respelled
 from graphdiff.compare.structure.routing import without_routing
 from graphdiff.compare.structure.split_biases import unfold_biases
 from graphdiff.graph.drift import Drift
@@ -85,6 +83,8 @@ def _with_structure(paired: Comparison, strict: bool, has_renames: bool) -> Comp
     may_be_one_op = ambiguous_spellings(old, new)
     comparison = with_changes(paired, strict, may_be_one_op)
     if comparison.changes and not strict and is_respelled(old, new):
+        from graphdiff.compare.structure.respelling import by_data_paths
+
         comparison = by_data_paths(comparison)
     if not has_renames:
         comparison = replace(comparison, shares_little=shares_little(comparison.data_paths or comparison))
@@ -102,7 +102,7 @@ def _with_runs(structure: Comparison, port: "Port | None", drift: Drift | None) 
     if probed.probes:
         structure = structure.with_probes(*probed.probes)
     structure = replace(structure, results=probed.results, port=probed.port, moves=probed.moves)
-    scenarios = judge_scenarios(structure)
+    scenarios = _scenario_outcomes(structure)
     changes = structure.changes or _unexplained(structure, [*probed.outcomes, *scenarios])
     judged = with_own_weights(probed, drift) if drift else probed
     notes = [note for note in structure.notes if not (drift and note.caveat is Caveat.ONLY_DATA_PATH)]
@@ -114,6 +114,14 @@ def _with_runs(structure: Comparison, port: "Port | None", drift: Drift | None) 
         outcomes=[*judged.outcomes, *scenarios],
         drift=drift,
     )
+
+
+def _scenario_outcomes(comparison: Comparison) -> list[Outcome]:
+    if not (comparison.old.probe and comparison.new.probe):
+        return []
+    from graphdiff.compare.runs.scenarios import judge_scenarios
+
+    return judge_scenarios(comparison)
 
 
 def _own_probe(graph: Graph) -> Probe | None:

@@ -14,6 +14,7 @@ from graphdiff.graph.open_sizes import differ_only_in_made_up_names
 from graphdiff.match import Matching, match
 
 _MODES = {"bilinear": "linear", "bicubic": "cubic"}  # opset 20 renamed them
+_FUSED_WITH_MASKS = ("Attention", "EmbedLayerNormalization")
 _ONLY_IN_MODE = {"nearest_mode": "nearest", "cubic_coeff_a": "cubic"}
 
 
@@ -26,6 +27,21 @@ def match_nodes(old: Graph, new: Graph, renames: Mapping[str, str]) -> Matching:
 
 def _with_one_tensor_role(graph: Graph) -> Graph:
     return replace(graph, nodes=[structs.replace(n, role=PARAMETER) if n.role == BUFFER else n for n in graph.nodes])
+
+
+def is_respelled(old: Graph, new: Graph) -> bool:
+    """Return True for a model and an export, and for two files that were not optimised alike."""
+    if not all(graph.shows.all_settings and graph.shows.modules for graph in (old, new)):
+        return False
+    return old.shows.conversions != new.shows.conversions or _optimisation(old) != _optimisation(new)
+
+
+def _optimisation(graph: Graph) -> tuple[bool, bool, bool]:
+    return graph.facts.is_optimised, bool(graph.facts.fused_ops), fuses_masks(graph)
+
+
+def fuses_masks(graph: Graph) -> bool:
+    return any(op in graph.facts.fused_ops for op in _FUSED_WITH_MASKS)
 
 
 def settings_that_act(x: Node, y: Node) -> tuple[dict[str, str], dict[str, str]]:

@@ -9,36 +9,21 @@ from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import MODIFIED, Change, Comparison, Setting, Version
 from graphdiff.compare.structure.changes import with_changes
 from graphdiff.compare.structure.data_path import ATTENTION, DataPath, data_path
+from graphdiff.compare.structure.exported import fuses_masks
 from graphdiff.graph import ops, tolerances
 from graphdiff.graph.details import VALUES
 from graphdiff.graph.distance import gap
 from graphdiff.graph.model import INPUT, OUTPUT, Graph, Node
 from graphdiff.match import match
 
-_FUSED_WITH_MASKS = ("Attention", "EmbedLayerNormalization")
 _OF_LAYOUT = ("dim", "at", "keepdim", "dims")
 _SHOWN_BY_SHAPES = ("scale_factor", "size", "dtype")
-
-
-def is_respelled(old: Graph, new: Graph) -> bool:
-    """Return True for a model and an export, and for two files that were not optimised alike."""
-    if not all(graph.shows.all_settings and graph.shows.modules for graph in (old, new)):
-        return False
-    return old.shows.conversions != new.shows.conversions or _optimisation(old) != _optimisation(new)
-
-
-def _optimisation(graph: Graph) -> tuple[bool, bool, bool]:
-    return graph.facts.is_optimised, bool(graph.facts.fused_ops), _fuses_masks(graph)
-
-
-def _fuses_masks(graph: Graph) -> bool:
-    return any(op in graph.facts.fused_ops for op in _FUSED_WITH_MASKS)
 
 
 def by_data_paths(comparison: Comparison) -> Comparison:
     """Return the comparison paired as on the data paths, with the changes on those first. All others are spelling."""
     old, new = comparison.old, comparison.new
-    joins = any(_fuses_masks(s.graph) or any(n.op == ops.ATTENTION_LAYER for n in s.nodes) for s in (old, new))
+    joins = any(fuses_masks(s.graph) or any(n.op == ops.ATTENTION_LAYER for n in s.nodes) for s in (old, new))
     keeps_inputs = len(old.graph.having(INPUT)) == len(new.graph.having(INPUT))  # an exporter may drop idle ones
     before, after = (data_path(side.graph, joins, keeps_inputs) for side in (old, new))
     matching = match(_for_matching(before.graph, after.graph), _for_matching(after.graph, before.graph))
