@@ -18,7 +18,6 @@ from graphdiff.compare.comparison import (
 from graphdiff.compare.notes import notes_on, shares_little
 from graphdiff.compare.outcomes import Different, Outcome
 from graphdiff.compare.runs.caveats import RunCaveat
-from graphdiff.compare.runs.drifted import with_own_weights
 from graphdiff.compare.runs.results import judge_results
 from graphdiff.compare.structure.changes import with_changes
 from graphdiff.compare.structure.common_ground import CommonGround, ambiguous_spellings, common_ground
@@ -104,12 +103,16 @@ def _with_runs(structure: Comparison, port: "Port | None", drift: Drift | None) 
     structure = replace(structure, results=probed.results, port=probed.port, moves=probed.moves)
     scenarios = _scenario_outcomes(structure)
     changes = structure.changes or _unexplained(structure, [*probed.outcomes, *scenarios])
-    judged = with_own_weights(probed, drift) if drift else probed
-    notes = [note for note in structure.notes if not (drift and note.caveat is Caveat.ONLY_DATA_PATH)]
+    judged = probed
+    if drift:
+        from graphdiff.compare.runs.drifted import with_own_weights
+
+        judged = with_own_weights(probed, drift)
+        structure = structure.without_note(Caveat.ONLY_DATA_PATH)
     return replace(
         structure,
         changes=changes,
-        notes=[*notes, *judged.notes],
+        notes=[*structure.notes, *judged.notes],
         results=judged.results,
         outcomes=[*judged.outcomes, *scenarios],
         drift=drift,

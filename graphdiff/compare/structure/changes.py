@@ -20,7 +20,6 @@ from graphdiff.compare.comparison import (
 from graphdiff.compare.structure.details import changed_details
 from graphdiff.compare.structure.exported import settings_that_act
 from graphdiff.compare.structure.wiring import Wiring
-from graphdiff.compare.weights.stored_values import ValueComparison
 from graphdiff.graph import settings
 from graphdiff.graph.model import INPUT, OUTPUT, STATE_ROLES, Graph, Node, show_shape
 from graphdiff.graph.ops import default_of
@@ -39,7 +38,11 @@ def with_changes(comparison: Comparison, strict: bool = False, may_be_one_op: _A
     has_details = comparison.shows.details
     has_same_outputs = has_details and len(old.graph.having(OUTPUT)) == len(new.graph.having(OUTPUT))
     has_file_settings = comparison.shows.file_details and old.graph.ordered and new.graph.ordered
-    values = ValueComparison(comparison) if comparison.shows.own_weights else None
+    values = None
+    if comparison.shows.own_weights:
+        from graphdiff.compare.weights.stored_values import ValueComparison
+
+        values = ValueComparison(comparison)
     changes: list[Change] = []
     notes: list[Note] = []
     for a, b in comparison.aligned():
