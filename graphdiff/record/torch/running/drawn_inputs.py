@@ -17,18 +17,8 @@ from graphdiff.record.torch.tracing.forward import Arguments
 from graphdiff.record.torch.tracing.tape import Tape
 
 _PASSING_ON = ops.REARRANGING | {"pad", "masked_fill"}  # as when labels are shifted, or some are ignored
-_KEEPING_IDS = _PASSING_ON | {
-    "where",
-    "clamp",
-    "minimum",
-    "maximum",
-    "add",
-    "sub",
-    "mul",
-    "mod",
-    "remainder",
-    "setitem",
-}
+_GUARDING = frozenset(("where", "clamp", "minimum", "maximum", "assign"))
+_KEEPING_IDS = _PASSING_ON | _GUARDING | {"add", "sub", "mul", "mod", "remainder"}
 
 
 class NoValuesError(Exception):

@@ -33,7 +33,7 @@ def as_reals(tensor: torch.Tensor) -> torch.Tensor:
 
 def compressed(tensor: torch.Tensor) -> torch.Tensor:
     """Return large values by their logarithm, and masked ones smaller still, so that they do not drown the rest."""
-    values = tensor.to("cpu", torch.float64).nan_to_num(ENDLESS / 7).clamp_(-ENDLESS, ENDLESS).asinh_()
+    values = tensor.cpu().double().nan_to_num(ENDLESS / 7).clamp_(-ENDLESS, ENDLESS).asinh_()
     return values.where(values > _MASKED, values / 50)
 
 

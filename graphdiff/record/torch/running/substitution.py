@@ -15,6 +15,7 @@ from graphdiff.record.torch.rng import DeterministicRng
 from graphdiff.record.torch.running import noise
 from graphdiff.record.torch.running.guards import GUARD_OPS
 from graphdiff.record.torch.tracing import calls
+from graphdiff.record.torch.values import mapped, tensors
 from graphdiff.record.weights import GivenWeight, WeightDraw
 
 _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
@@ -80,7 +81,11 @@ class Substitution(TorchFunctionMode):
             return self.rng.call(func, args, kwargs)
         if name.op in _PRODUCTS and not self._conditions.widens:
             return _rounded_product(func, args, kwargs)
-        return _grouped_product(*args, **kwargs) if name.spelling == "grouped_mm" else func(*args, **kwargs)
+        if name.spelling == "grouped_mm":
+            return _grouped_product(*args, **kwargs)
+        if self._conditions.widens or name.is_in_place:
+            return func(*args, **kwargs)
+        return _with_any_kernel(func, args, kwargs)
 
     def wide(self, value: Any) -> Any:
         """Return what a call gets in the place of this argument."""
@@ -157,6 +162,26 @@ def _rounded_product(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) 
         return func(
             *(each.to(dtype).float() if isinstance(each, torch.Tensor) else each for each in args), **kwargs
         ).to(dtype)
+
+
+def _with_any_kernel(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Make a call. If the CPU has no kernel for its half floats, compute in float32 and round the result."""
+    try:
+        return func(*args, **kwargs)
+    except RuntimeError as error:
+        halves = [each.dtype for each in tensors([args, dict(kwargs)]) if each.dtype in _FLOATS[2:]]
+        if not halves or not lacks_a_kernel(error):
+            raise
+    wide_args, wide_kwargs = mapped((args, dict(kwargs)), lambda each: each.float() if each.dtype in halves else each)
+    result = func(*wide_args, **wide_kwargs)
+    return mapped(result, lambda each: each.to(halves[0]) if each.dtype == torch.float32 else each)
+
+
+def lacks_a_kernel(error: BaseException | None) -> bool:
+    """Return True if torch has no CPU kernel for a dtype, which says nothing about the model on a GPU."""
+    return isinstance(error, NotImplementedError) or any(
+        words in str(error) for words in ("not implemented for", "nsupported dtype")
+    )
 
 
 def _grouped_product(
