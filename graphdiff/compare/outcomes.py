@@ -37,6 +37,12 @@ class Fault(Enum):
     OTHER_GRADIENTS = auto()
     NOT_FINITE = auto()
     NOISE_REDRAWN = auto()
+    NOISE_REPEATED = auto()
+    OTHER_NEXT_STEP = auto()
+    OTHER_BACKWARD_STATE = auto()
+    OTHER_LEFT_VALUES = auto()
+    OTHER_LOSS_GRADIENTS = auto()
+    LOSS_GONE = auto()
 
 
 class Difference(NamedTuple):
@@ -45,6 +51,7 @@ class Difference(NamedTuple):
     trial: str = ""
     amounts: tuple[float, float] | None = None  # the old and the new error or noise
     starts: tuple[InitialValues, InitialValues] | None = None
+    attribute: str = ""  # in which a call leaves values
 
 
 class Doubt(Enum):

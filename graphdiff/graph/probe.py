@@ -130,6 +130,15 @@ class Obstacle(StrEnum):
     OWN_FAULT = "own fault"  # graphdiff's code failed, and not the model's
 
 
+class LeftValue(Struct, frozen=True, array_like=True):
+    """What a call leaves in an attribute of a module."""
+
+    name: str
+    values: Sketch
+    is_loss: bool  # one number that autograd follows
+    gradient: float | None  # the length of a loss's gradient, if that was measured
+
+
 class ScenarioRecord(Struct, frozen=True, omit_defaults=True):
     """What one scenario showed. Each fills only the fields that it needs."""
 
@@ -143,6 +152,9 @@ class ScenarioRecord(Struct, frozen=True, omit_defaults=True):
     sampled: str = ""  # a digest of the draws that could not be replaced by their mean
     state: tuple[tuple[str, Sketch], ...] = ()  # the saved floats that the run wrote, by module
     redrawn_in: str | None = None  # the module in which the backward pass got other random numbers than the forward
+    backward_state: tuple[tuple[str, Sketch], ...] = ()  # the saved values that the backward pass wrote, by module
+    left: tuple[LeftValue, ...] = ()
+    repeats_noise: tuple[str, ...] = ()  # the modules whose noise is the same in every step
 
 
 class Probe(Struct, frozen=True, omit_defaults=True):

@@ -13,6 +13,7 @@ class Scenario(StrEnum):
     PADDING = "padding"
     SIZES = "sizes"
     PRECISION = "precision"
+    HISTORY = "history"
 
 
 DEFAULT_SCENARIO_LIMIT = 30 * 10**9  # estimated operations for one scenario; about two seconds

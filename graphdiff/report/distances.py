@@ -18,6 +18,7 @@ _CAPTIONS = {
     Scenario.GRADIENTS: "Distance between the old and the new gradients at each module",
     Scenario.DECODING: "Distance from a whole pass, at the module where it starts",
     Scenario.PADDING: "Distance from the sample alone, at the module where it starts",
+    Scenario.HISTORY: "Distance from a fresh model, at the module where it starts",
     Scenario.PRECISION: "Error of the outputs, at the module where it starts",
 }
 _Call = tuple[str, int]  # a module, and how many of its calls came before

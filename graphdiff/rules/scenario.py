@@ -17,6 +17,7 @@ _TABLE = (
     (Scenario.PADDING, "padding-leak", "Results change with the longest sample in the batch."),
     (Scenario.SIZES, "other-sizes-changed", "The example passes, and real inputs do not."),
     (Scenario.PRECISION, "precision-lost", "Tests in float32 pass, and the deployed model is wrong."),
+    (Scenario.HISTORY, "state-changed", "A test on a fresh model passes, and a model in use is wrong."),
 )
 
 
@@ -40,7 +41,7 @@ def _subject(difference: Difference) -> tuple[str, str]:
         is_exact = not start.samples and not start.is_unwritten
         return start.name, f"{start.mean:.2g} ± {start.deviation:.2g}" if is_exact else "other values"
     return " in ".join(
-        filter(None, (difference.trial, difference.module or "the model"))
+        filter(None, (difference.trial, difference.attribute or difference.module or "the model"))
     ), difference.fault.name.lower()
 
 

@@ -47,6 +47,10 @@ RUN_SENTENCES = {
     RunCaveat.WEIGHTS_NOT_CARRIED: (
         "Results are unknown: weights cannot be carried over from one model to the other ({all})."
     ),
+    RunCaveat.WEIGHTS_REMOVED: "The new model ran on the weights that remain, without {all}.",
+    RunCaveat.OTHER_UNSAVED_DRAW: (
+        "The results differ since {0} is drawn from another distribution, and no checkpoint holds it."
+    ),
     RunCaveat.MODULES_AGREE: "Up to those weights, all agrees: {modules} could be compared.",
     RunCaveat.ONE_SAMPLE: "The example has one sample, so whether samples mix was not probed. Give it two.",
     RunCaveat.ONE_POSITION: "The example has one position, so causality was not probed. Give it several.",

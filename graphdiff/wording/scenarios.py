@@ -30,6 +30,7 @@ NAMES: dict[Check, str] = {
     Scenario.PADDING: "padding",
     Scenario.SIZES: "other sizes",
     Scenario.PRECISION: "half precision",
+    Scenario.HISTORY: "kept state",
     Variation.VARIED: "varied inputs",
     Variation.LARGE: "large inputs",
     Variation.GIVEN: "the example's own values",
@@ -44,7 +45,9 @@ WHERE: dict[Check, str] = {
     Scenario.PADDING: "with padding",
     Scenario.SIZES: "at other sizes",
     Scenario.PRECISION: "in half precision",
+    Scenario.HISTORY: "in the state that it keeps",
 }
+_TRIALS_AS_SUBJECTS = (Scenario.TRAINING, Scenario.DECODING, Scenario.PADDING, Scenario.HISTORY)
 _REASONS: dict[Reason, str] = {
     Omission.TOO_COSTLY: "over the limit; `snapshot --scenario-limit {}`, or that key in the configuration, raises it",
     Omission.FAILED: "{}; GRAPHDIFF_DEBUG=1 shows why",
@@ -133,12 +136,14 @@ def _mendings_text(scenario: Scenario, mendings: Sequence[Difference]) -> str:
     first, when = mendings[0], _when(scenario, mendings[0].trial)
     before, after = map(_error_text, first.amounts or (0.0, 0.0))
     if first.fault is Fault.RAISES:
-        is_subject = first.trial and scenario in (Scenario.DECODING, Scenario.PADDING)
+        is_subject = first.trial and scenario in _TRIALS_AS_SUBJECTS
         text = f"{when} raised an error, and now runs" if is_subject else f"raised an error {when}, and now runs"
     elif first.fault is Fault.NOT_FINITE:
         text = "gradients held NaN or infinity, and are now finite"
     elif first.fault is Fault.NOISE_REDRAWN:
         text = "the backward pass drew other noise than the forward pass, and now draws the same"
+    elif first.fault is Fault.NOISE_REPEATED:
+        text = "training had the same noise in every step, and now draws it anew"
     elif scenario is Scenario.PRECISION:
         text = f"error {when}: {before} → {after}"
     else:
@@ -162,6 +167,8 @@ def _when(scenario: Scenario, trial: str) -> str:
         Scenario.DECODING: f"decoding in {trial}",
         Scenario.PADDING: f"padding {trial}",
         Scenario.SIZES: f"at {trial}",
+        Scenario.TRAINING: f"the {trial} of training",
+        Scenario.HISTORY: f"a call after {trial}",
         Scenario.PRECISION: f"under {trial}" if trial.startswith("autocast") else f"in {trial}",
     }.get(scenario, WHERE[scenario])
 
@@ -174,6 +181,8 @@ def differences_text(scenario: Scenario, differences: Sequence[Difference]) -> s
         now, then = _start_text(after, before, "starts", "is"), _start_text(before, after, "started", "was")
         text = f"{after.name} {now}, and {then}"
         return text + (f"; {plural(more, 'more parameter')} too" if more else "")
+    if first.attribute:
+        return _difference_text(scenario, first) + (f"; {plural(more, 'more difference')} too" if more else "")
     return _difference_text(scenario, first) + first_in(first.module) + _other_trials_text(differences)
 
 
@@ -181,13 +190,14 @@ def _difference_text(scenario: Scenario, difference: Difference) -> str:
     trial, (before, after) = difference.trial, difference.amounts or (0.0, 0.0)
     when, error = _when(scenario, trial), _error_text(after)
     if difference.fault is Fault.RAISES:
-        return f"{when} fails" if trial and scenario in (Scenario.DECODING, Scenario.PADDING) else f"fails {when}"
+        return f"{when} fails" if trial and scenario in _TRIALS_AS_SUBJECTS else f"fails {when}"
     if difference.fault is Fault.OTHER_ERROR and scenario is not Scenario.PRECISION and before >= INCONSISTENT:
         return f"{when} was off by {before:.2g}, and is now off by {error}"
     if difference.fault is Fault.OTHER_ERROR:
         return {
             Scenario.DECODING: f"{when} no longer agrees with a whole pass (off by {error})",
             Scenario.PADDING: f"{when} now changes a sample's outputs (by {error})",
+            Scenario.HISTORY: f"{when} no longer agrees with a fresh model (off by {error})",
         }.get(scenario, f"error {when}: {before:.2g} → {error}")
     if difference.fault is Fault.OTHER_NOISE:
         amount = "is gone" if not after else "is new" if not before else f"is {after / before:.3g} times what it was"
@@ -198,6 +208,12 @@ def _difference_text(scenario: Scenario, difference: Difference) -> str:
         Fault.OTHER_GRADIENTS: "the same outputs give other gradients",
         Fault.NOT_FINITE: "gradients now hold NaN or infinity",
         Fault.NOISE_REDRAWN: "the backward pass draws other noise than the forward pass did",
+        Fault.NOISE_REPEATED: "training has the same noise in every step",
+        Fault.OTHER_NEXT_STEP: "the first step of training agrees, and the second gives other outputs",
+        Fault.OTHER_BACKWARD_STATE: "the backward pass writes other saved state",
+        Fault.OTHER_LEFT_VALUES: f"a call leaves other values in {difference.attribute}",
+        Fault.OTHER_LOSS_GRADIENTS: f"the loss in {difference.attribute} gives other gradients",
+        Fault.LOSS_GONE: f"a call no longer leaves the loss that was in {difference.attribute}",
     }[difference.fault]
 
 

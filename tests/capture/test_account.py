@@ -26,6 +26,7 @@ class Decoder(nn.Module):
 
     def forward(self, x, attention_mask=None, cache=None):
         h = self.fc(x)
+        self.hidden = h.detach()
         q = h * h.sigmoid() if self.written_out else F.silu(h)
         k = q if cache is None else torch.cat([cache, q], 1)
         mask = torch.ones(q.size(1), k.size(1), dtype=torch.bool).tril(0 if self.is_causal else k.size(1) - q.size(1))

@@ -103,7 +103,7 @@ def test_an_unknown_scenario_is_refused(example):
 
 def test_a_scenario_over_the_limit_is_unknown_and_names_a_limit_that_is_enough(example, old):
     limited = graphdiff.snapshot(lambda: example(start=1), scenario_limit=1)
-    expected = dict.fromkeys(ALL, "unknown") | {"initial-weights": "different"}  # which runs nothing
+    expected = dict.fromkeys([*ALL, "history"], "unknown") | {"initial-weights": "different"}  # which runs nothing
     assert answers(old, limited) == answers(limited, old) == expected
     assert all("over the limit" in entries(old, limited)[name]["message"] for name in ALL[1:])
     (note,) = (note for note in graphdiff.diff(old, limited).to_dict()["notes"] if note.startswith("Not checked"))

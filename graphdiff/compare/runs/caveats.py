@@ -18,6 +18,8 @@ class RunCaveat(Enum):
     PROBE_UNSTEADY = auto()
     OTHER_EXAMPLE = auto()
     WEIGHTS_NOT_CARRIED = auto()
+    WEIGHTS_REMOVED = auto()
+    OTHER_UNSAVED_DRAW = auto()
     MODULES_AGREE = auto()
     COARSE_OUTPUTS = auto()
     ONE_SAMPLE = auto()

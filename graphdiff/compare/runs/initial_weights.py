@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from graphdiff.compare.comparison import Comparison
 from graphdiff.compare.outcomes import Difference, Fault
+from graphdiff.compare.runs.portability import checkpoint_names
 from graphdiff.graph import tolerances
 from graphdiff.graph.model import STATE_ROLES
 from graphdiff.graph.names import parent
-from graphdiff.graph.probe import ScenarioRecord
-from graphdiff.graph.scenarios import InitialValues
+from graphdiff.graph.probe import Probe, ScenarioRecord
+from graphdiff.graph.scenarios import InitialValues, Scenario
 
 
 def other_starts(comparison: Comparison, was: ScenarioRecord, now: ScenarioRecord) -> Iterator[Difference]:
@@ -24,11 +25,22 @@ def other_starts(comparison: Comparison, was: ScenarioRecord, now: ScenarioRecor
     # A weight that was tied or untied has a node on one side only, and is still held under its name.
     one_sided = {node.name for node in old.nodes} ^ {node.name for node in new.nodes}
     names += [(name, name) for name in after if name in one_sided]
+    attributes = {node.details.attribute for node in new.nodes if node.role not in STATE_ROLES}
+    names += [(name, name) for name in after if name in attributes and name not in one_sided]
     if port := comparison.port:  # a converted weight rightly starts from other values
         names = [(x, y) for x, y in names if port.conversion.is_copied(x or "", y or "")]
     for x, y in names:
         if x in before and y in after and starts_otherwise(before[x], after[y]):
             yield Difference(Fault.STARTS_OTHERWISE, parent(y), starts=(before[x], after[y]))
+
+
+def other_unsaved_draw(comparison: Comparison, old: Probe, new: Probe) -> str | None:
+    """Return a tensor in use that is drawn otherwise, and that no checkpoint restores. The runs cannot show that."""
+    was, now = (probe.scenarios.get(Scenario.INITIAL_WEIGHTS, ScenarioRecord()) for probe in (old, new))
+    saved = {name for node in comparison.new.nodes for name in checkpoint_names(node)}
+    unsaved = {drawn.name for drawn in new.weights} - saved
+    names = (each.starts[1].name for each in other_starts(comparison, was, now) if each.starts)
+    return next((name for name in names if name in unsaved), None)
 
 
 def starts_otherwise(old: InitialValues, new: InitialValues) -> bool:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from graphdiff.compare.comparison import Comparison
 from graphdiff.compare.outcomes import (
     Answer,
@@ -19,11 +21,11 @@ from graphdiff.compare.outcomes import (
 )
 from graphdiff.compare.runs.agreement import Agreement, compare_runs
 from graphdiff.compare.runs.initial_weights import other_starts
+from graphdiff.compare.runs.left_values import other_left_values, other_state
 from graphdiff.compare.runs.profile import Profile
 from graphdiff.compare.runs.tolerance import tolerance_of
 from graphdiff.compare.structure.module_pairs import module_pairs
 from graphdiff.graph import tolerances
-from graphdiff.graph.distance import gap
 from graphdiff.graph.probe import Probe, ScenarioRecord
 from graphdiff.graph.scenarios import Consistency, NoiseSource, Omission, Scenario
 
@@ -52,6 +54,8 @@ class _ScenarioJudge:
             return Inapplicable(name, Doubt.TURNED_OFF)
         if any(record and record.omission is Omission.NO_RECIPE for record in (was, now)):
             return Inapplicable(name, Omission.NO_RECIPE)
+        if name is Scenario.HISTORY:
+            return self._history(was, now)
         if not was:
             return Inapplicable(name, Doubt.NEW_ONLY) if self.is_one_method else Unknown(name, Doubt.OLDER_SNAPSHOT)
         if not now:
@@ -125,17 +129,71 @@ class _ScenarioJudge:
             return Unknown(name, step)
         if not step.is_same:
             return regressed(name, [Difference(Fault.OTHER_OUTPUTS, step.diverges_at)], step.profile)
-        return regressed(name, [*_other_noise(was.noise, now.noise), *self._other_state(was, now)], step.profile)
+        first = regressed(name, [*_other_noise(was.noise, now.noise), *self._other_state(was, now)], step.profile)
+        if isinstance(first, Different):
+            return first
+        if not self.is_one_method:
+            has_more = any(each.backward_state or each.left or each.repeats_noise for each in (was, now))
+            return Unknown(name, Doubt.OLDER_SNAPSHOT) if has_more else first
+        return combined(name, [first, self._after_the_step(was, now)])
+
+    def _after_the_step(self, was: ScenarioRecord, now: ScenarioRecord) -> Outcome:
+        """Return the outcome of what a step of training leaves behind, and of the step that follows it."""
+        name, trial = Scenario.TRAINING, "second step"
+        # A model that draws no noise and writes nothing makes no second step, since that would repeat the first.
+        was, now = (replace(each, traces={trial: each.traces["step"], **each.traces}) for each in (was, now))
+        before, after = was.traces[trial].failed_in, now.traces[trial].failed_in
+        if before is not None or after is not None:
+            return self._raised(name, trial, before, after)
+        if len(now.repeats_noise) > len(was.repeats_noise):
+            module = next(each for each in now.repeats_noise if each not in was.repeats_noise)
+            return regressed(name, [Difference(Fault.NOISE_REPEATED, module)])
+        if len(now.repeats_noise) < len(was.repeats_noise):
+            module = next(each for each in was.repeats_noise if each not in now.repeats_noise)
+            return self._mended(name, Difference(Fault.NOISE_REPEATED, module))
+        differences = self._other_left_values(was, now)
+        if not self.results.is_converted:
+            tolerance = max(self.tolerance, tolerances.WRITTEN_STATE)
+            differences += other_state(was.backward_state, now.backward_state, Fault.OTHER_BACKWARD_STATE, tolerance)
+        second = self._compared(was, now, trial)
+        if isinstance(second, Doubt):
+            return Unknown(name, second)
+        if not differences and not second.is_same:
+            differences = [Difference(Fault.OTHER_NEXT_STEP, second.diverges_at)]
+        return regressed(name, differences)
+
+    def _history(self, was: ScenarioRecord | None, now: ScenarioRecord | None) -> Outcome:
+        """Return the outcome of using a model before the example. A version without a record keeps no state."""
+        name = Scenario.HISTORY
+        if any(not record and probe.is_upgraded for record, probe in ((was, self.old), (now, self.new))):
+            return Unknown(name, Doubt.OLDER_SNAPSHOT)
+        was, now = was or ScenarioRecord(), now or ScenarioRecord()
+        if was.omission or now.omission:
+            return self._omitted(name, was, now)
+        before, after = ({check.trial: check for check in record.checks} for record in (was, now))
+        trials = [
+            self._trial(name, before.get(trial, Consistency(trial, 0.0)), after.get(trial, Consistency(trial, 0.0)))
+            for trial in after | before
+        ]
+        training = [probe.scenarios.get(Scenario.TRAINING, ScenarioRecord()) for probe in (self.old, self.new)]
+        told = [] if any(each.omission for each in training) else self._other_left_values(*training)
+        if left := [each for each in self._other_left_values(was, now) if each not in told]:
+            trials.append(regressed(name, left))
+        return combined(name, trials)
+
+    def _other_left_values(self, was: ScenarioRecord, now: ScenarioRecord) -> list[Difference]:
+        if not self.results.runs_agree or not (self.results.by_name or self.results.is_converted):
+            return []
+        # With converted weights, only a loss is sure to keep its layout, and its gradient need not keep its length.
+        kept = [replace(each, gradient=None) for each in was.left if each.is_loss]
+        return list(other_left_values(kept if self.results.is_converted else was.left, now.left, self.tolerance))
 
     def _other_state(self, was: ScenarioRecord, now: ScenarioRecord) -> Iterator[Difference]:
         before, after = dict(was.state), dict(now.state)
         is_as_much = sum(each.count for each in before.values()) == sum(each.count for each in after.values())
         if self.results.is_converted and is_as_much:  # the state may have other names, and be converted itself
             return
-        tolerance = max(self.tolerance, tolerances.WRITTEN_STATE)
-        for module in after | before:
-            if module not in before or module not in after or gap(before[module], after[module]) > tolerance:
-                yield Difference(Fault.OTHER_STATE, module)
+        yield from other_state(was.state, now.state, Fault.OTHER_STATE, max(self.tolerance, tolerances.WRITTEN_STATE))
 
     def _gradients(self, was: ScenarioRecord, now: ScenarioRecord) -> Outcome:
         name = Scenario.GRADIENTS

@@ -6,7 +6,16 @@ from graphdiff.graph.recording import Recording
 from graphdiff.graph.scenarios import Omission, Scenario
 from graphdiff.progress import announce
 from graphdiff.record.backend import ModelError
-from graphdiff.record.torch.scenarios import decoding, gradients, initial_weights, padding, precision, sizes, training
+from graphdiff.record.torch.scenarios import (
+    decoding,
+    gradients,
+    history,
+    initial_weights,
+    padding,
+    precision,
+    sizes,
+    training,
+)
 from graphdiff.record.torch.scenarios.stage import Stage, TooCostlyError, UnclearUseError
 
 # Each returns None where its scenario does not apply.
@@ -18,6 +27,7 @@ RECORDERS = {
     Scenario.PADDING: padding.record,
     Scenario.SIZES: sizes.record,
     Scenario.PRECISION: precision.record,
+    Scenario.HISTORY: history.record,
 }
 
 

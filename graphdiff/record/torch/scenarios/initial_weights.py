@@ -21,6 +21,14 @@ def record(stage: Stage) -> ScenarioRecord | None:
         return ScenarioRecord(Omission.NO_RECIPE) if parameters else None
     buffers = [(name, tensor) for role, name, tensor in held if role != PARAMETER]
     parameters += [(name, tensor) for name, tensor in buffers if watcher.contents_of(tensor).law]  # random features
+    # No checkpoint restores these, so their distribution is a part of the results.
+    unsaved = (each for each in stage.backend.held if each.is_drawn and not each.is_saved and each.name[0] != "#")
+    listed = {name for name, _ in parameters}
+    parameters += [
+        (each.name, each.tensor)
+        for each in unsaved
+        if each.name not in listed and watcher.origin_of(each.tensor) is Origin.RANDOM
+    ]
     found = []
     for name, tensor in parameters:
         contents = watcher.contents_of(tensor)

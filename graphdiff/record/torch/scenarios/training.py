@@ -1,5 +1,7 @@
 """Note the outputs, the loss, the noise and the written state in train mode."""
 
+from msgspec.structs import replace
+
 from graphdiff.graph import tolerances
 from graphdiff.graph.probe import ScenarioRecord
 from graphdiff.graph.scenarios import NoiseSource
@@ -19,4 +21,10 @@ def record(stage: Stage) -> ScenarioRecord:
         NoiseSource(module, float(f"{amount:.4g}")) for module, amount in amounts if amount > tolerances.NO_NOISE
     )
     traces = {"step": stage.stored(step.trace)}
-    return ScenarioRecord(traces=traces, noise=sources, sampled=sampled_digest(step), state=step.state)
+    first = ScenarioRecord(
+        traces=traces, noise=sources, sampled=sampled_digest(step), state=step.state, backward_state=step.backward_state
+    )
+    if not step.next:
+        return first
+    traces = traces | {"second step": stage.stored(step.next.trace)}
+    return replace(first, traces=traces, left=step.next.left, repeats_noise=step.next.repeats_noise)

@@ -1,5 +1,6 @@
 """Make one forward and backward pass in train mode. The scenarios `training` and `gradients` both read it."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -7,13 +8,15 @@ import torch
 from graphdiff.graph.names import parent
 from graphdiff.graph.probe import Sketch, Trace, digest
 from graphdiff.record.backend import Conditions, ModelError
-from graphdiff.record.torch.preserve import random_state_outside_torch
+from graphdiff.record.torch.preserve import changed, contents_of, random_state_outside_torch
 from graphdiff.record.torch.running import noise
 from graphdiff.record.torch.running.backend import Session, inputs_digest
-from graphdiff.record.torch.running.observation import Detail, Observation
+from graphdiff.record.torch.running.observation import Detail, KeptCall, Observation
 from graphdiff.record.torch.running.sketching import sketch
 from graphdiff.record.torch.scenarios.consistency import first_output
 from graphdiff.record.torch.scenarios.expected_noise import ExpectedNoise
+from graphdiff.record.torch.scenarios.left_values import LeftValues
+from graphdiff.record.torch.scenarios.next_step import NextStep, NoiseWithDraws, next_step
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.tracing.forward import Arguments
 from graphdiff.record.torch.tracing.outputs import named_outputs
@@ -22,13 +25,17 @@ _LABELS = ("labels", "targets", "target")
 _IGNORED = -100  # torch's default for a label that does not count
 _COST_OF_BOTH_PASSES = 4  # in forward passes, with the weights drawn in full
 
+_State = tuple[tuple[str, Sketch], ...]
+
 
 class TrainingStep(NamedTuple):
     observed: Observation
     trace: Trace
     noise: ExpectedNoise
     gradients: dict[str, torch.Tensor | None]  # by the name of each trainable parameter
-    state: tuple[tuple[str, Sketch], ...]
+    state: _State  # as the forward pass wrote it
+    backward_state: _State
+    next: NextStep | None  # None if the step drew no noise and wrote nothing
 
 
 def training_step(stage: Stage) -> TrainingStep:
@@ -36,10 +43,9 @@ def training_step(stage: Stage) -> TrainingStep:
     if "step" not in stage.shared:
         stage.afford([stage.inputs], _COST_OF_BOTH_PASSES)
         conditions = stage.first_conditions._replace(mode="train")
-        args, kwargs = stage.backend.arguments(stage.inputs, conditions)
         for labels in _labels(stage):
             try:
-                stage.shared["step"] = _step(stage, conditions, (args, kwargs | labels), labels)
+                stage.shared["step"] = _step(stage, conditions, labels)
                 break
             except ModelError:  # these are not the labels that it takes
                 if not labels:
@@ -66,8 +72,12 @@ def _labels(stage: Stage) -> list[dict[str, torch.Tensor]]:
     return [*({free[0]: labels} for labels in drawn), {}]
 
 
-def _step(stage: Stage, conditions: Conditions, arguments: Arguments, labels: dict[str, torch.Tensor]) -> TrainingStep:
+def _step(stage: Stage, conditions: Conditions, labels: dict[str, torch.Tensor]) -> TrainingStep:
     steps: list[TrainingStep] = []
+
+    def arguments() -> Arguments:
+        args, kwargs = stage.backend.arguments(stage.inputs, conditions)
+        return args, kwargs | {name: value.clone() for name, value in labels.items()}
 
     def train(session: Session) -> Observation:
         steps.append(_both_passes(stage, session, arguments, inputs_digest({**stage.inputs, **labels})))
@@ -77,23 +87,38 @@ def _step(stage: Stage, conditions: Conditions, arguments: Arguments, labels: di
     return steps[0]
 
 
-def _both_passes(stage: Stage, session: Session, arguments: Arguments, inputs: str) -> TrainingStep:
-    expected = ExpectedNoise(0, session.running)
+def _both_passes(stage: Stage, session: Session, arguments: Callable[[], Arguments], inputs: str) -> TrainingStep:
+    expected = NoiseWithDraws(0, session.running)
     session.new_rng = lambda salt: expected
-    leaves, before = _swap_in_leaves(stage, session), _saved_floats(stage, session)
+    leaves, before = _swap_in_leaves(stage, session), _saved_buffers(stage, session)
+    left, contents = LeftValues(stage.backend.inventory), contents_of(stage.backend.inventory)
     outside = random_state_outside_torch()
-    observed = session.call(arguments, Detail.SKETCHES | Detail.GRADIENTS | Detail.OUTLINE)
+    observed = session.call(arguments(), Detail.SKETCHES | Detail.GRADIENTS | Detail.OUTLINE)
     if random_state_outside_torch() != outside:
         expected.sampled.append("outside torch")
     trace = observed.trace(inputs)
-    written: dict[str, list[torch.Tensor]] = {}
-    for name, value in sorted(_saved_floats(stage, session).items()):
-        if name not in before or not torch.equal(value, before[name]):
-            written.setdefault(parent(name), []).append(value.flatten())
+    between = _saved_buffers(stage, session)
+    # Whole numbers are left out here, since a batch norm counts its steps and one that is written out does not.
+    state = _written(before, {name: value for name, value in between.items() if value.is_floating_point()})
     expected.is_backward = True
     _backward(session, observed.result)
-    state = tuple((module, _short(sketch(torch.cat(values), 1))) for module, values in written.items())
-    return TrainingStep(observed, trace, expected, {name: leaf.grad for name, leaf in leaves.items()}, state)
+    backward_state = _written(between, _saved_buffers(stage, session))
+    gradients = {name: leaf.grad for name, leaf in leaves.items()}
+    # The next step may reach this one's hooks, through a loss that the model sums up.
+    observed.gradients = [KeptCall(call.module, dict(call.tensors)) for call in observed.gradients]
+    following = None
+    if expected.draws or expected.sampled or changed(contents) or session.substitution.has_written_state():
+        following = next_step(session, arguments(), inputs, expected, left, list(leaves.values()))
+    return TrainingStep(observed, trace, expected, gradients, state, backward_state, following)
+
+
+def _written(before: dict[str, torch.Tensor], after: dict[str, torch.Tensor]) -> _State:
+    """Return a sketch of the buffers that changed, for each module that has such."""
+    written: dict[str, list[torch.Tensor]] = {}
+    for name, value in sorted(after.items()):
+        if name not in before or not torch.equal(value, before[name]):
+            written.setdefault(parent(name), []).append(value.flatten())
+    return tuple((module, _short(sketch(torch.cat(values), 1))) for module, values in written.items())
 
 
 def _swap_in_leaves(stage: Stage, session: Session) -> dict[str, torch.Tensor]:
@@ -110,15 +135,20 @@ def _swap_in_leaves(stage: Stage, session: Session) -> dict[str, torch.Tensor]:
     return leaves
 
 
-def _saved_floats(stage: Stage, session: Session) -> dict[str, torch.Tensor]:
-    """Return copies of the float buffers that a checkpoint would hold now."""
+def _saved_buffers(stage: Stage, session: Session) -> dict[str, torch.Tensor]:
+    """Return copies of the buffers that a checkpoint would hold now."""
     modules = stage.backend.inventory.modules.values()
     return {
         f"{path}.{name}".lstrip("."): session.substitution.wide(buffer).detach().clone()
         for path, module in modules
         for name, buffer in module._buffers.items()
-        if buffer is not None and buffer.is_floating_point() and name not in module._non_persistent_buffers_set
+        if buffer is not None and _is_plain(buffer) and name not in module._non_persistent_buffers_set
     }
+
+
+def _is_plain(buffer: torch.Tensor) -> bool:
+    """Return True for floats, and for whole numbers that have values."""
+    return buffer.is_floating_point() or not (buffer.is_meta or buffer.is_complex() or buffer.is_quantized)
 
 
 def _backward(session: Session, result: Any) -> None:
