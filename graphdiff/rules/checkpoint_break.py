@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from graphdiff.compare.comparison import ADDED, REMOVED, RENAMED, RESHAPED, REWIRED, Change
-from graphdiff.compare.weights.checkpoint_keys import checkpoint_entries
+from graphdiff.compare.weights.checkpoint_keys import checkpoint_entries, renamed_by_hooks
 from graphdiff.edits.edit import Edit
 from graphdiff.edits.facts.base import Fact
 from graphdiff.edits.facts.parts import Bias, Trained, Why
@@ -72,6 +72,10 @@ def _broken_keys_by_name(evidence: Evidence) -> _Keys:
         }
         for version in (evidence.old, evidence.new)
     )
+    hooked = renamed_by_hooks(old, new)
+    if evidence.new.graph.shows.only_tensors:  # it is the old side that loads
+        hooked |= {was: now for now, was in renamed_by_hooks(new, old).items()}
+    old = {hooked.get(key, key): node for key, node in old.items()}
     keys = _Keys(
         {key: (old[key], y) for key, y in new.items() if key in old and old[key].shape != y.shape},
         {key: y for key, y in new.items() if key not in old},

@@ -129,6 +129,21 @@ def test_a_checkpoint_against_a_model_tells_whether_it_loads(tmp_path):
     network().load_state_dict({change.key_map()[key]: value for key, value in torch.load(wrapped).items()})
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_checkpoint_loads_through_torchs_own_hook(tmp_path):
+    old, new = (
+        nn.Sequential(norm(nn.Linear(4, 4))) for norm in (nn.utils.weight_norm, nn.utils.parametrizations.weight_norm)
+    )
+    torch.save(old.state_dict(), tmp_path / "old.pt")
+    torch.save(new.state_dict(), tmp_path / "new.pt")
+    new.load_state_dict(old.state_dict())
+    before, after = (graphdiff.snapshot(model, torch.ones(2, 4), probe=False) for model in (old, new))
+    for change in (graphdiff.diff(tmp_path / "old.pt", after), graphdiff.diff(after, tmp_path / "old.pt")):
+        assert "The checkpoint loads" in str(change) and not rules(change)
+    assert "checkpoint-break" not in rules(graphdiff.diff(before, after))
+    assert "does not load" in str(graphdiff.diff(tmp_path / "new.pt", before))
+
+
 def test_a_tied_weight_needs_only_one_of_its_keys(tmp_path):
     model = nn.Sequential(nn.Linear(80, 80), nn.Linear(80, 80))
     model[1].weight = model[0].weight

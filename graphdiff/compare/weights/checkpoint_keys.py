@@ -1,6 +1,7 @@
 """A graph's parameters and buffers as a checkpoint sees them."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from graphdiff.compare.comparison import MODIFIED, RENAMED, Comparison, Version
@@ -12,6 +13,21 @@ from graphdiff.graph.model import Graph
 from graphdiff.weights.move import MoveKind
 
 _KEEPING_ORDER = ops.LAYOUT | {"reshape", "cast"}
+_OLD_WEIGHT_NORM = re.compile(r"(.*\.|)(\w+)_([gv])")
+
+
+def renamed_by_hooks(stored: Iterable[str], expected: Container[str]) -> dict[str, str]:
+    """Return the key that each stored one fills, where a load hook of torch's own gives it another name.
+
+    >>> renamed_by_hooks(["fc.weight_g", "fc.bias"], ["fc.parametrizations.weight.original0", "fc.bias"])
+    {'fc.weight_g': 'fc.parametrizations.weight.original0'}
+    """
+    renamed = {}
+    for key in stored:
+        if key not in expected and (found := _OLD_WEIGHT_NORM.fullmatch(key)):
+            module, tensor, part = found.groups()
+            renamed[key] = f"{module}parametrizations.{tensor}.original{'gv'.index(part)}"
+    return {key: other for key, other in renamed.items() if other in expected}
 
 
 def checkpoint_entries(graph: Graph) -> dict[str, int]:

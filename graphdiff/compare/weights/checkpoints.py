@@ -6,9 +6,10 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from graphdiff.compare.caveats import Caveat, Note
-from graphdiff.compare.comparison import Comparison, Version
+from graphdiff.compare.comparison import RENAMED, Comparison, Version
 from graphdiff.compare.runs.portability import checkpoint_names
 from graphdiff.compare.structure.changes import with_changes
+from graphdiff.compare.weights.checkpoint_keys import renamed_by_hooks
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats.checkpoints.entries import CheckpointWeights
 from graphdiff.formats.checkpoints.prefixes import fit_keys
@@ -29,7 +30,8 @@ def compare_checkpoints(old: Graph, new: Graph) -> Comparison:
     has_types = old.shows.only_tensors and new.shows.only_tensors  # loading casts to the model's type
     before, after = _keys(old, has_types), _keys(new, has_types)
     left_out = _drop_other_weights(old, before, new, after) + _drop_other_weights(new, after, old, before)
-    pairs = _pairs(before, after, old, new)
+    hooked = _hooked_pairs(before, after, old, new)
+    pairs = _pairs(before, after, old, new, hooked)
     tied = _drop_what_needs_no_key(old, before, set(pairs)) + _drop_what_needs_no_key(new, after, set(pairs.values()))
     for x, y in ((before[was], after[now]) for was, now in pairs.items()):
         if x.shape is None or y.shape is None:  # in a missing shard
@@ -39,7 +41,18 @@ def compare_checkpoints(old: Graph, new: Graph) -> Comparison:
     left_out += [graph.facts.unseen for graph in (old, new) if graph.shows.only_tensors and graph.facts.unseen]
     about = {Caveat.TIED_KEYS_ABSENT: tied, Caveat.BESIDE_THE_STATE_DICT: left_out}
     notes = [Note(caveat, tuple(keys)) for caveat, keys in about.items() if keys]
-    return with_changes(Comparison(*sides, notes=notes, parameters_only=True, shares_little=not pairs))
+    comparison = with_changes(Comparison(*sides, notes=notes, parameters_only=True, shares_little=not pairs))
+    changes = [c for c in comparison.changes if c.kind != RENAMED or comparison.old.nodes[c.old].key not in hooked]
+    return replace(comparison, changes=changes)
+
+
+def _hooked_pairs(before: _Keys, after: _Keys, old: Graph, new: Graph) -> dict[str, str]:
+    """Return the new key for each old one that the model's load hooks take for the same."""
+    if not new.shows.only_tensors:
+        return renamed_by_hooks(before, after)
+    if not old.shows.only_tensors:
+        return {was: now for now, was in renamed_by_hooks(after, before).items()}
+    return {}
 
 
 def _keys(graph: Graph, has_types: bool) -> _Keys:
@@ -62,9 +75,9 @@ def _drop_other_weights(graph: Graph, keys: _Keys, other: Graph, other_keys: _Ke
     return list(dict.fromkeys(key.partition(".")[0] for key in dropped))
 
 
-def _pairs(before: _Keys, after: _Keys, old: Graph, new: Graph) -> dict[str, str]:
+def _pairs(before: _Keys, after: _Keys, old: Graph, new: Graph, hooked: dict[str, str]) -> dict[str, str]:
     """Return the new key for each old one: by name, but for a prefix, and then where only one tensor fits."""
-    pairs = {was: now for now, was in fit_keys(before, after.keys()).stored_keys.items() if now in after}
+    pairs = {was: now for now, was in fit_keys(before, after.keys()).stored_keys.items() if now in after} | hooked
     signs: list[Callable[[Graph, Node], Hashable]] = [
         lambda _, node: node.key,
         lambda graph, node: (node.shape, _first_values(graph, node)) if old.weights and new.weights else id(node),
