@@ -7,6 +7,7 @@ from itertools import pairwise
 from graphdiff.compare.comparison import ADDED, REMOVED, REPLACED, REWIRED, Change, Version
 from graphdiff.edits.context import Context
 from graphdiff.edits.part import RegionPart, is_next_skip
+from graphdiff.edits.skips import skipped_layers
 from graphdiff.edits.union_find import UnionFind
 from graphdiff.graph.model import OUTPUT, STATE_ROLES
 from graphdiff.graph.names import parent, prefixes
@@ -104,16 +105,18 @@ class _Linker:
     def _link_unpaired(self, version: Version, index: int, meeting: dict[int, dict[bool, list[int]]]) -> None:
         """Join an unpaired node to its changed neighbours, and list it in `meeting` under its unchanged readers."""
         own, node = self.node_id(version, index), version.nodes[index]
+        # A replaced op belongs with its unpaired neighbours, as in a written-out gelu, but not with a skip's addition.
+        replaced = set() if self.replaced and skipped_layers(version.graph, index) else self.replaced
         for source in node.inputs:
             if is_next_skip(version, source, index):
                 continue
-            if version.is_alone(source) or self.node_id(version, source) in self.replaced:  # as for a written-out gelu
+            if version.is_alone(source) or self.node_id(version, source) in replaced:
                 self.groups.join(own, [self.node_id(version, source)])
         for user in version.consumers[index]:
             if version.is_alone(user):
                 continue
             name, operands = self.node_id(version, user), version.nodes[user].inputs
-            is_changed = name in self.rewired or name in self.replaced
+            is_changed = name in self.rewired or name in replaced
             if node.role in STATE_ROLES or is_changed or self._replaces_state(version, index, user):
                 self.groups.join(own, [name])
             elif len(operands) <= _FEW_OPERANDS or self._is_only_data_operand(version, index, user):

@@ -5,10 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from graphdiff.compare.comparison import ADDED, REMOVED, REWIRED, Change, Comparison, Version
 from graphdiff.edits.edit import Group
+from graphdiff.edits.facts.values import OtherResults
+from graphdiff.edits.place import module_at
 from graphdiff.graph.anchors import Anchor
 from graphdiff.graph.lines import Lines, SourceLine
 from graphdiff.graph.model import OP, STATE_ROLES, Node
 from graphdiff.graph.names import last, parent, prefixes
+from graphdiff.graph.scenarios import Scenario
 from graphdiff.project import Code
 
 _MOST_CHANGES, _MOST_NEIGHBOURS = 200, 60
@@ -28,6 +31,8 @@ class _Chooser:
     def line(self, group: Group) -> SourceLine | None:
         """Return the group's line. A statement that the old version lacked is preferred, since the author wrote it."""
         old, new, edit = self._comparison.old, self._comparison.new, group.edits[0]
+        if isinstance(edit.fact, OtherResults):
+            return self._line_of_module(module_at(edit.where[0]) or "", edit.fact)
         changes = [self._comparison.changes[number] for number in (edit.changes or edit.effects)[:_MOST_CHANGES]]
         kept = sorted((change for change in changes if change.new >= 0), key=lambda change: change.kind == REWIRED)
         gone = [change.old for change in changes if change.kind == REMOVED]
@@ -45,6 +50,18 @@ class _Chooser:
         if found := next(filter(None, functions), None):
             return found
         return next(filter(None, map(self._lines.of, dict.fromkeys((*around, *near)))), None)
+
+    def _line_of_module(self, path: str, fact: OtherResults) -> SourceLine | None:
+        """Return where a module's code starts. No recorded statement changed, so none of them is to blame."""
+        new = self._comparison.new
+        built = _builder(new, path)
+        if fact.scenario is Scenario.INITIAL_WEIGHTS:
+            return self._lines.of_function(built) if built else None
+        ops = (node for node in new.nodes if node.role == OP and (node.module or "") == path)
+        own = [node.anchor for node in ops if not _is_in_library_module(new, node)]
+        calls = [anchor for child, anchor in new.graph.module_anchors.called.items() if child and parent(child) == path]
+        functions = (self._lines.of_function(anchor) for anchor in (*calls, *own) if anchor)
+        return next(filter(None, functions), None) or (self._lines.of(built) if built else None)
 
     def _anchors_of_change(self, change: Change) -> Iterator[Anchor]:
         new = self._comparison.new

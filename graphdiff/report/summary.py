@@ -6,8 +6,8 @@ from functools import cached_property
 
 from graphdiff.analysis import Analysis
 from graphdiff.compare.caveats import Caveat
-from graphdiff.compare.comparison import KINDS, MODIFIED, RENAMED, REPLACED, RESHAPED, REWIRED, Change
-from graphdiff.compare.outcomes import Answer
+from graphdiff.compare.comparison import KINDS, MODIFIED, RENAMED, REPLACED, RESHAPED, RESULTS, REWIRED, Change
+from graphdiff.compare.outcomes import Answer, Different
 from graphdiff.compare.runs.caveats import OLD_UNKNOWN, RunCaveat
 from graphdiff.graph.model import PLAIN_DOT, SNAPSHOT, TORCHVIZ, Node, show_shape
 from graphdiff.report.finding import Finding, finding_of
@@ -127,6 +127,8 @@ class Summary:
         (x, y), node = self.comparison.nodes_of(change), self.comparison.node_of(change)
         if not (x and y):
             return change.kind, node.key, shape_text(node)
+        if change.settings and change.settings[0].key == RESULTS:  # its node only stands for the module
+            return change.kind, self._first_differing_module(), "no op of the example changed"
         what = {
             RESHAPED: lambda: f"{show_shape(x.shape)} → {show_shape(y.shape)}",
             RENAMED: lambda: f"→ {y.name}",
@@ -136,15 +138,21 @@ class Summary:
         }
         return change.kind, (x if change.kind == RENAMED else y).key, what[change.kind]()
 
+    def _first_differing_module(self) -> str:
+        differing = (each for each in self.comparison.outcomes if isinstance(each, Different))
+        return next(differing).diverges_at or "model"
+
     def _rewiring_text(self, change: Change) -> str:
         old, new = self.comparison.old, self.comparison.new
         lost, gained = self.comparison.traded(change)
         if not lost and not gained:
             lost, gained = old.nodes[change.old].inputs, new.nodes[change.new].inputs
         before, after = (
-            listing([version.nodes[index].key for index in sources]) or "nothing"
+            listing([version.nodes[index].key for index in sources])
             for version, sources in ((old, lost), (new, gained))
         )
+        if not (before and after):
+            return f"no longer reads {before}" if before else f"also reads {after}"
         return f"read {before}; reads {after}" if before != after else "in another order or number"
 
 

@@ -4,15 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from graphdiff.compare.comparison import ADDED, REMOVED, REPLACED, Change, Comparison, Version
-from graphdiff.compare.outcomes import Answer
+from graphdiff.compare.outcomes import Answer, Different
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import Edit, Group
 from graphdiff.edits.facts.conversions import Conversion
 from graphdiff.edits.facts.idioms import WeightsMoved
 from graphdiff.edits.facts.parts import Skip
 from graphdiff.edits.facts.wiring import SkipRewired
+from graphdiff.edits.place import After, Place
 from graphdiff.graph.model import OP, STATE_ROLES
 from graphdiff.graph.names import matches
+from graphdiff.graph.scenarios import Scenario
 from graphdiff.rules.policy import Policy
 from graphdiff.wording.places import place_text
 
@@ -42,7 +44,8 @@ class Evidence(Context):
     @property
     def effective_edits(self) -> list[tuple[Edit, list[Change]]]:
         """The edits, less those that were seen to keep the results, or are meant to."""
-        is_same = self.comparison.results.answer is Answer.SAME
+        trains_otherwise = isinstance(self.comparison.scenarios.get(Scenario.TRAINING), Different)
+        is_same = self.comparison.results.answer is Answer.SAME and not trains_otherwise
         edits = [] if is_same else self.edits
         return [
             (e, own) for e, own in edits if not e.keeps_results and not isinstance(e.fact, Conversion | WeightsMoved)
@@ -79,7 +82,7 @@ class Evidence(Context):
     def touches(self, edit: Edit, change: Change, patterns: Sequence[str]) -> list[bool]:
         """Return for each side whether the node is in these modules. A skip is in the block that it goes around."""
         is_around = isinstance(edit.fact, Skip | SkipRewired) and all(
-            matches(place_text(place), patterns) for place in edit.where
+            matches(place_text(place), patterns) for place in skipped_places(edit)
         )
         sides = ((self.old, change.old), (self.new, change.new))
         return [
@@ -90,6 +93,12 @@ class Evidence(Context):
 
     def _is_ignored(self, edit: Edit, change: Change) -> bool:
         return bool(patterns := self.policy.ignore_modules) and all(self.touches(edit, change, patterns))
+
+
+def skipped_places(edit: Edit) -> list[Place]:
+    """Return what a skip connection goes around. One in the model's own forward is placed after that."""
+    is_named = isinstance(edit.fact, Skip) and isinstance(edit.fact.around, tuple)
+    return [place.landmark if is_named and isinstance(place, After) else place for place in edit.where]
 
 
 def traded_ops(changes: list[Change]) -> tuple[list[int], list[int]]:

@@ -7,7 +7,7 @@ from graphdiff.edits.place import Place
 from graphdiff.graph.model import OP
 from graphdiff.graph.operands import data_of, weight_of
 from graphdiff.graph.ops import ADD, BLENDS, EMBEDDING, LINEAR_MAPS, NORMS
-from graphdiff.rules.evidence import Evidence, count_ops, traded_ops
+from graphdiff.rules.evidence import Evidence, count_ops, skipped_places, traded_ops
 from graphdiff.rules.rule import Breach, Rule, subjects_at
 from graphdiff.rules.violation import WARNING
 from graphdiff.wording.places import fold_places
@@ -23,7 +23,7 @@ def check(evidence: Evidence) -> Breach | None:
             continue
         gone, come = traded_ops(changes)
         if isinstance(gist := edit.fact.group_key(), Skip) and not gist.added:
-            places += edit.where
+            places += skipped_places(edit)
         elif not isinstance(edit.fact, Adapter | Trained | OtherModel | IdiomChanged) and not count_ops(
             evidence.new, come, BLENDS
         ):

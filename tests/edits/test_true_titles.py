@@ -227,3 +227,54 @@ def test_rotary_pairs_are_told_by_the_split_too():
 
     found = told(rotary(lambda parts: torch.cat(parts, -1)), rotary(lambda parts: torch.stack(parts, -1).flatten(-2)))
     assert found and "neighbours" not in " ".join(found)
+
+
+@pytest.mark.parametrize("attend", [F.scaled_dot_product_attention, lambda q, k, v: (q @ k.mT).softmax(-1) @ v])
+def test_reusing_cached_keys_is_no_skip_connection(attend):
+    def two_steps(reuses):
+        def forward(m, x):
+            past = m.a(x)
+            step = m.b(attend(x, past, past))[:, -1:]
+            keys = torch.cat([past, m.a(step)], 1) if reuses else m.a(step)
+            return m.c(attend(step, keys, keys))
+
+        return model(forward)
+
+    assert told(two_steps(False), two_steps(True)) == ["cat(dim=1) added"]
+
+
+@pytest.mark.parametrize(
+    ("new", "expected"),
+    [
+        (lambda m, x: m.b(F.gelu(m.a(x))), ["relu → gelu", "skip connection {} around a"]),
+        (lambda m, x: m.b(m.a(x).relu() * 2), ["skip connection {} around a; mul by 2 {}"]),
+    ],
+)
+def test_a_skip_connection_is_told_beside_other_ops(new, expected):
+    def old(m, x):
+        return m.b(x + m.a(x).relu())
+
+    assert told(model(old), model(new)) == [title.format("removed", "added") for title in expected]
+    assert expected[-1].format("added", "removed") in told(model(new), model(old))
+    change = graphdiff.diff(*(snap(model(side), TOKENS, probe=False) for side in (old, new)))
+    assert {finding["where"] for finding in change.to_dict()["findings"]} == {"after a"}
+    assert "nothing" not in str(change)
+    assert [each.message for each in graphdiff.check(change, config={}) if each.rule == "skip-removed"] == [
+        "skip connection removed: a"
+    ]
+
+
+@pytest.mark.parametrize("norm", [nn.LayerNorm, nn.RMSNorm])
+def test_a_deleted_norm_is_not_called_folded(norm):
+    old, new = (nn.Sequential(nn.Linear(4, 4), part, nn.Linear(4, 4)) for part in (norm(4), nn.Identity()))
+    change = graphdiff.diff(old, new, example=torch.randn(5, 4))
+    assert change.verdict == "different" and "folded" not in str(change) and "converter" not in str(change)
+    assert "normalization-removed" in {each.rule for each in graphdiff.check(change, config={})}
+
+
+def test_a_bug_in_a_branch_that_the_example_skips_blames_no_layer():
+    def sized(factor):
+        return model(lambda m, x: m.b(m.a(x) if x.size(1) == 5 else m.a(x) * factor))
+
+    change = graphdiff.diff(sized(1), sized(2), example=torch.randn(2, 5, 4))
+    assert "not the same at other sizes" in str(change) and "/linear" not in str(change)

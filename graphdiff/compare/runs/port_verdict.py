@@ -13,10 +13,12 @@ from graphdiff.compare.runs.portability import loads_as_it_is
 from graphdiff.compare.runs.ported import comparable_modules, compare_ported_runs, ported_probes
 from graphdiff.compare.runs.results import Judge, unknown_results
 from graphdiff.compare.runs.tolerance import further_tolerance
+from graphdiff.graph.names import prefixes
 from graphdiff.graph.probe import GuardKind, Probe, Trace, Variation
 from graphdiff.weights import steps
 from graphdiff.weights.classifying import moves_of
 from graphdiff.weights.conversion import Port
+from graphdiff.weights.move import Move, MoveKind
 
 
 def judge_port(comparison: Comparison, port: Port, old: Probe, new: Probe) -> Judgement:
@@ -48,12 +50,24 @@ def judge_port(comparison: Comparison, port: Port, old: Probe, new: Probe) -> Ju
         return plain
     if loads:
         return judged._replace(port=verified)
+    moves = moves_of(conversion)
+    told = [move for move in moves if not _is_refuted_fold(move, results)]
+    is_deletion = told != moves and all(move.kind is MoveKind.RENAMED for move in told)
+    if is_deletion and (plain := as_loaded()).results.answer is Answer.DIFFERENT:
+        return plain
     return judged._replace(
         results=results._replace(by_name=False, is_converted=True, is_given=port.is_given),
-        notes=[*judged.notes, *_conversion_notes(port, results)],
+        notes=[*judged.notes, *([] if is_deletion else _conversion_notes(port, results))],
         port=verified,
-        moves=moves_of(conversion),
+        moves=told,
     )
+
+
+def _is_refuted_fold(move: Move, results: Results) -> bool:
+    """Return True for a fold that no run bears out. The search folds whatever is gone, a deleted norm included."""
+    if move.kind is not MoveKind.FOLDED or results.runs_agree:
+        return False
+    return any(results.agreeing.isdisjoint(prefixes(name)) for name in move.new)
 
 
 def _on_converted_weights(comparison: Comparison, port: Port, old: Probe, new: Probe) -> Judgement:

@@ -57,6 +57,7 @@ OF_REGIONS: list[Callable[[Region], EditDraft | None]] = [
     adapter.recognise,
     tying.recognise,
     trained.recognise_frozen_linear,
+    skip.recognise_among_other_ops,
     swap.recognise,
     stored_tensors.recognise,
     _recognise_one_side,

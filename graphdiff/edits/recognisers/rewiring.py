@@ -12,8 +12,8 @@ from graphdiff.edits.facts.wiring import (
     SkipRewired,
 )
 from graphdiff.edits.place import After, Fixed, Module, NthLayer, Place
-from graphdiff.edits.recognisers.skip import skips_to
 from graphdiff.edits.regions import Region
+from graphdiff.edits.skips import skips_to
 from graphdiff.edits.steps import Op, op_at, steps_of
 from graphdiff.graph.model import OUTPUT
 from graphdiff.graph.names import stem

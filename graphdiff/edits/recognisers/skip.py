@@ -1,17 +1,28 @@
 """A join of two paths was added or removed together with one of those paths."""
 
+from graphdiff.compare.comparison import Version
 from graphdiff.edits.edit import EditDraft
-from graphdiff.edits.facts.parts import Branch, Skip
+from graphdiff.edits.facts.parts import Branch, Ops, Skip, Swapped
 from graphdiff.edits.part import RegionPart, is_next_skip
-from graphdiff.edits.place import Module, Place, Span
-from graphdiff.edits.steps import Op, layer_at, op_at, steps_of
-from graphdiff.graph.model import INPUT, STATE_ROLES, Graph
+from graphdiff.edits.place import After, Module, Place, Span
+from graphdiff.edits.regions import Region
+from graphdiff.edits.skips import between, skipped_layers
+from graphdiff.edits.steps import Op, Steps, layer_at, op_at, steps_of
+from graphdiff.graph.model import INPUT, STATE_ROLES
 from graphdiff.graph.names import common_module
 from graphdiff.graph.operands import data_of, weight_of
-from graphdiff.graph.ops import JOINS, REARRANGING, has_no_products, is_upsampling
+from graphdiff.graph.ops import (
+    BLENDS,
+    CAT,
+    FUSED_ATTENTION,
+    JOINS,
+    PRODUCTS,
+    REARRANGING,
+    has_no_products,
+    is_upsampling,
+)
 
-_LONGEST_SKIP = 2_000  # nodes that are searched to name what a skip goes around
-_LONGEST_SHORTCUT = 4  # ops, such as a pool, a conv and a norm
+_REPEATING = frozenset(("expand", "repeat", "repeat_interleave"))  # as of shared heads
 
 
 def recognise(part: RegionPart) -> EditDraft | None:
@@ -19,6 +30,8 @@ def recognise(part: RegionPart) -> EditDraft | None:
     joins = [index for index in part.ops if part.nodes[index].op in JOINS and len(data_of(graph, index)) > 1]
     entries, layers = part.entries(), [index for index in part.ops if weight_of(graph, index)]
     if len(joins) != 1 or joins[0] != part.ops[-1] or not entries or part.ends or part.holders():
+        return None
+    if _lengthens_a_sequence(part.version, joins[0]):
         return None
     earlier = (source for source in part.nodes[joins[0]].inputs if is_next_skip(part.version, source, joins[0]))
     entries = sorted({*entries, *earlier})
@@ -32,15 +45,57 @@ def recognise(part: RegionPart) -> EditDraft | None:
         return EditDraft(Branch(part.is_new, side, join), part.where())
     if not side and all(part.nodes[entry].role == INPUT for entry in entries):  # two inputs meet, and skip nothing
         return None
-    spanned = _between(graph, entries[0], entries[-1])
+    spanned = between(graph, entries[0], entries[-1])
     if side and not any(_is_layer_or_product(part, index) for index in spanned):  # two paths of plain ops meet
         return EditDraft(Branch(part.is_new, side, join, is_parallel=True), part.where())
     beside = [layer_at(graph, index) for index in spanned if weight_of(graph, index)] if layers else []
     if layers and beside == [layer_at(graph, layers[0])]:
         return EditDraft(Branch(part.is_new, side, join, is_parallel=True), part.where())
-    place, around = _skipped_place(part, [index for index in spanned if part.places.is_layer(index)], entries[-1])
+    return _skip_draft(part, joins[0], spanned, entries[-1], side)
+
+
+def recognise_among_other_ops(region: Region) -> EditDraft | None:
+    """Recognise a skip connection that came or went where other ops changed too. Those become a remark."""
+    sides = (region.removed, region.old_ops, region.new_ops), (region.added, region.new_ops, region.old_ops)
+    for part, own, others in sides:
+        joins = [index for index in own if part.nodes[index].op in BLENDS]
+        has_other_join = any(len(data_of(part.other.graph, index)) > 1 for index in others)
+        if len(joins) != 1 or not others or has_other_join or region.removed.state or region.added.state:
+            continue
+        if not (spanned := skipped_layers(part.graph, joins[0])):
+            continue
+        draft = _skip_draft(part, joins[0], spanned, spanned[-1], Steps())
+        rest, instead = [index for index in own if index != joins[0]], steps_of(part.other.graph, others)
+        if not rest:
+            draft.remark(Ops(not part.is_new, instead))
+        elif part.is_new:
+            draft.remark(Swapped(instead, steps_of(part.graph, rest)))
+        else:
+            draft.remark(Swapped(steps_of(part.graph, rest), instead))
+        return draft
+    return None
+
+
+def _skip_draft(part: RegionPart, join: int, spanned: list[int], end: int, side: Steps) -> EditDraft:
+    place, around = _skipped_place(part, [index for index in spanned if part.places.is_layer(index)], end)
+    if part.graph.shows.modules and not part.nodes[join].module and isinstance(place, Module):
+        around, place = (place.path,), After(place)  # the model's own forward was edited, and not that module
     is_across_scales = any(is_upsampling(part.nodes[index]) for index in spanned)
     return EditDraft(Skip(part.is_new, around, side, is_across_scales), [place])
+
+
+def _lengthens_a_sequence(version: Version, join: int) -> bool:
+    """Return True for a `cat` whose result an attention reads as it is, as with cached keys and values."""
+    if version.nodes[join].op != CAT:
+        return False
+    todo = list(version.consumers[join])
+    for index in todo:
+        op = version.nodes[index].op
+        if op in PRODUCTS | {FUSED_ATTENTION} and not weight_of(version.graph, index):
+            return True
+        if op in REARRANGING | _REPEATING:
+            todo += version.consumers[index]
+    return False
 
 
 def _skipped_place(part: RegionPart, inside: list[int], end: int) -> tuple[Place, Op | tuple[str, ...]]:
@@ -61,37 +116,3 @@ def _skipped_place(part: RegionPart, inside: list[int], end: int) -> tuple[Place
 
 def _is_layer_or_product(part: RegionPart, index: int) -> bool:
     return part.places.is_layer(index) or not has_no_products(part.nodes[index].op or "")
-
-
-def skips_to(graph: Graph, source: int, join: int) -> bool:
-    """Return True if this operand of a join is a skip connection, so that another operand was computed from it.
-
-    The skip may pass through one layer and a few other ops of its own, as a projection shortcut does.
-    """
-    others = [other for other in data_of(graph, join) if other != source]
-    starts, layers = [source], 0
-    while len(starts) <= _LONGEST_SHORTCUT and len(sources := data_of(graph, starts[-1])) == 1:
-        layers += bool(weight_of(graph, starts[-1]))
-        if layers > 1:
-            break
-        starts.append(sources[0])
-    for steps, start in enumerate(starts):
-        for other in others:
-            path = _between(graph, start, other)
-            is_far = other - start > _LONGEST_SKIP
-            if is_far or (path and (not steps or sum(bool(weight_of(graph, index)) for index in path) > 1)):
-                return True
-    return False
-
-
-def _between(graph: Graph, start: int, end: int) -> list[int]:
-    """Return the nodes on the paths from `start` to `end`, without `start`."""
-    reached, below = {start}, range(start + 1, min(end, start + _LONGEST_SKIP) + 1)
-    for index in below:
-        if not reached.isdisjoint(graph.nodes[index].inputs):
-            reached.add(index)
-    needed = {end}
-    for index in reversed(below):
-        if index in needed:
-            needed.update(graph.nodes[index].inputs)
-    return sorted((needed & reached) - {start})

@@ -3,8 +3,8 @@
 from graphdiff.edits.edit import EditDraft
 from graphdiff.edits.facts.parts import ModuleRewritten, Rejoined, Swapped
 from graphdiff.edits.place import Module
-from graphdiff.edits.recognisers.skip import skips_to
 from graphdiff.edits.regions import Region
+from graphdiff.edits.skips import skips_to
 from graphdiff.edits.steps import op_at, steps_of, traded_ops
 from graphdiff.graph.model import Graph
 from graphdiff.graph.names import common_module
