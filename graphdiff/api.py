@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from graphdiff.analysis import analyse
+from graphdiff.compare.caveats import Note
+from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.compare.weights.checkpoint_keys import key_map, renamed_state, verified_key_map
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import write_atomically
@@ -190,7 +192,10 @@ def _live_diff(old: Any, new: Any, strict: bool, example: Any, converter: Callab
     has_probes = all(graph is None or graph.probe for graph in stored)
     how, args = Recording() if has_probes else Recording(scenarios=()), () if example is None else example
     before, after = (live.captured(side, args, None, how) if callable(side) else None for side in (old, new))
-    found = live.ported(before, after, how, converter) if before and after else None
+    found, notes = None, []
+    if before and after and live.needs_port(before, after, converter):
+        found = live.ported(before, after, how, converter)
+        notes = [] if found else [Note(RunCaveat.CONVERSION_FAILED)]
     was, now = (
         _graph(to_digraph(own.graph)) if own else graph for own, graph in zip((before, after), stored, strict=True)
     )
@@ -200,7 +205,7 @@ def _live_diff(old: Any, new: Any, strict: bool, example: Any, converter: Callab
         if graph and other and is_model(side) and (run or other.weights):
             graph.weights = live.weights_of(side, graph.source)
     with _collector_paused():
-        analysis = analyse(was, now, strict=strict, port=found and found.port, drift=drift)
+        analysis = analyse(was, now, strict=strict, notes=notes, port=found and found.port, drift=drift)
     return Diff(Summary(analysis), found and found.convert)
 
 

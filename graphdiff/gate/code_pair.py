@@ -9,7 +9,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from graphdiff.analysis import Analysis, analyse
-from graphdiff.compare.runs.portability import may_need_converting
+from graphdiff.compare.caveats import Note
+from graphdiff.compare.runs.caveats import RunCaveat
+from graphdiff.compare.runs.portability import has_runs, may_need_converting
 from graphdiff.errors import GraphdiffError
 from graphdiff.gate.dumps import ModelChange
 from graphdiff.gate.from_code import as_configured_in, carry_over, options_naming, recorded_change
@@ -46,6 +48,8 @@ class CodePair:
         task = replace(carry_over(changed.old), converter=converter, keeps_initial=converts)
         if converter or converts or may_need_converting(changed.old, changed.new):
             changed.port = self.recorder.port(self.old, self.new, self.today, task)
+            if not changed.port and has_runs(changed.old) and has_runs(changed.new):
+                changed.notes = [*changed.notes, Note(RunCaveat.CONVERSION_FAILED)]
         options = [*self.options, *(("--converter", converter) if converter else ())]
         old, new = (partial(self.recorder.prepare, *side, self.today) for side in (self.old, self.new))
         drift = None if example is None else drift_between(old, new, example, self.recorder)

@@ -16,7 +16,6 @@ from graphdiff.record.job import CarryOver
 from graphdiff.record.models import Model, configured
 from graphdiff.record.recorder import Recorded, Recorder, UnbuiltError
 from graphdiff.record.states import digest
-from graphdiff.weights.conversion import Port
 
 
 def changed_models(
@@ -36,7 +35,7 @@ def changed_models(
     for model, changed in zip(models, changes, strict=True):
         changed.options = options_naming([model], base, head)
         if has_moved_weights(changed):
-            changed.port = _port(recorder, changed, model, base, head, today)
+            _add_port(recorder, changed, model, base, head, today)
     return changes
 
 
@@ -50,9 +49,7 @@ def with_port(recorder: Recorder | None, changed: ModelChange, base: Tree, head:
     """Return a change of a stored snapshot with its port, or with a note on how to get one if its code cannot run."""
     if has_moved_weights(changed) and (model := next((m for m in configured(head) if m.name == changed.path), None)):
         changed.options = options_naming([model], base, head)
-        changed.port = _port(recorder, changed, model, base, head, head) if recorder else None
-        if not changed.port:
-            changed.notes = [*changed.notes, Note(RunCaveat.CONVERSION_UNTRIED, tuple(changed.options))]
+        _add_port(recorder, changed, model, base, head, head)
     return changed
 
 
@@ -73,12 +70,19 @@ def options_naming(models: Sequence[Model], base: Tree | None, head: Tree | None
     return words
 
 
-def _port(recorder: Recorder, changed: ModelChange, model: Model, base: Tree, head: Tree, today: Tree) -> Port | None:
+def _add_port(
+    recorder: Recorder | None, changed: ModelChange, model: Model, base: Tree, head: Tree, today: Tree
+) -> None:
+    """Give a change its port, or else a note on why it has none."""
     assert changed.old
     old, new = ((as_configured_in(side, model), side) for side in (base, head))
-    with contextlib.suppress(UnbuiltError):  # the two snapshots are still judged
-        return recorder.port(old, new, today, carry_over(changed.old))
-    return None
+    why = Note(RunCaveat.CONVERSION_UNTRIED, tuple(changed.options))
+    if recorder:
+        with contextlib.suppress(UnbuiltError):  # the two snapshots are still judged
+            changed.port = recorder.port(old, new, today, carry_over(changed.old))
+            why = Note(RunCaveat.CONVERSION_FAILED)
+    if not changed.port:
+        changed.notes = [*changed.notes, why]
 
 
 def recorded_change(

@@ -28,6 +28,7 @@ class Omission(StrEnum):
     TOO_SHORT = "too short"  # the example, which the model takes in no other length
     NO_RECIPE = "no recipe"
     NOT_FOUND = "not found"  # the model seems to have a cache or a mask, but how to use it is not clear
+    NOT_CARRIED = "not carried"  # the gradients of a port, back through its conversion
 
 
 class Consistency(Struct, frozen=True, array_like=True, omit_defaults=True):

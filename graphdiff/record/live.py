@@ -44,10 +44,13 @@ def weights_of(model: Any, source: str) -> LiveWeights:
     return LiveWeights(getattr(model, "__self__", model).state_dict(), source)
 
 
+def needs_port(old: Captured, new: Captured, converter: Converter | None) -> bool:
+    """Return True if a conversion could tell more than the two snapshots do."""
+    return bool(old.stage and new.stage and (converter or may_need_converting(old.graph, new.graph)))
+
+
 def ported(old: Captured, new: Captured, how: Recording, converter: Converter | None) -> LivePort | None:
-    """Return the port, or None if no conversion could tell more than the two snapshots do."""
-    if not (old.stage and new.stage and (converter or may_need_converting(old.graph, new.graph))):
-        return None
+    """Return the port, or None if graphdiff failed to work one out."""
     if not (port := attempted(lambda: port_of(reference_of(old), new, how, converter))):
         return None
     initial = initial_tensors(new, port.conversion)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from itertools import combinations
 
 from msgspec.structs import replace
 
@@ -20,6 +21,7 @@ def folded(old: Sequence[Layer], new: Sequence[Pool]) -> list[Layer]:
         first = layers.get(layer.follows[0]) if layer.follows else None
         if layer.follows and first and layer.kind is LayerKind.PRODUCT:
             is_spare = id(old[layer.follows[0]]) in spare if first.kind is LayerKind.SCALE else id(layer) in spare
+            is_spare = is_spare or _is_lost_adapter(layer, first, old, new)
             if is_spare and (composed := _composed(first, layer, layer.follows[1])):
                 layers[index] = composed
     absorbed = {layer.follows[0] for index, layer in enumerate(old) if layer.follows and layers[index] is not layer}
@@ -30,9 +32,14 @@ def folded(old: Sequence[Layer], new: Sequence[Pool]) -> list[Layer]:
     for index, layer in layers.items():
         sums.setdefault(layer.adds_to[0] if layer.adds_to else index, []).append(index)
     for terms in (terms for terms in sums.values() if len(terms) > 1):
-        main = min(terms, key=lambda index: id(layers[index]) in spare)
-        for index in [index for index in terms if index != main and id(layers[index]) in spare | crowded]:
-            if summed := _summed(layers[main], layers[index]):
+        terms.sort(key=lambda index: id(layers[index]) in spare)
+        branches = {index for index in terms if id(layers[index]) in spare | crowded}
+        for main, index in combinations(terms, 2):  # a residual sum also has terms that read other inputs
+            if (
+                index in branches
+                and {main, index} <= layers.keys()
+                and (summed := _summed(layers[main], layers[index]))
+            ):
                 layers[main] = summed
                 del layers[index]
     return list(layers.values())
@@ -86,6 +93,19 @@ def adapted(layer: Layer, chain: Sequence[RowOp]) -> tuple[Step | None, list[Row
 
 def scaled_rows(matrix: Step, scale: Step) -> Step:
     return steps.multiply(matrix, steps.reshape(scale, (steps.size(scale), 1)))
+
+
+def _is_lost_adapter(up: Layer, down: Layer, old: Sequence[Layer], new: Sequence[Pool]) -> bool:
+    """Return True for two layers in a row that are added to a layer beside them, if the new model has no such pair.
+
+    Pairing by size cannot tell, since the second may have the shape of the layer beside it.
+    """
+    if not up.adds_to or down.kind is not LayerKind.PRODUCT:
+        return False
+    terms = (layer for layer in old if layer.adds_to and layer.adds_to[0] == up.adds_to[0])
+    if not any(layer.source == down.source and layer.rows == up.rows for layer in terms):
+        return False
+    return not any(each.follows and each.weight.shape == up.weight.shape for pool in new for each in pool)
 
 
 def _spare_layers(layers: dict[int, Layer], new: Sequence[Pool]) -> tuple[set[int], set[int]]:

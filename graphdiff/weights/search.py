@@ -114,16 +114,24 @@ class _Search:
                 trial = self.trace(proposal.weights(), until)
                 if (not until or until in _by_weight(trial)) and self._first_mismatch(trial, place) is None:
                     return True
+                if until and (layer := _by_weight(trial).get(until)) and self._first_mismatch(trial, place) == place:
+                    if self._mended_by_columns(place, layer):  # the right rows may be joined in another order
+                        return True
                 proposal.choices, self.failures = dict(before), self.failures + 1
                 if self.failures >= _MOST_FAILED_TRIALS:
                     return False
         return False
 
+    def _mended_by_columns(self, place: int, layer: Layer) -> bool:
+        proposal = self.proposal
+        if columns := column_order(proposal.old[proposal.partners[place]][0].marks, layer.marks):
+            proposal.choose(place, proposal.choices[place]._replace(columns=columns))
+        return bool(columns)
+
     def _mended_from_values(self, place: int, layer: Layer) -> bool:
         """Give a pool the partner that read its values, or the order of columns in which its partner read them."""
         proposal, own = self.proposal, self.proposal.partners[place]
-        if columns := column_order(proposal.old[own][0].marks, layer.marks):
-            proposal.choose(place, proposal.choices[place]._replace(columns=columns))
+        if self._mended_by_columns(place, layer):
             return True
         holders = {a: b for b, a in proposal.partners.items()}
         for a, pool in enumerate(proposal.old):

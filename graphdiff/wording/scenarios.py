@@ -55,6 +55,7 @@ _REASONS: dict[Reason, str] = {
     Omission.TOO_SHORT: "the example has under 4 positions",
     Omission.NO_RECIPE: "a bare module may be trained; give a recipe",
     Omission.NOT_FOUND: "it is not clear how to use `{}`; the recipe can say so, as docs/scenarios.md shows",
+    Omission.NOT_CARRIED: "a trained weight comes from a frozen one, or from a converter that autograd cannot follow",
     Doubt.OTHER_RESULTS: "the plain runs are not known to agree on weights of the same names",
     Doubt.OTHER_INPUTS: "the two ran on other inputs, or train other parameters",
     Doubt.OTHER_DRAWS: "the two draw random numbers in other ways, which have no mean to compare",

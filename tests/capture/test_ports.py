@@ -15,6 +15,9 @@ from torch.nn.utils.parametrizations import weight_norm
 
 import graphdiff
 from graphdiff import GraphdiffError
+from graphdiff.graph.recording import Recording
+from graphdiff.record.torch import capture
+from graphdiff.record.torch.port.reference import reference_of
 
 WIDTH, HEADS, HEAD = 8, 2, 4
 X = torch.randn(3, 5, WIDTH, generator=torch.Generator().manual_seed(0))
@@ -174,6 +177,8 @@ def trained(model):
 def assert_converts(old, new, example=X, **options):
     change = graphdiff.diff(trained(old), new.eval(), example=example, **options)
     assert change.results == "same", str(change)
+    assert "Not checked: gradients" not in str(change) or change.verdict == "different", str(change)
+    assert "in its gradients" not in str(change)
     new.load_state_dict(change.convert(old.state_dict()))
     wider = torch.randn(64, *X.shape[1:]) if example is X else example
     torch.testing.assert_close(new(wider), old(wider), rtol=1e-4, atol=1e-4)
@@ -217,6 +222,80 @@ STEPS = {
 def test_each_kind_of_step_is_verified_and_told(title):
     found = told(assert_converts(*STEPS[title]()))
     assert any(title in each for each in found), found
+
+
+def sliced_anew(m, x):
+    return F.scaled_dot_product_attention(m.qkv(x)[..., 16:], m.qkv(x)[..., :8], m.qkv(x)[..., 8:16])
+
+
+def adapted(function, rank=2):
+    down, up = nn.Linear(WIDTH, rank, bias=False), nn.Linear(rank, WIDTH, bias=False)
+    return Net(lambda m, x: m.out(function(m, x).tanh()), fc=linear(), down=down, up=up, out=linear())
+
+
+def merged(skip=0):
+    return Net(lambda m, x: m.out((skip * x + m.fc(x)).tanh()), fc=linear(), out=linear())
+
+
+def channels_first(m, x):
+    return m.out(torch.cat([m.b(x.mT).tanh(), m.a(x.mT).relu()], 1)).mT
+
+
+def joining(function, layer):
+    return Net(function, a=layer(WIDTH, 3), b=layer(WIDTH, 3), out=layer(6, 4))
+
+
+RIGHT_PORTS = {
+    "a rename": lambda: (chain(a=linear(), out=linear()), chain(b=linear(), out=linear())),
+    "a fused layer that is called for each slice": lambda: (
+        Net(lambda m, x: F.scaled_dot_product_attention(m.q(x), m.k(x), m.v(x)), q=linear(), k=linear(), v=linear()),
+        Net(sliced_anew, qkv=nn.Linear(WIDTH, 3 * WIDTH)),
+    ),
+    "LoRA in a residual sum": lambda: (adapted(lambda m, x: x + m.fc(x) + 2 * m.up(m.down(x))), merged(1)),
+    "LoRA by alpha": lambda: (adapted(lambda m, x: torch.add(m.fc(x), m.up(m.down(x)), alpha=2)), merged()),
+    "LoRA of full rank": lambda: (adapted(lambda m, x: m.up(m.down(x)) / 4 + m.fc(x), WIDTH), merged()),
+    "channels first, joined in the other order": lambda: (
+        joining(lambda m, x: m.out(torch.cat([m.a(x).relu(), m.b(x).tanh()], -1)), nn.Linear),
+        joining(channels_first, partial(nn.Conv1d, kernel_size=1)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RIGHT_PORTS)
+def test_a_right_port_earns_the_verdict_same(name):
+    change = assert_converts(*RIGHT_PORTS[name]())
+    assert change.verdict == change.to_dict()["scenarios"]["gradients"]["results"] == "same"
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+def test_a_stray_detach_in_a_port_is_caught(is_given):
+    new = gated("halves", lambda gate: gate.sigmoid().detach())
+    change = graphdiff.diff(gated(), new, example=X, converter=fusing("gate", "up") if is_given else None)
+    assert (change.results, change.to_dict()["scenarios"]["gradients"]["results"]) == ("same", "different")
+
+
+@pytest.mark.parametrize("hide", [torch.Tensor.detach, lambda tensor: torch.from_numpy(tensor.numpy())])
+def test_gradients_are_unknown_where_autograd_cannot_follow_the_converter(hide):
+    def converter(state):
+        return {key: hide(value) for key, value in fusing("gate", "up")(state).items()}
+
+    change = graphdiff.diff(gated(), gated("halves"), example=X, converter=converter)
+    assert (change.results, change.verdict) == ("same", "unknown") and "autograd cannot follow" in str(change)
+
+
+def test_a_conversion_that_graphdiff_fails_to_work_out_is_noted(monkeypatch):
+    monkeypatch.delenv("GRAPHDIFF_DEBUG", raising=False)
+    monkeypatch.setattr("graphdiff.record.torch.port.inference.search", lambda *_: 1 / 0)
+    change = graphdiff.diff(gated(), gated("halves"), example=X)
+    assert change.verdict == "unknown" and "graphdiff itself failed to work out a conversion" in str(change)
+
+
+def test_a_port_is_verified_on_other_draws_than_it_was_searched_on():
+    reference = reference_of(capture(gated(), X, None, Recording(scenarios=())))
+    searched = {draw.seed for draw in reference.search_run.weights.values()}
+    verifying = [reference.scenario_run, *(run for run, _ in reference.runs.values())]
+    assert len(searched) == 4
+    assert searched.isdisjoint(draw.seed for run in verifying for draw in run.weights.values())
 
 
 def test_a_second_bias_of_a_recurrent_layer_starts_at_zero():

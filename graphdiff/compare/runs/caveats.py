@@ -53,6 +53,7 @@ class RunCaveat(Enum):
     CONVERTED_RUN_FAILS = auto()
     CONVERSION_OFFERED = auto()
     CONVERSION_UNTRIED = auto()
+    CONVERSION_FAILED = auto()
     LEFT_OVER = auto()
     WEIGHTS_UNREACHED = auto()
     NOT_NEEDED = auto()

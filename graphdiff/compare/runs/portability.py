@@ -24,7 +24,7 @@ def loads_as_it_is(old: Graph, new: Graph) -> bool:
 
 def may_need_converting(old: Graph, new: Graph) -> bool:
     """Return True if a conversion could tell more than the two probes do."""
-    if not (old.probe and new.probe and _has_runs(old.probe) and _has_runs(new.probe)):
+    if not (old.probe and new.probe and has_runs(old) and has_runs(new)):
         return False
     before, after = _shapes(old), _shapes(new)
     if before == after:
@@ -68,8 +68,9 @@ def _is_resized(old: Shape, new: Shape) -> bool:
     return len(old) == len(new) > 1 and old[1:] != new[1:] and math.prod(old) != math.prod(new)
 
 
-def _has_runs(probe: Probe) -> bool:
-    return bool(probe.by_name) and not probe.obstacle and not probe.has_only_first_run
+def has_runs(graph: Graph) -> bool:
+    probe = graph.probe
+    return bool(probe and probe.by_name and not probe.obstacle and not probe.has_only_first_run)
 
 
 def _give_the_same(old: Probe, new: Probe) -> bool:

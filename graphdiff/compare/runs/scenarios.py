@@ -202,8 +202,10 @@ class _ScenarioJudge:
         if was.redrawn_in is not None and now.redrawn_in is None:
             return self._mended(name, Difference(Fault.NOISE_REDRAWN, was.redrawn_in))
         forward, backward = self._agreement(was, now, "forward"), self._agreement(was, now, "backward")
-        if not isinstance(forward, Doubt) and (not forward.is_same or self.results.is_converted):
+        if not isinstance(forward, Doubt) and not forward.is_same:
             backward = Doubt.OTHER_RESULTS
+        elif len(was.traces["forward"].outputs) != len(now.traces["forward"].outputs) and self.results.is_converted:
+            return Unknown(name, Doubt.NOT_MEASURED, "backward")  # an output that one side lacks sends gradients too
         if _has_finite_gradients(was) != _has_finite_gradients(now):
             fault = Difference(Fault.NOT_FINITE, None if isinstance(backward, Doubt) else backward.diverges_at)
             return regressed(name, [fault]) if _has_finite_gradients(was) else self._mended(name, fault)

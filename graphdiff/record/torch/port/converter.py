@@ -19,15 +19,24 @@ def converted_by(
 ) -> Weights:
     """Return the new model's weights that the converter makes of these draws."""
     drawn = {entry.name: noise.drawn(draws[entry.name]) for entry in old if entry.is_weight}
-    state = {key: drawn[entry.name] if entry.is_weight else undrawn[key].clone() for entry in old for key in entry.keys}
-    made = checked_result(converter, state, new)
+    made = converted_tensors(converter, old, undrawn, new, drawn)
     weights = {name: GivenWeight(tuple(each.shape), each.detach().contiguous().clone) for name, each in made.items()}
-    unsaved = {entry.name: draws[entry.name] for entry in old if entry.is_weight and not entry.keys}
-    return {
-        entry.name: own
-        for entry in new
-        if entry.is_weight and (own := weights.get(entry.name) or unsaved.get(entry.name)) and own.shape == entry.shape
-    }
+    return {entry.name: weights[entry.name] for entry in new if entry.is_weight and entry.name in weights}
+
+
+def converted_tensors(
+    converter: Converter,
+    old: Sequence[Entry],
+    undrawn: Mapping[str, torch.Tensor],
+    new: Sequence[Entry],
+    weights: Mapping[str, torch.Tensor],
+) -> dict[str, torch.Tensor]:
+    """Return what the converter makes of these old weights. It gets copies, which it may change in place."""
+    copies = {name: weight.clone() for name, weight in weights.items()}
+    state = {key: copies[each.name] if each.is_weight else undrawn[key].clone() for each in old for key in each.keys}
+    unsaved = {each.name: copies[each.name] for each in old if each.is_weight and not each.keys}
+    kept = {each.name: own for each in new if (own := unsaved.get(each.name)) is not None and own.shape == each.shape}
+    return kept | checked_result(converter, state, new)
 
 
 def checked_result(converter: Converter, state: dict[str, Any], new: Sequence[Entry]) -> dict[str, torch.Tensor]:

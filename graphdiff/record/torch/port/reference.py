@@ -32,6 +32,7 @@ class Reference(NamedTuple):
     crowded: Trace | None  # of that run, if its batch had to be enlarged
     input_names: list[str]
     undrawn: dict[str, torch.Tensor]  # the saved tensors that are no weights, by their keys
+    trainable: list[str]  # the names of the weights that get gradients
 
 
 def reference_of(old: Captured) -> Reference:
@@ -42,6 +43,11 @@ def reference_of(old: Captured) -> Reference:
         usual = runs[""]._replace(weights=_reseeded(runs[""].weights))
         search_run, wiring = _reaching_all_experts(stage, usual)
         entries, held = entries_of(stage, wiring), backend.inventory.checkpoint()
+        trainable = [
+            each.name
+            for each in backend.held
+            if each.name in stage.weights and id(each.tensor) in backend.inventory.state and each.tensor.requires_grad
+        ]
         return Reference(
             digest_of(old),
             entries,
@@ -52,6 +58,7 @@ def reference_of(old: Captured) -> Reference:
             None if search_run is usual else backend.trace(*search_run),
             list(named_inputs(backend.example)),
             {key: held[each.name][1] for each in entries if not each.is_weight for key in each.keys},
+            trainable,
         )
 
 

@@ -34,6 +34,10 @@ class RowLabels:
         self._write(result, rows.view(*shape))
         return first
 
+    def repeat(self, result: torch.Tensor, first: int, shape: Sequence[int]) -> None:
+        """Label a result with rows that were started before."""
+        self._write(result, torch.arange(first, first + torch.Size(shape).numel(), dtype=torch.int32).view(*shape))
+
     def arrivals(self, first: int, count: int) -> list[Arrival]:
         leaders = self._leaders[first : first + count].tolist()
         return [self._arrivals.get(leader, Arrival(0, leader, Role.UNUSED)) for leader in leaders]

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import partial
 
 import torch
@@ -63,8 +63,20 @@ def converted_weights(values: Mapping[str, Step], draws: Draws) -> Weights:
 
     return {
         name: draws[step.name] if isinstance(step, steps.Key) else GivenWeight(step.shape, partial(weight, step))
+        for name, step in _made_from(values, draws).items()
+    }
+
+
+def evaluated(values: Mapping[str, Step], old: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Return the new model's tensors that these steps make of the old ones."""
+    return {name: evaluate(step, lambda key: old[key.name]) for name, step in _made_from(values, old).items()}
+
+
+def _made_from(values: Mapping[str, Step], names: Container[str]) -> dict[str, Step]:
+    return {
+        name: step
         for name, step in values.items()
-        if not isinstance(step, steps.Initial) and all(key.name in draws for key in steps.keys_in(step))
+        if not isinstance(step, steps.Initial) and all(key.name in names for key in steps.keys_in(step))
     }
 
 

@@ -64,6 +64,7 @@ class WiringTracer(TorchDispatchMode):
         self._flows: weakref.WeakKeyDictionary[Any, _Flow] = weakref.WeakKeyDictionary()
         self._labels, self._first_rows = RowLabels(), dict[int, int]()
         self._layers: list[Layer] = []
+        self._gains: dict[int, float] = {}  # by layer, the number that multiplied its result before it was added
         self._used: set[Step] = set()
         self._learned = WeakIdKeyDictionary()  # all tensors that depend on a weight
         self._learned_numbers: set[float] = set()
@@ -106,7 +107,7 @@ class WiringTracer(TorchDispatchMode):
             layer = self._layers[index]
             start = layer.summands[0]
             if not layer.adds_to and start in starts and layer.summands == list(range(start, start + layer.rows)):
-                layer.adds_to = min(index, starts[start]), 1.0
+                layer.adds_to = min(index, starts[start]), self._gains.get(index, 1.0)
         return self._layers
 
     def __torch_dispatch__(
@@ -142,7 +143,10 @@ class WiringTracer(TorchDispatchMode):
         self._labels.arrive(data)
         result, flow = func(*args), self._flow_of(data)
         product = marks.of_convolution(args, weight) if name == "convolution" else marks.of_product(args, data, weight)
-        if not (parts := [part for part in product.parts if part.weight not in self._used]) or not result.numel():
+        if not result.numel():
+            return result
+        if not (parts := [part for part in product.parts if part.weight not in self._used]):
+            self._label_repeated(product, result)
             return result
         follows = (flow.layers[0], flow.gain) if len(flow.layers) == 1 and flow.depth >= 0 else None
         added = tuple(self._add(replace(part, source=flow.source, follows=follows)) for part in parts)
@@ -151,6 +155,14 @@ class WiringTracer(TorchDispatchMode):
             self._first_rows |= {index: first + place * parts[0].rows for place, index in enumerate(added)}
             self._flows[result.untyped_storage()] = _Flow(next(self._sources), added, result.numel())
         return result
+
+    def _label_repeated(self, product: marks.Product, result: torch.Tensor) -> None:
+        """Give a layer's rows to its result again if it read the same values, since each call may be cut otherwise."""
+        own = product.parts[0]
+        for index, first in self._first_rows.items():
+            if self._layers[index].marks == own.marks and self._layers[index].weight == own.weight:
+                self._labels.repeat(result, first, product.row_shape)
+                return
 
     def _row_op(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], weights: list[Any]) -> RowOp | None:
         """Return the op that a call is, if it scales, shifts or normalises data by weights."""
@@ -246,7 +258,11 @@ class WiringTracer(TorchDispatchMode):
             factor = numbers[0].value if name == "mul" or not numbers[0].value else 1 / numbers[0].value
             self._note_factor(factor)
             return flows[0]._replace(source=next(self._sources), gain=flows[0].gain * factor)
-        if name != "add" or len(flows) != 2 or kwargs or any(len(flow.layers) != 1 for flow in flows):
+        if name != "add" or len(flows) != 2:
+            return None
+        flows[1] = flows[1]._replace(gain=flows[1].gain * kwargs.get("alpha", 1))
+        self._gains |= {flow.layers[0]: flow.gain for flow in flows if len(flow.layers) == 1 and flow.depth >= 0}
+        if any(len(flow.layers) != 1 for flow in flows):
             return None
         if any(flow.depth < 0 and flow.gain != 1 for flow in flows):
             return None

@@ -14,11 +14,12 @@ from graphdiff.graph.scenarios import Scenario
 from graphdiff.progress import announce
 from graphdiff.record.backend import Inputs, Run
 from graphdiff.record.torch import Captured
-from graphdiff.record.torch.port.converter import Converter, converted_by
+from graphdiff.record.torch.port.converter import Converter, converted_by, converted_tensors
 from graphdiff.record.torch.port.entries import entries_of
+from graphdiff.record.torch.port.gradients import Tensors, carried_gradients
 from graphdiff.record.torch.port.inference import inferred_conversion
 from graphdiff.record.torch.port.reference import Reference
-from graphdiff.record.torch.port.runs import converted_weights, digest_of, running, wiring_of
+from graphdiff.record.torch.port.runs import converted_weights, digest_of, evaluated, running, wiring_of
 from graphdiff.record.torch.running.guards import GuardWatcher
 from graphdiff.record.torch.scenarios import run_scenarios
 from graphdiff.record.torch.values import named_inputs
@@ -26,7 +27,7 @@ from graphdiff.record.weights import Draws, Weights
 from graphdiff.weights.conversion import Conversion, Port, as_given
 from graphdiff.weights.wiring import Wiring
 
-_REPEATED_SCENARIOS = (Scenario.TRAINING, Scenario.SIZES)  # the others hold a model against itself, or go by names
+_REPEATED_SCENARIOS = (Scenario.TRAINING, Scenario.SIZES)  # and the gradients; the others need no old weights
 _Result = TypeVar("_Result")
 
 
@@ -42,15 +43,21 @@ def port_of(old: Reference, new: Captured, how: Recording, converter: Converter 
 
         first = adopted(old.search_run)
         weights_for: Callable[[Draws], Weights]
+        convert: Callable[[Tensors], Tensors]
         if converter:
-            weights_for = partial(converted_by, converter, old.entries, old.undrawn, entries_of(stage, Wiring([])))
+            sides = old.entries, old.undrawn, entries_of(stage, Wiring([]))
+            weights_for, convert = (
+                partial(converted_by, converter, *sides),
+                partial(converted_tensors, converter, *sides),
+            )
             given = weights_for(first.weights)
             wiring = wiring_of(backend, {**stage.weights, **given}, first)
             conversion = as_given(old.entries, entries_of(stage, wiring), given)
         else:
             wiring = wiring_of(backend, stage.weights, first)
             conversion = inferred_conversion(old, stage, wiring, first)
-            weights_for = partial(converted_weights, {n: v for n, v in conversion.values.items() if n in stage.weights})
+            values = {name: step for name, step in conversion.values.items() if name in stage.weights}
+            weights_for, convert = partial(converted_weights, values), partial(evaluated, values)
         announce("verifying the conversion")
         guards, runs = GuardWatcher(), {}
         for name, (run, trace) in old.runs.items():
@@ -64,6 +71,7 @@ def port_of(old: Reference, new: Captured, how: Recording, converter: Converter 
         scenarios = run_scenarios(
             again, how._replace(scenarios=tuple(s for s in how.scenarios if s in _REPEATED_SCENARIOS))
         )
+        scenarios |= carried_gradients(old, again, how, convert)
         crowded = (
             (old.crowded, backend.trace(weights_for(first.weights), first.inputs, first.conditions))
             if old.crowded
