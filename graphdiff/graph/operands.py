@@ -1,7 +1,34 @@
 """Tell an op's parameters and buffers from the data that flows through it."""
 
-from graphdiff.graph.model import STATE_ROLES, Graph, Node
+from collections.abc import Callable, Sequence
+
+from graphdiff.graph.model import INPUT, PARAMETER, STATE_ROLES, Graph, Node
 from graphdiff.graph.ops import EMBEDDING
+
+
+def is_float(dtype: str | None) -> bool:
+    return (dtype or "").startswith(("float", "bfloat", "complex"))
+
+
+def is_data(node: Node) -> bool:
+    """Return True for a weight or a float input. Masks and positions take few values, and are no data."""
+    return node.role == PARAMETER or (node.role == INPUT and is_float(node.attr("dtype")))
+
+
+class Dependents:
+    """Tells for each node whether a source flows into it: by default, whether it carries data. The list may grow."""
+
+    def __init__(self, nodes: Sequence[Node], is_source: Callable[[Node], bool] = is_data) -> None:
+        self._nodes, self._is_source = nodes, is_source
+        self._found: list[bool] = []
+
+    def __getitem__(self, index: int) -> bool:
+        found, start = self._found, len(self._found)
+        if index >= start:
+            found += map(self._is_source, self._nodes[start:])
+            for place in range(start, len(found)):
+                found[place] = found[place] or any(found[source] for source in self._nodes[place].inputs)
+        return found[index]
 
 
 def state_of(graph: Graph, index: int) -> list[Node]:

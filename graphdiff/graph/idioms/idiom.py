@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from graphdiff.graph import ops
-from graphdiff.graph.model import INPUT, PARAMETER, STATE_ROLES, Graph
+from graphdiff.graph.model import INPUT, STATE_ROLES, Graph
+from graphdiff.graph.operands import Dependents
 
 Value = str | int | float | bool | None
 
@@ -53,13 +54,10 @@ class Walker:
         return found
 
     @cached_property
-    def carries_data(self) -> list[bool]:
-        """For each node, whether a weight or a float input flows into it. Masks and positions carry no data."""
-        found = [n.role == PARAMETER or (n.role == INPUT and "float" in (n.attr("dtype") or "")) for n in self.nodes]
+    def carries_data(self) -> Dependents:
+        """In a graph that may lack inputs or weights, any node may carry data."""
         can_tell = self.graph.shows.inputs and not self.graph.shows.omissions
-        for index, node in enumerate(self.nodes):
-            found[index] = found[index] or any(map(found.__getitem__, node.inputs)) or not can_tell
-        return found
+        return Dependents(self.nodes) if can_tell else Dependents(self.nodes, lambda node: True)
 
     def calls(self, names: Container[str]) -> list[int]:
         """Return the nodes that call one of these ops, in order."""

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from graphdiff.graph.model import INPUT, LOST, OP, OUTPUT, PARAMETER, SNAPSHOT, STATE_ROLES, Graph, Node
+from graphdiff.graph.model import INPUT, LOST, OP, OUTPUT, SNAPSHOT, STATE_ROLES, Graph, Node
 from graphdiff.graph.names import parent
+from graphdiff.graph.operands import Dependents
 from graphdiff.graph.ops import CONSTANT, OPAQUE
 from graphdiff.graph.visibility import FORWARD_PASS
 from graphdiff.record.torch.inventory import Inventory
@@ -44,17 +45,12 @@ def mark_state(tape: Tape, inventory: Inventory) -> None:
 
 def _note_escapes(tape: Tape, live: list[bool]) -> None:
     """Note where values left torch, so that the graph does not show what became of them."""
-    is_data: list[bool] = []
-    for node in tape.nodes if tape.value_reads else ():
-        is_float_input = node.role == INPUT and "float" in (node.attr("dtype") or "")
-        is_data.append(
-            is_float_input or node.role == PARAMETER or any(is_data[s] for s in node.inputs if s < len(is_data))
-        )
+    carries_data = Dependents(tape.nodes)
     deciding = []
     for module, how, nodes in tape.value_reads:
         if how in ("numpy", "array"):
             tape.unseen[f"what NumPy does in {module or 'the model'}"] = None
-        elif how != "nonzero" and any(is_data[index] for index in nodes):
+        elif how != "nonzero" and any(carries_data[index] for index in nodes):
             deciding.append(module)
     if deciding:
         tape.unseen[f"what Python would do with other values in {deciding[0] or 'the model'}"] = None

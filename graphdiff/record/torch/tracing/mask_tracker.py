@@ -12,6 +12,7 @@ import torch
 from graphdiff.graph import ops
 from graphdiff.graph.masks import MASKED_BELOW, AttentionWindow, attention_window
 from graphdiff.graph.model import PARAMETER, Node
+from graphdiff.graph.operands import Dependents
 from graphdiff.record.torch.tracing.calls import OpCall
 from graphdiff.record.torch.values import mapped
 
@@ -29,7 +30,7 @@ def _are_sound(scores: torch.Tensor) -> bool:
 class MaskTracker:
     def __init__(self, nodes: Sequence[Node], values_of: Callable[[torch.Tensor], torch.Tensor | None]) -> None:
         self._nodes, self._values_of = nodes, values_of
-        self._has_weights: list[bool] = []
+        self._has_weights = Dependents(nodes, lambda node: node.role == PARAMETER)
         self._masked: set[int] = set()  # the nodes that depend on weights and may hold a mask
         self._stand_ins: dict[int, torch.Tensor] = {}  # their values for scores of one, the latest used last
 
@@ -37,8 +38,6 @@ class MaskTracker:
         self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], call: OpCall, index: int
     ) -> AttentionWindow | None:
         """Follow the masks through the call at this node. Return what it may see, if it is an attention or softmax."""
-        for node in self._nodes[len(self._has_weights) :]:
-            self._has_weights.append(node.role == PARAMETER or any(self._has_weights[s] for s in node.inputs))
         operands = list(zip(call.operands, self._nodes[index].inputs, strict=False))
         if call.op == ops.SOFTMAX:
             rank = call.operands[0].dim()

@@ -7,8 +7,9 @@ import contextlib
 
 import torch
 
-from graphdiff.graph.model import PARAMETER
+from graphdiff.graph.model import PARAMETER, Node
 from graphdiff.graph.names import is_within
+from graphdiff.graph.operands import Dependents
 from graphdiff.graph.ops import SCATTERS
 from graphdiff.record.torch import values
 from graphdiff.record.torch.inventory import ROOT, Inventory
@@ -22,7 +23,7 @@ _ROUTING = ("nonzero", "index", "int", "tolist")  # these make a size or an inde
 
 def varying_modules(tape: Tape, inventory: Inventory, inputs: Arguments, mode: str, seed: int) -> list[str]:
     """Return the outermost modules whose calls depend on learned or random values."""
-    unsteady = _unsteady(tape) if tape.value_reads else []
+    unsteady = Dependents(tape.nodes, _is_unsteady)
     value_reads = [(module, how) for module, how, nodes in tape.value_reads if any(unsteady[node] for node in nodes)]
     found = {module for module, how in value_reads if how in _ROUTING}
     suspects = {module for module, _ in value_reads} - found
@@ -42,7 +43,7 @@ def varying_modules(tape: Tape, inventory: Inventory, inputs: Arguments, mode: s
 
 def mark_varying_rows(tape: Tape) -> None:
     """Mark the nodes whose number of rows the data decides, as with the boxes of a detector."""
-    unsteady = _unsteady(tape) if tape.sized_by_values else []
+    unsteady = Dependents(tape.nodes, _is_unsteady)
     sources = {index for index, nodes in tape.sized_by_values.items() if any(unsteady[node] for node in nodes)}
     sources |= tape.opaque_and_sized
     for index, node in enumerate(tape.nodes) if sources else ():
@@ -51,13 +52,8 @@ def mark_varying_rows(tape: Tape) -> None:
             node.add_details(rows_vary=True)
 
 
-def _unsteady(tape: Tape) -> list[bool]:
-    """Return for each node whether it depends on a parameter or on random numbers."""
-    found: list[bool] = []
-    for node in tape.nodes:
-        is_source = node.role == PARAMETER or (node.op or "").startswith(_RANDOM)
-        found.append(is_source or any(found[source] for source in node.inputs))
-    return found
+def _is_unsteady(node: Node) -> bool:
+    return node.role == PARAMETER or (node.op or "").startswith(_RANDOM)
 
 
 def _disturbed(inputs: Arguments, observed: int) -> Arguments:
