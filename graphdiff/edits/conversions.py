@@ -15,6 +15,7 @@ from graphdiff.compare.comparison import (
     Setting,
     Version,
 )
+from graphdiff.compare.weights.stored_values import kept_its_weight
 from graphdiff.edits import packing
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import Edit, merged
@@ -191,6 +192,7 @@ def _folded_norms(context: Context) -> _Found:
         norms = {i: node for i, node in enumerate(side.nodes) if node.op == ops.BATCH_NORM}
         layers = {i: side.partner[node.inputs[0]] for i, node in norms.items() if side.is_alone(i)}
         folded = {i: other.nodes[b] for i, b in layers.items() if b >= 0 and _has_bias(other.nodes[b])}
+        folded = {i: node for i, node in folded.items() if not kept_its_weight(context.comparison, other, layers[i])}
         if folded:
             own = {*folded, *(s for i in folded for s in norms[i].inputs if side.nodes[s].role in STATE_ROLES)}
             biases = {layer.inputs[2] for layer in folded.values() if other.is_alone(layer.inputs[2])}

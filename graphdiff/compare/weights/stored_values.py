@@ -10,8 +10,10 @@ from graphdiff.graph.details import VALUES
 from graphdiff.graph.distance import gap
 from graphdiff.graph.model import Node
 from graphdiff.graph.names import parent
-from graphdiff.graph.operands import data_of
+from graphdiff.graph.operands import Dependents, data_of, weight_of
 from graphdiff.graph.stored_values import StoredValues, ValueSummary
+
+_MOST_CHANNELS = 16  # of an image; multispectral ones have up to 13
 
 
 class _Difference(Enum):
@@ -37,6 +39,7 @@ class ValueComparison:
                 self._differences[b] = difference
             if x.stored and y.stored and x.stored.scales and y.stored.scales and x.stored.scales != y.stored.scales:
                 self._rescaled.add(b)
+        self._differences |= dict.fromkeys(self._edited_numbers(), _Difference.CONSTANT)
         self._moved = self._moved_weights()
         self._differences = {b: found for b, found in self._differences.items() if b not in self._moved}
         self._may_be_retrained = bool(self._having(_Difference.MAYBE_TRAINED) or self._having(_Difference.UNREAD))
@@ -71,6 +74,23 @@ class ValueComparison:
     def _having(self, difference: _Difference) -> set[int]:
         return {b for b, found in self._differences.items() if found is difference}
 
+    def _edited_numbers(self) -> list[int]:
+        """Return the short tensors that training did not change, such as an image's mean and deviation.
+
+        One version has numbers that a person typed, or they meet the input itself while every layer stayed as it was.
+        """
+        old, new, trained = self._old, self._new, self._having(_Difference.MAYBE_TRAINED)
+        weights = {b for b, node in enumerate(new.nodes) if node.stored and node.stored.is_layer_weight}
+        after_a_layer = Dependents(new.nodes, lambda node: bool(node.stored and node.stored.is_layer_weight))
+        found = []
+        for b in trained - weights:
+            pair = old.nodes[new.partner[b]], new.nodes[b]
+            is_typed = any(node.details.values and (own := _summary(node)) and not own.is_uniform for node in pair)
+            meets_input = not any(after_a_layer[reader] for reader in new.consumers[b])
+            if pair[1].elements <= _MOST_CHANNELS and (is_typed or (meets_input and trained.isdisjoint(weights))):
+                found.append(b)
+        return found
+
     def _moved_weights(self) -> dict[int, int]:
         """Return the old node whose very values each new one has taken over, as when layers are swapped or tied."""
         old, new = self._old, self._new
@@ -100,7 +120,25 @@ def is_folded(comparison: Comparison, a: int, b: int) -> bool:
     old, new = comparison.old, comparison.new
     is_rescaled = old.nodes[a].details.rescaled != new.nodes[b].details.rescaled
     layers = ((side, layer) for side, weight in ((old, a), (new, b)) for layer in side.consumers[weight])
-    return is_rescaled or any(side.lone_norms_after(layer) for side, layer in layers)
+    before_norms = ((side, layer) for side, layer in layers if side.lone_norms_after(layer))
+    return is_rescaled or any(not kept_its_weight(comparison, side, layer) for side, layer in before_norms)
+
+
+def kept_its_weight(comparison: Comparison, side: Version, layer: int) -> bool:
+    """Return True if a layer's weight has the same values in both files, so that nothing was folded into it."""
+    other = comparison.new if side is comparison.old else comparison.old
+    if side.is_alone(layer):
+        return False
+    own, twin = weight_of(side.graph, layer), weight_of(other.graph, side.partner[layer])
+    return bool(own and twin and have_same_bytes(own, twin))
+
+
+def have_same_bytes(x: Node, y: Node) -> bool:
+    """Return True if the checksums that were taken on reading agree, which spares reading the values again."""
+    old, new = x.stored, y.stored
+    if not old or not new:
+        return False
+    return old.is_identical_to(new) or bool(old.summary and old.summary == new.summary and old.layout == new.layout)
 
 
 def _are_alike(x: Node, y: Node) -> bool:

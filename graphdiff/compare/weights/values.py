@@ -8,7 +8,7 @@ from graphdiff.compare.caveats import Caveat
 from graphdiff.compare.comparison import Comparison, Version
 from graphdiff.compare.structure.exported import settings_that_act
 from graphdiff.compare.weights.changes import WeightChange, WeightChanges
-from graphdiff.compare.weights.stored_values import is_folded
+from graphdiff.compare.weights.stored_values import have_same_bytes, is_folded
 from graphdiff.errors import MissingPackageError
 from graphdiff.graph import tolerances
 from graphdiff.graph.model import BUFFER, STATE_ROLES, Node
@@ -54,7 +54,7 @@ class _Findings:
         is_weight = bool(x and x.shape == y.shape and not _is_code(x) and not _is_code(y))
         if is_weight:
             self._paired[name] = None
-        if x and _have_same_bytes(x, y):
+        if x and have_same_bytes(x, y):
             self._unchanged.add(name)
             return
         try:
@@ -152,14 +152,6 @@ def _is_code(node: Node) -> bool:
     """Return True for a constant in an exported file. Another value there is an edit."""
     own = node.stored
     return bool(own and own.is_constant and not own.is_layer_weight and not (node.name and node.role == BUFFER))
-
-
-def _have_same_bytes(x: Node, y: Node) -> bool:
-    """Return True if the checksums that were taken on reading agree, which spares reading the values again."""
-    old, new = x.stored, y.stored
-    if not old or not new:
-        return False
-    return old.is_identical_to(new) or bool(old.summary and old.summary == new.summary and old.layout == new.layout)
 
 
 def _are_numbers(values: TensorValues) -> bool:
