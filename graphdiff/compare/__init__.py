@@ -107,7 +107,7 @@ def _with_runs(structure: Comparison, port: "Port | None", drift: Drift | None) 
     if drift:
         from graphdiff.compare.runs.drifted import with_own_weights
 
-        judged = with_own_weights(probed, drift)
+        judged = with_own_weights(structure, probed, drift)
         structure = structure.without_note(Caveat.ONLY_DATA_PATH)
     return replace(
         structure,

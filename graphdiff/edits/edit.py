@@ -27,7 +27,7 @@ class Edit(Struct, frozen=True, eq=False):
 
     @property
     def keeps_results(self) -> bool:
-        return any(isinstance(remark, SameResults) and not remark.is_in_doubt for remark in self.remarks)
+        return any(isinstance(remark, SameResults) for remark in self.remarks)
 
     def group_key(self) -> tuple[Fact, tuple[Fact, ...]]:
         """Return the fact and the remarks, without the details that may differ from place to place."""

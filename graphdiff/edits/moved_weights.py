@@ -10,7 +10,6 @@ from graphdiff.compare.outcomes import Answer
 from graphdiff.edits.edit import Edit
 from graphdiff.edits.facts.idioms import WeightsMoved
 from graphdiff.edits.facts.remarks import SameResults
-from graphdiff.edits.guards import Guards
 from graphdiff.edits.place import Module, Place
 from graphdiff.graph import ops
 from graphdiff.graph.model import OP, STATE_ROLES
@@ -84,11 +83,10 @@ def _home(names: Collection[str], move: Move) -> str:
 
 
 def _ops_within(version: Version, homes: Collection[str]) -> Iterator[tuple[int, str]]:
-    """Yield each op in these modules with the innermost of them, unless it may act where no run reached."""
-    guards = Guards(version)
+    """Yield each op in these modules with the innermost of them, unless it acts only in training."""
     for index in version.graph.having(OP):
         home = next((own for own in reversed(prefixes(version.nodes[index].module or "")) if own in homes), None)
-        if home is not None and not guards.at(index):
+        if home is not None and not ops.effect_in_training(version.nodes[index]):
             yield index, home
 
 

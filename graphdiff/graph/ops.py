@@ -102,17 +102,14 @@ REARRANGING = LAYOUT | _names(
     "transpose T mT t permute reshape cast select slice narrow split chunk unbind item flip roll"
 )
 
-# These ops act only on values that a probe may never meet, or only on gradients.
-GUARDS = _names(
-    """clamp clamp_min clamp_max nan_to_num isnan isinf isfinite hardtanh relu6 threshold maximum minimum
-    gt ge lt le detach"""
-)
+CLAMPS = _names("clamp clamp_min clamp_max")
+VECTOR_NORMS = _names("norm linalg_norm linalg_vector_norm")
 
-# These settings act only on rare values, on gradients, or in training.
-GUARD_SETTINGS = _names(
-    """eps momentum p dropout dropout_p training train min max min_val max_val threshold ignore_index padding_idx
-    max_norm scale_grad_by_freq sparse nan posinf neginf"""
-)
+# These ops act only on values that a run may never meet.
+GUARDS = CLAMPS | _names("nan_to_num isnan isinf isfinite hardtanh relu6 threshold maximum minimum gt ge lt le")
+
+# These settings act only in training.
+TRAINING_SETTINGS = _names("p dropout dropout_p momentum training train padding_idx scale_grad_by_freq sparse")
 
 # In routed experts, the routing decides the values of these settings.
 ROUTED_SETTINGS = _names("index at split_size split_sizes split_size_or_sections start length")
@@ -189,7 +186,7 @@ RANKINGS = _names("topk sort max min median kthvalue")  # their second result ho
 # These ops hold no matrix product. The cost of an op that is neither here nor in MULTIPLY_ADDS is not known.
 _WITHOUT_PRODUCTS = frozenset[str]().union(
     ACTIVATION_STEPS, NORMS, NORM_STEPS, BLENDS, PASS_THROUGH, REARRANGING, GUARDS, LOOK_UPS, CLASS_LOSSES, MASK_TESTS,
-    SIZED_BY_VALUES, SCATTERS, NO_LAYERS, VIEWS, GIVE_TRUTH, GIVE_INDICES, RANKINGS,
+    SIZED_BY_VALUES, SCATTERS, NO_LAYERS, VIEWS, GIVE_TRUTH, GIVE_INDICES, RANKINGS, VECTOR_NORMS,
     _names(
         """softmax log_softmax softmin gumbel_softmax logsumexp logaddexp sum nansum prod cumsum cumprod cummax cummin
         amax amin aminmax std_mean count_nonzero bincount histc diff abs sign sgn reciprocal log log2 log10 log1p exp2
@@ -199,7 +196,7 @@ _WITHOUT_PRODUCTS = frozenset[str]().union(
         diag diag_embed tile repeat_interleave rot90 pad fold unfold interpolate grid_sample affine_grid pixel_shuffle
         pixel_unshuffle channel_shuffle meshgrid hstack vstack dstack outer ger polar complex angle conj zeros ones
         empty full eye linspace logspace tensor new_tensor as_tensor scalar_tensor rand randn randint_like normal
-        uniform bernoulli multinomial exponential weight_norm linalg_norm linalg_vector_norm cosine_similarity
+        uniform bernoulli multinomial exponential weight_norm broadcast_tensors cosine_similarity
         pairwise_distance kl_div pack_padded_sequence pad_packed_sequence pad_sequence roi_align
         padding_mask move_axes"""
     ),
@@ -269,6 +266,14 @@ def is_commutative(node: Node) -> bool:
 
 def is_dropout(op: str | None) -> bool:
     return DROPOUT in (op or "")
+
+
+def effect_in_training(node: Node) -> str:
+    """Return what an op does only in training, as a dropout's rate or as "detach", or "" if it does nothing there."""
+    if node.op == DETACH:
+        return DETACH
+    rate = node.attr("p" if is_dropout(node.op) else "dropout_p") or "0"
+    return "" if rate == "0" else rate
 
 
 def is_transposed_convolution(node: Node) -> bool:

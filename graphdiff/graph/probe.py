@@ -83,6 +83,7 @@ class GuardKind(StrEnum):
     LENGTH = "length"  # the end of a slice, or the diagonal of a mask
     BRANCH = "branch"  # one of the two operands that `where` chooses from
     ZERO = "zero"  # an op whose result is all zeros, so that nothing gets through it
+    ROUNDING = "rounding"  # a cast to a narrow float, which a run leaves out
 
 
 class IdleGuard(Struct, frozen=True, array_like=True):
@@ -94,6 +95,8 @@ class IdleGuard(Struct, frozen=True, array_like=True):
     limit: str  # for a branch, the operand's place
     size: float  # the root mean square of what it guards, which tells one guard from another
     acted_in: tuple[str, ...] = ()  # the further runs that did reach it
+    is_argument_check: bool = False  # torch makes this test to refuse bad values, and computes nothing with it
+    tensor: Sketch | None = None  # the limit, if it is a tensor; an upgraded probe lacks such guards
 
 
 class DrawnWeight(Struct, frozen=True, array_like=True):
@@ -152,6 +155,7 @@ class ScenarioRecord(Struct, frozen=True, omit_defaults=True):
     sampled: str = ""  # a digest of the draws that could not be replaced by their mean
     state: tuple[tuple[str, Sketch], ...] = ()  # the saved floats that the run wrote, by module
     redrawn_in: str | None = None  # the module in which the backward pass got other random numbers than the forward
+    idle_guards: tuple[IdleGuard, ...] = ()  # one for each limit that never acted, and for each rounding
     backward_state: tuple[tuple[str, Sketch], ...] = ()  # the saved values that the backward pass wrote, by module
     left: tuple[LeftValue, ...] = ()
     repeats_noise: tuple[str, ...] = ()  # the modules whose noise is the same in every step

@@ -17,7 +17,8 @@ def check(evidence: Evidence) -> Breach | None:
         message = "the old version does not run or cannot be read, so it is not known what changed"
         return Breach(message, results_subject(evidence.new))
     unchecked = [each.check for each in evidence.comparison.unchecked if not each.is_excused]
-    if not unchecked or not (evidence.old.graph.probe and evidence.new.graph.probe):
+    were_run = (evidence.old.graph.probe and evidence.new.graph.probe) or evidence.comparison.drift
+    if not unchecked or not were_run:
         return None
     of_model = ((edit, own) for edit, own in evidence.edits if not isinstance(edit.fact, BatchSize | DataShapes))
     changes = [change for _, own in of_model for change in own]

@@ -88,7 +88,7 @@ UNREACHED = {
         lambda m, x, d=d: m.a(x) * torch.arange(1000, 1004, dtype=d).cos() for d in (torch.float32, torch.bfloat16)
     ),
     "rounds to": tuple(lambda m, x, d=d: m.a(x).half().view(d).float() for d in (torch.float16, torch.bfloat16)),
-    "agree by luck": (lambda m, x: m.a(x).argmax(-1), lambda m, x: (m.a(x) * 1.0001 + 1e-3).argmax(-1)),
+    "agree by luck": (lambda m, x: m.a(x).argmax(-1), lambda m, x: (m.a(x) + 1e-4 * x).argmax(-1)),
     "had no effect": tuple(lambda m, x, n=n: m.a(x) * (torch.arange(4) > torch.arange(4) - n) for n in (900, 800)),
 }
 

@@ -83,7 +83,7 @@ EDITS = {
 def test_one_edit_is_one_finding(title):
     old, new, inputs = EDITS[title]
     (found,) = titles(snap(old, inputs), snap(new, inputs))
-    assert found.removesuffix("; same results, but the probe may not reach it").endswith(title)
+    assert found.endswith(title)
 
 
 @pytest.mark.parametrize(

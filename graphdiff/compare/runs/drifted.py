@@ -1,21 +1,27 @@
 """Add the outcome of a run with the models' own weights to those of the probe."""
 
 from graphdiff.compare.caveats import Note
-from graphdiff.compare.comparison import Judgement, Results
+from graphdiff.compare.comparison import Comparison, Judgement, Results
 from graphdiff.compare.outcomes import Answer, Different, Outcome, Pass, Same, Unknown, verdict
 from graphdiff.compare.runs.caveats import RunCaveat
+from graphdiff.compare.runs.unexercised import unexercised_with_own_weights
 from graphdiff.graph.drift import Drift
 
 _ANSWERED = (RunCaveat.WEIGHTS_UNREAD, RunCaveat.CANNOT_RUN, RunCaveat.WEIGHTS_NOT_CARRIED, RunCaveat.MODULES_AGREE)
 
 
-def with_own_weights(probed: Judgement, drift: Drift) -> Judgement:
+def with_own_weights(comparison: Comparison, probed: Judgement, drift: Drift) -> Judgement:
     """Return the judgement of both. The probe counts only where it found in the code what these weights hide."""
     found = probed.results
     is_in_the_code = found.answer is Answer.DIFFERENT and (found.by_name or bool(drift.obstacle))
     outcomes = [*probed.outcomes] if is_in_the_code or found.runs_agree else []
-    outcomes.append(_outcome(drift))
+    outcome = _outcome(drift)
     notes = [note for note in probed.notes if note.caveat not in _ANSWERED] + _notes(drift, is_in_the_code)
+    is_unjudged = isinstance(outcome, Same) and not outcomes  # else the probe has judged what was exercised
+    if is_unjudged and (doubts := unexercised_with_own_weights(comparison)):
+        notes.append(doubts[0].note)
+        outcome = Unknown(Pass.OWN_WEIGHTS, doubts[0].caveat)
+    outcomes.append(outcome)
     results = _results(found, drift, is_in_the_code)._replace(answer=verdict(outcomes, has_changed=False))
     return probed._replace(results=results, outcomes=outcomes, notes=notes)
 

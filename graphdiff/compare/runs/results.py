@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from graphdiff.compare.runs.agreement import Agreement, compare_runs
 from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.compare.runs.portability import has_other_layout
 from graphdiff.compare.runs.tolerance import further_tolerance, tolerance_of
-from graphdiff.compare.runs.unexercised import unexercised_edits
+from graphdiff.compare.runs.unexercised import unexercised_edits, without_doubts
 from graphdiff.compare.structure.module_pairs import module_pairs
 from graphdiff.graph import details
 from graphdiff.graph.model import OP, STATE_ROLES
@@ -168,12 +168,17 @@ class Judge:
         worst, agreeing = found[run], frozenset[str]()
         if worst.calls:
             agreeing = frozenset.intersection(*(each.agreeing for each in found.values() if each.calls)) - {""}
+            agreeing = self._verified(agreeing, found)
         results = Results(Answer.DIFFERENT, worst.diverges_at, agreeing, worst.differing, self.by_name, run=run)
         if not run:
             made = [each for each in further if not isinstance(each, Unknown)]  # the others could add nothing
             return Judgement(results, [Different(Pass.DRAWN_WEIGHTS, worst.diverges_at), *made])
         first = Same(Pass.DRAWN_WEIGHTS) if "" in found else Inapplicable(Pass.DRAWN_WEIGHTS, Doubt.OTHER_INPUTS)
         return Judgement(results, [first, *further], [Note(RunCaveat.ONLY_IN_FURTHER_RUN, (run,))])
+
+    def _verified(self, agreeing: frozenset[str], runs: Collection[str]) -> frozenset[str]:
+        """Return the agreeing modules in which these runs exercised every edit."""
+        return without_doubts(agreeing, unexercised_edits(self.comparison, agreeing, runs)) if agreeing else agreeing
 
     def _earned(self, found: Mapping[str, Agreement], further: list[Outcome]) -> Judgement:
         """Return the judgement on runs that agree. They may have left out what tells the two models apart."""
@@ -186,10 +191,8 @@ class Judge:
         runs: set[str] = set(found)
         if self.by_name and _ran_other_sizes(self.old) and _ran_other_sizes(self.new):
             runs.add(Scenario.SIZES)
-        if doubts := list(unexercised_edits(self.comparison, agreeing, runs)):
-            sure = frozenset(
-                module for module in agreeing if not any(is_within(each.module, module) for each in doubts)
-            )
+        if doubts := unexercised_edits(self.comparison, agreeing, runs):
+            sure = without_doubts(agreeing, doubts)
             judged = unknown_results(doubts[0].note, Results(agreeing=sure, by_name=self.by_name, runs_agree=True))
             return judged._replace(outcomes=[*judged.outcomes, *further])
         if self.new.not_finite_in is not None and self.first_runs[1].is_coarse:
@@ -213,7 +216,8 @@ class Judge:
                 differs_in = call.module
                 break
         profile = found.profile._replace(distances=self._comparable_distances(found))
-        results = Results(agreeing=found.agreeing, differing=found.differing, differs_in=differs_in, profile=profile)
+        agreeing = self._verified(found.agreeing, ())
+        results = Results(agreeing=agreeing, differing=found.differing, differs_in=differs_in, profile=profile)
         judged = unknown_results(self._not_carried_note(), results)
         if differs_in is None and found.agreeing:
             return judged._replace(notes=[*judged.notes, Note(RunCaveat.MODULES_AGREE, number=len(found.agreeing))])

@@ -1,22 +1,26 @@
-"""Find an edit that no run exercised. Outputs that agree say nothing about such an edit."""
+"""Find the edits that no run exercised. Outputs that agree say nothing about them, in a verdict or in a title."""
 
 import math
-import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from graphdiff.compare.caveats import Note
-from graphdiff.compare.comparison import MODIFIED, RENAMED, RESHAPED, Change, Comparison, Setting, Version
+from graphdiff.compare.comparison import MODIFIED, RENAMED, Change, Comparison, Setting
 from graphdiff.compare.runs.caveats import RunCaveat
+from graphdiff.compare.runs.decisions import DECIDING, decision_at
+from graphdiff.compare.runs.edited_side import EditedSide, inner_limits
 from graphdiff.compare.structure.details import NARROW_DTYPES
 from graphdiff.graph import details, ops, tolerances
+from graphdiff.graph.distance import gap
 from graphdiff.graph.masks import MASKED_BELOW
 from graphdiff.graph.model import INPUT, OP, OUTPUT, PARAMETER, Node
 from graphdiff.graph.names import is_within, parent
-from graphdiff.graph.probe import GuardKind, IdleGuard
+from graphdiff.graph.operands import is_float
+from graphdiff.graph.probe import GuardKind, IdleGuard, ScenarioRecord
+from graphdiff.graph.ranges import bounds_of, number
 
-_LIMITS = {
+_CAVEATS = {
     GuardKind.LOWER: RunCaveat.LIMIT_UNREACHED,
     GuardKind.UPPER: RunCaveat.LIMIT_UNREACHED,
     GuardKind.THRESHOLD: RunCaveat.LIMIT_UNREACHED,
@@ -24,217 +28,255 @@ _LIMITS = {
     GuardKind.LENGTH: RunCaveat.LENGTH_UNREACHED,
 }
 _TESTS = (GuardKind.THRESHOLD, GuardKind.NOT_FINITE)
-_TESTING = ops.COMPARISONS | {"isnan", "isinf", "isfinite"}
-_TRAINING_SETTINGS = frozenset(("p", "dropout", "dropout_p", "momentum", "padding_idx"))
 _ARITHMETIC = frozenset((ops.ADD, ops.SUB, ops.MUL, ops.DIV))
 _DECISIONS = {"gt", "ge", "lt", "le", "argmax", "argmin", "topk", "bucketize", "round", "floor", "ceil", "sign"}
 _FEW_DECISIONS = 16  # fewer can agree by luck in all runs
-_NUMBER = r"-?(inf|\d+(\.\d+)?(e[-+]?\d+)?)"
 _TINY = 1e-4  # a smaller number is added only to guard against a division by zero
-_FLOATS = ("float", "bfloat", "complex")
 
 
 class Unexercised(NamedTuple):
     module: str
-    note: Note
+    caveat: RunCaveat
+    about: tuple[str, ...]
+
+    @property
+    def note(self) -> Note:
+        return Note(self.caveat, self.about)
 
 
-def unexercised_edits(
-    comparison: Comparison, agreeing: Collection[str], runs: Collection[str]
-) -> Iterator[Unexercised]:
-    """Yield each edit that had no chance to show in the first run and in the further `runs`."""
-    old, new = _Side(comparison, comparison.old, runs), _Side(comparison, comparison.new, runs)
-    yield from _traded_limits(old, new)
-    yield from _traded_inputs(old, new)
-    yield from _traded_casts(old, new)
-    yield from _traded_epsilons(old, new)
-    yield from _numbers_without_effect(comparison, new, agreeing)
-    for side in (new, old):
-        yield from side.behind_closed_ops()
-        yield from side.behind_idle_tests()
-        yield from side.behind_few_decisions(agreeing)
-
-
-class _Side:
-    def __init__(self, comparison: Comparison, version: Version, runs: Collection[str]) -> None:
-        self.version, self.nodes, probe = version, version.nodes, version.probe
-        self.knows_guards = bool(probe and not probe.has_only_first_run)
-        self.idle = [guard for guard in (probe.idle_guards if probe else ()) if not set(guard.acted_in) & set(runs)]
-        edits = (change for change in comparison.changes if change.kind not in (RENAMED, RESHAPED))
-        places = (change.new if version is comparison.new else change.old for change in edits)
-        self.edited = {index for index in places if index >= 0 and self.nodes[index].role == OP}
-        self.carries_data: list[bool] = []  # whether a node depends on a weight or on a float input
-        for node in self.nodes:
-            is_source = node.role == PARAMETER or (node.role == INPUT and _is_float(node.attr("dtype")))
-            self.carries_data.append(
-                is_source or any(self.carries_data[s] for s in node.inputs if s < len(self.carries_data))
-            )
-
-    def matters(self, guard: IdleGuard) -> bool:
-        """Return False for a test of whole numbers that leads to no output, as a library's own checks do."""
-        is_whole = guard.kind is GuardKind.THRESHOLD and not guard.size
-        return not is_whole or any((node.module or "", node.op) == (guard.module, guard.op) for node in self.nodes)
-
-    def behind_closed_ops(self) -> Iterator[Unexercised]:
-        """Yield the edits whose results no `where` chose, or that only ever got or gave way to zeros."""
-        closed = {(guard.module, guard.op, guard.limit) for guard in self.idle if guard.kind not in _LIMITS}
-        if not closed:
-            return
-        is_zero = [(node.module or "", node.op, "") in closed for node in self.nodes]
-        reached, fed = [node.role == OUTPUT for node in self.nodes], list[bool]()
-        for index, node in reversed(list(enumerate(self.nodes))):
-            for place, source in enumerate(node.inputs if reached[index] and not is_zero[index] else ()):
-                reached[source] |= (node.module or "", node.op, str(place)) not in closed
-        for index, node in enumerate(self.nodes):
-            fed.append(not is_zero[index] and (node.role != OP or any(fed[s] for s in node.inputs if s < index)))
-        for index in sorted(self.edited):
-            if self.carries_data[index] and not (reached[index] and fed[index]):
-                yield _found(RunCaveat.BRANCH_UNREACHED, self.nodes[index])
-
-    def behind_idle_tests(self) -> Iterator[Unexercised]:
-        """Yield the edits that read a test of the data which had one outcome in every run."""
-        tests = {(each.module, each.op): each for each in self.idle if each.kind in _TESTS}
-        for node in map(self.nodes.__getitem__, sorted(self.edited) if tests else ()):
-            for source in (source for source in node.inputs if self.carries_data[source]):
-                test = self.nodes[source]
-                if test.op in _TESTING and (guard := tests.get((test.module or "", test.op or ""))):
-                    yield _idle(guard)
-
-    def read_inputs(self) -> list[bool]:
-        """Return for each input whether an op reads it."""
-        read = {source for node in self.nodes for source in node.inputs}
-        return [index in read for index, node in enumerate(self.nodes) if node.role == INPUT]
-
-    def behind_few_decisions(self, agreeing: Collection[str]) -> Iterator[Unexercised]:
-        """Yield the edits that reach the outputs only as whole numbers or truth values, which can agree by luck."""
-        probe = self.version.probe
-        is_coarse = bool(probe and probe.by_name and probe.by_name.is_coarse)
-        outputs = [node for node in self.nodes if node.role == OUTPUT]
-        coarse = [node for node in outputs if is_coarse or not _is_float(node.details.dtype)]
-        verified = {node.inputs[0] for node in outputs if node not in coarse}
-        few = (i for i, node in enumerate(self.nodes) if node.op in _DECISIONS and 0 < node.elements < _FEW_DECISIONS)
-        todo = dict.fromkeys([*(node.inputs[0] for node in coarse), *few])
-        queue = list(todo)
-        for index in queue:
-            node = self.nodes[index]
-            is_layer = any(self.nodes[source].role == PARAMETER for source in node.inputs)
-            if not self.carries_data[index] or index in verified or (is_layer and node.module in agreeing):
-                continue
-            if index in self.edited:
-                yield _found(RunCaveat.COARSE_OUTPUTS, node)
-            queue += [source for source in node.inputs if source not in todo]
-            todo.update(dict.fromkeys(node.inputs))
-
-
-def _traded_limits(old: _Side, new: _Side) -> Iterator[Unexercised]:
-    """Yield the clamps, thresholds and the like that only one version has, and that never acted."""
-    if not (old.knows_guards and new.knows_guards):  # format 2 does not tell, so any that was edited is in doubt
-        for side in (new, old):
-            edited = (side.nodes[index] for index in sorted(side.edited) if side.carries_data[index])
-            yield from (_found(RunCaveat.MAY_BE_UNREACHED, n) for n in edited if n.op in ops.GUARDS - {ops.DETACH})
-        return
+def unexercised_edits(comparison: Comparison, agreeing: Collection[str], runs: Collection[str]) -> list[Unexercised]:
+    """Return each edit that had no chance to show in the probe's first run and in the further `runs`."""
+    old, new = (EditedSide(comparison, version, runs) for version in (comparison.old, comparison.new))
+    is_watched = all(side.probe and not side.probe.has_only_first_run for side in (old, new))
+    found: list[Unexercised] = []
     for side, other in ((new, old), (old, new)):
-        rest = list(other.version.probe.idle_guards) if other.version.probe else []
-        for guard in (guard for guard in side.idle if guard.kind in _LIMITS):
-            if not any(_is_one_guard(guard, twin) for twin in rest) and side.matters(guard):
-                yield _idle(guard)
+        found += _idle_limits(side, other) if is_watched else _traded_limits(side, other, RunCaveat.MAY_BE_UNREACHED)
+        found += _traded_casts(side, other)
+    found += _traded_inputs(old, new)
+    return found + _in_any_runtime(comparison, old, new, agreeing)
 
 
-def _idle(guard: IdleGuard) -> Unexercised:
-    return Unexercised(guard.module, Note(_LIMITS[guard.kind], (guard.op, guard.module or ".", guard.limit)))
+def unexercised_with_own_weights(comparison: Comparison) -> list[Unexercised]:
+    """Return each edit that had no chance to show in runs that agreed, and in which no guard was watched."""
+    comparison = comparison.data_paths or comparison
+    old, new = (EditedSide(comparison, version) for version in (comparison.old, comparison.new))
+    if any(node.attr(ops.QUANTIZED) for node in (*old.nodes, *new.nodes)):  # a quantised range stands in for a limit
+        return []
+    found = [*_traded_limits(new, old), *_traded_limits(old, new)]
+    return found + _in_any_runtime(comparison, old, new, {node.module or "" for node in (*old.nodes, *new.nodes)})
 
 
-def _traded_inputs(old: _Side, new: _Side) -> Iterator[Unexercised]:
-    """Yield the inputs that only one version reads and no run varied, as when code assumes the example's positions."""
-    before, after = old.read_inputs(), new.read_inputs()
-    inputs = [node for node in new.nodes if node.role == INPUT]
-    fixed = {place for side in (old, new) if side.version.probe for place in side.version.probe.fixed_inputs}
-    for place in sorted(fixed) if len(before) == len(after) else ():
-        if place < len(after) and before[place] != after[place]:
-            yield Unexercised("", Note(RunCaveat.INPUT_UNVARIED, (inputs[place].name or str(place),)))
+def unexercised_in_scenario(comparison: Comparison, was: ScenarioRecord, now: ScenarioRecord) -> IdleGuard | None:
+    """Return a limit or a rounding that never acted, and that only one version has, in code of this use."""
+    for version, own, other in ((comparison.new, now, was), (comparison.old, was, now)):
+        known = {(guard.kind, guard.limit) for guard in other.idle_guards}
+        for guard in (guard for guard in own.idle_guards if (guard.kind, guard.limit) not in known):
+            # One that the graph shows as edited was judged with the forward pass.
+            if guard.kind is GuardKind.ROUNDING or not EditedSide(comparison, version).is_edited(guard):
+                return guard
+    return None
+
+
+def without_doubts(agreeing: Iterable[str], doubts: Collection[Unexercised]) -> frozenset[str]:
+    """Return the modules that hold no unexercised edit."""
+    return frozenset(module for module in agreeing if not any(is_within(each.module, module) for each in doubts))
+
+
+def _in_any_runtime(
+    comparison: Comparison, old: EditedSide, new: EditedSide, agreeing: Collection[str]
+) -> list[Unexercised]:
+    found: list[Unexercised] = []
+    for side, other in ((new, old), (old, new)):
+        found += _traded_epsilons(side, other)
+    found += _numbers_without_effect(comparison, old, new, agreeing)
+    for side, other in ((new, old), (old, new)):
+        found += _behind_closed_ops(side)
+        found += _behind_idle_tests(side)
+        found += _behind_few_decisions(side, other, agreeing)
+    return found
+
+
+def _idle_limits(side: EditedSide, other: EditedSide) -> Iterator[Unexercised]:
+    """Yield the clamps, thresholds and the like that only this version has, and that never acted though they could."""
+    assert side.probe and other.probe
+    for guard in (guard for guard in side.idle if guard.kind in _CAVEATS):
+        if any(_is_one_guard(guard, twin) for twin in other.probe.idle_guards) or not side.could_act(guard):
+            continue
+        if guard.tensor and other.probe.is_upgraded and not side.is_edited(guard):  # that probe did not watch it
+            continue
+        nodes, value = side.nodes_of(guard), number(guard.limit)
+        if value is None or not nodes or {side.limit_at(i, guard.kind, value) for i in nodes} - other.inner_limits:
+            yield _idle(guard)
 
 
 def _is_one_guard(first: IdleGuard, second: IdleGuard) -> bool:
-    return (first.kind, first.limit) == (second.kind, second.limit) and math.isclose(
-        first.size, second.size, rel_tol=tolerances.FOUR_DIGITS
-    )
+    if (first.kind, first.limit) != (second.kind, second.limit):
+        return False
+    if number(first.limit) is None and first.tensor and second.tensor:
+        is_one_tensor = gap(first.tensor, second.tensor) <= tolerances.FOUR_DIGITS
+        return is_one_tensor and math.isclose(first.size, second.size, rel_tol=tolerances.FOUR_DIGITS)
+    return math.isclose(first.size, second.size, rel_tol=tolerances.FOUR_DIGITS)
 
 
-def _traded_casts(old: _Side, new: _Side) -> Iterator[Unexercised]:
-    """Yield the casts to or from the usual floats that only one version has. The probe widens them all."""
-
-    def narrow(node: Node) -> str:
-        dtype = (
-            node.details.call.rpartition(" ")[2] if node.op == ops.RESHAPE else node.attr("dtype") or node.details.dtype
-        )
-        is_widening = node.op == "cast" and dtype == "float64"
-        return dtype if is_widening or (dtype in NARROW_DTYPES and _is_float(dtype)) else ""
-
-    counts = [Counter(narrow(side.nodes[index]) for index in side.edited) for side in (old, new)]
-    dtypes = [{node.attr("dtype") for node in side.nodes if node.role == PARAMETER} for side in (old, new)]
-    for side, own, other in (
-        ((new, counts[1], counts[0]), (old, counts[0], counts[1])) if dtypes[0] == dtypes[1] else ()
-    ):
-        for node in map(side.nodes.__getitem__, sorted(side.edited)):
-            if narrow(node) and own[narrow(node)] > other[narrow(node)]:
-                yield _found(RunCaveat.CAST_UNREACHED, node, narrow(node))
+def _traded_limits(side: EditedSide, other: EditedSide, caveat: RunCaveat | None = None) -> Iterator[Unexercised]:
+    """Yield the limits that the graph of only this version has. Had one acted, the runs would not agree."""
+    known = Counter(limit for index in other.edited for limit in other.own_limits(index))
+    for index, node in side.edited.items():
+        for limit in side.own_limits(index):
+            known[limit] -= 1
+            if known[limit] < 0 and limit not in other.inner_limits:
+                yield _found(caveat or _CAVEATS[limit.kind], node, limit.value)
 
 
-def _traded_epsilons(old: _Side, new: _Side) -> Iterator[Unexercised]:
-    """Yield the tiny offsets that only one version has. They act only on values near zero."""
+def _traded_inputs(old: EditedSide, new: EditedSide) -> Iterator[Unexercised]:
+    """Yield the inputs that only one version reads and no run varied, as when code assumes the example's positions."""
+    before, after = (side.version.graph.having(INPUT) for side in (old, new))
+    if len(before) != len(after):
+        return
+    fixed = {place for side in (old, new) if side.probe for place in side.probe.fixed_inputs}
+    for place, (a, b) in enumerate(zip(before, after, strict=True)):
+        if place in fixed and bool(old.version.consumers[a]) != bool(new.version.consumers[b]):
+            yield Unexercised("", RunCaveat.INPUT_UNVARIED, (new.nodes[b].name or str(place),))
+
+
+def _traded_casts(side: EditedSide, other: EditedSide) -> Iterator[Unexercised]:
+    """Yield the casts to or from the usual floats that only this version has. The probe widens them all."""
+
+    def unusual_dtype(node: Node) -> str:
+        dtype = node.attr("dtype") or node.details.dtype
+        if node.op == ops.RESHAPE:
+            dtype = node.details.call.rpartition(" ")[2]
+        is_widening = node.op == ops.CAST and dtype == "float64"
+        return dtype if is_widening or (dtype in NARROW_DTYPES and is_float(dtype)) else ""
+
+    weights = [{node.attr("dtype") for node in each.nodes if node.role == PARAMETER} for each in (side, other)]
+    traded = Counter(map(unusual_dtype, side.edited.values())) - Counter(map(unusual_dtype, other.edited.values()))
+    for node in side.edited.values():
+        dtype = unusual_dtype(node)
+        if dtype and dtype in traded and weights[0] == weights[1]:
+            yield _found(RunCaveat.CAST_UNREACHED, node, dtype)
+
+
+def _traded_epsilons(side: EditedSide, other: EditedSide) -> Iterator[Unexercised]:
+    """Yield the tiny offsets that only this version has. They act only on values near zero."""
 
     def epsilon(node: Node) -> str:
-        if node.op == "batch_norm" and new.version.graph.facts.mode == "eval":  # there it meets only weights
+        if node.op == ops.BATCH_NORM and side.version.graph.facts.mode != "train":  # there it meets only weights
             return ""
-        text = node.attr("eps") or (node.attr("constant") if node.op == ops.ADD else "") or ""
-        return text if re.fullmatch(_NUMBER, text) and 0 < float(text) < _TINY else ""
+        value = number(node.attr("eps") or (node.attr("constant") if node.op == ops.ADD else ""))
+        return f"{value:.6g}" if value and 0 < value < _TINY else ""
 
-    for side, other in ((new, old), (old, new)):
-        known = {epsilon(other.nodes[index]) for index in other.edited}
-        for index in sorted(side.edited):
-            if (text := epsilon(side.nodes[index])) and text not in known and side.carries_data[index]:
-                yield _found(RunCaveat.EPSILON_UNREACHED, side.nodes[index], text)
+    known = set(map(epsilon, other.edited.values()))
+    spelled_out = {limit for index in other.edited for limit in other.own_limits(index)}
+    for index, node in side.edited.items():
+        text = epsilon(node)
+        if text and text not in known and side.carries_data[index] and spelled_out.isdisjoint(inner_limits(node)):
+            yield _found(RunCaveat.EPSILON_UNREACHED, node, text)
 
 
-def _numbers_without_effect(comparison: Comparison, new: _Side, agreeing: Collection[str]) -> Iterator[Unexercised]:
+def _numbers_without_effect(
+    comparison: Comparison, old: EditedSide, new: EditedSide, agreeing: Collection[str]
+) -> Iterator[Unexercised]:
     """Yield the numbers and tables that changed while their module gave the same, with no edit there to explain it."""
-    restructured = {
-        node.module or ""
-        for change in comparison.changes
-        if change.kind not in (MODIFIED, RENAMED) and (node := comparison.node_of(change)).role == OP
-    }
+    others = (comparison.node_of(change) for change in comparison.changes if change.kind not in (MODIFIED, RENAMED))
+    restructured = {node.module or "" for node in others if node.role == OP}
     for change in (change for change in comparison.changes if change.kind == MODIFIED):
         node = comparison.node_of(change)
         module = node.module or "" if node.role == OP else parent(node.name or "")
         is_explained = any(is_within(other, module) or other == parent(module) for other in restructured)
-        for setting in () if is_explained or (module and module not in agreeing) else change.settings:
+        if is_explained or (module and module not in agreeing):
+            continue
+        for setting in change.settings:
             if setting.key in (details.VALUES, details.LISTS):
-                yield Unexercised(
-                    module, Note(RunCaveat.VALUES_UNREACHED, (node.name or node.details.attribute or node.op or "",))
-                )
-            elif node.role == OP and not change.is_detail and _should_act(setting, node, change, new):
+                name = node.name or node.details.attribute or node.op or ""
+                yield Unexercised(module, RunCaveat.VALUES_UNREACHED, (name,))
+            elif node.role == OP and not change.is_detail and _could_matter(setting, change, old, new):
                 yield _found(RunCaveat.SETTING_UNREACHED, node, setting.key)
 
 
-def _should_act(setting: Setting, node: Node, change: Change, new: _Side) -> bool:
+def _could_matter(setting: Setting, change: Change, old: EditedSide, new: EditedSide) -> bool:
     """Return True if a setting became another number, which could act on inputs that the runs did not have."""
-    if not all(re.fullmatch(_NUMBER, text) for text in setting[1:]):
+    before, after, node = number(setting.old), number(setting.new), new.nodes[change.new]
+    if before is None or after is None or math.isclose(before, after, rel_tol=1e-6):
         return False
-    before, after = map(float, setting[1:])
-    if (
-        setting.key in _TRAINING_SETTINGS
-        or math.isclose(before, after, rel_tol=1e-6)
-        or max(before, after) < MASKED_BELOW
-    ):
+    if setting.key in ops.TRAINING_SETTINGS or setting.key.startswith(("dim", "index")):
         return False
+    if max(before, after) < MASKED_BELOW or _settled_by(new, old, change.new) is not None:
+        return False
+    if bounds_of(node):
+        return set(old.own_limits(change.old)) != set(new.own_limits(change.new))
     # Other factors or offsets in the data itself either show, or cancel out for all inputs. A tiny one is a guard.
-    is_plain = node.op in _ARITHMETIC and new.carries_data[change.new] and min(abs(before), abs(after)) > _TINY
-    return not is_plain and not setting.key.startswith(("dim", "index"))
+    return not (node.op in _ARITHMETIC and new.carries_data[change.new] and min(abs(before), abs(after)) > _TINY)
 
 
-def _is_float(dtype: str | None) -> bool:
-    return (dtype or "").startswith(_FLOATS)
+def _behind_closed_ops(side: EditedSide) -> Iterator[Unexercised]:
+    """Yield the edits whose results no `where` chose, or that only ever got or gave way to zeros."""
+    guards = (guard for guard in side.idle if guard.kind not in _CAVEATS)
+    closed = {(guard.module, guard.op, guard.limit) for guard in guards if side.could_act(guard)}
+    if not closed:
+        return
+    is_zero = [(node.module or "", node.op, "") in closed for node in side.nodes]
+    reached, fed = [node.role == OUTPUT for node in side.nodes], list[bool]()
+    for index, node in reversed(list(enumerate(side.nodes))):
+        if reached[index] and not is_zero[index]:
+            for place, source in enumerate(node.inputs):
+                reached[source] |= (node.module or "", node.op, str(place)) not in closed
+    for index, node in enumerate(side.nodes):
+        fed.append(not is_zero[index] and (node.role != OP or any(fed[s] for s in node.inputs if s < index)))
+    for index, node in side.edited.items():
+        if side.carries_data[index] and not (reached[index] and fed[index]):
+            yield _found(RunCaveat.BRANCH_UNREACHED, node)
+
+
+def _behind_idle_tests(side: EditedSide) -> Iterator[Unexercised]:
+    """Yield the edits that read a test of the data which had one outcome in every run."""
+    read = {source for node in side.edited.values() for source in node.inputs if side.carries_data[source]}
+    for guard in side.idle:
+        is_test = guard.kind in _TESTS and guard.op in ops.GIVE_TRUTH
+        if is_test and not read.isdisjoint(side.nodes_of(guard)) and side.could_act(guard):
+            yield _idle(guard)
+
+
+def _behind_few_decisions(side: EditedSide, other: EditedSide, agreeing: Collection[str]) -> Iterator[Unexercised]:
+    """Yield the edits that reach the outputs only as whole numbers or truth values, which can agree by luck."""
+    nodes, is_coarse = side.nodes, bool(side.probe and side.probe.by_name and side.probe.by_name.is_coarse)
+    outputs = [node for node in nodes if node.role == OUTPUT and node.inputs]
+    coarse = [node for node in outputs if is_coarse or not is_float(node.details.dtype or node.attr("dtype"))]
+    verified = {node.inputs[0] for node in outputs if node not in coarse}
+    few = (i for i, node in enumerate(nodes) if node.op in _DECISIONS and 0 < node.elements < _FEW_DECISIONS)
+    queue = list(dict.fromkeys([*(node.inputs[0] for node in coarse), *few]))
+    seen = set(queue)
+    for index in queue:
+        node = nodes[index]
+        is_layer = any(nodes[source].role == PARAMETER for source in node.inputs)
+        if not side.carries_data[index] or index in verified or (is_layer and node.module in agreeing):
+            continue
+        settled_by = _settled_by(side, other, index)
+        if settled_by is None and index in side.edited:
+            yield _found(RunCaveat.COARSE_OUTPUTS, node)
+        sources = node.inputs if settled_by is None else [settled_by]
+        queue += [source for source in sources if source not in seen]
+        seen.update(sources)
+
+
+def _settled_by(side: EditedSide, other: EditedSide, index: int) -> int | None:
+    """Return the node whose values settle a decision, if the other version decides alike on that node's partner."""
+    if side.nodes[index].op not in DECIDING or not (own := decision_at(side.nodes, side.ranges, index)):
+        return None
+    partner = side.version.partner
+    for place in (partner[index], *other.edited):
+        twin = decision_at(other.nodes, other.ranges, place) if place >= 0 else None
+        if twin and twin.source == partner[own.source] and own.is_like(twin):
+            # Another decision may stand in for this one only if it goes to the same place.
+            readers = {partner[reader] for reader in side.version.consumers[index]}
+            if place == partner[index] or readers == set(other.version.consumers[place]):
+                return own.source
+    return None
+
+
+def _idle(guard: IdleGuard) -> Unexercised:
+    return Unexercised(guard.module, _CAVEATS[guard.kind], (guard.op, guard.module or ".", guard.limit))
 
 
 def _found(caveat: RunCaveat, node: Node, about: str = "") -> Unexercised:
-    return Unexercised(node.module or "", Note(caveat, (node.op or "", node.module or ".", about)))
+    return Unexercised(node.module or "", caveat, (node.op or "", node.module or ".", about))

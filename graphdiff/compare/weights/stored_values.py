@@ -86,7 +86,7 @@ class ValueComparison:
         for b in trained - weights:
             pair = old.nodes[new.partner[b]], new.nodes[b]
             is_typed = any(node.details.values and (own := _summary(node)) and not own.is_uniform for node in pair)
-            meets_input = not any(after_a_layer[reader] for reader in new.consumers[b])
+            meets_input = bool(weights) and not any(after_a_layer[reader] for reader in new.consumers[b])
             if pair[1].elements <= _MOST_CHANNELS and (is_typed or (meets_input and trained.isdisjoint(weights))):
                 found.append(b)
         return found

@@ -1,4 +1,6 @@
-"""Merge the edits that keep the results into one rewrite, and keep apart those that the probe may not have reached."""
+"""Merge the edits that keep the results into one rewrite."""
+
+from collections import Counter
 
 from msgspec.structs import replace
 
@@ -6,52 +8,37 @@ from graphdiff.compare.comparison import MODIFIED, RESHAPED, REWIRED, Change
 from graphdiff.compare.outcomes import Answer
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import Edit, merged
-from graphdiff.edits.facts.base import Fact
-from graphdiff.edits.facts.idioms import IdiomChanged
 from graphdiff.edits.facts.parts import Rewritten
 from graphdiff.edits.facts.remarks import SameResults
 from graphdiff.edits.facts.wiring import OutputsReordered
-from graphdiff.edits.guards import Guards, is_guard_setting, traded_guards
 from graphdiff.edits.steps import traded_ops
-from graphdiff.graph.idioms.idiom import Kind
 from graphdiff.graph.model import BUFFER, OP, OUTPUT
 from graphdiff.graph.names import common_module, prefixes, stem
-from graphdiff.graph.ops import DETACH
+from graphdiff.graph.ops import TRAINING_SETTINGS, effect_in_training
+from graphdiff.graph.scenarios import Scenario
 
 
 def explain(context: Context, edits: list[Edit]) -> list[Edit]:
-    guards = Guards(context.old), Guards(context.new)
-    marked, rewrites = {}, []
-    for edit in _harmless_edits(context, edits):
-        if all(node.op == DETACH for node in context.nodes_at(edit.changes)):
-            continue  # a detach is about gradients, not results
-        if _changes_formula(edit.fact) or all(_is_guard(c, *guards) for c in context.changes_at(edit.changes)):
-            marked[edit] = replace(edit, remarks=(*edit.remarks, SameResults(is_in_doubt=True)))
-        else:
-            rewrites.append(edit)
+    # A forward pass says nothing about a dropout or a detach, so each stays a finding of its own.
+    rewrites = [edit for edit in _harmless_edits(context, edits) if not _is_about_training(context, edit)]
     numbers = [number for edit in rewrites for number in edit.changes]
-    remarks = (SameResults(False, *traded_guards(context.changes_at(numbers), *guards)),)
+    remarks = (SameResults(_is_training_unchecked(context, numbers)),)
     facts = tuple(dict.fromkeys(edit.fact.group_key() for edit in rewrites))
     if len(facts) < 2:
-        marked |= {edit: replace(edit, remarks=remarks) for edit in rewrites}
+        marked = {edit: replace(edit, remarks=remarks) for edit in rewrites}
         return [marked.get(edit, edit) for edit in edits]
     kind = context.new.graph.glossary.modules.get(
         _rewritten_module([n.module or "" for n in context.nodes_at(numbers)])
     )
     fact = Rewritten(facts, kind.name if kind else None, *traded_ops(context.comparison, context.changes_at(numbers)))
     rewrite, taken = replace(merged(fact, rewrites), remarks=remarks), set(rewrites)
-    return [*(marked.get(edit, edit) for edit in edits if edit not in taken), rewrite]
+    return [*(edit for edit in edits if edit not in taken), rewrite]
 
 
 def _rewritten_module(modules: list[str]) -> str:
     """Return the module around these, or if they lie in several blocks of a list, the one around those of the first."""
     depth = len(prefixes(shared)) if (shared := common_module(map(stem, modules))) else 0
     return ".".join(modules[0].split(".")[:depth]) if modules else ""
-
-
-def _changes_formula(fact: Fact) -> bool:
-    """Return True if a setting such as a norm's eps differs, which may matter at scales that the probe did not meet."""
-    return isinstance(fact, IdiomChanged) and fact.new.kind is not Kind.ATTENTION and bool(fact.differing)
 
 
 def _harmless_edits(context: Context, edits: list[Edit]) -> list[Edit]:
@@ -91,9 +78,21 @@ def _is_only_computation(context: Context, edit: Edit) -> bool:
     return not isinstance(edit.fact, OutputsReordered) and all(map(is_inner, context.changes_at(edit.all_changes)))
 
 
-def _is_guard(change: Change, old: Guards, new: Guards) -> bool:
-    if change.kind == MODIFIED:
-        return any(map(is_guard_setting, change.settings)) or bool(old.at(change.old) or new.at(change.new))
-    if change.kind in (RESHAPED, REWIRED):
-        return False
-    return bool((change.old >= 0 and old.at(change.old)) or (change.new >= 0 and new.at(change.new)))
+def _is_about_training(context: Context, edit: Edit) -> bool:
+    def acts_in_training(change: Change) -> bool:
+        if change.kind == MODIFIED:
+            return any(setting.key in TRAINING_SETTINGS for setting in change.settings)
+        nodes = filter(None, context.comparison.nodes_of(change))
+        return change.kind not in (RESHAPED, REWIRED) and any(map(effect_in_training, nodes))
+
+    return all(map(acts_in_training, context.changes_at(edit.changes)))
+
+
+def _is_training_unchecked(context: Context, numbers: list[int]) -> bool:
+    """Return True if these changes trade a dropout or a detach, and no training step was compared."""
+    pairs = [context.comparison.nodes_of(change) for change in context.changes_at(numbers)]
+    before = Counter(effect_in_training(old) for old, _ in pairs if old)
+    after = Counter(effect_in_training(new) for _, new in pairs if new)
+    del before[""], after[""]
+    outcomes = map(context.comparison.scenarios.get, (Scenario.TRAINING, Scenario.GRADIENTS))
+    return before != after and not all(outcome and outcome.answer is Answer.SAME for outcome in outcomes)

@@ -1,7 +1,5 @@
 """Side effects of an edit that its title mentions. Any other fact can be a remark too."""
 
-from msgspec import Struct
-
 from graphdiff.edits.facts.base import Fact
 
 
@@ -23,16 +21,7 @@ class GradientCut(Fact, frozen=True):
         return GradientCut()
 
 
-class Guard(Struct, frozen=True):
-    """An op that a probe may not reach, with its settings."""
-
-    op: str
-    settings: tuple[tuple[str, str], ...]
-
-
 class SameResults(Fact, frozen=True):
     KIND = "same-results"
-    is_in_doubt: bool = False  # the edit is nothing but a guard
-    lost: tuple[Guard, ...] = ()
-    gained: tuple[Guard, ...] = ()
+    is_training_unchecked: bool = False  # the edit holds a dropout or a detach, and no training step was compared
     is_only_in_one_pass: bool = False  # a scenario differs where the edit is

@@ -12,6 +12,7 @@ from graphdiff.record.torch.inventory import Inventory
 Site = tuple[CodeType, int]  # an instruction; making an anchor of it can wait until the run is over
 
 _GO_BETWEENS = ("__torch_function__", "__torch_dispatch__")  # they pass on calls that other lines made
+_CHECKING = ("__init__", "_validate_sample")
 _ENTRY = Inventory.entry.__code__
 
 
@@ -29,6 +30,16 @@ def user_frames(outermost: CodeType = _ENTRY) -> Iterator[FrameType]:
         if not is_library(frame.f_code.co_filename) and frame.f_code.co_name not in _GO_BETWEENS:
             yield frame
         frame = frame.f_back
+
+
+def is_checking_arguments() -> bool:
+    """Return True while a torch distribution tests the values that it was given."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code is not _ENTRY:
+        if frame.f_code.co_name in _CHECKING and frame.f_globals.get("__name__") == "torch.distributions.distribution":
+            return True
+        frame = frame.f_back
+    return False
 
 
 def calling_site() -> Site | None:

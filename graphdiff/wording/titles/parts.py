@@ -189,17 +189,6 @@ def _rejoined(fact: parts.Rejoined) -> str:
 
 @sentence.register
 def _same_results(fact: remarks.SameResults) -> str:
-    if fact.is_in_doubt:
-        return "same results, but the probe may not reach it"
-    traded = [
-        f"{_guard_text(guard)} {how}"
-        for how, guards in (("removed", fact.lost), ("added", fact.gained))
-        for guard in guards
-    ]
-    said = "same results in one pass" if fact.is_only_in_one_pass else "same results"
-    return said + (f", but the probe may not reach: {listing(traded, 6)}" if traded else "")
-
-
-def _guard_text(guard: remarks.Guard) -> str:
-    settings = ", ".join(value if key in ("constant", "dtype") else f"{key} {value}" for key, value in guard.settings)
-    return f"{guard.op} ({settings})" if settings else guard.op
+    if fact.is_only_in_one_pass:
+        return "same results in one pass"
+    return "same results outside training" if fact.is_training_unchecked else "same results"

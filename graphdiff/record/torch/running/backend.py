@@ -54,6 +54,7 @@ class TorchBackend:
             noise.SharedDraws(),
         )
         self.compares_plain_outputs = True
+        self.scenario_guards: GuardWatcher | None = None  # it sees every run while a scenario is recorded
         self.runs: dict[str, Run] = {}  # those of the probe, by their variation; the first has none
         self.outside_outline: set[str] = set()  # the modules that a run with `Detail.OUTLINE` does not note
 
@@ -134,8 +135,8 @@ class Session:
             {backend.ids[name]: draw for name, draw in weights.items()}, backend.tensors, conditions
         )
         self.new_rng: Callable[[int], DeterministicRng] = DeterministicRng
-        if guards:
-            self.substitution.before_guard = lambda *call: guards.before(self.running[-1], *call)
+        self.substitution.watchers = [each for each in (guards, backend.scenario_guards) if each and conditions.widens]
+        self.substitution.running = self.running
         self._watcher = ModuleWatcher(self.substitution, self.running, backend.outside_outline)
         with self.substituting(), contextlib.suppress(NotImplementedError):  # an exported module has no modes
             backend.inventory.root.train(conditions.mode == "train")

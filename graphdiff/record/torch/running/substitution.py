@@ -3,7 +3,7 @@
 A weight is drawn when a call asks for it. So the model is never copied or changed, and may be on the meta device.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from graphdiff.record.backend import Conditions
 from graphdiff.record.torch.rng import DeterministicRng
 from graphdiff.record.torch.running import noise
-from graphdiff.record.torch.running.guards import GUARD_OPS
+from graphdiff.record.torch.running.guards import GUARD_OPS, GuardWatcher
 from graphdiff.record.torch.tracing import calls
 from graphdiff.record.torch.values import mapped, tensors
 from graphdiff.record.weights import GivenWeight, WeightDraw
@@ -24,8 +24,6 @@ _PRODUCTS = frozenset(("linear", "conv", "conv_transpose", "matmul", "addmm"))
 _CASTS = frozenset((torch.Tensor.double, torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16))
 _ONLY_ASKING = frozenset(("shape", "size", "dim", "ndim", "numel", "device", "is_cuda", "is_meta", "len"))
 _CPU = torch.device("cpu")
-
-CallListener = Callable[[Any, Sequence[Any], Mapping[str, Any]], None]
 
 
 class ModelTensors(NamedTuple):
@@ -44,7 +42,8 @@ class Substitution(TorchFunctionMode):
     ) -> None:
         super().__init__()
         self.rng = DeterministicRng(0)
-        self.before_guard: CallListener | None = None
+        self.watchers: list[GuardWatcher] = []
+        self.running = [""]  # the modules that are being called, the innermost last
         self._draws, self._tensors, self._conditions = draws, tensors, conditions
         self._dtype = dtype = getattr(torch, conditions.dtype)
         self._wider: dict[torch.dtype, torch.dtype] = {}
@@ -66,6 +65,8 @@ class Substitution(TorchFunctionMode):
                 self.keep(args[0], self.wide(args[0]).clone())
         if func is F.embedding and len(args) > 1 and kwargs.get("max_norm") is None and (table := self._table(args[1])):
             return self._rows(table, self.wide(args[0]))
+        for watcher in self.watchers:
+            watcher.note_rounding(self.running[-1], name.spelling, (*args, *kwargs.values()), self._tensors.dtype)
         if func is torch.Tensor.cuda:
             return self.wide(args[0])
         if func in _CASTS and self._conditions.widens:
@@ -75,8 +76,9 @@ class Substitution(TorchFunctionMode):
             args = [_CPU if isinstance(value, str) else value for value in args]
         if kwargs.get("device") is not None:
             kwargs["device"] = _CPU
-        if self.before_guard and name.op in GUARD_OPS:
-            self.before_guard(func, args, kwargs)
+        if name.op in GUARD_OPS:
+            for watcher in self.watchers:
+                watcher.before(self.running[-1], func, args, kwargs)
         if self.rng.handles(name):
             return self.rng.call(func, args, kwargs)
         if name.op in _PRODUCTS and not self._conditions.widens:

@@ -1,11 +1,14 @@
 """Run a model in the further ways in which people use it. Each scenario is a file with a function `record`."""
 
+from msgspec.structs import replace
+
 from graphdiff.errors import show_if_debugging
 from graphdiff.graph.probe import ScenarioRecord
 from graphdiff.graph.recording import Recording
 from graphdiff.graph.scenarios import Omission, Scenario
 from graphdiff.progress import announce
 from graphdiff.record.backend import ModelError
+from graphdiff.record.torch.running.guards import ScenarioWatcher
 from graphdiff.record.torch.scenarios import (
     decoding,
     gradients,
@@ -36,6 +39,7 @@ def run_scenarios(stage: Stage, how: Recording) -> dict[str, ScenarioRecord]:
     records, stage.limit = {}, how.scenario_limit
     for name in how.scenarios:
         announce(f"running the scenario {name}")
+        stage.backend.scenario_guards = guards = ScenarioWatcher()
         try:
             record = RECORDERS[Scenario(name)](stage)
         except TooCostlyError as error:
@@ -49,5 +53,6 @@ def run_scenarios(stage: Stage, how: Recording) -> dict[str, ScenarioRecord]:
             show_if_debugging(error)
             record = ScenarioRecord(Omission.OWN_FAULT, type(error).__name__)
         if record:
-            records[name] = record
+            records[name] = replace(record, idle_guards=guards.idle())
+    stage.backend.scenario_guards = None
     return records

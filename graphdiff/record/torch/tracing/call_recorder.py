@@ -13,6 +13,7 @@ from graphdiff.graph.names import is_within
 from graphdiff.graph.ops import RELU, SIZED_BY_VALUES
 from graphdiff.graph.probe import digest
 from graphdiff.record.torch import quantised
+from graphdiff.record.torch.frames import is_checking_arguments
 from graphdiff.record.torch.inventory import StateEntry
 from graphdiff.record.torch.preserve import WriteGuard, without_autocast
 from graphdiff.record.torch.tracing import calls
@@ -65,7 +66,7 @@ class CallRecorder(TorchFunctionMode):
         made: Any = args[0] if name.op == "assign" else written if written and not tensors(result) else result
         made = made[0] if made is written and len(written) == 1 else made
         if not (results := tensors(made)):
-            if name.spelling in _TO_PYTHON:
+            if name.spelling in _TO_PYTHON and not is_checking_arguments():
                 self.tape.note_value_read(name.spelling, self.tape.nodes_of(tensors(args)))
             return result
         plain = quantised.float_call(func, name.spelling, args, kwargs, self._packed_tensors)
