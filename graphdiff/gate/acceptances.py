@@ -81,8 +81,9 @@ def superseded(drafts: Iterable[str], head: Tree, dumps: list[Checked]) -> list[
     """Return the uncommitted acceptance files that excuse nothing any more, since their dump has changed again."""
     needed: defaultdict[str, set[AcceptedItem]] = defaultdict(set)
     for dump in dumps:
+        entries = needed[acceptance_file.storable(dump.path)]
         for violation in dump.accepted:
-            needed[acceptance_file.storable(dump.path)].update(*acceptance_file.spellings_of(violation))
+            entries.update(*acceptance_file.spellings_of(violation))
     return [
         path
         for path in drafts

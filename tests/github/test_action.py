@@ -5,8 +5,8 @@ import os
 import re
 import subprocess
 import sys
-import sysconfig
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -312,7 +312,7 @@ def job_python(tmp_path_factory):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", home], check=True)
     (packages,) = home.glob("lib/*/site-packages")
     wanted = ("torch", "functorch", "nvidia", "sympy", "mpmath", "typing_extensions", "filelock", "fsspec", "networkx")
-    for path in Path(sysconfig.get_path("purelib")).iterdir():
+    for path in Path(find_spec("torch").origin).parents[1].iterdir():
         if path.name.startswith(wanted):
             (packages / path.name).symlink_to(path)
     return home / "bin" / "python"

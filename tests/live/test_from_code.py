@@ -152,7 +152,9 @@ def test_a_signal_leaves_nothing_behind(repo, tmp_path, number):
     assert (state(repo), list(scratch.glob("graphdiff-*"))) == (before, [])
     for run in tmp_path.glob("run*"):
         with pytest.raises(ProcessLookupError):
-            os.kill(int(run.name[3:]), 0)
+            for _ in range(600):  # a killed process is listed until the system has reaped it
+                os.kill(int(run.name[3:]), 0)
+                time.sleep(0.05)
 
 
 def test_the_log_of_code_passes_over_what_cannot_be_built(repo):
