@@ -119,7 +119,12 @@ class Comparison:
     @property
     def has_news(self) -> bool:
         """True if the structure or the weights are not known to be as they were."""
-        return bool(self.changes or (self.weights and self.weights.has_news))
+        return bool(self.changes or self.has_other_guards or (self.weights and self.weights.has_news))
+
+    @property
+    def has_other_guards(self) -> bool:
+        """True if a scenario met a limit or a rounding in only one version, in code that the graphs do not show."""
+        return any(isinstance(each, Unknown) and each.reason is Doubt.UNEXERCISED for each in self.outcomes)
 
     @property
     def has_other_model(self) -> bool:

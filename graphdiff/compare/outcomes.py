@@ -61,6 +61,7 @@ class Doubt(Enum):
     OTHER_INPUTS = auto()
     OTHER_DRAWS = auto()
     NOT_MEASURED = auto()  # it is not clear which outputs correspond
+    UNEXERCISED = auto()  # only one version has a limit or a rounding here, and it never acted
     OLD_ONLY = auto()  # the new version no longer has this use, or hides it
     NEW_ONLY = auto()
     NEVER_HELD = auto()  # both versions fail it

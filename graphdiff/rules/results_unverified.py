@@ -22,7 +22,7 @@ def check(evidence: Evidence) -> Breach | None:
         return None
     of_model = ((edit, own) for edit, own in evidence.edits if not isinstance(edit.fact, BatchSize | DataShapes))
     changes = [change for _, own in of_model for change in own]
-    if not changes or checkpoint_break.check(evidence):
+    if not (changes or evidence.comparison.has_other_guards) or checkpoint_break.check(evidence):
         return None
     subjects = {"graph": fingerprint(evidence.new.graph), **detail_subjects(evidence.new, changes)}
     if evidence.comparison.results.answer is Answer.UNKNOWN:
