@@ -9,7 +9,7 @@ from graphdiff.graph.probe import Sketch
 # The stored names of the details that are compared. A change to one has its name as the setting's key.
 DTYPE, AUTOCAST_DTYPE, RETURNS = "dtype", "dtype under autocast", "returns"
 VALUES, LISTS, TRAINABLE, CUT_FROM = "values", "lists", "trainable", "cut from"
-CALL, OVERWRITTEN = "call", "overwritten"
+CALL, OVERWRITTEN, NUMPY = "call", "overwritten", "numpy"
 
 # How a tensor whose values are stored was judged, if it is not taken for a constant of the code.
 PLACEHOLDER, NOISE = "placeholder", "noise"
@@ -19,6 +19,7 @@ class Details(Struct, frozen=True):
     dtype: str = ""  # of an output, or of a tensor that an op makes from nothing
     autocast_dtype: str = field(default="", name=AUTOCAST_DTYPE)  # of an output, if it was recorded under autocast
     returns: str = ""  # on the first output: the form of the whole return value
+    numpy: str = ""  # a digest of the NumPy code that made a constant, or an array beside the outputs
     values: Sketch | None = None  # of a tensor that the code computes
     digest: str = ""  # of such a tensor's whole numbers or truth values, which are compared exactly
     preview: str = ""  # its first values, only to show

@@ -72,6 +72,7 @@ class Variation(StrEnum):
     LARGE = "large"  # with far larger values, exact zeros, and scales of either sign
     GIVEN = "given"  # with the example's own values
     RANGE = "range"  # likewise, but with surrogates for its small inputs
+    INDICES = "indices"  # with indices that repeat, leave out a row and are paired otherwise
     AGAIN = "again"  # the third call of a model that keeps state
 
 

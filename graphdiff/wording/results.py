@@ -96,6 +96,9 @@ RUN_SENTENCES = {
     RunCaveat.CAST_UNREACHED: (
         "Results are unknown: {0} in {module} rounds to {2} in only one version, and the probe does not round."
     ),
+    RunCaveat.NUMPY_UNSEEN: (
+        "Results are unknown: NumPy code in {module} changed, and it is not seen whether any run reached that edit."
+    ),
     RunCaveat.VALUES_UNREACHED: (
         "Results are unknown: the values that changed in {0} had no effect in any run. Give an example that uses them."
     ),
@@ -131,6 +134,7 @@ _FURTHER_RUNS: dict[str, str] = {
     Variation.LARGE: "on far larger values, exact zeros and negative scales, without autograd",
     Variation.GIVEN: "on the example's own values",
     Variation.RANGE: "on values in the range of the example's own",
+    Variation.INDICES: "when indices repeat, leave out a row and are paired otherwise",
     Variation.AGAIN: "when the model is called again",
 }
 

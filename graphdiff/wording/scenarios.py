@@ -35,6 +35,7 @@ NAMES: dict[Check, str] = {
     Variation.LARGE: "large inputs",
     Variation.GIVEN: "the example's own values",
     Variation.RANGE: "values in the example's range",
+    Variation.INDICES: "other indices",
     Variation.AGAIN: "a further call",
 }
 WHERE: dict[Check, str] = {

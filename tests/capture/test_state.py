@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from toys import Three, snap
 
 import graphdiff
 
@@ -220,3 +221,36 @@ def test_a_mending_breaks_no_rule(old, new):
     change = graphdiff.diff(snapshot(old), snapshot(new))
     assert "Mended: " in str(change)
     assert not [each for each in graphdiff.check(change, config={}) if each.severity == "error"]
+
+
+def test_where_weights_were_only_removed_the_rest_are_judged():
+    old, new = snap(lambda m, x: m.c(m.a(x) + m.b(x))), snap(Three(lambda m, x: m.c(m.a(x)), b=None))
+    change = graphdiff.diff(old, new)
+    assert (change.results, graphdiff.diff(new, old).results) == ("different", "unknown")
+    assert "on the weights that remain, without b.weight, b.bias" in str(change)
+
+
+def test_a_bias_without_effect_may_be_removed():
+    def centred(m, x):
+        return m.a(x) - m.a(x).mean(0)
+
+    assert graphdiff.diff(snap(centred), snap(Three(centred, a=nn.Linear(4, 4, bias=False)))).results == "same"
+
+
+def projecting(draw, kind):
+    def recipe():
+        model = Three(lambda m, x: m.a(x) @ m.projection)
+        if kind == "attribute":
+            model.projection = draw()
+        else:
+            model.register_buffer("projection", draw(), persistent=kind == "saved")
+        return model, torch.randn(2, 4)
+
+    return graphdiff.snapshot(recipe, scenarios=["initial-weights"])
+
+
+@pytest.mark.parametrize(("kind", "results"), [("saved", "same"), ("unsaved", "different"), ("attribute", "different")])
+def test_a_random_tensor_that_no_checkpoint_restores_is_part_of_the_results(kind, results):
+    old = projecting(lambda: torch.randn(4, 16), kind)
+    assert graphdiff.diff(old, projecting(lambda: torch.randn(4, 16) * 10, kind)).results == results
+    assert graphdiff.diff(old, projecting(lambda: torch.empty(4, 16).normal_(), kind)).verdict == "same"

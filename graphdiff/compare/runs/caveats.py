@@ -44,6 +44,7 @@ class RunCaveat(Enum):
     LENGTH_UNREACHED = auto()
     BRANCH_UNREACHED = auto()
     CAST_UNREACHED = auto()
+    NUMPY_UNSEEN = auto()
     VALUES_UNREACHED = auto()
     SETTING_UNREACHED = auto()
     MAY_BE_UNREACHED = auto()

@@ -11,13 +11,14 @@ from graphdiff.compare.comparison import Comparison, Judgement, Results, Version
 from graphdiff.compare.outcomes import Answer, Different, Doubt, Inapplicable, Outcome, Pass, Same, Unknown, verdict
 from graphdiff.compare.runs.agreement import Agreement, compare_runs
 from graphdiff.compare.runs.caveats import RunCaveat
-from graphdiff.compare.runs.portability import has_other_layout
+from graphdiff.compare.runs.initial_weights import other_unsaved_draw
+from graphdiff.compare.runs.portability import checkpoint_names, has_other_layout
 from graphdiff.compare.runs.tolerance import further_tolerance, tolerance_of
 from graphdiff.compare.runs.unexercised import unexercised_edits, without_doubts
 from graphdiff.compare.structure.module_pairs import module_pairs
 from graphdiff.graph import details
 from graphdiff.graph.model import OP, STATE_ROLES
-from graphdiff.graph.names import is_within, prefixes
+from graphdiff.graph.names import is_within, parent, prefixes
 from graphdiff.graph.probe import Obstacle, Probe, Trace, Variation
 from graphdiff.graph.scenarios import Scenario
 
@@ -94,6 +95,9 @@ class Judge:
             comparison.node_of(c).name for c in comparison.changes if any(s.key == details.VALUES for s in c.settings)
         }
         self.lacking = [name for name in dict.fromkeys(lacking) if name not in edited]
+        self.removed: tuple[str, ...] = ()
+        if _are_removed(self.lacking, comparison):  # the new model then runs on the weights that remain
+            self.removed, self.lacking = tuple(self.lacking), []
         self.by_name = not self.lacking or not _is_only_renamed(comparison, old, new)
         self.first_runs = [_first_run(probe, self.by_name) for probe in (old, new)]
 
@@ -109,7 +113,8 @@ class Judge:
         run = next((run for run, agreement in found.items() if not agreement.is_same), None)
         judged = self._earned(found, further) if run is None else self._different(run, found, further)
         results = _with_distance(judged.results, next(iter(found.values()), None) if run is None else found[run])
-        return judged._replace(results=_with_profiles(results, found))
+        notes = [Note(RunCaveat.WEIGHTS_REMOVED, self.removed)] if self.removed else []
+        return judged._replace(results=_with_profiles(results, found), notes=[*judged.notes, *notes])
 
     def compared(self, old: Trace, new: Trace, tolerance: float) -> Agreement:
         return compare_runs(old, new, self.pairs, tolerance)
@@ -187,6 +192,10 @@ class Judge:
             return unknown_results(Note(RunCaveat.OTHER_EXAMPLE))
         if main_run:  # the example's own values stand in for the first run, and for those made from it
             further = [each for each in further if not isinstance(each, Unknown)]
+        if name := other_unsaved_draw(self.comparison, self.old, self.new):
+            results = Results(Answer.DIFFERENT, parent(name), by_name=self.by_name)
+            note = Note(RunCaveat.OTHER_UNSAVED_DRAW, (name,))
+            return Judgement(results, [Different(Pass.DRAWN_WEIGHTS, parent(name)), *further], [note])
         agreeing = found[main_run].agreeing
         runs: set[str] = set(found)
         if self.by_name and _ran_other_sizes(self.old) and _ran_other_sizes(self.new):
@@ -258,6 +267,8 @@ def _with_distance(results: Results, agreement: Agreement | None) -> Results:
     """Return the results with the distance of a run, without the digits that are only rounding."""
     if results.answer is Answer.UNKNOWN or not agreement or not math.isfinite(agreement.distance):
         return results
+    if results.answer is Answer.DIFFERENT and agreement.is_same:  # no run measured this difference
+        return results
     return results._replace(distance=round(float(f"{agreement.distance:.2g}"), 6))
 
 
@@ -285,6 +296,14 @@ def _not_carried(probe: Probe, other: Version, other_probe: Probe) -> list[str]:
     forms = {drawn.name: drawn.form for drawn in other_probe.weights}
     idle = {node.name for node in other.nodes if node.role in STATE_ROLES and node.attr("unused")} - forms.keys()
     return [drawn.name for drawn in probe.weights if forms.get(drawn.name) != drawn.form and drawn.name not in idle]
+
+
+def _are_removed(names: list[str], comparison: Comparison) -> bool:
+    """Return True if all these are learned tensors of the old model, and the new one has none under their names."""
+    learned = {node.name for node in comparison.old.nodes if node.role in STATE_ROLES and not node.details.judged}
+    held = {node.name or node.details.attribute for node in comparison.new.nodes}
+    held.update(name for node in comparison.new.nodes for name in checkpoint_names(node))
+    return learned.issuperset(names) and held.isdisjoint(names)
 
 
 def _is_only_renamed(comparison: Comparison, old: Probe, new: Probe) -> bool:

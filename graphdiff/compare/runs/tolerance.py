@@ -9,6 +9,7 @@ from graphdiff.graph.probe import Probe, Variation
 _FACTORS: dict[str, int] = {
     Variation.LARGE: tolerances.LARGE_INPUTS_FACTOR,
     Variation.VARIED: tolerances.OTHER_INPUTS_FACTOR,
+    Variation.INDICES: tolerances.OTHER_INPUTS_FACTOR,
     Variation.GIVEN: tolerances.OTHER_INPUTS_FACTOR,
     Variation.RANGE: tolerances.OTHER_INPUTS_FACTOR,
 }

@@ -53,6 +53,7 @@ def unexercised_edits(comparison: Comparison, agreeing: Collection[str], runs: C
         found += _idle_limits(side, other) if is_watched else _traded_limits(side, other, RunCaveat.MAY_BE_UNREACHED)
         found += _traded_casts(side, other)
     found += _traded_inputs(old, new)
+    found += _traded_numpy_code(old, new)
     return found + _in_any_runtime(comparison, old, new, agreeing)
 
 
@@ -137,6 +138,17 @@ def _traded_inputs(old: EditedSide, new: EditedSide) -> Iterator[Unexercised]:
     for place, (a, b) in enumerate(zip(before, after, strict=True)):
         if place in fixed and bool(old.version.consumers[a]) != bool(new.version.consumers[b]):
             yield Unexercised("", RunCaveat.INPUT_UNVARIED, (new.nodes[b].name or str(place),))
+
+
+def _traded_numpy_code(old: EditedSide, new: EditedSide) -> Iterator[Unexercised]:
+    """Yield the NumPy code that only one version has. Its limits and branches are not watched."""
+    if any(side.probe and side.probe.is_upgraded for side in (old, new)):  # that snapshot has no digests
+        return
+    for side, other in ((new, old), (old, new)):
+        known = {node.details.numpy for node in other.nodes}
+        for node in side.nodes:
+            if node.details.numpy and node.details.numpy not in known:
+                yield Unexercised(node.module or "", RunCaveat.NUMPY_UNSEEN, ("", node.module or "."))
 
 
 def _traded_casts(side: EditedSide, other: EditedSide) -> Iterator[Unexercised]:

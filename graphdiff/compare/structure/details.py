@@ -40,6 +40,7 @@ def changed_details(x: Node, y: Node, has_same_outputs: bool) -> tuple[Setting, 
     texts = [
         Setting(details.DTYPE, was.dtype, now.dtype),
         Setting(details.AUTOCAST_DTYPE, was.autocast_dtype, now.autocast_dtype),
+        Setting(details.NUMPY, was.numpy, now.numpy),
         Setting(details.CUT_FROM, was.cut_from, now.cut_from),
     ]
     if has_same_outputs:

@@ -170,6 +170,10 @@ class ReturnForm(Fact, frozen=True):
     new: str
 
 
+class OtherNumpyCode(Fact, frozen=True):
+    KIND = "numpy-code"
+
+
 class OtherResults(Fact, frozen=True):
     KIND = "results"
     scenario: Scenario | None = None  # None for the plain run

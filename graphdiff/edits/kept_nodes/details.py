@@ -44,6 +44,8 @@ def _told(context: Context, change: Change) -> tuple[Fact, list[Place]]:
         ]
     if key == details.LISTS:
         return values.Values(op, "", ""), [place]
+    if key == details.NUMPY:
+        return values.OtherNumpyCode(), [place]
     if key == details.RETURNS:
         return values.ReturnForm(old, new), [Fixed.OUTPUTS]
     return values.SettingsChanged(op if node.op else None, change.settings), [place]

@@ -143,6 +143,11 @@ def _return_form(fact: values.ReturnForm) -> str:
 
 
 @sentence.register
+def _other_numpy_code(fact: values.OtherNumpyCode) -> str:
+    return "other NumPy code"
+
+
+@sentence.register
 def _other_results(fact: values.OtherResults) -> str:
     if fact.scenario and fact.is_mending:
         return f"the same calls on the example, and mended {WHERE[fact.scenario]}"

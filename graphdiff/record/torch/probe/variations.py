@@ -12,6 +12,7 @@ from graphdiff.graph.ops import LOOK_UPS, SLICE
 from graphdiff.graph.probe import Trace, Variation, digest
 from graphdiff.record.backend import Conditions, Inputs, Run
 from graphdiff.record.torch.probe import surrogates
+from graphdiff.record.torch.probe.index_patterns import other_indices
 from graphdiff.record.torch.running import noise
 from graphdiff.record.torch.running.backend import TorchBackend
 from graphdiff.record.torch.running.drawn_inputs import DrawnInput, DrawnInputs
@@ -35,7 +36,7 @@ class Variations:
         self._backend, self._example, self._conditions = backend, example, conditions._replace(has_autograd=False)
         if tape.takes_derivatives:
             self._conditions = conditions
-        self.varied = example.values()
+        self.varied, self._indices = example.values(), other_indices(example, tape)
         for name, choices in self._alternatives():
             accepted = (
                 value for value in choices if backend.takes(weights, self.varied | {name: value}, self._conditions)
@@ -62,6 +63,8 @@ class Variations:
             if small := surrogates.for_drawn_inputs(self._example):
                 own = {each.name: given[each.name] for each in self._example.inputs}
                 runs[Variation.RANGE] = weights, self._example.values(own | small), conditions
+        if self._indices:
+            runs[Variation.INDICES] = weights, self._example.values(self._indices), conditions
         if keeps_state:
             runs[Variation.AGAIN] = weights, first, conditions._replace(calls=3)
         for variation, run in runs.items():

@@ -23,6 +23,7 @@ _COMPLEX = (torch.complex64, torch.complex128)
 _PRODUCTS = frozenset(("linear", "conv", "conv_transpose", "matmul", "addmm"))
 _CASTS = frozenset((torch.Tensor.double, torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16))
 _ONLY_ASKING = frozenset(("shape", "size", "dim", "ndim", "numel", "device", "is_cuda", "is_meta", "len"))
+_UNWRITTEN = frozenset(("empty", "empty_like", "new_empty"))
 _CPU = torch.device("cpu")
 
 
@@ -83,6 +84,8 @@ class Substitution(TorchFunctionMode):
             return self.rng.call(func, args, kwargs)
         if name.op in _PRODUCTS and not self._conditions.widens:
             return _rounded_product(func, args, kwargs)
+        if name.spelling in _UNWRITTEN:
+            return _filled(func(*args, **kwargs))
         if name.spelling == "grouped_mm":
             return _grouped_product(*args, **kwargs)
         if self._conditions.widens or name.is_in_place:
@@ -151,6 +154,13 @@ class Substitution(TorchFunctionMode):
         if id(tensor) in self._tensors.held and not copy.is_inference():
             self._versions.append((copy, copy._version))
         return copy
+
+
+def _filled(empty: torch.Tensor) -> torch.Tensor:
+    """Return memory that nothing wrote with a value that shows. By itself it often holds zeros, and not always."""
+    if empty.is_floating_point() and empty.layout == torch.strided and not empty.is_nested:
+        empty.detach().fill_(77)
+    return empty
 
 
 def _rounded_product(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

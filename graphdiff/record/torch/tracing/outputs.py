@@ -21,6 +21,8 @@ def add_outputs(tape: Tape, result: Any) -> None:
         if isinstance(leaf, torch.Tensor):
             node = Node(OUTPUT, None, values.name_of(path), values.shape_of(leaf), inputs=[tape.node_of(leaf)])
             node.add_details(dtype=values.dtype_of(leaf), returns="" if outputs else _form(result)[:_LONGEST_FORM])
+            if not outputs and tape.numpy_code and plain_outputs(result):
+                tape.assign_numpy_code(node)
             tape.append(node)
             outputs.append(leaf)
         elif values.is_library_cache(leaf):

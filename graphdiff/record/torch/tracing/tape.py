@@ -7,8 +7,12 @@ from typing import Any, NamedTuple
 import torch
 
 from graphdiff.graph.model import OP, Node
+from graphdiff.graph.probe import digest
 from graphdiff.record.torch.frames import Site, calling_site
+from graphdiff.record.torch.tracing.numpy_code import running_numpy_code
 from graphdiff.record.torch.values import shape_of, storage_of, unwrapped
+
+_FROM_ARRAYS = frozenset(("constant", "tensor", "as_tensor", "asarray", "new_tensor"))
 
 
 class _Binding(NamedTuple):
@@ -33,6 +37,7 @@ class Tape:
         self.steps: list[list[str]] = [[]]  # for each of those, the ops and modules that it has called itself
         self.call_sequences: dict[str, set[tuple[str, ...]]] = {}  # for each module, the steps of each finished call
         self.value_reads: list[ValueRead] = []
+        self.numpy_code: dict[str, None] = {}  # digests of the code that went on from each array, until a node has them
         self.constants: dict[int, torch.Tensor] = {}  # by node
         self.sized_by_values: dict[int, list[int]] = {}  # by node, the operands whose values decide its size
         self.opaque_and_sized: set[int] = set()  # opaque nodes with such an op inside
@@ -80,6 +85,8 @@ class Tape:
         self.steps[-1].append(f"{op} {settings}" if settings else op)
         module = self.modules[-1] or None
         index = self.append(Node(OP, op, attrs=settings or None, inputs=inputs, module=module))
+        if self.numpy_code and op in _FROM_ARRAYS:
+            self.assign_numpy_code(self.nodes[index])
         if isinstance(result, torch.Tensor):
             self.nodes[index].shape = shape_of(result)
             self.bind(result, index)
@@ -113,6 +120,13 @@ class Tape:
 
     def note_value_read(self, how: str, nodes: list[int]) -> None:
         self.value_reads.append(ValueRead(self.modules[-1], how, nodes))
+        if how in ("numpy", "array"):
+            self.numpy_code[running_numpy_code()] = None
+
+    def assign_numpy_code(self, node: Node) -> None:
+        """Note on a node that its values may come from the NumPy code which ran before it."""
+        node.add_details(numpy=digest(" ".join(self.numpy_code)))
+        self.numpy_code.clear()
 
     def nodes_of(self, tensors: Iterable[torch.Tensor]) -> list[int]:
         return [self.node_of(tensor) for tensor in tensors]
