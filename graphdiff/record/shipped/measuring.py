@@ -1,140 +1,193 @@
-"""Measure how far two runners' outputs are apart, whether that is rounding, and where it starts."""
+"""Measure how far two models' outputs are apart, whether that is rounding, and where it starts."""
 
-import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
+from graphdiff.compare.runs.divergence import CallPair, first_divergence
+from graphdiff.compare.runs.pairing import paired_outputs
+from graphdiff.graph import tolerances
+from graphdiff.graph.distance import Incomparable, distance
 from graphdiff.graph.drift import Drift, Mismatch
-from graphdiff.record.shipped.runner import Activation, Array, Arrays, RunError, Runner, Trial
-from graphdiff.record.shipped.twins import RELATED, counterparts, first_drift, module_distances
+from graphdiff.record.backend import AS_SHIPPED, OWN_WEIGHTS, Backend, ModelError, Observation
+from graphdiff.record.shipped.activations import Array, Arrays
+from graphdiff.record.shipped.locating import RELATED, PairedRuns
+from graphdiff.record.shipped.padding import Padding
+from graphdiff.record.shipped.trials import Trial
 
-# Faithful float32 exports were at most 3e-6 from their models, and ONNX Runtime's fusions 2e-6 from the plain file.
-_SAME, _LEAST_NOISE = 1e-4, 5e-6
-# What one op's rounding may add: eight times the format's precision, since sums are rounded on the way too.
-_ROUNDING = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 1e-5}
-_MOST_FROM_ROUNDING = {"bfloat16": 0.1, "float16": 0.02, "float32": 1e-3}
+# A backend, or what a model in another process showed in each trial.
+Side = Backend | list[Observation | ModelError]
+
+_CLEARLY_WORSE = 2  # a further trial is told in the place of the first if it is so many times further apart
 
 
-def measure(old: Runner, new: Runner, trials: Sequence[Trial]) -> Drift:
-    """Return the drift in the first trial in which the results differ, or else in that with the largest distance."""
-    found: list[tuple[Drift, Trial]] = []
-    for trial in trials:
-        try:
-            before = old.outputs(trial)
-        except RunError as error:
-            if not found:
-                return Drift(("old", str(error)))
-            continue  # the old model need not take another size
-        try:
-            found.append((_compared(before, new.outputs(trial)), trial))
-        except RunError as error:
-            if not found:
-                return Drift(("new", str(error)))
-            found.append((Drift(mismatch=Mismatch.FAILS, about=str(error)), trial))
-    drifts: list[Drift] = []
-    for drift, trial in found:
-        drifts.append(drift if drift.is_same and drifts else _located(drift, old, new, trial))
-        if not drifts[-1].is_same:
+def measure(old: Side, new: Side, trials: Sequence[Trial]) -> Drift:
+    """Return the drift in the first trial, or in a further one that shows a fault more clearly."""
+    first = _Measurement(old, new, trials[0], 0)
+    chosen = first.compared()
+    if chosen.obstacle:
+        return chosen
+    chosen = first.located(chosen)
+    modules, largest, failed_trial = chosen.modules, chosen.distance or 0.0, 0
+    made, not_run = [trials[0].sizes], []
+    for place, trial in enumerate(trials[1:], 1):
+        if chosen.mismatch:
             break
-    place = None if drifts[-1].is_same else len(drifts) - 1
-    chosen = drifts[place] if place is not None else max(drifts, key=lambda drift: drift.distance or 0)
-    sizes = tuple("×".join(map(str, next(iter(trial.inputs.values()), np.empty(())).shape)) for _, trial in found)
-    modules = chosen.modules or drifts[0].modules
-    return replace(chosen, trials=sizes, failed_trial=place or 0, is_drawn=trials[0].is_drawn, modules=modules)
+        measurement = _Measurement(old, new, trial, place)
+        drift = measurement.compared()
+        if drift.obstacle:
+            not_run.append((trial.sizes, drift.obstacle[1]))
+            continue
+        made.append(trial.sizes)
+        largest = max(largest, drift.distance or 0.0)
+        if _is_news(drift, chosen):
+            drift = measurement.located(drift)
+            if chosen.is_same or not drift.is_same:
+                chosen, failed_trial = drift, len(made) - 1
+    return replace(
+        chosen,
+        distance=largest if chosen.is_same else chosen.distance,
+        largest_distance=largest,
+        trials=tuple(made),
+        failed_trial=0 if chosen.is_same else failed_trial,
+        not_run=tuple(not_run),
+        is_drawn=trials[0].is_drawn,
+        modules=chosen.modules or modules,
+    )
 
 
-def _compared(old: Arrays, new: Arrays) -> Drift:
-    pairs = _paired(old, new)
-    unpaired = (*(name for name in old if name not in pairs), *(name for name in new if name not in pairs.values()))
-    if not pairs:
-        return Drift(
-            mismatch=Mismatch.OTHER_SHAPE, about=" → ".join(", ".join(map(_shape, s.values())) for s in (old, new))
-        )
-    for before, after in ((old[x], new[y]) for x, y in pairs.items()):
-        if before.shape != after.shape:
-            return Drift(mismatch=Mismatch.OTHER_SHAPE, about=f"{_shape(before)} → {_shape(after)}")
-        if (np.isfinite(before) != np.isfinite(after)).any():
-            return Drift(mismatch=Mismatch.NOT_FINITE, about="new" if np.isfinite(before).all() else "old")
-    if not any(np.isfinite(old[name]).any() for name in pairs):
-        return Drift(("old", "its outputs are all NaN or infinity"))
-    distance = max(_distance(old[x], new[y]) for x, y in pairs.items())
-    is_exact = all(np.array_equal(old[x], new[y]) for x, y in pairs.items() if old[x].dtype.kind in "biu")
-    return Drift(is_same=distance <= _SAME and is_exact, distance=distance, unpaired_outputs=unpaired)
+def _is_news(drift: Drift, known: Drift) -> bool:
+    """Return True if a further trial shows a difference that the known one does not account for."""
+    if drift.is_same:
+        return False
+    if drift.distance is None or known.distance is None or drift.distance <= tolerances.OWN_WEIGHTS:
+        return known.is_same or drift.distance is None
+    if known.is_same and (not known.rounding or drift.distance > tolerances.ALL_MODULES[known.rounding]):
+        return True
+    return drift.distance > _CLEARLY_WORSE * known.distance
 
 
-def _paired(old: Arrays, new: Arrays) -> dict[str, str]:
-    """Return each old output's partner: by name, or in order, or of unequally many the next one of its shape."""
-    if len(old) == len(new):
-        return dict(zip(old, old if old.keys() == new.keys() else new, strict=True))
-    pairs = {name: name for name in old if name in new and not name.startswith("#")}
-    for name in (name for name in old if name not in pairs):
-        if alike := [other for other in new if other not in pairs.values() and new[other].shape == old[name].shape]:
-            pairs[name] = alike[0]
-    return pairs
+class _Measurement:
+    """One trial of both models."""
 
+    def __init__(self, old: Side, new: Side, trial: Trial, place: int) -> None:
+        self._old, self._new, self._trial, self._place = old, new, trial, place
+        self._padding = Padding(trial.inputs, trial.attention_masks)
+        self._has_other_whole_numbers = False
 
-def _distance(old: Array, new: Array) -> float:
-    finite = np.isfinite(old) & np.isfinite(new)
-    before, after = (each[finite].astype(np.float64) for each in (old, new))
-    # A score that is masked with a huge number on both sides would drown the others.
-    before, after = (each[(before > -1e30) | (after > -1e30)] for each in (before, after))
-    size = np.linalg.norm(before) or np.linalg.norm(after)
-    return min(float(np.linalg.norm(before - after) / size), 1e30) if size else 0.0
+    def compared(self) -> Drift:
+        """Return the drift of the outputs, with no place."""
+        try:
+            before = self._run(self._old).outputs
+        except ModelError as error:
+            return Drift(("old", error.reason))
+        try:
+            after = self._run(self._new).outputs
+        except ModelError as error:
+            return Drift(mismatch=Mismatch.FAILS, about=error.reason) if self._place else Drift(("new", error.reason))
+        return self._outputs_compared(before, after)
 
-
-def _located(drift: Drift, old: Runner, new: Runner, trial: Trial) -> Drift:
-    """Return the drift with its place and each module's distance, or as it is if a runtime does not show those."""
-    if drift.obstacle or drift.mismatch is Mismatch.FAILS:
-        return drift
-    with contextlib.suppress(RunError):
-        before, after = old.activations(trial), new.activations(trial)
-        last = module_distances(before, after, _SAME)
-        drift = replace(drift, modules=tuple((module, _short(own)) for module, own in last.items()))
+    def located(self, drift: Drift) -> Drift:
+        """Return the drift with its place and each module's distance, or as it is if a runtime does not show those."""
+        if drift.mismatch is Mismatch.FAILS:
+            return drift
+        try:
+            runs = PairedRuns(*(self._run(side, notes_ops=True).activations for side in (self._old, self._new)))
+        except ModelError:
+            return drift
+        drift = replace(drift, modules=_shortened(runs.module_distances()))
         if drift.is_same:
             return drift
-        tolerance = min(_SAME, max((drift.distance or 1) / 20, _LEAST_NOISE))
-        drift = replace(drift, diverges_at=first_drift(before, after, tolerance))
-        errors = dict(_added_errors(before, after, new, trial)) if drift.distance else {}
-        dtype = next((name for name in _ROUNDING if any(each.dtype == name for each in (*before, *after))), "float32")
-        if errors and max(errors.values()) <= _ROUNDING[dtype] and (drift.distance or 0) <= _MOST_FROM_ROUNDING[dtype]:
+        tolerance = min(tolerances.OWN_WEIGHTS, max((drift.distance or 1) / 20, tolerances.RUNTIME_NOISE))
+        drift = replace(drift, diverges_at=runs.diverges_at(tolerance))
+        errors = self._added_errors(runs)
+        if not drift.distance or not errors:
+            return drift
+        dtypes = {each.dtype for each in (*runs.old, *runs.new)}
+        dtype = next((name for name in tolerances.ONE_MODULE if name in dtypes), "float32")
+        faults = {module: error for module, error in errors.items() if error > tolerances.ONE_MODULE[dtype]}
+        if not faults and drift.distance <= tolerances.ALL_MODULES[dtype] and not self._has_other_whole_numbers:
             return replace(drift, is_same=True, diverges_at=None, rounding=dtype)
-        ranked = sorted(((m, _short(e)) for m, e in errors.items() if e > _ROUNDING[dtype]), key=lambda each: -each[1])
-        drift = replace(drift, added_errors=tuple(ranked))
-        if dtype != "float32" and ranked:  # every module drifts a little, so the first says nothing
-            drift = replace(drift, diverges_at=next(module for module in errors if errors[module] > _ROUNDING[dtype]))
-    return drift
+        if faults and dtype != "float32":  # every module drifts a little, so the first that drifts says nothing
+            calls = [CallPair(module, 0, error) for module, error in faults.items()]
+            drift = replace(drift, diverges_at=first_divergence(calls, tolerances.ONE_MODULE[dtype]))
+        return replace(drift, added_errors=tuple(sorted(_shortened(faults), key=lambda each: -each[1])))
+
+    def _run(self, side: Side, notes_ops: bool = False, forced: Arrays | None = None) -> Observation:
+        if not isinstance(side, list):
+            inputs = {**self._trial.inputs, **(forced or {})}
+            return side.run(OWN_WEIGHTS, inputs, AS_SHIPPED._replace(notes_ops=notes_ops))
+        observed = side[self._place]
+        if isinstance(observed, ModelError):
+            raise observed
+        return observed
+
+    def _outputs_compared(self, old: Arrays, new: Arrays) -> Drift:
+        names = paired_outputs(*({name: each.shape for name, each in side.items()} for side in (old, new)))
+        if not names:
+            return Drift(mismatch=Mismatch.OTHER_SHAPE, about=f"{_shapes(*old.values())} → {_shapes(*new.values())}")
+        distances = [0.0]
+        for name, new_name in names.items():
+            before, after = self._padding.left_out(old[name], new[new_name])
+            apart = distance(before, after)
+            if apart is Incomparable.OTHER_SHAPE:
+                return Drift(mismatch=Mismatch.OTHER_SHAPE, about=f"{_shapes(before)} → {_shapes(after)}")
+            if apart is Incomparable.NOT_FINITE:
+                return Drift(mismatch=Mismatch.NOT_FINITE, about=_side_not_finite(before, after))
+            if not isinstance(apart, Incomparable):
+                distances.append(apart)
+            if before.dtype.kind in "biu" and not np.array_equal(before, after):
+                self._has_other_whole_numbers = True
+        if not any(np.isfinite(old[name]).any() for name in names):
+            return Drift(("old", "its outputs are all NaN or infinity"))
+        unpaired = [name for name in old if name not in names] + [name for name in new if name not in names.values()]
+        is_same = max(distances) <= tolerances.OWN_WEIGHTS and not self._has_other_whole_numbers
+        return Drift(is_same=is_same, distance=max(distances), unpaired_outputs=tuple(unpaired))
+
+    def _added_errors(self, runs: PairedRuns) -> dict[str, float]:
+        """Return the error of each new module when it gets the old run's values, which leaves out what it inherits."""
+        references, forced = {}, {}
+        for place, reference in runs.counterparts.items():
+            each = runs.new[place]
+            if each.name and reference.values is not None:
+                references[each.name] = reference._replace(values=reference.values.reshape(each.values.shape))
+                forced[each.name] = _cast(references[each.name].values, each.values.dtype)
+        try:
+            activations = self._run(self._new, notes_ops=True, forced=forced).activations if forced else ()
+        except ModelError:
+            return {}
+        errors: dict[str, float] = {}
+        for each in activations:
+            if each.name in references:
+                module = references[each.name].module or each.module
+                apart = distance(*self._padding.left_out(references[each.name].values, each.values))
+                error = 1.0 if isinstance(apart, Incomparable) else apart
+            elif each.is_output and each.sketch:  # it has drifted too far to be paired
+                module, error = each.module, RELATED
+            else:
+                continue
+            errors[module] = max(error, errors.get(module, 0))
+        return errors
 
 
-def _added_errors(
-    before: list[Activation], after: list[Activation], new: Runner, trial: Trial
-) -> Iterator[tuple[str, float]]:
-    """Yield the error of each new module when it gets the old run's values, which leaves out what it inherits."""
-    references = {
-        each.name: (reference.values.reshape(each.values.shape), reference.module)
-        for reference, each in counterparts(before, after)
-        if reference.values is not None and each.values is not None and each.name
-    }
-    if not references:
-        return
-    dtypes, errors = {each.name: each.dtype for each in after}, dict[str, float]()
-    forced = {name: values.astype(dtypes[name]) for name, (values, _) in references.items()}
-    for each in new.activations(trial, forced):
-        if each.name in references and each.values is not None:
-            values, module = references[each.name]
-            is_alike = values.shape == each.values.shape
-            error = _distance(values, each.values) if is_alike else math.inf
-            errors[module or each.module] = max(error, errors.get(module or each.module, 0))
-        elif each.is_output and each.marks is not None:  # it has drifted too far to be paired
-            errors[each.module] = max(RELATED, errors.get(each.module, 0))
-    yield from errors.items()
+def _cast(values: Array, dtype: np.dtype[np.floating]) -> Array:
+    """Return floats in another format. A wider format's mask stays finite, or a row of it would become NaN."""
+    narrowed: Array = values.astype(np.float64).clip(np.finfo(dtype).min, np.finfo(dtype).max).astype(dtype)
+    return narrowed
 
 
-def _shape(values: Array) -> str:
-    return f"({', '.join(map(str, values.shape))})"
+def _side_not_finite(old: Array, new: Array) -> str:
+    """Return the one side that holds NaN or infinity, or "" if both do."""
+    if np.isfinite(old).all():
+        return "new"
+    return "old" if np.isfinite(new).all() else ""
 
 
-def _short(number: float) -> float:
-    return float(f"{min(number, 1e30):.3g}")
+def _shapes(*tensors: Array) -> str:
+    return ", ".join(f"({', '.join(map(str, values.shape))})" for values in tensors)
+
+
+def _shortened(distances: Mapping[str, float]) -> tuple[tuple[str, float], ...]:
+    return tuple((module, float(f"{apart:.3g}")) for module, apart in distances.items() if math.isfinite(apart))

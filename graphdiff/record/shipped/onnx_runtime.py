@@ -1,6 +1,9 @@
-"""Run an ONNX file in ONNX Runtime."""
+"""The backend that runs an ONNX file in ONNX Runtime."""
 
+import contextlib
 import os
+import re
+import textwrap
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -8,84 +11,151 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+from onnx import helper, numpy_helper
 
-from graphdiff.formats.onnx.interface import declared_shape, type_text
 from graphdiff.formats.onnx.modules import ModulePaths
 from graphdiff.graph.names import is_within, parent
 from graphdiff.graph.probe import digest
-from graphdiff.record.shipped.runner import Activation, Array, Arrays, RunError, Trial, adopted, marks_of
-from graphdiff.record.shipped.trials import InputForm
+from graphdiff.record.backend import Activation, Conditions, Inputs, ModelError
+from graphdiff.record.shipped.activations import Array, ArrayObservation, Arrays, linear_sketch
+from graphdiff.record.shipped.onnx_inputs import OF_SIZES, input_forms, names_read, tables_of
+from graphdiff.record.shipped.tables import row_marks
+from graphdiff.record.shipped.trials import input_names
+from graphdiff.record.weights import Weights
 
-_PASSING_IDS = frozenset(("Reshape", "Cast", "Squeeze", "Unsqueeze", "Identity", "Slice", "Expand", "Flatten"))
-_TABLES_AND_IDS = {  # the place of each table among an op's inputs, and that of its ids
-    "Gather": ((0, 1),),
-    "GatherBlockQuantized": ((0, 1),),
-    "EmbedLayerNormalization": ((2, 0), (4, 1), (3, 8)),
-}
-_OF_SIZES = frozenset(("Shape", "Size"))
+_HALF = onnx.TensorProto.FLOAT16
+_HALF_TO_FLOAT_RANGE = 2.0**112  # float32 overflows at 2**128, and float16 at 2**16
 
 
-class OnnxRunner:
+class OnnxBackend:
+    """Runs a file with its own weights and dtypes."""
+
     def __init__(self, path: str) -> None:
-        self._path, self._model = path, onnx.load(path, format="protobuf", load_external_data=False)
-        graph = self._model.graph
-        self._stored = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
-        self._inputs = [given for given in graph.input if given.name not in self._stored]
+        self._path, self._folder = path, os.path.dirname(os.path.abspath(path))
+        self._model = onnx.load(path, format="protobuf", load_external_data=False)
+        self._stored = {tensor.name: tuple(tensor.dims) for tensor in self._model.graph.initializer}
+        self.forms = input_forms(self._model.graph)
+        self.is_loaded = False  # the runtime has accepted the file
+
+    def run(self, weights: Weights, inputs: Inputs, conditions: Conditions) -> ArrayObservation:
+        """Return the outputs. An input that is named like an op's result takes its place, if ops are noted."""
+        if weights:
+            raise ValueError("an ONNX file runs only with its own weights")
+        onnxruntime.set_seed(conditions.salt)
+        inner = {name for node in self._model.graph.node for name in node.output} if conditions.notes_ops else set()
+        forced = {name: values for name, values in inputs.items() if name in inner}
+        feed = self._feed({name: values for name, values in inputs.items() if name not in forced})
+        if not conditions.notes_ops:
+            return ArrayObservation(self._outputs(self._results(self._shipped_session, feed)))
+        feed |= {_forced_name(name): values for name, values in forced.items()}
+        model = self._changed_model([each.name for each in self._activations], forced, self._halves)
+        results = self._results(self._session(model), feed)
+        activations = [_with_values(each, results[each.name]) for each in self._activations]
+        return ArrayObservation(self._outputs(results), activations)
 
     @cached_property
-    def forms(self) -> list[InputForm]:
-        return [
-            InputForm(given.name, type_text(given.type), declared_shape(given) or (), self._choices(given.name))
-            for given in self._inputs
-        ]
+    def tables(self) -> Arrays:
+        """The marks of each table's rows. A table whose data is missing is left out, and stops the run itself."""
+        marks = {}
+        for tensor in tables_of(self._model.graph):
+            own = onnx.TensorProto()
+            own.CopyFrom(tensor)  # reading external data would put it into the model
+            with contextlib.suppress(OSError, ValueError, onnx.checker.ValidationError):
+                table = numpy_helper.to_array(own, self._folder)
+                marks[tensor.name] = row_marks(table[0] if len(table) == 1 else table)
+        return marks
 
-    def outputs(self, trial: Trial) -> Arrays:
-        results = _run(self._plain_session, self._feed(trial))
-        return {f"{name}{suffix}": part for name, value in results.items() for suffix, part in _arrays(value)}
-
-    def activations(self, trial: Trial, forced: Arrays | None = None) -> list[Activation]:
-        model, feed, forced = onnx.ModelProto(), self._feed(trial), forced or {}
-        model.CopyFrom(self._model)
-        graph, places, found, paths = model.graph, {given.name: -1 for given in self._inputs}, [], ModulePaths()
-        for node in graph.node:
-            read = [name for name in _names_read(node) if name in places]
+    @cached_property
+    def _activations(self) -> list[Activation]:
+        """Each result that depends on the inputs, as yet without values."""
+        found: list[Activation] = []
+        places, paths = {form.name: -1 for form in self.forms}, ModulePaths()
+        returned = {output.name for output in self._model.graph.output}
+        for node in self._model.graph.node:
+            read = [places[name] for name in names_read(node) if name in places]
             module = self._module_of(node, paths)
-            for name in filter(None, node.output if read and node.op_type not in _OF_SIZES else ()):
-                found.append(
-                    Activation(module, tuple(places[own] for own in read if places[own] >= 0), 0, None, "", name)
-                )
-                places[name] = len(found) - 1
-            node.input[:] = [f"{name} (forced)" if name in forced else name for name in node.input]
-        for name, values in forced.items():
-            feed[f"{name} (forced)"] = values
-            kind = onnx.helper.np_dtype_to_tensor_dtype(values.dtype)
-            graph.input.append(onnx.helper.make_tensor_value_info(f"{name} (forced)", kind, values.shape))
-        returned = {output.name for output in graph.output}
-        graph.output.extend(onnx.ValueInfoProto(name=each.name) for each in found if each.name not in returned)
-        results = _run(self._session(model), feed)
-        return [_with_values(each._replace(is_output=each.name in returned), results[each.name]) for each in found]
+            if not read or node.op_type in OF_SIZES:
+                continue
+            sources = tuple(place for place in read if place >= 0)
+            for name in filter(None, node.output):
+                places[name] = len(found)
+                found.append(Activation(module, sources, name=name, is_output=name in returned))
+        return found
 
     @cached_property
-    def _plain_session(self) -> Any:
-        return self._session(None)
+    def _halves(self) -> set[str]:
+        """The names of the results in float16. Only the runtime knows the types that its own ops give."""
+        graph = self._model.graph
+        types = [tensor.data_type for tensor in graph.initializer]
+        types += [given.type.tensor_type.elem_type for given in graph.input]
+        types += [each.i for node in graph.node for each in node.attribute if each.name == "to"]
+        if _HALF not in types:
+            return set()
+        session = self._session(self._changed_model([each.name for each in self._activations], {}, set()))
+        return {output.name for output in session.get_outputs() if output.type == "tensor(float16)"}
+
+    @cached_property
+    def _shipped_session(self) -> Any:
+        return self._session(self._changed_model([], {}, self._halves) if self._halves else None)
+
+    def _changed_model(self, shown: list[str], forced: Arrays, halves: set[str]) -> onnx.ModelProto:
+        """Return a copy that also gives the `shown` results, reads the `forced` ones, and lets `halves` overflow."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self._model)
+        graph, nodes = model.graph, []
+        for node in graph.node:
+            node.input[:] = [_forced_name(name) if name in forced else name for name in node.input]
+            nodes.append(node)
+            for place, name in enumerate(node.output):
+                if name in halves:
+                    node.output[place] = f"{name} (0)"
+                    nodes += _overflowing(name)
+        graph.ClearField("node")
+        graph.node.extend(nodes)
+        for name, values in forced.items():
+            kind = helper.np_dtype_to_tensor_dtype(values.dtype)
+            graph.input.append(helper.make_tensor_value_info(_forced_name(name), kind, values.shape))
+        returned = {output.name for output in graph.output}
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in shown if name not in returned)
+        return model
 
     def _session(self, changed: onnx.ModelProto | None) -> Any:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         if changed:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-            folder = os.path.dirname(os.path.abspath(self._path))
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-        try:
-            source = changed.SerializeToString() if changed else self._path
-            return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
-        except Exception as error:  # the runtime's errors share no base class
-            raise RunError(_reason(error).replace(self._path, "the file")) from None
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", self._folder)
+        source = changed.SerializeToString() if changed else self._path
+        with self._blaming_the_file():
+            # This optimiser also removes a dropout that is in training mode, which other runtimes would apply.
+            session = onnxruntime.InferenceSession(
+                source, options, ["CPUExecutionProvider"], disabled_optimizers=["EliminateDropout"]
+            )
+        self.is_loaded = True
+        return session
 
-    def _feed(self, trial: Trial) -> dict[str, Array]:
-        inputs = adopted(trial.inputs, [form.name for form in self.forms])
-        numeric = (form for form in self.forms if form.dtype.startswith(("float", "int", "uint", "bool")))
-        return inputs | {form.name: np.asarray(inputs[form.name], form.dtype, order="C") for form in numeric}
+    def _results(self, session: Any, feed: Arrays) -> dict[str, Any]:
+        with self._blaming_the_file():
+            results = session.run(None, feed)
+        return dict(zip((output.name for output in session.get_outputs()), results, strict=True))
+
+    @contextlib.contextmanager
+    def _blaming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the runtime's errors share no base class
+            reason = str(error).rpartition(" : ")[2].replace(self._path, "the file")
+            raise ModelError(type(error).__name__, "", _without_source_code(reason)) from None
+
+    def _outputs(self, results: dict[str, Any]) -> Arrays:
+        names = [output.name for output in self._model.graph.output]
+        return {f"{name}{suffix}": part for name in names for suffix, part in _arrays(results[name])}
+
+    def _feed(self, inputs: Arrays) -> dict[str, Array]:
+        names = input_names(inputs, [form.name for form in self.forms])
+        feed = {name: inputs[given] for name, given in names.items()}
+        numeric = (form for form in self.forms if form.can_be_drawn)
+        return feed | {form.name: np.asarray(feed[form.name], form.dtype, order="C") for form in numeric}
 
     def _module_of(self, node: Any, paths: ModulePaths) -> str:
         """Return a node's module. Where a norm was folded into a layer, the weight's name still says which."""
@@ -94,40 +164,37 @@ class OnnxRunner:
         is_layer = node.op_type.endswith("Conv") or not module
         return owners[0] if owners and is_layer and is_within(owners[0], parent(module)) else module
 
-    def _choices(self, name: str) -> int:
-        ids, shapes, sizes = {name}, dict(self._stored), []
-        for node in self._model.graph.node:
-            if node.op_type in _PASSING_IDS and node.input[0] in ids:
-                ids.update(node.output)
-            if node.op_type in ("DequantizeLinear", "Cast", "Identity") and node.input[0] in shapes:
-                shapes[node.output[0]] = shapes[node.input[0]]
-            for table, index in _TABLES_AND_IDS.get(node.op_type, ()):
-                if index < len(node.input) and node.input[index] in ids and shapes.get(node.input[table]):
-                    sizes.append(shapes[node.input[table]][0])
-        return min(sizes, default=0)
+
+def _forced_name(name: str) -> str:
+    return f"{name} (forced)"
 
 
-def _run(session: Any, feed: Arrays) -> dict[str, Any]:
-    try:
-        return dict(zip((output.name for output in session.get_outputs()), session.run(None, feed), strict=True))
-    except Exception as error:
-        raise RunError(_reason(error)) from None
+def _overflowing(name: str) -> list[onnx.NodeProto]:
+    """Return nodes that pass a float16 result on, and make it infinite if it is too large for that format.
+
+    On a CPU the runtime computes most such ops in float32, and drops the casts between them.
+    """
+    steps = [f"{name} ({step})" for step in range(5)]
+    scale = numpy_helper.from_array(np.array(_HALF_TO_FLOAT_RANGE, np.float32))
+    return [
+        helper.make_node("Constant", [], [steps[1]], value=scale),
+        helper.make_node("Cast", [steps[0]], [steps[2]], to=onnx.TensorProto.FLOAT),
+        helper.make_node("Mul", [steps[2], steps[1]], [steps[3]]),
+        helper.make_node("Div", [steps[3], steps[1]], [steps[4]]),
+        helper.make_node("Cast", [steps[4]], [name], to=_HALF),
+    ]
 
 
-def _reason(error: Exception) -> str:
-    return " ".join(str(error).rpartition(" : ")[2].split())[:300]
-
-
-def _names_read(node: Any) -> Iterator[str]:
-    yield from node.input
-    for attribute in node.attribute:
-        yield from (name for inner in attribute.g.node for name in _names_read(inner))
+def _without_source_code(reason: str) -> str:
+    """Return the runtime's message in one short line, without the file, function and condition of its own check."""
+    said = re.sub(r"\S+\.(?:cc|h):\d+ .*? was false\. ", "", reason)
+    return textwrap.shorten(said, 300, placeholder=" …")
 
 
 def _with_values(activation: Activation, values: Any) -> Activation:
-    if not isinstance(values, np.ndarray) or (marks := marks_of(values)) is None:
+    if not isinstance(values, np.ndarray):
         return activation
-    return activation._replace(size=values.size, marks=marks, dtype=str(values.dtype), values=values)
+    return activation._replace(sketch=linear_sketch(values), dtype=str(values.dtype), values=values)
 
 
 def _arrays(value: Any) -> Iterator[tuple[str, Array]]:

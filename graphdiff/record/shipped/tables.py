@@ -1,0 +1,45 @@
+"""Find the rows of a table that changed. An example reads a few rows, and says nothing about the others."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from graphdiff.graph import tolerances
+from graphdiff.record.shipped.activations import Array, Arrays
+
+_MARKS = 16
+_STANDS_OUT = 10  # rounding moves every row about as far as the others
+
+
+class ChangedTable(NamedTuple):
+    name: str
+    size: int
+    rows: Array  # the one that moved most comes first
+
+
+def row_marks(table: Array) -> Array:
+    """Return a few numbers for each row that keep the distances between rows."""
+    rows = table.reshape(len(table), -1).astype(np.float32, copy=False)
+    marks: Array = rows @ np.random.default_rng(0).standard_normal((rows.shape[1], _MARKS), np.float32)
+    return marks
+
+
+def changed_tables(old: Arrays, new: Arrays) -> Iterator[ChangedTable]:
+    """Yield the tables in which some rows moved much further than others. Both sides are given by `row_marks`."""
+    for name, marks in new.items():
+        alike = [each for each in old.values() if each.shape == marks.shape]
+        if not alike:
+            continue
+        moves = min((_moves(each, marks) for each in alike), key=np.mean)  # an exporter may have renamed the table
+        still = np.quantile(moves[marks.any(1)], 0.05, method="lower") if marks.any() else 0
+        count = int((moves > max(tolerances.OWN_WEIGHTS, _STANDS_OUT * still)).sum())
+        if count:
+            yield ChangedTable(name, len(marks), np.argsort(-moves, kind="stable")[:count])
+
+
+def _moves(old: Array, new: Array) -> Array:
+    """Return how far each row moved, as a share of a typical row."""
+    typical = np.linalg.norm(np.nan_to_num(old), axis=1).mean() or 1.0
+    moves: Array = np.linalg.norm(np.nan_to_num(new, nan=1e9) - np.nan_to_num(old, nan=1e9), axis=1) / typical
+    return moves
