@@ -82,7 +82,7 @@ def are_lengths(value: Any, batch: int, length: int) -> bool:
 
 def rescaled_lengths(lengths: Any, old_length: int, new_length: int) -> Any:
     """Return lengths that fill the same share of a sequence, rounded up."""
-    return (lengths * new_length + old_length - 1) // old_length
+    return -(-lengths * new_length // old_length)
 
 
 def _is_triangle(value: Any) -> bool:

@@ -44,8 +44,8 @@ class PairedRuns:
 
     def module_distances(self) -> dict[str, float]:
         """Return how far apart each module's last results are, in the order in which the modules end."""
-        # Values that have drifted far are not recognised, and their modules matter most. A module that gives results of
-        # the same sizes in both runs pairs its last one by position, unless that is only a step to a result that agrees.
+        # Values that have drifted far are not recognised, and their modules matter most. A module with results of
+        # the same sizes in both runs pairs its last one by position, unless that only leads to a result that agrees.
         pairs, old_results = dict(self.counterparts), _results_by_module(self.old)
         is_right = _confirmed(self.new, self._in_old, tolerances.OWN_WEIGHTS)
         for module, sizes in _results_by_module(self.new).items():

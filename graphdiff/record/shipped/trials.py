@@ -165,7 +165,7 @@ def _trial(example: Trial | None, forms: Sequence[InputForm], sizes: Mapping[str
         for name, shape in shapes.items():
             had = example.inputs[name].shape
             if len(had) > 1 and are_lengths(values, had[0], had[1]):
-                inputs[form.name] = rescaled_lengths(inputs[form.name], had[1], shape[1])
+                inputs[form.name] = rescaled_lengths(inputs[form.name].astype(np.int64), had[1], shape[1])
                 break
     return example._replace(inputs=inputs)
 

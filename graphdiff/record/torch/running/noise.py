@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import torch
 
+from graphdiff.record.inputs import Drawer
 from graphdiff.record.weights import WeightDraw
 
 _POOL = 1_048_573  # a prime, so that no row of a matrix repeats another
@@ -48,6 +49,9 @@ def fractions(seed: str, shape: Sequence[int]) -> torch.Tensor:
 
 def normal(seed: str, shape: Sequence[int]) -> torch.Tensor:
     return uniform(seed, shape).erfinv_().mul_(math.sqrt(2))
+
+
+DRAWER = Drawer(torch, fractions, normal)
 
 
 def drawn(draw: WeightDraw) -> torch.Tensor:

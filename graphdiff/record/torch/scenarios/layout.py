@@ -7,8 +7,9 @@ import torch
 
 from graphdiff.graph.probe import Flow, Reach
 from graphdiff.record.backend import Inputs
+from graphdiff.record.inputs import are_lengths, rescaled_lengths
 from graphdiff.record.torch.running import noise
-from graphdiff.record.torch.running.drawn_inputs import DrawnInput, DrawnInputs, are_positions
+from graphdiff.record.torch.running.drawn_inputs import DrawnInput, DrawnInputs
 
 _MOST_CHANNELS = 4  # of an image that has them last
 
@@ -67,23 +68,17 @@ class InputLayout:
                     wanted[axis] if axis in wanted and had[axis] == size else size
                     for axis, size in enumerate(value.shape)
                 ]
-                resized[name] = _drawn_like(value, shape)
+                resized[name] = noise.DRAWER.resampled(value, shape)
                 continue
             news = dict(zip(old_lengths, lengths, strict=True))
             is_batch_first = value.dim() > 0 and len(value) == old_batch and not _is_square(value, old_lengths)
             shape = [
                 batch if is_batch_first and not axis else news.get(size, size) for axis, size in enumerate(value.shape)
             ]
-            resized[name] = _stretched(value, shape)
+            resized[name] = noise.DRAWER.stretched(value, shape)
             if old_lengths and are_lengths(value, old_batch, old_lengths[0]):
-                resized[name] = -(-resized[name] * lengths[0] // old_lengths[0])
+                resized[name] = rescaled_lengths(resized[name], old_lengths[0], lengths[0])
         return resized
-
-
-def are_lengths(value: torch.Tensor, batch: int, length: int) -> bool:
-    """Return True if an input holds a length for each sample, of which the longest fills the sequence."""
-    is_whole = not value.is_floating_point() and value.dtype != torch.bool
-    return is_whole and value.shape == (batch,) and int(value.max()) == length and int(value.min()) > 0
 
 
 def _is_square(value: torch.Tensor, lengths: Sequence[int]) -> bool:
@@ -94,25 +89,3 @@ def _is_square(value: torch.Tensor, lengths: Sequence[int]) -> bool:
         and not torch.equal(value[0], value[-1])
         and len(value) > 2
     )
-
-
-def _drawn_like(value: torch.Tensor, shape: list[int]) -> torch.Tensor:
-    """Return values of the same kind in another shape: those that are there, picked at random."""
-    if list(value.shape) == shape:
-        return value
-    places = (noise.fractions(f"resized {shape}", shape) * value.numel()).long()
-    picked = value.flatten()[places]
-    return picked * (0.75 + noise.fractions("jitter", shape) / 4) if value.is_floating_point() else picked
-
-
-def _stretched(value: torch.Tensor, shape: list[int]) -> torch.Tensor:
-    if not value.is_floating_point() and value.dtype != torch.bool and are_positions(value):
-        return (torch.arange(shape[-1]) + int(value.min())).to(value.dtype).expand(shape).clone()
-    if value.dim() > 1 and shape[-1] == shape[-2] and value.size(-1) == value.size(-2) > 2:  # keeps a triangle exact
-        ahead = (torch.arange(shape[-1]) - torch.arange(shape[-1])[:, None]).clamp(-1, 1)
-        if bool((value[..., 0, 1:] == value[..., :1, 1]).all()) and not torch.equal(value[..., 0, 1], value[..., 1, 0]):
-            corners = torch.stack([value[..., 1, 0], value[..., 0, 0], value[..., 0, 1]], -1)
-            value = corners[..., ahead + 1]
-    for axis, size in enumerate(shape):
-        value = value.index_select(axis, torch.arange(size) * value.size(axis) // size)
-    return value

@@ -1,6 +1,5 @@
 """Run a model once under the recorder."""
 
-import contextlib
 from typing import Any
 
 import torch
@@ -9,9 +8,9 @@ from graphdiff.graph.details import Details
 from graphdiff.graph.model import BUFFER, INPUT, PARAMETER, Node
 from graphdiff.graph.ops import QUANTISER, SCALES
 from graphdiff.record.torch import values
-from graphdiff.record.torch.eager import eagerly
+from graphdiff.record.torch.calling import call_model, prepared, set_mode, writable_copy
 from graphdiff.record.torch.inventory import Inventory, StateEntry
-from graphdiff.record.torch.preserve import WriteGuard, model_preserved, random_state_outside_torch, seeded
+from graphdiff.record.torch.preserve import WriteGuard, random_state_outside_torch
 from graphdiff.record.torch.quantised import granularity_of, quantiser_of
 from graphdiff.record.torch.tracing.call_recorder import CallRecorder
 from graphdiff.record.torch.tracing.custom_functions import watching_custom_functions
@@ -41,27 +40,21 @@ def _discarded(_: None) -> torch.Tensor:
 def _run(tape: Tape, inventory: Inventory, inputs: Arguments, mode: str, seed: int, autocasts: bool) -> None:
     held = [state.tensor for state in inventory.state.values() if state.tensor is not None]
     can_learn = not any(tensor.is_inference() for tensor in held)
-    with eagerly(), torch.inference_mode(not can_learn), seeded(seed), model_preserved(inventory) as guard:
-        args, kwargs = values.replaced(inputs, _fresh)
+    with torch.inference_mode(not can_learn), prepared(inventory, seed) as guard:
+        args, kwargs = values.replaced(inputs, lambda given: writable_copy(given, given.requires_grad))
         if meta_values := MetaValues() if any(tensor.is_meta for tensor in held) else None:
             args, kwargs = values.replaced((args, kwargs), meta_values.moved)
         recorder = CallRecorder(tape, guard, mode == "train", meta_values, autocasts)
         recorder.packed = [state for state in inventory.state.values() if state.is_packed]
-        # A module's own `train` may write to its weights, and an exported one has none.
-        with recorder, recorder.paused(), contextlib.suppress(NotImplementedError):
-            inventory.root.train(mode == "train")
+        with recorder, recorder.paused():  # a module's own `train` may write to its weights
+            set_mode(inventory, mode)
         _add_leaves(tape, inventory, args, kwargs)
         given_tensors = list(values.named_inputs((args, kwargs)).values())
         watch_modules(inventory, recorder)
         before = random_state_outside_torch()
-        with (
-            torch.set_grad_enabled(can_learn),
-            watching_custom_functions(recorder),
-            watching_modes(inventory, tape),
-            recorder,
-        ):
+        with watching_custom_functions(recorder), watching_modes(inventory, tape):
             tape.is_running = True
-            result = inventory.entry(*args, **kwargs)
+            result = call_model(inventory.entry, (args, kwargs), can_learn, recorder)
             tape.is_running = False
         tape.drew_random_numbers = random_state_outside_torch() != before
         add_outputs(tape, result)
@@ -74,11 +67,6 @@ def _run(tape: Tape, inventory: Inventory, inputs: Arguments, mode: str, seed: i
     elif not can_learn:
         tape.reached.update(map(id, held))
         tape.unseen["gradients, since the model was built in inference mode"] = None
-
-
-def _fresh(tensor: torch.Tensor) -> torch.Tensor:
-    """Return a copy that the model may change in place. Autograd allows that only if the copy is no leaf."""
-    return tensor.detach().clone().requires_grad_(tensor.requires_grad).clone()
 
 
 def _add_leaves(tape: Tape, inventory: Inventory, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
