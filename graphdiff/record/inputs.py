@@ -72,7 +72,9 @@ def is_whole(value: Any) -> bool:
 
 def are_positions(value: Any) -> bool:
     """Return True if each row counts up by one."""
-    return value.ndim > 0 and value.shape[-1] > 3 and bool((value[..., 1:] == value[..., :-1] + 1).all())
+    if getattr(value, "is_meta", False) or not value.ndim or value.shape[-1] <= 3:
+        return False
+    return bool((value[..., 1:] == value[..., :-1] + 1).all())
 
 
 def are_lengths(value: Any, batch: int, length: int) -> bool:

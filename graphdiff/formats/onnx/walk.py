@@ -52,7 +52,7 @@ class GraphWalk:
         own.update({proto.name: self._tensors.initialiser(proto) for proto in graph.initializer})
         scope.update({proto.values.name: self._tensors.sparse(proto) for proto in graph.sparse_initializer})
         declared = {info.name: info for info in (*graph.value_info, *graph.output)}
-        nodes = _topologically_sorted(list(map(PlainNode, graph.node)))
+        nodes = topologically_sorted(list(map(PlainNode, graph.node)))
         if self._reading.file_details and any(node.op_type in integer_ops.OP_TYPES for node in nodes):
             nodes = list(_with_integer_steps(nodes, self.opsets.get("", 1)))
         for node in nodes:
@@ -195,11 +195,11 @@ def _looked_up(scope: Scope, name: str) -> Value:
     return value
 
 
-def _topologically_sorted(nodes: Sequence[Any]) -> Sequence[Any]:
+def topologically_sorted(nodes: Sequence[Any]) -> Sequence[Any]:
     if _is_flat_and_in_order(nodes):
         return nodes
     givers = {name: place for place, node in enumerate(nodes) for name in node.output if name}
-    needs = {place: [givers[name] for name in _names_read(node) if name in givers] for place, node in enumerate(nodes)}
+    needs = {place: [givers[name] for name in names_read(node) if name in givers] for place, node in enumerate(nodes)}
     if all(source < place for place, sources in needs.items() for source in sources):
         return nodes
     return [nodes[place] for place in TopologicalSorter(needs).static_order()]
@@ -216,12 +216,12 @@ def _is_flat_and_in_order(nodes: Sequence[Any]) -> bool:
     return True
 
 
-def _names_read(node: Any) -> Iterator[str]:
+def names_read(node: Any) -> Iterator[str]:
     """Yield the names that a node reads, with those that its subgraphs take from outside."""
     yield from node.input
     for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
         names = {
-            *(name for inner in body.node for name in _names_read(inner)),
+            *(name for inner in body.node for name in names_read(inner)),
             *(output.name for output in body.output),
         }
         yield from names - {*(name for inner in body.node for name in inner.output), *(i.name for i in body.input)}

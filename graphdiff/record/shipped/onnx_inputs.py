@@ -1,9 +1,9 @@
 """Read from an ONNX graph what its inputs are used for, and which tables it holds."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from graphdiff.formats.onnx.interface import declared_shape, type_text
+from graphdiff.formats.onnx.walk import names_read
 from graphdiff.record.shipped.trials import InputForm
 
 _PASSING_IDS = frozenset(("Reshape", "Cast", "Squeeze", "Unsqueeze", "Identity", "Slice", "Expand", "Flatten"))
@@ -32,12 +32,6 @@ def tables_of(graph: Any) -> list[Any]:
         if node.op_type in _PASSING_TABLES and node.output[0] in read:
             read.add(node.input[0])
     return [tensor for tensor in graph.initializer if tensor.name in read and len(tensor.dims) > 1]
-
-
-def names_read(node: Any) -> Iterator[str]:
-    yield from node.input
-    for attribute in node.attribute:
-        yield from (name for inner in attribute.g.node for name in names_read(inner))
 
 
 def _form(graph: Any, given: Any) -> InputForm:

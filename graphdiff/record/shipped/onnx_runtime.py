@@ -13,12 +13,14 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from graphdiff.formats.onnx.call_reader import PlainNode
 from graphdiff.formats.onnx.modules import ModulePaths
+from graphdiff.formats.onnx.walk import names_read, topologically_sorted
 from graphdiff.graph.names import is_within, parent
 from graphdiff.graph.probe import digest
 from graphdiff.record.backend import Activation, Conditions, Inputs, ModelError
 from graphdiff.record.shipped.activations import Array, ArrayObservation, Arrays, linear_sketch
-from graphdiff.record.shipped.onnx_inputs import OF_SIZES, input_forms, names_read, tables_of
+from graphdiff.record.shipped.onnx_inputs import OF_SIZES, input_forms, tables_of
 from graphdiff.record.shipped.tables import row_marks
 from graphdiff.record.shipped.trials import input_names
 from graphdiff.record.weights import Weights
@@ -33,6 +35,9 @@ class OnnxBackend:
     def __init__(self, path: str) -> None:
         self._path, self._folder = path, os.path.dirname(os.path.abspath(path))
         self._model = onnx.load(path, format="protobuf", load_external_data=False)
+        nodes = topologically_sorted(list(map(PlainNode, self._model.graph.node)))  # converters append their casts
+        self._model.graph.ClearField("node")
+        self._model.graph.node.extend(node.proto for node in nodes)
         self._stored = {tensor.name: tuple(tensor.dims) for tensor in self._model.graph.initializer}
         self.forms = input_forms(self._model.graph)
         self.is_loaded = False  # the runtime has accepted the file
