@@ -193,6 +193,7 @@ def _overflowing(name: str) -> list[onnx.NodeProto]:
 def _without_source_code(reason: str) -> str:
     """Return the runtime's message in one short line, without the file, function and condition of its own check."""
     said = re.sub(r"\S+\.(?:cc|h):\d+ .*? was false\. ", "", reason)
+    said = re.sub(r"Non-zero status code returned while running (\S+) node\. .*?Status Message:", r"\1:", said)
     return textwrap.shorten(said, 300, placeholder=" …")
 
 

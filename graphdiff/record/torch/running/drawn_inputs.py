@@ -10,6 +10,7 @@ import torch
 from graphdiff.graph import ops
 from graphdiff.graph.masks import MASKED_BELOW
 from graphdiff.graph.model import PARAMETER, Node
+from graphdiff.record.inputs import are_positions
 from graphdiff.record.torch import values
 from graphdiff.record.torch.running import noise
 from graphdiff.record.torch.running.sketching import sketch
@@ -151,19 +152,12 @@ class DrawnInputs:
             or (not self._is_alone and are_positions(given))
         ):
             return None
-        drawn = (noise.fractions(seed, given.shape) * choices).long()
-        # Padding and the like must occur, or a lost mask would not show. It stands last, where a causal mask copes.
-        common = [value for value in (choices - 1, 2, 1, 0) if value < choices]
         compared = {
             int(text)
             for node, _ in uses
             if (text := node.attr("constant") or "").isdecimal() and node.op in ops.COMPARISONS
         }
-        special = common + sorted(value for value in compared - set(common) if value < choices)
-        if choices > 8:
-            drawn = drawn % (choices - 4) + 3
-            if room := min(len(special), given.size(-1) // 2 if given.dim() else 0):
-                drawn.view(-1)[-room:] = torch.tensor(special[-room:])
+        drawn: torch.Tensor = noise.DRAWER.ids(seed, given.shape, choices, compared)
         return (
             drawn.to(given.dtype) if given.is_meta else torch.where(given.cpu() < 0, given.cpu(), drawn.to(given.dtype))
         )
@@ -178,11 +172,6 @@ class DrawnInputs:
             return None
         is_positive = self._style is not InputStyle.FREE and not given.is_meta and bool((given >= 0).all())
         return noise.fractions(seed, given.shape) if is_positive else noise.normal(seed, given.shape)
-
-
-def are_positions(given: torch.Tensor) -> bool:
-    """Return True if each row counts up by one."""
-    return not given.is_meta and given.dim() > 0 and given.size(-1) > 3 and bool((given.diff() == 1).all())
 
 
 def _is_mask(given: torch.Tensor, uses: list[tuple[Node, int]]) -> bool:
