@@ -39,6 +39,7 @@ def to_dict(summary: Summary, matches: bool = False) -> dict[str, Any]:
     if (drift := comparison.drift) and not drift.obstacle:
         data["run"] = {
             "inputs": list(drift.trials),
+            "not_run": [{"inputs": sizes, "error": reason} for sizes, reason in drift.not_run],
             "rounding": drift.rounding or None,
             "modules": [{"module": module, "distance": distance} for module, distance in drift.modules],
             "added_errors": [{"module": module, "distance": error} for module, error in drift.added_errors],

@@ -14,9 +14,10 @@ from graphdiff.graph import ops
 from graphdiff.graph.masks import MASKED_BELOW
 from graphdiff.graph.model import OP, STATE_ROLES
 from graphdiff.graph.recording import Recording
+from graphdiff.record.inputs import are_positions
 from graphdiff.record.torch import values
 from graphdiff.record.torch.running import noise
-from graphdiff.record.torch.running.drawn_inputs import DrawnInput, DrawnInputs, are_positions
+from graphdiff.record.torch.running.drawn_inputs import DrawnInput, DrawnInputs
 from graphdiff.record.torch.running.sketching import as_reals
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.tracing.forward import Arguments, record
