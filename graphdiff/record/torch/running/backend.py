@@ -11,14 +11,12 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from graphdiff.graph.probe import Trace, digest
 from graphdiff.record.backend import Conditions, Inputs, ModelError, Run
 from graphdiff.record.torch import values
-from graphdiff.record.torch.eager import eagerly
+from graphdiff.record.torch.calling import call_model, prepared, set_mode, writable_copy
 from graphdiff.record.torch.inventory import Inventory
 from graphdiff.record.torch.preserve import (
     changed,
     contents_of,
-    model_preserved,
     random_state,
-    seeded,
     without_autocast,
 )
 from graphdiff.record.torch.rng import DeterministicRng
@@ -68,7 +66,7 @@ class TorchBackend:
     ) -> Observation:
         """Return what the model's last call showed. Raise ModelError if one of its calls fails."""
         script = inputs if callable(inputs) else partial(self._repeated_calls, inputs, conditions, detail)
-        with eagerly(), seeded(conditions.salt), model_preserved(self.inventory), without_autocast():
+        with prepared(self.inventory, conditions.salt), without_autocast():
             return script(Session(self, weights, conditions, guards))
 
     def trace(
@@ -103,11 +101,12 @@ class TorchBackend:
 
     def arguments(self, inputs: Inputs, conditions: Conditions) -> Arguments:
         """Return the example with copies of these inputs in it, since the model may change them in place."""
-        dtype, fresh = getattr(torch, conditions.dtype), {}
+        fresh = {}
         for name, given in values.named_inputs(self.example).items():
             value = inputs.get(name, given)
-            copy = value.to(dtype if value.is_floating_point() else value.dtype, copy=True)
-            fresh[id(given)] = copy.detach().requires_grad_(given.requires_grad).clone()
+            if conditions.dtype and value.is_floating_point():
+                value = value.to(getattr(torch, conditions.dtype))
+            fresh[id(given)] = writable_copy(value, given.requires_grad)
         leaves, structure = tree_flatten(values.replaced(self.example, lambda given: fresh[id(given)]))
         args, kwargs = tree_unflatten([inputs.get(f"@{place}", leaf) for place, leaf in enumerate(leaves)], structure)
         return args, kwargs
@@ -138,8 +137,8 @@ class Session:
         self.substitution.watchers = [each for each in (guards, backend.scenario_guards) if each and conditions.widens]
         self.substitution.running = self.running
         self._watcher = ModuleWatcher(self.substitution, self.running, backend.outside_outline)
-        with self.substituting(), contextlib.suppress(NotImplementedError):  # an exported module has no modes
-            backend.inventory.root.train(conditions.mode == "train")
+        with self.substituting():
+            set_mode(backend.inventory, conditions.mode)
         shadow_forwards(backend.inventory, self._watcher.watched)
 
     def call(
@@ -150,8 +149,8 @@ class Session:
         substitution.rng, before = self.new_rng(self._conditions.salt), random_state()
         contents = contents_of(inventory) if Detail.AXES | Detail.SKETCHES in detail else []
         versions = [(tensor, tensor._version) for _, tensor in values.input_tensors(arguments)]
-        with torch.set_grad_enabled(self._conditions.has_autograd), self.substituting():
-            observed.result = (entry or inventory.entry)(*arguments[0], **arguments[1])
+        has_autograd = self._conditions.has_autograd
+        observed.result = call_model(entry or inventory.entry, arguments, has_autograd, self.substituting())
         self._watcher.detail = Detail.NONE  # a backward pass may call checkpointed modules again
         observed.is_random = substitution.rng.was_asked or random_state() != before
         observed.outputs = {name: as_reals(substitution.wide(each)) for name, each in named_outputs(observed.result)}
@@ -173,11 +172,12 @@ class Session:
             else contextlib.nullcontext()
         )
         default = getattr(torch, conditions.dtype) if conditions.widens else torch.float32
-        with _default(default), autocast, self.substitution:
+        with _default(default if conditions.dtype else torch.get_default_dtype()), autocast, self.substitution:
             try:
                 yield
             except Exception as error:
-                raise ModelError(type(error).__name__, self.running[-1]) from error
+                kind = type(error).__name__
+                raise ModelError(kind, self.running[-1], f"{kind}: {error}".partition("\n")[0]) from error
 
 
 def _rolled(inputs: Inputs) -> Inputs:

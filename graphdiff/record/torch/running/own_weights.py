@@ -101,7 +101,8 @@ class _ActivationLog:
 
     def __init__(self, room: int) -> None:
         self.activations: list[Activation] = []
-        self._room, self._places, self._running = room, WeakIdKeyDictionary(), [""]
+        self._room, self._places = room, WeakIdKeyDictionary()
+        self._running = [""]
 
     def listen(self, session: Session, inputs: Sequence[torch.Tensor]) -> None:
         self._places.update((tensor, -1) for tensor in inputs)

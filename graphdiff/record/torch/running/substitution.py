@@ -3,7 +3,7 @@
 A weight is drawn when a call asks for it. So the model is never copied or changed, and may be on the meta device.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -43,10 +43,11 @@ class Substitution(TorchFunctionMode):
     ) -> None:
         super().__init__()
         self.rng = DeterministicRng(0)
+        self.after_call: Callable[[Any, Sequence[Any], Mapping[str, Any], Any], None] | None = None
         self.watchers: list[GuardWatcher] = []
         self.running = [""]  # the modules that are being called, the innermost last
         self._draws, self._tensors, self._conditions = draws, tensors, conditions
-        self._dtype = dtype = getattr(torch, conditions.dtype)
+        self._dtype = dtype = getattr(torch, conditions.dtype) if conditions.dtype else tensors.dtype
         self._wider: dict[torch.dtype, torch.dtype] = {}
         if conditions.widens:
             self._wider = dict.fromkeys(_FLOATS, dtype) | dict.fromkeys(_COMPLEX, dtype.to_complex())
@@ -56,7 +57,13 @@ class Substitution(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        kwargs, name = kwargs or {}, calls.name_of(func)
+        result = self._substituted(func, args, kwargs or {})
+        if self.after_call:
+            self.after_call(func, args, kwargs or {}, result)
+        return result
+
+    def _substituted(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        name = calls.name_of(func)
         if name.spelling == "dtype":
             return self._nominal_dtype(args[0])
         if args and (draw := self._draws.get(id(args[0]))):
@@ -116,7 +123,7 @@ class Substitution(TorchFunctionMode):
 
     def _dtype_for(self, tensor: torch.Tensor) -> torch.dtype:
         """Return the dtype in which a call gets this tensor. Registered floats are cast as `model.to` would."""
-        is_cast = id(tensor) in self._tensors.registered and tensor.is_floating_point()
+        is_cast = self._conditions.dtype and id(tensor) in self._tensors.registered and tensor.is_floating_point()
         return self._dtype if is_cast else self._wider.get(tensor.dtype, tensor.dtype)
 
     def _table(self, tensor: torch.Tensor) -> WeightDraw | None:
@@ -142,7 +149,8 @@ class Substitution(TorchFunctionMode):
                 return self.keep(tensor, noise.drawn(draw).to(dtype))
             may_be_written = self._conditions.mode == "train" or draw.is_complex
             return noise.drawn(draw).to(dtype) if may_be_written else self._tensors.shared.drawn(draw, dtype)
-        if id(tensor) not in self._tensors.held and tensor.dtype == dtype and tensor.is_cpu:
+        may_be_shared = id(tensor) not in self._tensors.held or not self._conditions.dtype  # a copy doubles the memory
+        if may_be_shared and tensor.dtype == dtype and tensor.is_cpu:
             return tensor
         if tensor.is_meta and not tensor.dim() and id(tensor) in self._tensors.registered:
             return self.keep(tensor, torch.zeros((), dtype=dtype, device=_CPU))  # a counter, such as a batch norm's
