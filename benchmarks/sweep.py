@@ -1,8 +1,12 @@
 """Probe many library models twice, the second time in a fresh process on other CPU kernels and one thread.
 
     python benchmarks/sweep.py FOLDER [TEXT]
+    python benchmarks/sweep.py --rewrite [TEXT]
 
-It needs torchvision, timm and transformers. TEXT keeps only the models whose name holds it.
+The second form rewrites one layer of each model harmlessly, and prints each verdict that is not "same".
+
+It needs torchvision, timm and transformers. TEXT keeps only the models whose name holds it, or one of
+its parts between commas.
 """
 
 import os
@@ -40,6 +44,7 @@ SIZES = {
     1: "pad_token_id bos_token_id eos_token_id decoder_start_token_id",
     100: "vocab_size",
 }
+LAYERS = (torch.nn.Linear, torch.nn.Conv2d)
 GROUPS = {"torchvision": TORCHVISION, "timm": TIMM, "transformers": TRANSFORMERS}
 NAMES = [f"{library}:{kind}" for library, kinds in GROUPS.items() for kind in kinds.split()]
 
@@ -73,9 +78,54 @@ def recipe(name):
     return build(name)
 
 
+def is_chosen(name, only):
+    return any(part in name for part in only.split(","))
+
+
+def rewritten(name):
+    """Return the model with the first linear or convolutional layer that it calls taking x / 2 + x / 2."""
+    model, inputs = build(name)
+    called = []
+    layers = [each for each in model.modules() if isinstance(each, LAYERS) or type(each).__name__ == "Conv1D"]
+    hooks = [each.register_forward_hook(lambda layer, *_: called.append(layer)) for each in layers]
+    with torch.no_grad():
+        model.eval()
+        if isinstance(inputs, dict):
+            model(**inputs)
+        else:
+            model(inputs)
+    for hook in hooks:
+        hook.remove()
+    forward = called[0].forward
+    called[0].forward = lambda x: forward(x / 2 + x / 2)
+    return model, inputs
+
+
+def judge_rewrites(only=""):
+    warnings.simplefilter("ignore")
+    counts = Counter()
+    for name in (name for name in NAMES if is_chosen(name, only)):
+        change = graphdiff.diff(graphdiff.snapshot(partial(build, name)), graphdiff.snapshot(partial(rewritten, name)))
+        data = change.to_dict()
+        doubts = {check: found for check, found in data.get("scenarios", {}).items() if found["results"] != "same"}
+        is_limited = all("over the limit" in (found["message"] or "") for found in doubts.values())
+        if change.identical:
+            answer = "not rewritten"
+        elif change.verdict == "unknown" and change.results == "same" and doubts and is_limited:
+            answer = "over a cost limit"
+        else:
+            answer = change.verdict
+        counts[answer] += 1
+        if answer != "same":
+            reasons = [f"{check}: {found['message']}" for check, found in doubts.items()]
+            print(f"{name}: {answer}", *reasons, *data["notes"], sep="\n    ", flush=True)
+    print(f"{counts.total()} models:", ", ".join(f"{count} {answer}" for answer, count in counts.most_common()))
+    return int(not counts.keys() <= {"same", "over a cost limit"})
+
+
 def main(folder, only="", side=None):
     warnings.simplefilter("ignore")
-    paths = {name: Path(folder, name.replace(":", "-")) for name in NAMES if only in name}
+    paths = {name: Path(folder, name.replace(":", "-")) for name in NAMES if is_chosen(name, only)}
     if side:
         for name, path in paths.items():
             graphdiff.save(graphdiff.snapshot(partial(recipe, name)), f"{path}.{side}.dot")
@@ -105,4 +155,4 @@ def main(folder, only="", side=None):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(judge_rewrites(*sys.argv[2:]) if sys.argv[1] == "--rewrite" else main(*sys.argv[1:]))

@@ -64,6 +64,8 @@ class Doubt(Enum):
     UNEXERCISED = auto()  # only one version has a limit or a rounding here, and it never acted
     OLD_ONLY = auto()  # the new version no longer has this use, or hides it
     NEW_ONLY = auto()
+    ONE_SIDED = auto()  # only one version made a trial
+    OTHER_MASK = auto()  # the two take their masks in other forms
     NEVER_HELD = auto()  # both versions fail it
     OLDER_SNAPSHOT = auto()
     TURNED_OFF = auto()
@@ -166,8 +168,8 @@ def combined(check: Check, trials: Sequence[Outcome]) -> Outcome:
         regressions = tuple(found for each in different for found in each.regressions)
         mendings = tuple(found for each in different for found in each.mendings)
         return Different(check, different[0].diverges_at, regressions, mendings, worst)
-    if unknown := next((each for each in trials if isinstance(each, Unknown)), None):
-        return unknown
+    if unknown := [each for each in trials if isinstance(each, Unknown)]:
+        return min(unknown, key=lambda each: each.is_excused)
     return Same(check, worst) if same else Inapplicable(check, Doubt.NEVER_HELD)
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from graphdiff.graph.scenarios import Consistency, InitialValues, NoiseSource, Omission
+from graphdiff.graph.scenarios import Consistency, InitialValues, NoiseSource, Omission, Unmade
 
 DEFAULT_LIMIT = 10**9  # weights, and values that one run computes
 PROBE_VERSION = 3  # `graph.versions.upgraded` brings an earlier one up to it
@@ -149,6 +149,9 @@ class ScenarioRecord(Struct, frozen=True, omit_defaults=True):
     omission: Omission | None = None
     about: str = ""  # the omission: a cost, an argument, or an error's type and its module
     failed_in: str | None = None
+    unmade: tuple[Unmade, ...] = ()
+    guessed: str = ""  # the argument whose use was guessed; if no call runs, the guess may be at fault
+    mask_form: int = 0  # which of the usual forms a mask was found to take, if its name does not tell
     checks: tuple[Consistency, ...] = ()
     traces: Mapping[str, Trace] = {}  # by trial
     starts: tuple[InitialValues, ...] = ()

@@ -1,6 +1,7 @@
 """The further ways in which people run a model, and what a snapshot stores about each. See docs/scenarios.md."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -28,7 +29,18 @@ class Omission(StrEnum):
     TOO_SHORT = "too short"  # the example, which the model takes in no other length
     NO_RECIPE = "no recipe"
     NOT_FOUND = "not found"  # the model seems to have a cache or a mask, but how to use it is not clear
+    NO_SEQUENCE = "no sequence"  # the recipe tells how to decode or to pad, and no input has one axis of positions
+    NOT_AS_PROBED = "not as probed"  # the model raised an error that it does not raise on its own weights and inputs
+    NO_KERNEL = "no kernel"  # torch has none for a narrow format on a CPU
     NOT_CARRIED = "not carried"  # the gradients of a port, back through its conversion
+
+
+class Unmade(NamedTuple):
+    """A trial that applies and has no result."""
+
+    trial: str
+    omission: Omission
+    about: str  # a cost or a module
 
 
 class Consistency(Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -61,3 +73,4 @@ class InitialValues(Struct, frozen=True, array_like=True, omit_defaults=True):
     zeros: int = 0  # among random values, such as a padding row
     pattern: float = 0.0  # a projection of values that are not random, which tells their order
     is_unwritten: bool = False
+    copy_of: str = ""  # an earlier parameter that starts from the very same random numbers

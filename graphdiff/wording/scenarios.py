@@ -57,6 +57,11 @@ _REASONS: dict[Reason, str] = {
     Omission.NO_RECIPE: "a bare module may be trained; give a recipe",
     Omission.NOT_FOUND: "it is not clear how to use `{}`; the recipe can say so, as docs/scenarios.md shows",
     Omission.NOT_CARRIED: "a trained weight comes from a frozen one, or from a converter that autograd cannot follow",
+    Omission.NO_SEQUENCE: "the recipe has a function for it, and no input with one axis of positions was found",
+    Omission.NOT_AS_PROBED: "{} runs there on its own weights and inputs, but not on graphdiff's drawn ones",
+    Omission.NO_KERNEL: "torch has no CPU kernel for an op of {} in that format",
+    Doubt.ONE_SIDED: "only one version made the trial '{}'",
+    Doubt.OTHER_MASK: "the two take their masks in other forms",
     Doubt.OTHER_RESULTS: "the plain runs are not known to agree on weights of the same names",
     Doubt.OTHER_INPUTS: "the two ran on other inputs, or train other parameters",
     Doubt.OTHER_DRAWS: "the two draw random numbers in other ways, which have no mean to compare",
@@ -181,6 +186,10 @@ def differences_text(scenario: Scenario, differences: Sequence[Difference]) -> s
     if first.starts:
         before, after = first.starts
         now, then = _start_text(after, before, "starts", "is"), _start_text(before, after, "started", "was")
+        if after.copy_of and not before.copy_of:
+            now, then = f"starts from the same numbers as {after.copy_of}", "had its own"
+        elif before.copy_of and not after.copy_of:
+            now, then = "starts from numbers of its own", f"had those of {before.copy_of}"
         text = f"{after.name} {now}, and {then}"
         return text + (f"; {plural(more, 'more parameter')} too" if more else "")
     if first.attribute:

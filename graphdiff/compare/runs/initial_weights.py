@@ -1,7 +1,7 @@
 """Tell whether a parameter starts from another distribution, from exact moments or from a sample's."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from graphdiff.compare.comparison import Comparison
 from graphdiff.compare.outcomes import Difference, Fault
@@ -29,9 +29,18 @@ def other_starts(comparison: Comparison, was: ScenarioRecord, now: ScenarioRecor
     names += [(name, name) for name in after if name in attributes and name not in one_sided]
     if port := comparison.port:  # a converted weight rightly starts from other values
         names = [(x, y) for x, y in names if port.conversion.is_copied(x or "", y or "")]
-    for x, y in names:
-        if x in before and y in after and starts_otherwise(before[x], after[y]):
-            yield Difference(Fault.STARTS_OTHERWISE, parent(y), starts=(before[x], after[y]))
+    knows_copies = bool(old.probe and new.probe and old.probe.has_method_of(new.probe))
+    pairs = [(before[x], after[y]) for x, y in names if x in before and y in after]
+    has_other_copies = knows_copies and _copies(x for x, _ in pairs) != _copies(y for _, y in pairs)
+    for x, y in pairs:
+        if starts_otherwise(x, y) or (has_other_copies and bool(x.copy_of) != bool(y.copy_of)):
+            yield Difference(Fault.STARTS_OTHERWISE, parent(y.name), starts=(x, y))
+
+
+def _copies(starts: Iterable[InitialValues]) -> int:
+    """Return how many of these repeat the numbers of another. Which of them comes first does not matter."""
+    sources = [each.copy_of or each.name for each in starts]
+    return len(sources) - len(set(sources))
 
 
 def other_unsaved_draw(comparison: Comparison, old: Probe, new: Probe) -> str | None:

@@ -60,6 +60,8 @@ class _ScenarioJudge:
             return Inapplicable(name, Doubt.NEW_ONLY) if self.is_one_method else Unknown(name, Doubt.OLDER_SNAPSHOT)
         if not now:
             return Inapplicable(name, was.omission) if was.omission else Unknown(name, Doubt.OLD_ONLY)
+        if now.guessed and _only_raised(was) and _only_raised(now):
+            return Unknown(name, Omission.NOT_FOUND, now.guessed)
         if was.omission or now.omission:
             return self._omitted(name, was, now)
         if name is Scenario.INITIAL_WEIGHTS:
@@ -68,12 +70,30 @@ class _ScenarioJudge:
             return self._training(was, now)
         if name is Scenario.GRADIENTS:
             return self._gradients(was, now)
-        if name is Scenario.SIZES:
-            return combined(name, [self._size(was, now, trial) for trial in now.traces if trial in was.traces])
-        before = {check.trial: check for check in was.checks}
-        return combined(
-            name, [self._trial(name, before[each.trial], each) for each in now.checks if each.trial in before]
-        )
+        trials = self._trials(name, was, now)
+        if was.mask_form != now.mask_form:
+            trials.append(Unknown(name, Doubt.OTHER_MASK))
+        return combined(name, trials)
+
+    def _trials(self, name: Scenario, was: ScenarioRecord, now: ScenarioRecord) -> list[Outcome]:
+        """Return the outcome of each trial that either version made or should have made."""
+        before, after = ({check.trial: check for check in record.checks} for record in (was, now))
+        unmade = {each.trial: each for each in (*was.unmade, *now.unmade)}
+        outcomes: list[Outcome] = []
+        for trial in dict.fromkeys([*after, *now.traces, *before, *was.traces, *unmade]):
+            if trial in unmade:
+                outcomes.append(Unknown(name, unmade[trial].omission, unmade[trial].about))
+            elif trial in before and trial in after:
+                outcomes.append(self._trial(name, before[trial], after[trial]))
+            elif trial in was.traces and trial in now.traces:
+                outcomes.append(self._size(was, now, trial))
+            elif not self.is_one_method:
+                outcomes.append(Unknown(name, Doubt.OLDER_SNAPSHOT))
+            else:
+                outcomes.append(
+                    Unknown(name, Doubt.ONE_SIDED if self.results.runs_agree else Doubt.OTHER_RESULTS, trial)
+                )
+        return outcomes
 
     def _omitted(self, name: Scenario, was: ScenarioRecord, now: ScenarioRecord) -> Outcome:
         """Return the outcome of a scenario that one version or both did not finish."""
@@ -171,10 +191,13 @@ class _ScenarioJudge:
         if was.omission or now.omission:
             return self._omitted(name, was, now)
         before, after = ({check.trial: check for check in record.checks} for record in (was, now))
+        unmade = {each.trial: Unknown(name, each.omission, each.about) for each in (*was.unmade, *now.unmade)}
         trials = [
             self._trial(name, before.get(trial, Consistency(trial, 0.0)), after.get(trial, Consistency(trial, 0.0)))
             for trial in after | before
+            if trial not in unmade
         ]
+        trials += unmade.values()
         training = [probe.scenarios.get(Scenario.TRAINING, ScenarioRecord()) for probe in (self.old, self.new)]
         told = [] if any(each.omission for each in training) else self._other_left_values(*training)
         if left := [each for each in self._other_left_values(was, now) if each not in told]:
@@ -237,12 +260,17 @@ class _ScenarioJudge:
         if not before or not after or before.inputs != after.inputs:
             return Doubt.OTHER_INPUTS if self.is_one_method else Doubt.OLDER_SNAPSHOT
         if was.sampled != now.sampled:
-            return Doubt.OTHER_DRAWS
+            return Doubt.OTHER_DRAWS if self.is_one_method else Doubt.OLDER_SNAPSHOT
         if self.results.is_converted:
             from graphdiff.compare.runs.ported import compare_ported_runs
 
             return compare_ported_runs(before, after, self.pairs, self.tolerance)
         return compare_runs(before, after, self.pairs, self.tolerance)
+
+
+def _only_raised(record: ScenarioRecord) -> bool:
+    """Return True if the model raised an error in every trial."""
+    return record.omission is Omission.FAILED or (bool(record.checks) and all(c.error is None for c in record.checks))
 
 
 def _failure(record: ScenarioRecord) -> str | None:

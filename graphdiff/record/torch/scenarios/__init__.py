@@ -7,7 +7,6 @@ from graphdiff.graph.probe import ScenarioRecord
 from graphdiff.graph.recording import Recording
 from graphdiff.graph.scenarios import Omission, Scenario
 from graphdiff.progress import announce
-from graphdiff.record.backend import ModelError
 from graphdiff.record.torch.running.guards import ScenarioWatcher
 from graphdiff.record.torch.scenarios import (
     decoding,
@@ -19,6 +18,7 @@ from graphdiff.record.torch.scenarios import (
     sizes,
     training,
 )
+from graphdiff.record.torch.scenarios.blame import recorded
 from graphdiff.record.torch.scenarios.stage import Stage, TooCostlyError, UnclearUseError
 
 # Each returns None where its scenario does not apply.
@@ -41,14 +41,11 @@ def run_scenarios(stage: Stage, how: Recording) -> dict[str, ScenarioRecord]:
         announce(f"running the scenario {name}")
         stage.backend.scenario_guards = guards = ScenarioWatcher()
         try:
-            record = RECORDERS[Scenario(name)](stage)
+            record = recorded(RECORDERS[Scenario(name)], stage, trains=name in (Scenario.TRAINING, Scenario.GRADIENTS))
         except TooCostlyError as error:
             record = ScenarioRecord(Omission.TOO_COSTLY, str(error))
         except UnclearUseError as error:
             record = ScenarioRecord(Omission.NOT_FOUND, str(error))
-        except ModelError as error:
-            show_if_debugging(error)
-            record = ScenarioRecord(Omission.FAILED, str(error), error.module)
         except Exception as error:  # the other scenarios are still worth having
             show_if_debugging(error)
             record = ScenarioRecord(Omission.OWN_FAULT, type(error).__name__)

@@ -21,13 +21,19 @@ def consistency(
 
     The module to blame is the first that gives the share `placed_at` of that error.
     """
-    error = _error(measure(first_output(reference), first_output(other)))
+    check = of_distance(trial, measure(first_output(reference), first_output(other)), floor)
+    if not check.error:
+        return check
+    module = first_divergence(list(_paired_calls(reference, other, measure)), min(check.error, 1) * placed_at)
+    return Consistency(trial, check.error, module or "")
+
+
+def of_distance(trial: str, measured: Distance, floor: float) -> Consistency:
+    """Return a distance as a trial's result, with no module to blame."""
+    error = _error(measured)
     if error is None:
         return Consistency(trial, 0.0, is_measured=False)
-    if error < floor:
-        return Consistency(trial, 0.0)
-    module = first_divergence(list(_paired_calls(reference, other, measure)), min(error, 1) * placed_at)
-    return Consistency(trial, float(f"{error:.2g}"), module or "")
+    return Consistency(trial, 0.0 if error < floor else float(f"{error:.2g}"))
 
 
 def first_output(observed: Observation) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """Compare a whole pass with single steps, and with further chunks, through the model's cache."""
 
+import contextlib
 import copy
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -8,6 +9,7 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import torch
+from msgspec.structs import replace
 
 from graphdiff.graph import tolerances
 from graphdiff.graph.distance import Distance, Incomparable, distance
@@ -18,7 +20,7 @@ from graphdiff.record.backend import Inputs, ModelError
 from graphdiff.record.torch.running.backend import Session
 from graphdiff.record.torch.running.observation import Detail, Observation
 from graphdiff.record.torch.scenarios.consistency import consistency
-from graphdiff.record.torch.scenarios.stage import Stage
+from graphdiff.record.torch.scenarios.stage import Stage, UnclearUseError
 from graphdiff.record.torch.values import tensors
 
 _CACHE = re.compile(r"(\w+_)?(cache|caches|past|state|states|mems|hx|hidden|h|h0|kv)|past_\w+|cache_params")
@@ -48,28 +50,37 @@ class _Sequence(NamedTuple):
 
 def record(stage: Stage) -> ScenarioRecord | None:
     handles = _handles(stage)
-    if not (layout := stage.layout) or len(layout.lengths) != 1 or not (handles or "step" in stage.recipe.usage):
+    has_step, layout = "step" in stage.recipe.usage, stage.layout
+    if not layout or len(layout.lengths) != 1:
+        return ScenarioRecord(Omission.NO_SEQUENCE) if has_step else None
+    if not handles and not has_step:
         return None
     causal = [flow for flow in stage.flows if flow.reach is Reach.EARLIER and flow.input in stage.inputs]
     name, axis = (causal[0].input, causal[0].axis) if causal else (layout.main.name, layout.length_axes[0])
     batch = min(layout.batch, 2)
     stage.afford([layout.resized(stage.inputs, batch, [length]) for length in (_LENGTH,) * 3 + (1,) * 6])
-    longer = layout.resized(stage.inputs, batch, [_LENGTH])
+    longer = stage.resized(stage.inputs, batch, [_LENGTH])
     sequence = _Sequence(longer if name == layout.main.name and stage.takes(longer) else stage.inputs, name, axis)
     if sequence.length < 4:
         return ScenarioRecord(Omission.TOO_SHORT)
-    steps: list[Step] = [partial(_step_by_signature, stage, sequence, handle) for handle in handles]
-    found: list[tuple[Consistency, ...]] = []
-    for step in [partial(_step_by_recipe, stage, sequence)] if "step" in stage.recipe.usage else steps:
+    if has_step:
+        return ScenarioRecord(checks=_measured(stage, sequence, _step_by_recipe))
+    found: list[ScenarioRecord] = []
+    for handle in handles:
+        guessed = handle if causal else ""  # only a causal model is sure to have this use
         try:
-            found.append(tuple(_checks(stage, sequence, step)))
+            checks = _measured(stage, sequence, partial(_step_by_signature, handle))
         except _NoCacheError:
             continue
-        if all(check.is_measured and check.error == 0 for check in found[-1]):
-            return ScenarioRecord(checks=found[-1])
-    return (
-        ScenarioRecord(checks=found[0]) if found else ScenarioRecord(Omission.NOT_FOUND, handles[0]) if causal else None
-    )
+        except ModelError as error:
+            found.append(ScenarioRecord(Omission.FAILED, str(error), error.module, guessed=guessed))
+            continue
+        found.append(ScenarioRecord(checks=checks, guessed=guessed))
+        if all(check.is_measured and check.error == 0 for check in checks):
+            return found[-1]
+    if found:
+        return min(found, key=lambda each: bool(each.omission))
+    return ScenarioRecord(Omission.NOT_FOUND, handles[0]) if causal else None
 
 
 def _handles(stage: Stage) -> list[str]:
@@ -88,6 +99,25 @@ def _handles(stage: Stage) -> list[str]:
     return list(dict.fromkeys(caches + places)) or lone
 
 
+def _measured(
+    stage: Stage, sequence: _Sequence, step: Callable[..., tuple[Observation, Any]]
+) -> tuple[Consistency, ...]:
+    """Return each trial's result. Some models decode only one sample rightly, and give other shapes for a batch."""
+    assert stage.layout
+    checks = tuple(_checks(stage, sequence, partial(step, stage, sequence)))
+    batch, lengths = stage.layout.sizes_in(sequence.inputs)
+    if batch == 1 or all(check.is_measured for check in checks):
+        return checks
+    lone = sequence._replace(inputs=stage.resized(sequence.inputs, 1, lengths))
+    if not stage.takes(lone.inputs):
+        return checks
+    again = _checks(stage, lone, partial(step, stage, lone))
+    return tuple(
+        check if check.is_measured or other.error is None else replace(other, trial=f"{other.trial} at batch size 1")
+        for check, other in zip(checks, again, strict=True)
+    )
+
+
 def _checks(stage: Stage, sequence: _Sequence, step: Step) -> Iterator[Consistency]:
     """Yield how far each way of decoding is from the whole pass."""
     length, floor = sequence.length, tolerances.NO_ERROR[stage.conditions.dtype]
@@ -97,7 +127,7 @@ def _checks(stage: Stage, sequence: _Sequence, step: Step) -> Iterator[Consisten
     for trial, sizes in trials.items():
         spans = list(pairwise([0, *accumulate(sizes)]))
         try:
-            pieces = _decoded(stage, step, spans)
+            pieces = _decoded_with_room(stage, step, spans)
         except ModelError as error:
             yield Consistency(trial, None, error.module)
             continue
@@ -112,12 +142,30 @@ def _checks(stage: Stage, sequence: _Sequence, step: Step) -> Iterator[Consisten
             yield checks[-1]  # it has read all that the others left in the cache
 
 
-def _decoded(stage: Stage, step: Step, spans: list[tuple[int, int]]) -> list[Observation]:
-    """Return the calls that feed these spans of the sequence through one cache."""
+def _decoded_with_room(stage: Stage, step: Step, spans: list[tuple[int, int]]) -> list[Observation]:
+    """Return the calls for these spans. A cache that is only as long as its first call is made longer."""
+    try:
+        return _decoded(stage, step, spans)
+    except ModelError:
+        with contextlib.suppress(_NoCacheError):
+            return _decoded(stage, step, spans, room=spans[-1][1])
+        raise
+
+
+def _emptied(session: Session, cache: Any) -> Any:
+    if not hasattr(cache, "reset"):
+        raise _NoCacheError
+    with session.substituting(), torch.no_grad():
+        cache.reset()
+    return cache
+
+
+def _decoded(stage: Stage, step: Step, spans: list[tuple[int, int]], room: int = 0) -> list[Observation]:
+    """Return the calls that feed these spans through one cache, which a call on `room` positions makes."""
     pieces: list[Observation] = []
 
     def decode(session: Session) -> Observation:
-        cache = None
+        cache = _emptied(session, step(session, 0, room, None)[1]) if room else None
         for start, end in spans:
             piece, cache = step(session, start, end, cache)
             pieces.append(piece)
@@ -152,9 +200,11 @@ def _step_by_recipe(
 
 
 def _step_by_signature(
-    stage: Stage, sequence: _Sequence, handle: str, session: Session, start: int, end: int, cache: Any
+    handle: str, stage: Stage, sequence: _Sequence, session: Session, start: int, end: int, cache: Any
 ) -> tuple[Observation, Any]:
     keywords, fed = stage.keywords(sequence.inputs, stage.conditions), stage.keyword_of(sequence.name)
+    if not fed:
+        raise UnclearUseError(sequence.name)
     whole, is_decoder_input = keywords[fed], fed.startswith("decoder")
     if start == 0 and not isinstance(keywords.get(handle), torch.Tensor | None):
         keywords[handle] = copy.deepcopy(keywords[handle])  # the example's own cache must stay empty
@@ -178,7 +228,7 @@ def _step_by_signature(
         elif name == "use_cache":
             keywords[name] = True
     holds_its_cache = bool(_START.fullmatch(handle)) or handle == "input_pos"
-    if not holds_its_cache and start:
+    if not holds_its_cache and (start or cache is not None):
         keywords[handle] = cache
     observed = session.call(((), keywords), Detail.TENSORS)
     return observed, None if holds_its_cache else _cache_in(observed.result, handle, keywords.get(handle))

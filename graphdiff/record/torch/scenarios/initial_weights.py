@@ -1,15 +1,18 @@
 """Note the distribution that each parameter and each random buffer starts from."""
 
 import torch
+from msgspec.structs import replace
 
 from graphdiff.graph.model import PARAMETER
 from graphdiff.graph.probe import ScenarioRecord
 from graphdiff.graph.scenarios import InitialValues, Omission
-from graphdiff.record.torch.running.sketching import as_reals, sketch_of_sample
+from graphdiff.record.torch.running.sketching import as_reals, exact_bytes, sketch_of_sample
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.tracing.construction import Contents, Origin
+from graphdiff.record.torch.values import storage_of
 
 _MOST_SAMPLES = 1 << 16
+_COMPARED, _FEWEST_DISTINCT = 256, 4
 _CHANCE_ZEROS = 1e-5  # the share of random values that may round to exactly 0, as some do in float16
 
 
@@ -29,14 +32,28 @@ def record(stage: Stage) -> ScenarioRecord | None:
         for each in unsaved
         if each.name not in listed and watcher.origin_of(each.tensor) is Origin.RANDOM
     ]
-    found = []
+    found, firsts = [], dict[bytes, tuple[str, torch.Tensor]]()
     for name, tensor in parameters:
         contents = watcher.contents_of(tensor)
         is_typed_in = contents.origin is Origin.LITERAL and stage.recipe.origin_of(name, tensor) is Origin.COMPUTED
         origin = Origin.COMPUTED if is_typed_in else watcher.origin_of(tensor)
-        found.append(_start_of(name, tensor, contents, origin))
+        start = _start_of(name, tensor, contents, origin)
+        if start and start.kurtosis and (numbers := _some_numbers(tensor)):
+            first_name, first = firsts.setdefault(numbers, (name, tensor))
+            if storage_of(first) != storage_of(tensor):  # tied weights are one, and no copies
+                start = replace(start, copy_of=first_name)
+        found.append(start)
     starts = () if watcher.has_trained else tuple(filter(None, found))
     return ScenarioRecord(starts=starts) if starts else None
+
+
+def _some_numbers(tensor: torch.Tensor) -> bytes:
+    """Return values from all over a tensor, or none if they are so few that another could have them by chance."""
+    if tensor.is_meta:
+        return b""
+    flat = as_reals(tensor).flatten()
+    sample = flat[:: len(flat) // _COMPARED + 1].cpu()
+    return exact_bytes(sample) if len(sample.unique()) >= _FEWEST_DISTINCT else b""
 
 
 def _start_of(name: str, tensor: torch.Tensor, contents: Contents, origin: Origin) -> InitialValues | None:
@@ -60,7 +77,7 @@ def _start_of(name: str, tensor: torch.Tensor, contents: Contents, origin: Origi
         return InitialValues(name, 0.0, 0.0, is_unwritten=True)
     mean, deviation = float(values.mean()), float(values.std(correction=0)) if values.max() > values.min() else 0.0
     if origin is Origin.COMPUTED or (contents.origin is Origin.COMPUTED and not deviation and mean in (0, 1)):
-        pattern = round(sketch_of_sample(flat).marks[0], 3) if deviation else 0.0
+        pattern = round(sketch_of_sample(flat.cpu()).marks[0], 3) if deviation else 0.0
         return InitialValues(name, _short(mean), _short(deviation), pattern=pattern)
     # Values that repeat, as when one draw fills a whole row, are no independent samples.
     distinct = len(values.unique())

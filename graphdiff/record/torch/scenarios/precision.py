@@ -1,4 +1,4 @@
-"""Measure the error in float16, in bfloat16 and under autocast, on usual, large, zero and long inputs."""
+"""Measure the error in float16, in bfloat16 and under autocast, on usual, large, zero, long and shifted inputs."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,9 +9,10 @@ from graphdiff.graph import tolerances
 from graphdiff.graph.distance import Distance, Incomparable, distance
 from graphdiff.graph.masks import MASKED_BELOW
 from graphdiff.graph.probe import ScenarioRecord
-from graphdiff.graph.scenarios import Consistency
+from graphdiff.graph.scenarios import NOT_FINITE, Consistency, Omission, Unmade
 from graphdiff.record.backend import Inputs, ModelError
 from graphdiff.record.torch.running.observation import Detail
+from graphdiff.record.torch.running.substitution import lacks_a_kernel
 from graphdiff.record.torch.scenarios.consistency import consistency, first_output
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.weights import WeightDraw, Weights
@@ -19,6 +20,8 @@ from graphdiff.record.weights import WeightDraw, Weights
 _FORMATS = {"float16": ("float16", ""), "bfloat16": ("bfloat16", ""), "autocast": ("float32", "bfloat16")}
 _SCALES = (32, 90, 256)  # a factor of 8 in a square, such as an attention's scale, always falls between two of them
 _LONG = 640  # bfloat16 cannot count past 256, and gets a third of these positions wrong
+_OFFSET = 24  # in deviations; bfloat16 then keeps the values to 4% of that, and their squares only to steps of 4
+_LARGEST_SHIFTED = 10**7  # values of a table, which is then drawn in full
 
 
 class _Case(NamedTuple):
@@ -27,20 +30,21 @@ class _Case(NamedTuple):
     inputs: Inputs
     formats: tuple[str, ...]
 
+    @property
+    def trials(self) -> list[str]:
+        return [each + self.name for each in self.formats]
+
 
 def record(stage: Stage) -> ScenarioRecord | None:
     if not stage.layout:
         return None
-    cases, runs = list[_Case](), list[Inputs]()
-    for case in _cases(stage):  # the first must fit the limit, and the others are taken as far as they do
-        own = [case.inputs] * (1 + len(case.formats))
-        if not cases:
-            stage.afford(own)
-        if sum(map(stage.cost_of, runs + own)) <= stage.limit:
-            cases.append(case)
-            runs += own
-    checks = tuple(check for case in cases for check in _checks(stage, case))
-    return ScenarioRecord(checks=checks) if checks else None
+    cases = {case.trials[0]: case for case in _cases(stage) if any(map(stage.wants, case.trials))}
+    taken, left_out = stage.chosen({name: [case.inputs] * (1 + len(case.formats)) for name, case in cases.items()}, 1)
+    made = [each for name in taken for each in _checks(stage, cases[name])]
+    unmade = [cut._replace(trial=trial) for cut in left_out for trial in cases[cut.trial].trials]
+    unmade += [each for each in made if isinstance(each, Unmade)]
+    checks = tuple(each for each in made if isinstance(each, Consistency))
+    return ScenarioRecord(checks=checks, unmade=tuple(unmade)) if made else None
 
 
 def _cases(stage: Stage) -> Iterator[_Case]:
@@ -62,26 +66,50 @@ def _cases(stage: Stage) -> Iterator[_Case]:
         yield _Case(" on a sample of zeros", stage.weights, {**inputs, layout.main.name: zeroed}, ("float16",))
     if len(layout.lengths) == 1:
         yield _Case(
-            f" on {_LONG} positions", stage.weights, layout.resized(inputs, 1, [_LONG]), ("bfloat16", "autocast")
+            f" on {_LONG} positions", stage.weights, stage.resized(inputs, 1, [_LONG]), ("bfloat16", "autocast")
         )
+    if shifted := _far_from_zero(stage, floats):
+        yield shifted
 
 
-def _checks(stage: Stage, case: _Case) -> Iterator[Consistency]:
-    """Yield the error of each narrow format against the wide run, unless the model does not take these inputs."""
+def _far_from_zero(stage: Stage, floats: list[str]) -> _Case | None:
+    """Return the case in which a variance from the mean of squares loses all its digits."""
+    small = {e.name for e in stage.backend.held if e.name in stage.tables and e.tensor.numel() <= _LARGEST_SHIFTED}
+    tables = {
+        name: draw._replace(centre=draw.spread * _OFFSET)
+        for name, draw in stage.weights.items()
+        if name in small and isinstance(draw, WeightDraw)
+    }
+    shifted = {**stage.inputs, **{name: stage.inputs[name] + _OFFSET for name in floats}}
+    if not floats and not small:
+        return None
+    return _Case(" on inputs far from zero", {**stage.weights, **tables}, shifted, ("bfloat16",))
+
+
+def _checks(stage: Stage, case: _Case) -> Iterator[Consistency | Unmade]:
+    """Yield the error of each narrow format against the wide run. Whole numbers have none."""
     try:
         exact = stage.backend.run(case.weights, case.inputs, stage.conditions, Detail.TENSORS)
-    except ModelError:
+    except ModelError as error:
+        yield from (Consistency(trial, None, error.module) for trial in case.trials)
         return
-    for name in case.formats if exact.is_finite and first_output(exact).is_floating_point() else ():
+    if not first_output(exact).is_floating_point():
+        return
+    for name, trial in zip(case.formats, case.trials, strict=True):
         dtype, autocast = _FORMATS[name]
         conditions = stage.conditions._replace(dtype=dtype, widens=False, autocast=autocast)
         try:
             narrow = stage.backend.run(case.weights, case.inputs, conditions, Detail.TENSORS)
         except ModelError as error:
-            if not _lacks_a_kernel(error.__cause__):
-                yield Consistency(name + case.name, None, error.module)
+            if lacks_a_kernel(error.__cause__):
+                yield Unmade(trial, Omission.NO_KERNEL, error.module or "the model")
+            else:
+                yield Consistency(trial, None, error.module)
+            continue
+        if first_output(exact).isnan().any():
+            yield Consistency(trial, NOT_FINITE)
         else:
-            yield consistency(name + case.name, exact, narrow, _typical_distance, tolerances.NO_ERROR["float64"], 0.25)
+            yield consistency(trial, exact, narrow, _typical_distance, tolerances.NO_ERROR["float64"], 0.25)
 
 
 def _typical_distance(exact: torch.Tensor, narrow: torch.Tensor) -> Distance:
@@ -93,10 +121,3 @@ def _typical_distance(exact: torch.Tensor, narrow: torch.Tensor) -> Distance:
     errors = (others.double().asinh() - rows.asinh()).where(rows > MASKED_BELOW, 0).norm(dim=1)
     kept = errors.argsort()[: len(errors) - len(errors) // 4]
     return distance(rows[kept], others[kept])
-
-
-def _lacks_a_kernel(error: BaseException | None) -> bool:
-    """Return True if torch has no CPU kernel for this dtype, which says nothing about the model on a GPU."""
-    return isinstance(error, NotImplementedError) or any(
-        words in str(error) for words in ("not implemented for", "nsupported dtype")
-    )

@@ -1,7 +1,5 @@
 """Run the model on a batch of one, and on other lengths and image sizes: odd, uneven and long ones."""
 
-from collections.abc import Iterator
-
 from msgspec.structs import replace
 
 from graphdiff.graph.probe import ScenarioRecord, Trace
@@ -9,38 +7,47 @@ from graphdiff.graph.scenarios import Scenario
 from graphdiff.record.backend import Inputs
 from graphdiff.record.torch.running.observation import Detail
 from graphdiff.record.torch.running.sketching import with_rank
-from graphdiff.record.torch.scenarios.layout import InputLayout
 from graphdiff.record.torch.scenarios.stage import Stage
 
 _LONG, _VERY_LONG = 67, 531  # past two chunks of 32, and past a window of 512
+_WHOLE_CHUNKS = ((16,), (64,))  # no usual chunk or window leaves a remainder of these
 _DETAIL = Detail.SKETCHES | Detail.RANKS | Detail.OUTLINE
+
+Lengths = tuple[int, ...]
 
 
 def record(stage: Stage) -> ScenarioRecord | None:
     if not (layout := stage.layout):
         return None
-    trials = dict(_trials(stage, layout))
-    stage.afford(trials.values())
-    if len(layout.lengths) == 1 and layout.lengths[0] < _VERY_LONG:
-        longest = layout.resized(stage.inputs, 1, [_VERY_LONG])
-        if sum(map(stage.cost_of, [*trials.values(), longest])) <= stage.limit:
-            trials[f"length {_VERY_LONG} at batch size 1"] = longest
-    stage.guards.run = Scenario.SIZES.value
-    return ScenarioRecord(traces={trial: _trace(stage, inputs) for trial, inputs in trials.items()})
-
-
-def _trials(stage: Stage, layout: InputLayout) -> Iterator[tuple[str, Inputs]]:
     batch, lengths = layout.sizes_in(stage.inputs)
-    for other in (size for size in (1, 2 if batch != 2 else 3) if size != batch):
-        yield f"batch size {other}", layout.resized(stage.inputs, other, lengths)
-    others: list[tuple[int, ...]]
+    sizes = {f"batch size {other}": (other, lengths) for other in (1, 3 if batch == 2 else 2) if other != batch}
+    usual, further = _other_lengths(lengths)
+    sizes |= _named(batch, usual, lengths)
+    needed = len(sizes)
+    if len(lengths) == 1 and lengths[0] < _VERY_LONG:
+        sizes[f"length {_VERY_LONG} at batch size 1"] = 1, (_VERY_LONG,)
+    sizes |= _named(batch, further, lengths)
+    inputs = {trial: stage.resized(stage.inputs, *size) for trial, size in sizes.items() if stage.wants(trial)}
+    trials, unmade = stage.chosen({trial: [each] for trial, each in inputs.items()}, needed)
+    stage.guards.run = Scenario.SIZES.value
+    return ScenarioRecord(traces={trial: _trace(stage, inputs[trial]) for trial in trials}, unmade=unmade)
+
+
+def _other_lengths(lengths: Lengths) -> tuple[list[Lengths], list[Lengths]]:
+    """Return the lengths to try first, and further ones with which every remainder by 2, 3 and 4 occurs."""
     if len(lengths) == 1:
-        others = [(size,) for size in dict.fromkeys((1, lengths[0] - 1, lengths[0] + 5, _LONG)) if size > 0]
-    else:
-        others = [(lengths[0] + 1, lengths[1]), (lengths[0], lengths[1] * 3 // 2)] if lengths else []
-    for sizes in (sizes for sizes in others if sizes != lengths):
-        name = f"length {sizes[0]}" if len(sizes) == 1 else f"size {'×'.join(map(str, sizes))}"
-        yield name, layout.resized(stage.inputs, batch, sizes)
+        [length] = lengths
+        return [(1,), (length - 1,), (length + 5,), (_LONG,)], [(length - 2,), (length - 3,), *_WHOLE_CHUNKS]
+    if len(lengths) == 2:
+        height, width = lengths
+        return [(height + 1, width), (height, width * 3 // 2)], [(height + 2, width + 3)]
+    return [], []
+
+
+def _named(batch: int, others: list[Lengths], own: Lengths) -> dict[str, tuple[int, Lengths]]:
+    """Return these sizes by the names of their trials, apart from the example's own and empty ones."""
+    word = "length" if len(own) == 1 else "size"
+    return {f"{word} {'×'.join(map(str, each))}": (batch, each) for each in others if each != own and min(each) > 0}
 
 
 def _trace(stage: Stage, inputs: Inputs) -> Trace:

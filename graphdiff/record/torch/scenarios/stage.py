@@ -12,6 +12,7 @@ import torch
 from graphdiff.graph.costs import costs_of
 from graphdiff.graph.model import SNAPSHOT, Graph
 from graphdiff.graph.probe import Flow, Trace
+from graphdiff.graph.scenarios import Omission, Unmade
 from graphdiff.graph.visibility import FORWARD_PASS
 from graphdiff.record.backend import Conditions, Inputs
 from graphdiff.record.torch.running.backend import TorchBackend
@@ -49,6 +50,8 @@ class Stage:
     recipe: RecipeFacts
     limit: int = 0
     shared: dict[str, Any] = field(default_factory=dict)  # runs that several scenarios read
+    repeats_rows: bool = False  # other sizes repeat the inputs' rows, for a model that checks their sums or order
+    only: frozenset[str] | None = None  # the trials to make, if not all are wanted
 
     @cached_property
     def conditions(self) -> Conditions:
@@ -94,6 +97,14 @@ class Stage:
             return input_name if input_name in self.backend.example[1] else ""
         return tensors[int(input_name[1:])] if int(input_name[1:]) < len(tensors) else ""
 
+    def resized(self, inputs: Inputs, batch: int, lengths: Sequence[int]) -> dict[str, torch.Tensor]:
+        """Return the inputs with another batch size and other lengths."""
+        assert self.layout
+        resized = self.layout.resized(inputs, batch, lengths)
+        if self.repeats_rows:
+            resized |= {name: _repeated(inputs[name], resized[name].shape) for name in self.layout.drawn}
+        return resized
+
     def takes(self, inputs: Inputs) -> bool:
         """Return True if the model runs on these inputs."""
         return self.backend.takes(self.weights, inputs, self.conditions)
@@ -109,6 +120,24 @@ class Stage:
         if (cost := factor * sum(map(self.cost_of, runs))) > self.limit:
             raise TooCostlyError(f"{math.ceil(cost / 10**9)}G")
 
+    def chosen(self, runs: Mapping[str, Sequence[Inputs]], needed: int) -> tuple[list[str], tuple[Unmade, ...]]:
+        """Return the trials whose runs fit the limit, and the others. Raise unless the first `needed` of them do."""
+        costs = {trial: sum(map(self.cost_of, inputs)) for trial, inputs in runs.items()}
+        enough = f"{math.ceil(sum(costs.values()) / 10**9)}G"
+        if sum(list(costs.values())[:needed]) > self.limit:
+            raise TooCostlyError(enough)
+        taken, left_out, spent = [], [], 0
+        for trial, cost in costs.items():
+            if spent + cost > self.limit:
+                left_out.append(Unmade(trial, Omission.TOO_COSTLY, enough))
+            else:
+                taken.append(trial)
+                spent += cost
+        return taken, tuple(left_out)
+
+    def wants(self, trial: str) -> bool:
+        return self.only is None or trial in self.only
+
     def stored(self, trace: Trace) -> Trace:
         """Return a trace in the short form that scenarios store."""
         return trace.shortened(Trace((), (), ()))
@@ -122,3 +151,10 @@ class Stage:
     def _fixed_cost(self) -> int:
         weights = sum(math.prod(draw.shape) for name, draw in self.weights.items() if name not in self.tables)
         return len(self.tape.nodes) * _COST_OF_A_CALL + weights * _COST_OF_A_WEIGHT
+
+
+def _repeated(value: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """Return a tensor of this shape, in which each row of the given one occurs as often as it takes, in order."""
+    for axis, size in enumerate(shape):
+        value = value.index_select(axis, torch.arange(size) * value.size(axis) // size)
+    return value
