@@ -167,7 +167,7 @@ def test_drawn_inputs_that_fail_lead_to_the_option_for_an_example(drift):
     assert "--example" in reason and "cannot be reshaped" in reason and ".h:" not in reason
 
 
-@pytest.mark.parametrize("rows", [[777], range(900, 1000)])
+@pytest.mark.parametrize("rows", [[777], range(900, 1000), range(20, 1000)])
 def test_changed_rows_of_a_table_are_tried(drift, rows):
     def look_up(table, body="y = Gather(table, ids)"):
         return file(body, "(int64[2, 6] ids) => (float[2, 6, 8] y)", table=table, one=np.array(1))

@@ -24,7 +24,7 @@ def input_forms(graph: Any) -> list[InputForm]:
 
 def tables_of(graph: Any) -> list[Any]:
     """Return the stored tensors of which a run may read only some rows."""
-    read = set()
+    read: set[str] = set()
     for node in graph.node:
         places = [0] if node.op_type == "Slice" else [table for table, _ in _TABLES_AND_IDS.get(node.op_type, ())]
         read.update(node.input[place] for place in places if place < len(node.input))

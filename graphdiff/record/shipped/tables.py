@@ -32,10 +32,16 @@ def changed_tables(old: Arrays, new: Arrays) -> Iterator[ChangedTable]:
         if not alike:
             continue
         moves = min((_moves(each, marks) for each in alike), key=np.mean)  # an exporter may have renamed the table
-        still = np.quantile(moves[marks.any(1)], 0.05, method="lower") if marks.any() else 0
-        count = int((moves > max(tolerances.OWN_WEIGHTS, _STANDS_OUT * still)).sum())
+        count = int((moves > max(tolerances.OWN_WEIGHTS, _STANDS_OUT * _rounding(moves[marks.any(1)]))).sum())
         if count:
             yield ChangedTable(name, len(marks), np.argsort(-moves, kind="stable")[:count])
+
+
+def _rounding(moves: Array) -> float:
+    """Return how far the rows that moved least did, which is 0 if several are as they were."""
+    if not len(moves) or (moves == 0).sum() > 1:
+        return 0.0
+    return float(np.quantile(moves, 0.05, method="lower"))
 
 
 def _moves(old: Array, new: Array) -> Array:

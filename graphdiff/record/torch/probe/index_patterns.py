@@ -5,8 +5,9 @@ import torch
 from graphdiff.graph import ops
 from graphdiff.graph.model import INPUT, STATE_ROLES
 from graphdiff.graph.operands import Dependents
+from graphdiff.record.inputs import are_positions
 from graphdiff.record.torch.running import noise
-from graphdiff.record.torch.running.drawn_inputs import DrawnInput, DrawnInputs, are_positions
+from graphdiff.record.torch.running.drawn_inputs import DrawnInput, DrawnInputs
 from graphdiff.record.torch.tracing.tape import Tape
 
 _READING = frozenset((ops.SLICE, "gather", "index_select", "take", "take_along_dim"))
