@@ -139,6 +139,7 @@ class LeftValue(Struct, frozen=True, array_like=True):
 
     name: str
     values: Sketch
+    shape: tuple[int, ...]  # of its first tensor
     is_loss: bool  # one number that autograd follows
     gradient: float | None  # the length of a loss's gradient, if that was measured
 

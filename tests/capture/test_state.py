@@ -177,6 +177,7 @@ SAME_NOISE = "training has the same noise in every step, first in 0"
         (with_loss, leaving(kl=lambda y: loss(y).detach()), "training-changed", "0.kl gives other gradients"),
         (with_loss, plain, "training-changed", "no longer leaves the loss that was in 0.kl"),
         (leaving(all=lambda y: [loss(y)]), leaving(all=lambda y: [y.mean()]), "training-changed", "values in 0.all"),
+        (leaving(unsaved=loss), leaving(unsaved=lambda y: y.mean()), "training-changed", "values in 0.unsaved"),
         (only_in_eval(2), only_in_eval(3), "state-changed", "leaves other values in 0.scores"),
         (bounded, never_renewed, "state-changed", "after a change of the weights no longer agrees with a fresh model"),
         (scaled, scaled_by_the_longest, "state-changed", "after a larger input no longer agrees with a fresh model"),
@@ -203,6 +204,7 @@ def test_what_a_call_leaves_behind_is_compared(old, new, rule, message):
         (plain, with_loss),
         (leaving(hidden=lambda y: y), plain),
         (leaving(size=lambda y: y.detach().norm()), leaving(norm=lambda y: y.detach().norm())),
+        (leaving(keys=lambda y: y), leaving(keys=lambda y: y.mT)),
         (bounded, renewed_by_train),
         (bounded, renewed_in_training),
         (bounded, renewed_by_version),
@@ -221,6 +223,17 @@ def test_a_mending_breaks_no_rule(old, new):
     change = graphdiff.diff(snapshot(old), snapshot(new))
     assert "Mended: " in str(change)
     assert not [each for each in graphdiff.check(change, config={}) if each.severity == "error"]
+
+
+def streaming(m, x):
+    m.kept = m.fc(x if m.kept is None else x + m.kept.mean().detach())
+    return m.kept
+
+
+def test_a_stream_that_forgets_its_state_is_not_mended():
+    change = graphdiff.diff(snapshot(streaming), snapshot(plain))
+    assert change.results == "different"
+    assert "mended" not in str(change).lower()
 
 
 def test_where_weights_were_only_removed_the_rest_are_judged():

@@ -19,7 +19,7 @@ def other_left_values(old: Sequence[LeftValue], new: Sequence[LeftValue], tolera
     by_name = {each.name: each for each in new}
     for was in old:
         now = by_name.get(was.name)
-        if now and gap(was.values, now.values) > tolerance:
+        if now and gap(was.values, now.values) > tolerance and not _is_rearranged(was, now, tolerance):
             yield Difference(Fault.OTHER_LEFT_VALUES, parent(was.name), attribute=was.name)
         elif was.is_loss:
             twins = [now] if now else [each for each in new if gap(was.values, each.values) <= tolerance]
@@ -27,6 +27,12 @@ def other_left_values(old: Sequence[LeftValue], new: Sequence[LeftValue], tolera
                 yield Difference(Fault.LOSS_GONE, parent(was.name), attribute=was.name)
             elif not any(_trains_alike(was, twin, tolerance) for twin in twins):
                 yield Difference(Fault.OTHER_LOSS_GRADIENTS, parent(was.name), attribute=twins[0].name)
+
+
+def _is_rearranged(old: LeftValue, new: LeftValue, tolerance: float) -> bool:
+    """Return True for the same values with their axes in another order, as in a cache that the example only fills."""
+    is_transposed = old.shape != new.shape and old.values.count == new.values.count
+    return is_transposed and math.isclose(old.values.size, new.values.size, rel_tol=tolerance)
 
 
 def _trains_alike(old: LeftValue, new: LeftValue, tolerance: float) -> bool:

@@ -202,7 +202,10 @@ class _ScenarioJudge:
         told = [] if any(each.omission for each in training) else self._other_left_values(*training)
         if left := [each for each in self._other_left_values(was, now) if each not in told]:
             trials.append(regressed(name, left))
-        return combined(name, trials)
+        outcome = combined(name, trials)
+        if isinstance(outcome, Different) and outcome.is_mending and self.results.answer is Answer.DIFFERENT:
+            return Different(name, outcome.diverges_at)  # a streaming model that forgets its state is not mended
+        return outcome
 
     def _other_left_values(self, was: ScenarioRecord, now: ScenarioRecord) -> list[Difference]:
         if not self.results.runs_agree or not (self.results.by_name or self.results.is_converted):

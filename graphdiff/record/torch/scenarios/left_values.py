@@ -57,14 +57,15 @@ class LeftValues(TorchFunctionMode):
             if losses and parameters and measured < _MOST_GRADIENTS:
                 gradient = _gradient_size(session, losses[-1], parameters)
                 measured += 1
-            found.append(LeftValue(name, sketch(flat, 2), bool(losses), gradient))
+            found.append(LeftValue(name, sketch(flat, 2), tuple(as_reals(made[0]).shape), bool(losses), gradient))
         return tuple(found)
 
     def _attributes(self) -> dict[str, list[torch.Tensor]]:
-        """Return the tensors in each plain attribute. A list or an object, such as a distribution, may hold several."""
+        """Return the tensors in each attribute that no checkpoint holds. A list or an object may hold several."""
         found = {}
         for path, module in self._inventory.modules.values():
-            for name, value in vars(module).items():
+            unsaved = {name: module._buffers.get(name) for name in sorted(module._non_persistent_buffers_set)}
+            for name, value in (vars(module) | unsaved).items():
                 if name in ("_parameters", "_buffers", "_modules"):
                     continue
                 if tensors := [each for each in values.tensors(value) if not isinstance(each, torch.nn.Parameter)]:

@@ -33,7 +33,7 @@ def _functions_in(source: str) -> dict[tuple[int, str], ast.AST]:
     found: dict[tuple[int, str], ast.AST] = {}
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.FunctionDef):
-            found[min(each.lineno for each in (node, *node.decorator_list)), node.name] = node
+            found[min([node.lineno, *(each.lineno for each in node.decorator_list)]), node.name] = node
         elif isinstance(node, ast.Lambda):
             found[node.lineno, "<lambda>"] = node
     return found
