@@ -23,6 +23,7 @@ _FOLDABLE = frozenset((ops.ADD, ops.MUL, ops.DIV, "dropout"))
 
 def move_edits(comparison: Comparison) -> list[Edit]:
     moves = [move for move in comparison.moves if move.kind is not MoveKind.RENAMED]
+    moves = [move for move in moves if not _is_deleted_norm(comparison, move)]
     old_owners, new_owners = dict[int, int](), dict[int, int]()
     for number, move in reversed(list(enumerate(moves))):
         old_owners |= dict.fromkeys(_nodes_of(comparison.old, move.old, move), number)
@@ -50,6 +51,20 @@ def move_edits(comparison: Comparison) -> list[Edit]:
             own[:] = [index for index in own if comparison.changes[index].kind != RENAMED] or own
     remarks = (SameResults(),) if is_same else ()
     return [_edit(move, claimed[number], remarks) for number, move in enumerate(moves) if number in claimed]
+
+
+def _is_deleted_norm(comparison: Comparison, move: Move) -> bool:
+    """Return True for a norm that could be folded, where no tensor was added to show that its author meant that."""
+    old, new = comparison.old, comparison.new
+    if move.kind is not MoveKind.FOLDED:
+        return False
+    before, after = (
+        [index for index, node in enumerate(version.nodes) if node.role in STATE_ROLES and node.name in names]
+        for version, names in ((old, move.old), (new, move.new))
+    )
+    readers = {user for index in before if old.is_alone(index) for user in old.consumers[index]}
+    are_norms = all(old.is_alone(user) and old.nodes[user].op in ops.NORMS for user in readers)
+    return bool(readers) and are_norms and not any(map(new.is_alone, after))
 
 
 def told_locally(move: Move) -> tuple[Move, Place]:

@@ -264,7 +264,7 @@ def test_a_skip_connection_is_told_beside_other_ops(new, expected):
     ]
 
 
-@pytest.mark.parametrize("norm", [nn.LayerNorm, nn.RMSNorm])
+@pytest.mark.parametrize("norm", [nn.LayerNorm, nn.RMSNorm, nn.BatchNorm1d])
 def test_a_deleted_norm_is_not_called_folded(norm):
     old, new = (nn.Sequential(nn.Linear(4, 4), part, nn.Linear(4, 4)) for part in (norm(4), nn.Identity()))
     change = graphdiff.diff(old, new, example=torch.randn(5, 4))
