@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import torch
 
-from graphdiff.record.torch.scenarios.layout import InputLayout, are_lengths
+from graphdiff.record.inputs import are_lengths
+from graphdiff.record.torch.scenarios.layout import InputLayout
 from graphdiff.record.torch.scenarios.stage import Stage
 
 _LENGTHS = re.compile(r"(\w+_)?(lengths|lens|seq_len)")
