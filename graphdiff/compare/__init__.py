@@ -123,8 +123,9 @@ def _scenario_outcomes(comparison: Comparison) -> list[Outcome]:
     if not (comparison.old.probe and comparison.new.probe):
         return []
     from graphdiff.compare.runs.scenarios import judge_scenarios
+    from graphdiff.compare.runs.unexercised import doubted_if_unexercised
 
-    return judge_scenarios(comparison)
+    return [doubted_if_unexercised(comparison, outcome) for outcome in judge_scenarios(comparison)]
 
 
 def _own_probe(graph: Graph) -> Probe | None:

@@ -66,6 +66,7 @@ _REASONS: dict[Reason, str] = {
     Doubt.OTHER_INPUTS: "the two ran on other inputs, or train other parameters",
     Doubt.OTHER_DRAWS: "the two draw random numbers in other ways, which have no mean to compare",
     Doubt.NOT_MEASURED: "it is not clear which outputs correspond in the trial '{}'",
+    Doubt.UNEXERCISED: "only one version has `{}` there, and no run let it act",
     Doubt.OLD_ONLY: "the old version had this use, and none was found in the new one",
     Doubt.OLDER_SNAPSHOT: "the old snapshot is in an earlier format; `graphdiff snapshot --rewrite` renews it",
 }

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from helpers import titles
 from torch import nn
 from torch.distributions import Normal
-from toys import Three, snap
+from toys import Three, rules, snap
 
 import graphdiff
 from graphdiff.formats.digraph import from_digraph
@@ -146,6 +146,25 @@ def test_no_value_lies_outside_its_range():
         assert low - 1e-9 <= values.min() <= values.max() <= high + 1e-9
         bounded += high - low < float("inf")
     assert bounded > 10
+
+
+IN_TRAINING = {
+    "float16": lambda h: h.half().to(h.dtype),
+    "bfloat16": lambda h: h.to(torch.bfloat16).float(),
+    "10000": lambda h: h.clamp(max=1e4),
+    "nan_to_num": torch.nan_to_num,
+}
+
+
+@pytest.mark.parametrize("named", IN_TRAINING)
+def test_a_guard_that_only_training_meets_leaves_training_unknown(named):
+    old = snap(lambda m, x: m.a(x), X, scenarios=True)
+    new = snap(lambda m, x: IN_TRAINING[named](m.a(x)) if m.training else m.a(x), X, scenarios=True)
+    change = graphdiff.diff(old, new)
+    assert (change.to_dict()["verdict"], change.to_dict()["scenarios"]["training"]["results"]) == ("unknown",) * 2
+    assert named in str(change)
+    assert "results-unverified" in rules(old, new)
+    assert graphdiff.diff(new, new).to_dict()["verdict"] == "same"
 
 
 @pytest.mark.parametrize("case", ["sigmoid", "wider bound", "normalize", "distribution", "gradient reversal"])

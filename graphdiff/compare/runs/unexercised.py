@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.comparison import MODIFIED, RENAMED, Change, Comparison, Setting
+from graphdiff.compare.outcomes import Doubt, Outcome, Same, Unknown
 from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.compare.runs.decisions import DECIDING, decision_at
 from graphdiff.compare.runs.edited_side import EditedSide, inner_limits
@@ -17,7 +18,7 @@ from graphdiff.graph.masks import MASKED_BELOW
 from graphdiff.graph.model import INPUT, OP, OUTPUT, PARAMETER, Node
 from graphdiff.graph.names import is_within, parent
 from graphdiff.graph.operands import is_float
-from graphdiff.graph.probe import GuardKind, IdleGuard, ScenarioRecord
+from graphdiff.graph.probe import GuardKind, IdleGuard, Probe, ScenarioRecord
 from graphdiff.graph.ranges import bounds_of, number
 
 _CAVEATS = {
@@ -67,15 +68,23 @@ def unexercised_with_own_weights(comparison: Comparison) -> list[Unexercised]:
     return found + _in_any_runtime(comparison, old, new, {node.module or "" for node in (*old.nodes, *new.nodes)})
 
 
-def unexercised_in_scenario(comparison: Comparison, was: ScenarioRecord, now: ScenarioRecord) -> IdleGuard | None:
-    """Return a limit or a rounding that never acted, and that only one version has, in code of this use."""
-    for version, own, other in ((comparison.new, now, was), (comparison.old, was, now)):
-        known = {(guard.kind, guard.limit) for guard in other.idle_guards}
-        for guard in (guard for guard in own.idle_guards if (guard.kind, guard.limit) not in known):
-            # One that the graph shows as edited was judged with the forward pass.
+def doubted_if_unexercised(comparison: Comparison, outcome: Outcome) -> Outcome:
+    """Return a scenario's outcome, or Unknown if it agrees while only one version has an idle guard in its code."""
+    old, new = comparison.old.probe, comparison.new.probe
+    if not (isinstance(outcome, Same) and old and new and old.has_method_of(new) and comparison.results.runs_agree):
+        return outcome
+    before, after = (_idle_in(probe, outcome.check) for probe in (old, new))
+    for version, own, other in ((comparison.new, after, before), (comparison.old, before, after)):
+        for guard in (own[limit] for limit in own if limit not in other):
+            # One that the graph shows as edited is judged with the forward pass.
             if guard.kind is GuardKind.ROUNDING or not EditedSide(comparison, version).is_edited(guard):
-                return guard
-    return None
+                return Unknown(outcome.check, Doubt.UNEXERCISED, f"{guard.op} {guard.limit}".strip())
+    return outcome
+
+
+def _idle_in(probe: Probe, scenario: str) -> dict[tuple[GuardKind, str], IdleGuard]:
+    guards = probe.scenarios.get(scenario, ScenarioRecord()).idle_guards
+    return {(guard.kind, guard.limit): guard for guard in guards}
 
 
 def without_doubts(agreeing: Iterable[str], doubts: Collection[Unexercised]) -> frozenset[str]:
