@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from msgspec.structs import replace
 
-from graphdiff.graph.masks import MASKED_BELOW
+from graphdiff.graph.masks import ENDLESS, MASKED_BELOW
 from graphdiff.graph.ops import CAST, COMPARISONS
 from graphdiff.graph.probe import GuardKind, IdleGuard, Sketch
 from graphdiff.record.torch.frames import calling_site, is_checking_arguments
@@ -27,7 +27,6 @@ _SKIPPING_NAN = frozenset(("nanmean", "nansum", "nanmedian", "nanquantile"))
 _CLOSABLE = frozenset(("relu", "mul"))
 _LIMIT_OPS = frozenset((*_BOUNDS, *_FOR_NAN, *_SKIPPING_NAN, *COMPARISONS, "relu6"))
 GUARD_OPS = _LIMIT_OPS | _CLOSABLE | {"where", "slice", "tril", "triu"}
-_ENDLESS = 1e30  # a bound at the lowest or highest float only stands for infinity
 _CASTS = {"half": torch.float16, "bfloat16": torch.bfloat16}
 _SOME_TENSOR = "its limit"
 
@@ -156,7 +155,7 @@ def _bound(kind: GuardKind, subject: torch.Tensor, value: Any) -> Iterator[_Find
 
 
 def _tensor_bound(kind: GuardKind, subject: torch.Tensor, limit: torch.Tensor, place: int) -> Iterator[_Finding]:
-    if limit.dtype != torch.bool and bool((limit.double().abs() < _ENDLESS).any()):
+    if limit.dtype != torch.bool and bool((limit.double().abs() < ENDLESS).any()):
         yield _Finding(kind, _limit_text(limit), _is_beyond(kind, subject, limit), subject, limit, place)
 
 
@@ -201,7 +200,7 @@ def _number(value: Any) -> float | None:
     """Return a limit that is a plain number, or a tensor of one."""
     if isinstance(value, torch.Tensor) and value.dim() == 0 and unwrapped(value) is value and not value.is_complex():
         value = value.item()
-    return float(value) if isinstance(value, int | float) and abs(value) < _ENDLESS else None
+    return float(value) if isinstance(value, int | float) and abs(value) < ENDLESS else None
 
 
 def _size(tensor: torch.Tensor, kind: GuardKind) -> float:
