@@ -158,6 +158,20 @@ def test_an_error_that_only_drawn_weights_cause_is_unknown(scenario):
     assert answer == "unknown" and "own weights and inputs" in message
 
 
+def test_an_example_that_runs_only_on_its_own_weights_is_unknown():
+    def body(net, x):
+        assert x.max() < 100 or not net.fc.bias.any()
+        return net.layer(x)
+
+    def unbiased(*args):
+        net = Net(*args)
+        nn.init.zeros_(net.fc.bias)
+        return net
+
+    found = change(body, None, unbiased, lambda: floats() * 1000)
+    assert found.verdict == "unknown" and "the example's own values" in str(found)
+
+
 def test_a_trial_that_the_limit_cuts_is_unknown():
     class Wide(Net):
         def __init__(self, *args):

@@ -476,7 +476,7 @@ def test_a_cache_that_is_wrong_in_another_way_is_a_change():
             lambda m, x: torch.where(x > 0, x.sqrt(), 0),
             lambda m, x: torch.where(x > 0, x**0.5, 0),
         ),
-        "padding": ("padding", pooler, mean_over_all, lambda m, x, real: x.mean(1)),
+        "padding": ("padding", pooler, mean_over_all, lambda m, x, real: (x * real).sum(1) / x.size(1)),
         "precision": ("precision", between_layers, lambda m, x: x.exp().log1p(), lambda m, x: (1 + x.exp()).log()),
     }
 )

@@ -147,6 +147,8 @@ class Judge:
         is_tied = self.new.is_lazy and not self.comparison.changes
         if variation in _ON_THE_EXAMPLE and (is_tied or not has_same_inputs):
             return Inapplicable(variation, Doubt.OTHER_INPUTS)
+        if variation is Variation.GIVEN and was and was.failed_in is not None:
+            return Unknown(variation, RunCaveat.FURTHER_RUN_LACKING)  # it was recorded on these, so the fault is ours
         if was and (was.failed_in is not None or (variation is Variation.LARGE and not was.is_finite)):
             return Inapplicable(variation, Doubt.NEVER_HELD)
         if not now or not has_same_inputs:
