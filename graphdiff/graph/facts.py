@@ -6,6 +6,7 @@ from msgspec import Struct, field
 class GraphFacts(Struct, frozen=True):
     mode: str = ""  # of a snapshot: eval or train
     seed: int | None = None
+    variant: str = ""  # what was set otherwise than the recipe has it, or called
     unseen: str = ""  # the parts of the model that could not be recorded, in words
     varies: tuple[str, ...] = ()  # the modules whose graph can differ from run to run
     training: tuple[str, ...] = ()  # the modules whose own code asks whether they are training

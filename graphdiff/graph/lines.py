@@ -48,6 +48,18 @@ class Lines:
         syntax = self._syntax(anchor.file)
         return SourceLine(anchor.file, line) if syntax and (line := syntax.headers.get(anchor.scope)) else None
 
+    def of_piece(self, file: str, name: str, place: int) -> int | None:
+        """Return the line of a definition's piece. For a definition that is gone, return that of its class."""
+        from graphdiff.graph.pieces import pieces_of
+
+        syntax = self._syntax(file)
+        if not syntax:
+            return None
+        pieces = pieces_of(syntax.definitions(name))
+        if pieces:
+            return pieces[min(place, len(pieces) - 1)].line
+        return syntax.headers.get(name) or syntax.headers.get(name.rpartition(".")[0])
+
     def text(self, line: SourceLine) -> str:
         if line.file not in self._texts:
             self._texts[line.file] = (self._read(line.file) or b"").splitlines()

@@ -14,6 +14,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from graphdiff.graph.anchors import Anchor, ModuleAnchors, Uses, tabulated
+from graphdiff.graph.code import ModelCode
 from graphdiff.graph.details import NO_DETAILS, Details
 from graphdiff.graph.facts import GraphFacts
 from graphdiff.graph.file_details import FileDetails
@@ -99,6 +100,7 @@ class Graph:
     probe: Probe | None = None
     glossary: Glossary = field(default_factory=Glossary)
     module_anchors: ModuleAnchors = field(default_factory=ModuleAnchors)
+    code: ModelCode | None = None
     parsed: object = None  # the file as its reader parsed it, which only `formats.read_alike` looks into
     weights: OwnWeights | None = None  # those of a file or a live model; a snapshot has none
 

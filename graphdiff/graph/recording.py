@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from graphdiff.graph.code import Variant
 from graphdiff.graph.probe import DEFAULT_LIMIT
 from graphdiff.graph.scenarios import DEFAULT_SCENARIO_LIMIT, Scenario
 
@@ -15,6 +16,7 @@ class Recording(NamedTuple):
     probe_limit: int = DEFAULT_LIMIT
     scenarios: tuple[str, ...] = tuple(map(str, Scenario))
     scenario_limit: int = DEFAULT_SCENARIO_LIMIT
+    variant: Variant | None = None
 
 
 def chosen_scenarios(choice: bool | str | Iterable[str]) -> tuple[str, ...]:

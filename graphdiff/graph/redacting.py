@@ -21,6 +21,7 @@ def redacted_graph(graph: Graph) -> Graph:
     texts.update(value for node in graph.nodes if node.attrs for value in node.attrs.values())
     texts.update(node.details.returns for node in graph.nodes)
     texts.update(graph.glossary.modules, graph.glossary.defaults.values(), (each.file for each in graph.anchors()))
+    texts.update(word for each in (graph.code.definitions if graph.code else ()) for word in (each.file, *each.words))
     if (joined := "\n".join(texts)) == redacted_for_storing(joined):
         return graph
     clean = replace(
@@ -29,6 +30,7 @@ def redacted_graph(graph: Graph) -> Graph:
         facts=_redacted(graph.facts),
         probe=_redacted(graph.probe),
         glossary=_redacted(graph.glossary),
+        code=_redacted(graph.code),
         module_anchors=_redacted(graph.module_anchors),
     )
     if clean.probe and clean.probe.graph == outline_digest(graph):

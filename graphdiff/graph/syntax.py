@@ -82,6 +82,11 @@ class Syntax:
         """Return the statements of a scope that have this digest."""
         return [statement for statement in self.scopes.get(scope, ()) if statement.digest == digest]
 
+    def definitions(self, name: str) -> list[ast.stmt]:
+        """Return the statements that define a function, a class or a constant, by a name such as Block.forward."""
+        scope, _, own = name.rpartition(".")
+        return [statement.node for statement in self.scopes.get(scope, ()) if own in _names_defined(statement.node)]
+
     def line_of(self, anchor: Anchor) -> int | None:
         if not (found := self.like(anchor.scope, anchor.statement)):
             return None
@@ -102,6 +107,16 @@ def parsed(code: bytes | None) -> Syntax | None:
             return Syntax(ast.parse(code))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+def _names_defined(node: ast.stmt) -> list[str]:
+    if isinstance(node, _SCOPES):
+        return [node.name]
+    if isinstance(node, ast.Assign):
+        targets = node.targets
+    else:
+        targets = [node.target] if isinstance(node, ast.AnnAssign | ast.AugAssign) else []
+    return [part.id for target in targets for part in ast.walk(target) if isinstance(part, ast.Name)]
 
 
 def _digest(nodes: Iterable[ast.AST]) -> str:

@@ -1,0 +1,92 @@
+"""What a snapshot stores about the model's own code: short digests, and which parts no run took. It holds no source."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from graphdiff.graph.probe import Sketch
+
+CALL = "()"  # the value of a need for a method
+MARKER = "-"  # stands for the digests of the end of a block
+
+
+class Gap(StrEnum):
+    """Why the runs say nothing about a piece of code."""
+
+    NOT_CALLED = "not called"
+    NEVER_RAN = "never ran"
+    ONE_WAY = "one way"  # a test, or a part of one, had the same outcome every time
+    BOUND = "bound"  # a test went both ways, which does not tell where its bound lies
+    CHECK = "check"  # an assertion, or a test that only raises an error
+    UNUSED = "unused"  # it ran, and only code with another gap reads what it assigned
+
+
+class Need(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """An argument or a field of a configuration that decides a test, or a method that has to be called."""
+
+    name: str
+    value: str = ""  # the literal that takes the other way, if that is known
+
+
+Needs = tuple[tuple[Need, ...], ...]  # any one of the groups will do, with all that is in it
+
+
+class Unrun(Struct, frozen=True, array_like=True, omit_defaults=True):
+    piece: int  # its place in the definition
+    gap: Gap
+    needs: Needs = ()
+
+
+class Option(Struct, frozen=True, array_like=True):
+    """A parameter or a field that has a default."""
+
+    name: str
+    default: str  # a number, a switch or None as it is written, and else "#" and a digest
+    was_used: bool  # some run read it while it had that default
+
+
+class DefinitionKind(StrEnum):
+    FUNCTION = "function"
+    METHOD = "method"  # of a class of the model's modules
+    OVERRIDE = "override"  # likewise, and a library's base class has a method of that name
+    FIELDS = "fields"  # the defaults of a configuration's class
+    CONSTANT = "constant"
+
+
+class Definition(Struct, frozen=True, omit_defaults=True):
+    file: str
+    name: str  # as in Block.forward
+    kind: DefinitionKind
+    digests: str = ""  # a word for each piece: a digest with the names of locals, a colon, and one without
+    unrun: tuple[Unrun, ...] = ()
+    options: tuple[Option, ...] = ()
+    settings: tuple[str, ...] = ()  # the other parameters, and the fields of configurations that it reads
+    counts_of_one: tuple[str, ...] = ()  # the settings that it reads, and that were 1
+    words: tuple[str, ...] = ()  # the texts that its tests compare a setting with
+
+    @property
+    def was_entered(self) -> bool:
+        return not any(each.gap is Gap.NOT_CALLED for each in self.unrun)
+
+
+class Attribute(Struct, frozen=True, omit_defaults=True):
+    """What the modules of one class hold under a name that only code with a gap reads."""
+
+    name: str  # as in Net.levels
+    reader: str  # the first definition that reads it
+    piece: int
+    digest: str  # of plain values and of the shapes of tables
+    tables: tuple[Sketch, ...] = ()
+
+
+class Variant(Struct, frozen=True, omit_defaults=True):
+    """The recipe with something set otherwise, or with another call."""
+
+    needs: tuple[Need, ...] = ()
+    name: str = ""  # of one that the recipe itself lists
+
+
+class ModelCode(Struct, frozen=True, omit_defaults=True):
+    definitions: tuple[Definition, ...] = ()
+    attributes: tuple[Attribute, ...] = ()
+    named_variants: tuple[Variant, ...] = ()

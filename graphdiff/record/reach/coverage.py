@@ -1,0 +1,188 @@
+"""Count how often each instruction of the project's own code runs. Lines would miss the arms of `a if c else b`."""
+
+import ast
+import contextlib
+import dis
+import sys
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+_MOST_COUNTED = 2_000  # runs of one instruction; counting a hot loop further would only slow it
+_MOST_CALLS = 64  # of one function, whose arguments are noted
+_TOOL_IDS = (3, 4)  # of sys.monitoring; the others are set aside for debuggers, coverage, profilers and optimisers
+PLAIN = (bool, int, float, str, type(None))
+TraceFunction = Callable[[FrameType, str, Any], Any]
+_Place = tuple[int, int]  # a line and a column
+
+
+class _Instruction(NamedTuple):
+    order: tuple[int, int]  # inner functions come after the one around them
+    start: _Place
+    end: _Place
+    runs: int
+
+
+class _Thread(threading.local):
+    tracer: TraceFunction | None = None  # ours, while no other has to be passed the events
+
+
+_thread = _Thread()
+
+
+class Tracing:
+    """Switch tracing on or off meanwhile. On Python 3.11 it slows all code, so our own hot paths turn it off."""
+
+    __slots__ = ("_before", "_wanted")
+
+    def __init__(self, is_on: bool) -> None:
+        self._wanted = _thread.tracer if is_on else None
+
+    def __enter__(self) -> None:
+        if _thread.tracer:
+            self._before = sys.gettrace()
+            sys.settrace(self._wanted)
+
+    def __exit__(self, *_: object) -> None:
+        if _thread.tracer:
+            sys.settrace(self._before)
+
+
+class Entered:
+    """What is known about one function that ran."""
+
+    def __init__(self, code: CodeType, namespace: dict[str, Any]) -> None:
+        self.code, self.namespace, self.calls = code, namespace, 0
+        self.counts: Counter[int] = Counter()  # by the instruction's offset
+        self.arguments: dict[str, list[Any]] = defaultdict(list)  # the plain values that each parameter had
+
+
+class Coverage:
+    def __init__(self, is_own: Callable[[str], bool]) -> None:
+        self.entered: dict[int, Entered] = {}  # by the id of the code, since equal code in two files compares equal
+        self.objects: dict[int, Any] = {}  # the arguments that are instances of the project's classes
+        self._is_own, self._known_files = is_own, dict[object, bool]()
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with self._monitoring() if hasattr(sys, "monitoring") else self._tracing():
+            yield
+
+    def runs_of(self, file: str, nodes: Sequence[ast.AST]) -> int:
+        """Return how often these nodes, which follow each other, were begun. Ask only when all runs are over."""
+        placed: list[Any] = [node for node in nodes if hasattr(node, "lineno")]
+        if not placed:
+            return 0
+        start, end = (placed[0].lineno, placed[0].col_offset), (placed[-1].end_lineno, placed[-1].end_col_offset)
+        lines = (self._instructions.get((file, line), ()) for line in range(start[0], end[0] + 1))
+        inside = [each for line in lines for each in line if start <= each.start and each.end <= end]
+        # The compiler may copy a block, and the first copy need not be the one that ran.
+        return next((each.runs for each in sorted(inside) if each.runs), 0)
+
+    @cached_property
+    def _instructions(self) -> dict[tuple[str, int], list[_Instruction]]:
+        by_line = defaultdict(list)
+        for entered in self.entered.values():
+            code = entered.code
+            for each in dis.get_instructions(code):
+                line, end_line, column, end_column = each.positions or (None,) * 4
+                if line and end_line and column is not None and end_column:
+                    order, runs = (code.co_qualname.count("."), each.offset), entered.counts[each.offset]
+                    by_line[code.co_filename, line].append(
+                        _Instruction(order, (line, column), (end_line, end_column), runs)
+                    )
+        return by_line
+
+    def is_own(self, file: object) -> bool:
+        if file not in self._known_files:
+            self._known_files[file] = isinstance(file, str) and self._is_own(file)
+        return self._known_files[file]
+
+    def _enter(self, frame: FrameType) -> Entered:
+        code = frame.f_code
+        entered = self.entered.get(id(code)) or self.entered.setdefault(id(code), Entered(code, frame.f_globals))
+        entered.calls += 1
+        if entered.calls <= _MOST_CALLS:
+            given = frame.f_locals
+            for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+                self._note_argument(entered, name, given.get(name))
+        return entered
+
+    def _note_argument(self, entered: Entered, name: str, value: Any) -> None:
+        if type(value) in PLAIN or (type(value) in (tuple, list) and all(type(item) in PLAIN for item in value)):
+            entered.arguments[name].append(value)
+        elif self.is_own(getattr(sys.modules.get(type(value).__module__), "__file__", None)):
+            self.objects.setdefault(id(type(value)), value)
+
+    @contextlib.contextmanager
+    def _monitoring(self) -> Iterator[None]:
+        monitoring: Any = getattr(sys, "monitoring")  # noqa: B009  # Python 3.11 lacks it
+        tool, events = next(each for each in _TOOL_IDS if not monitoring.get_tool(each)), monitoring.events
+
+        def on_start(code: CodeType, _: int) -> Any:
+            if not self.is_own(code.co_filename):
+                return monitoring.DISABLE
+            self._enter(sys._getframe(1))
+            return monitoring.set_local_events(tool, code, events.INSTRUCTION)
+
+        def on_instruction(code: CodeType, offset: int) -> Any:
+            counts = self.entered[id(code)].counts
+            counts[offset] += 1
+            return monitoring.DISABLE if counts[offset] >= _MOST_COUNTED else None
+
+        monitoring.use_tool_id(tool, "graphdiff")
+        monitoring.register_callback(tool, events.PY_START, on_start)
+        monitoring.register_callback(tool, events.INSTRUCTION, on_instruction)
+        monitoring.set_events(tool, events.PY_START)
+        monitoring.restart_events()
+        try:
+            yield
+        finally:
+            monitoring.set_events(tool, 0)
+            for entered in self.entered.values():
+                monitoring.set_local_events(tool, entered.code, 0)
+            monitoring.free_tool_id(tool)
+
+    @contextlib.contextmanager
+    def _tracing(self) -> Iterator[None]:
+        """Python 3.11 has one trace function, so that of coverage.py or a debugger is passed every event."""
+        other: Any = sys.gettrace()
+
+        def on_call(frame: FrameType, event: str, argument: Any) -> TraceFunction | None:
+            theirs: TraceFunction | None = None
+            if other:
+                theirs = other(frame, event, argument)
+                sys.settrace(on_call)  # coverage.py puts itself back whenever it is called
+            # Asking a frame for its code raises an audit event, which is slow.
+            if not self.is_own(frame.f_globals.get("__file__")) or not self.is_own(frame.f_code.co_filename):
+                return theirs
+            frame.f_trace_opcodes = True
+            return _counter(self._enter(frame).counts, theirs)
+
+        _thread.tracer = None if other else on_call
+        sys.settrace(on_call)
+        try:
+            yield
+        finally:
+            sys.settrace(other)
+            _thread.tracer = None
+
+
+def _counter(counts: Counter[int], theirs: TraceFunction | None) -> TraceFunction:
+    """Return the trace function of one frame. After a hot loop it counts only the first instruction of each line."""
+
+    def count(frame: FrameType, event: str, argument: Any) -> TraceFunction:
+        if event == "opcode":
+            counts[frame.f_lasti] += 1
+            frame.f_trace_opcodes = counts[frame.f_lasti] < _MOST_COUNTED
+            return count
+        if event == "line" and not frame.f_trace_opcodes:
+            counts[frame.f_lasti] += 1
+        if theirs:
+            theirs(frame, event, argument)
+        return count
+
+    return count
