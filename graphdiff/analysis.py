@@ -17,11 +17,12 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.formats import read_alike
 from graphdiff.graph.costs import Cost, Costs, costs_of
 from graphdiff.graph.drift import Drift
-from graphdiff.graph.lines import SourceLine
+from graphdiff.graph.lines import Lines, SourceLine
 from graphdiff.graph.model import Graph
 from graphdiff.project import Code, CodeOnDisk
 
 if TYPE_CHECKING:
+    from graphdiff.compare.variants import RecordedVariant
     from graphdiff.weights.conversion import Port
 
 
@@ -62,6 +63,20 @@ class Analysis:
             return [None] * len(self.groups)
         return source_lines(self.comparison, self.groups, self.code or CodeOnDisk(new.source))
 
+    @cached_property
+    def variants(self) -> "dict[str, Analysis]":
+        """The analysis of each variant that both versions ran, by what it sets."""
+        compared = ((each.what, each.comparison) for each in self.comparison.variants)
+        return {what: Analysis(own, self.heading, self.code, self.old_code) for what, own in compared if own}
+
+    @cached_property
+    def unreached_lines(self) -> list[int | None]:
+        """For each change that no run reached, its line in its file."""
+        if not self.comparison.unreached:
+            return []
+        lines = Lines(self.code or CodeOnDisk(self.comparison.new.graph.source))
+        return [lines.of_piece(each.file, each.where, each.piece) for each in self.comparison.unreached]
+
     @property
     def notes(self) -> Sequence[Note]:
         """The caveats of the comparison and of the edits."""
@@ -74,6 +89,9 @@ class Analysis:
         """Find the source lines now and return this analysis, for a caller whose files will not stay open."""
         if self.comparison.old.graph.anchors() or self.comparison.new.graph.anchors():
             _ = self.source_lines
+        _ = self.unreached_lines
+        for variant in self.variants.values():
+            variant.with_code_read()
         return self
 
 
@@ -89,6 +107,7 @@ def analyse(
     port: "Port | None" = None,
     model: Sequence[str] = (),
     drift: Drift | None = None,
+    variants: "Sequence[RecordedVariant]" = (),
 ) -> Analysis:
     """Compare two graphs. One side is None for a file that was added or deleted. `notes` are the caller's caveats."""
     if old and new:
@@ -102,6 +121,10 @@ def analyse(
             comparison = compare_checkpoints(old, new)
         else:
             comparison = compare(*read_alike(old, new), strict, port, model, drift)
+        if variants:
+            from graphdiff.compare.variants import with_variants
+
+            comparison = with_variants(comparison, variants)
         heading = heading or f"{old.source} → {new.source}"
     elif graph := new or old:
         comparison = compare_with_nothing(graph, is_new=graph is new)

@@ -199,13 +199,18 @@ def _live_diff(old: Any, new: Any, strict: bool, example: Any, converter: Callab
     was, now = (
         _graph(to_digraph(own.graph)) if own else graph for own, graph in zip((before, after), stored, strict=True)
     )
+    variants = []
+    if before and after and not is_model(old) and not is_model(new):
+        variants = live.recorded_variants(old, new, args, how, before.graph, after.graph)
     drift = _drift(before or was, after or now, example) if run else None
     for graph, side, other in ((was, old, now), (now, new, was)):
         # Two modules that were just built differ in every weight, which says nothing about their code.
         if graph and other and is_model(side) and (run or other.weights):
             graph.weights = live.weights_of(side, graph.source)
     with _collector_paused():
-        analysis = analyse(was, now, strict=strict, notes=notes, port=found and found.port, drift=drift)
+        analysis = analyse(
+            was, now, strict=strict, notes=notes, port=found and found.port, drift=drift, variants=variants
+        )
     return Diff(Summary(analysis), found and found.convert)
 
 

@@ -16,7 +16,7 @@ from graphdiff.compare.comparison import (
     Version,
 )
 from graphdiff.compare.notes import notes_on, shares_little
-from graphdiff.compare.outcomes import Different, Outcome
+from graphdiff.compare.outcomes import Different, Doubt, Outcome, Unknown
 from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.compare.runs.results import judge_results
 from graphdiff.compare.structure.changes import with_changes
@@ -25,6 +25,7 @@ from graphdiff.compare.structure.exported import is_respelled, match_nodes, with
 from graphdiff.compare.structure.false_renames import without_false_renames
 from graphdiff.compare.structure.routing import without_routing
 from graphdiff.compare.structure.split_biases import unfold_biases
+from graphdiff.compare.unreached import compare_code
 from graphdiff.graph.drift import Drift
 from graphdiff.graph.fingerprint import outline_digest
 from graphdiff.graph.model import OP, Graph
@@ -109,12 +110,15 @@ def _with_runs(structure: Comparison, port: "Port | None", drift: Drift | None) 
 
         judged = with_own_weights(structure, probed, drift)
         structure = structure.without_note(Caveat.ONLY_DATA_PATH)
+    code = compare_code(structure.old.graph.code, structure.new.graph.code, probed.results.runs_agree)
+    unreached = [Unknown(each, Doubt.CODE_UNREACHED) for each in code.unreached]
     return replace(
         structure,
+        has_other_code=code.has_changed,
         changes=changes,
         notes=[*structure.notes, *judged.notes],
         results=judged.results,
-        outcomes=[*judged.outcomes, *scenarios],
+        outcomes=[*judged.outcomes, *scenarios, *unreached],
         drift=drift,
     )
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.outcomes import Answer, Different, Doubt, Exceptions, Outcome, Same, Unknown, verdict
 from graphdiff.compare.runs.profile import Profile
+from graphdiff.compare.unreached import Unreached
 from graphdiff.compare.weights.changes import WeightChanges
 from graphdiff.graph.drift import Drift
 from graphdiff.graph.model import Graph, Node
@@ -58,6 +59,13 @@ class Results(NamedTuple):
     is_given: bool = False  # the user's own function converted them
     profile: Profile | None = None  # of the first run
     further_profile: Profile | None = None  # of `run`
+
+
+class JudgedVariant(NamedTuple):
+    what: str  # such as "flash=True"
+    outcome: Same | Different | Unknown
+    comparison: Comparison | None  # None if a side raised an error
+    fault: str = ""
 
 
 class Judgement(NamedTuple):
@@ -114,12 +122,17 @@ class Comparison:
     drift: Drift | None = None  # if the two were run with their own weights
     moves: Sequence[Move] = ()  # of the conversion that the results were judged with
     model: tuple[str, ...] = ()  # the options that name the two versions to `convert`, if they have code
+    variants: Sequence[JudgedVariant] = ()
+    has_other_code: bool = False  # the model's own code changed, whether that ran or not
     weights: WeightChanges | None = None  # if both sides came with their weights, or the new side's have a fault
 
     @property
     def has_news(self) -> bool:
-        """True if the structure or the weights are not known to be as they were."""
-        return bool(self.changes or self.has_other_guards or (self.weights and self.weights.has_news))
+        """True if the structure or the weights are not known to be as they were, or a change of code is in doubt."""
+        if self.changes or self.has_other_guards or (self.weights and self.weights.has_news):
+            return True
+        is_unchecked = self.has_other_code and not all(each.is_excused for each in self.unchecked)
+        return is_unchecked or bool(self.unreached or self.variants)
 
     @property
     def has_other_guards(self) -> bool:
@@ -129,7 +142,13 @@ class Comparison:
     @property
     def has_other_model(self) -> bool:
         """True if the structure, the weights or the model's code are known to differ."""
-        return self.has_news
+        has_other_weights = self.weights and self.weights.has_news
+        return bool(self.changes or has_other_weights) or self.has_other_code or self.has_other_guards
+
+    @cached_property
+    def unreached(self) -> list[Unreached]:
+        """The changes to the code that no run reached."""
+        return [each.check for each in self.outcomes if isinstance(each, Unknown) and isinstance(each.check, Unreached)]
 
     @property
     def verdict(self) -> Answer:

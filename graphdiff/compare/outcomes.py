@@ -7,6 +7,8 @@ from typing import ClassVar, NamedTuple
 
 from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.compare.runs.profile import Profile
+from graphdiff.compare.unreached import Unreached
+from graphdiff.graph.code import Variant
 from graphdiff.graph.probe import Variation
 from graphdiff.graph.scenarios import InitialValues, Omission, Scenario
 
@@ -24,7 +26,7 @@ class Pass(StrEnum):
     OWN_WEIGHTS = "own weights"
 
 
-Check = Pass | Variation | Scenario
+Check = Pass | Variation | Scenario | Variant | Unreached
 
 
 class Fault(Enum):
@@ -69,13 +71,17 @@ class Doubt(Enum):
     NEVER_HELD = auto()  # both versions fail it
     OLDER_SNAPSHOT = auto()
     TURNED_OFF = auto()
+    CODE_UNREACHED = auto()
+    IN_A_VARIANT = auto()  # the variant's own comparison has the reason
 
 
 Reason = Doubt | Omission | RunCaveat
-# No change to the model is at fault for these, or another outcome tells that change already.
+# No change to the model is at fault for these, or another outcome or rule tells that change already.
 _EXCUSED = (
     Doubt.OLDER_SNAPSHOT,
     Doubt.OTHER_RESULTS,
+    Doubt.CODE_UNREACHED,
+    Doubt.IN_A_VARIANT,
     RunCaveat.CANNOT_RUN,
     RunCaveat.WEIGHTS_UNREAD,
     RunCaveat.ONE_VERSION,

@@ -9,6 +9,7 @@ import msgspec
 
 from graphdiff.formats.dot.stable_reader import shown_in_format_1
 from graphdiff.graph.anchors import Uses, spread
+from graphdiff.graph.code import ModelCode
 from graphdiff.graph.details import NO_DETAILS, Details
 from graphdiff.graph.facts import GraphFacts
 from graphdiff.graph.glossary import Glossary
@@ -42,7 +43,7 @@ def to_digraph(graph: Graph) -> DiGraph:
     digraph.graph.update(
         shows=graph.shows.names(), probe=msgspec.to_builtins(graph.probe), glossary=msgspec.to_builtins(graph.glossary)
     )
-    digraph.graph.update(sources=msgspec.to_builtins(graph.anchor_table()))
+    digraph.graph.update(sources=msgspec.to_builtins(graph.anchor_table()), code=msgspec.to_builtins(graph.code))
     digraph.add_nodes_from((node.key, _node_data(node)) for node in graph.nodes)
     digraph.add_edges_from(
         (graph.nodes[source].key, node.key, {"slots": tuple(slots)})
@@ -113,6 +114,7 @@ def from_digraph(digraph: DiGraph) -> Graph:
         msgspec.convert(about.get("probe"), Probe | None),
         msgspec.convert(about.get("glossary", {}), Glossary),
         module_anchors,
+        msgspec.convert(about.get("code"), ModelCode | None),
     )
 
 

@@ -11,7 +11,7 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.gate import acceptances
 from graphdiff.gate.acceptance_file import entries_of
 from graphdiff.gate.dumps import FileChange, ModelChange, changed_files
-from graphdiff.gate.from_code import with_port
+from graphdiff.gate.from_code import with_runs_of_its_code
 from graphdiff.gate.ownership import assign_acceptances
 from graphdiff.gate.versions import FileVersion
 from graphdiff.gate.weakening import weakened_by_moves, weakened_by_settings
@@ -55,7 +55,9 @@ def check_trees(
         return check_dump(changed, f"{changed.path}   {base.label} → {head.label}", policy(changed.path), head, base)
 
     def check_file(file: FileChange) -> Checked | None:
-        return check_changed(with_port(recorder, changed, base, head)) if (changed := file.loaded()) else None
+        return (
+            check_changed(with_runs_of_its_code(recorder, changed, base, head)) if (changed := file.loaded()) else None
+        )
 
     files = [path for path in paths if not _names_only_code(path, from_code, head)]
     changes = changed_files(base, head, files) if with_dumps and (files or not paths) else []
@@ -123,7 +125,7 @@ def check_dump(
     drift = drift_of_files(old, new) if policy.run and old and new and can_run(old) and can_run(new) else None
     analysis = analyse(
         old, new, heading, code=code, old_code=old_code,
-        notes=changed.notes, port=changed.port, model=changed.options, drift=drift,
+        notes=changed.notes, port=changed.port, model=changed.options, drift=drift, variants=changed.variants,
     ).with_code_read()  # fmt: skip
     violations = list(judge(analysis.comparison, analysis.groups, policy))
     return Checked(changed.path, status, analysis, old_path=changed.old_path, violations=violations)

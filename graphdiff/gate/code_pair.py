@@ -14,7 +14,7 @@ from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.compare.runs.portability import has_runs, may_need_converting
 from graphdiff.errors import GraphdiffError
 from graphdiff.gate.dumps import ModelChange
-from graphdiff.gate.from_code import as_configured_in, carry_over, options_naming, recorded_change
+from graphdiff.gate.from_code import as_configured_in, carry_over, options_naming, recorded_change, recorded_variants
 from graphdiff.git import revisions, trees
 from graphdiff.git.repository import Repository
 from graphdiff.git.trees import Tree, TreeKind
@@ -53,9 +53,10 @@ class CodePair:
         options = [*self.options, *(("--converter", converter) if converter else ())]
         old, new = (partial(self.recorder.prepare, *side, self.today) for side in (self.old, self.new))
         drift = None if example is None else drift_between(old, new, example, self.recorder)
+        variants = [] if converts else recorded_variants(self.recorder, changed, self.old, self.new, self.today)
         analysis = analyse(
             changed.old, changed.new, self.heading, strict=strict, code=self.new[1], old_code=self.old[1],
-            notes=changed.notes, port=changed.port, model=options, drift=drift,
+            notes=changed.notes, port=changed.port, model=options, drift=drift, variants=variants,
         )  # fmt: skip
         return analysis, task
 

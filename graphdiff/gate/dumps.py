@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.runs.caveats import RunCaveat
+from graphdiff.compare.variants import RecordedVariant
 from graphdiff.errors import GraphdiffError, MissingPackageError, NewerFormatError
 from graphdiff.formats import holds_model
 from graphdiff.formats.dot.stable_reader import VERSION_KEY
@@ -34,6 +35,7 @@ class ModelChange:
     notes: Sequence[Note] = ()
     is_untouched: bool = False  # both sides have the same bytes, so their graphs were not read
     port: "Port | None" = None
+    variants: Sequence[RecordedVariant] = ()
     options: Sequence[str] = ()  # those that name the two versions to `convert`, if the model has code
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.compare.runs.portability import loads_as_it_is, may_need_converting
+from graphdiff.compare.variants import RecordedVariant, variants_for
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats.dot import stable_writer
 from graphdiff.gate.dumps import ModelChange
@@ -14,7 +15,7 @@ from graphdiff.git.trees import Tree, TreeKind
 from graphdiff.graph.model import Graph
 from graphdiff.record.job import CarryOver
 from graphdiff.record.models import Model, configured
-from graphdiff.record.recorder import Recorded, Recorder, UnbuiltError
+from graphdiff.record.recorder import Recorded, Recorder, Side, UnbuiltError
 from graphdiff.record.states import digest
 
 
@@ -36,6 +37,7 @@ def changed_models(
         changed.options = options_naming([model], base, head)
         if has_moved_weights(changed):
             _add_port(recorder, changed, model, base, head, today)
+        changed.variants = recorded_variants(recorder, changed, *_sides(model, base, head), today)
     return changes
 
 
@@ -45,12 +47,40 @@ def has_moved_weights(changed: ModelChange) -> bool:
     return bool(old and new and not loads_as_it_is(old, new) and may_need_converting(old, new))
 
 
-def with_port(recorder: Recorder | None, changed: ModelChange, base: Tree, head: Tree) -> ModelChange:
-    """Return a change of a stored snapshot with its port, or with a note on how to get one if its code cannot run."""
-    if has_moved_weights(changed) and (model := next((m for m in configured(head) if m.name == changed.path), None)):
-        changed.options = options_naming([model], base, head)
+def with_runs_of_its_code(recorder: Recorder | None, changed: ModelChange, base: Tree, head: Tree) -> ModelChange:
+    """Return a change of a stored snapshot with its port or variants, or with a note on how to get them."""
+    has_variants = bool(changed.old and changed.new and variants_for(changed.old, changed.new))
+    if not has_variants and not has_moved_weights(changed):
+        return changed
+    if not (model := next((each for each in configured(head) if each.name == changed.path), None)):
+        return changed
+    changed.options = options_naming([model], base, head)
+    if not has_variants:
         _add_port(recorder, changed, model, base, head, head)
+    elif recorder:
+        changed.variants = recorded_variants(recorder, changed, *_sides(model, base, head), head)
+    else:
+        changed.notes = [*changed.notes, Note(RunCaveat.VARIANTS_UNTRIED, tuple(changed.options))]
     return changed
+
+
+def recorded_variants(
+    recorder: Recorder, changed: ModelChange, old: Side, new: Side, today: Tree | None
+) -> list[RecordedVariant]:
+    """Record both versions with each variant that could reach the change. One that a side does not have is dropped."""
+    variants = variants_for(changed.old, changed.new) if changed.old and changed.new else []
+    found = recorder.record_variants(variants, old, new, today)
+    recorded = []
+    for variant, pair in zip(variants, found, strict=True):
+        faults = [each.answer for each in pair if isinstance(each, UnbuiltError)]
+        if len(faults) < 2 and all(fault.is_broken for fault in faults):
+            before, after = (each.graph if isinstance(each, Recorded) else None for each in pair)
+            recorded.append(RecordedVariant(variant, before, after, faults[0].fault if faults else ""))
+    return recorded
+
+
+def _sides(model: Model, base: Tree, head: Tree) -> tuple[Side, Side]:
+    return (as_configured_in(base, model), base), (as_configured_in(head, model), head)
 
 
 def carry_over(old: Graph) -> CarryOver:
@@ -75,7 +105,7 @@ def _add_port(
 ) -> None:
     """Give a change its port, or else a note on why it has none."""
     assert changed.old
-    old, new = ((as_configured_in(side, model), side) for side in (base, head))
+    old, new = _sides(model, base, head)
     why = Note(RunCaveat.CONVERSION_UNTRIED, tuple(changed.options))
     if recorder:
         with contextlib.suppress(UnbuiltError):  # the two snapshots are still judged

@@ -151,7 +151,7 @@ def _set_outputs(verdict: Verdict) -> None:
         verdict=verdict.answer.value,
         results=verdict.results.answer.value,
         **{"diverges-at": verdict.results.diverges_at or ""},
-        **{"differing-scenarios": " ".join(verdict.exceptions.regressed)},
+        **{"differing-scenarios": " ".join(map(str, verdict.exceptions.regressed))},
         json=paths["json"],
         html=paths.get("html", ""),
     )

@@ -9,11 +9,14 @@ import msgspec
 
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.runs.caveats import RunCaveat
+from graphdiff.compare.variants import RecordedVariant
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import read_bytes, write_atomically
 from graphdiff.formats import read_data
 from graphdiff.formats.dot import stable_writer
 from graphdiff.gate.dumps import ModelChange
+from graphdiff.graph.code import Variant
+from graphdiff.graph.model import Graph
 from graphdiff.record.models import Lister, Model
 from graphdiff.redaction import redacted
 from graphdiff.weights.conversion import Port
@@ -29,6 +32,9 @@ class _Receipt(msgspec.Struct):
     is_untouched: bool = False
     port: Port | None = None
     options: tuple[str, ...] = ()
+    variants: list[
+        tuple[Variant, str, str, str]
+    ] = []  # each with the two snapshots, and the fault of a side that has none
 
 
 def write(folder: str, changed: ModelChange) -> None:
@@ -44,6 +50,9 @@ def write(folder: str, changed: ModelChange) -> None:
     receipt = _Receipt(
         bool(changed.old), bool(changed.new), error, notes, changed.is_untouched, changed.port, tuple(changed.options)
     )
+    for each in changed.variants:
+        old, new = (stable_writer.render(graph, is_private=True) if graph else "" for graph in (each.old, each.new))
+        receipt.variants.append((each.variant, old, new, redacted(each.fault)))
     write_atomically(f"{stem}.json", msgspec.json.encode(receipt).decode())
 
 
@@ -56,6 +65,10 @@ def read(folder: str, name: str) -> ModelChange:
             read_data(_read_regular(f"{stem}.{side}.dot", name), name) if is_there else None
             for side, is_there in (("old", receipt.has_old), ("new", receipt.has_new))
         )
+        variants = [
+            RecordedVariant(variant, _graph_or_none(before, name), _graph_or_none(after, name), fault)
+            for variant, before, after, fault in receipt.variants
+        ]
     except msgspec.DecodeError:
         return ModelChange(name, name, error=GraphdiffError("its recording is damaged", name))
     except GraphdiffError as fault:
@@ -64,7 +77,13 @@ def read(folder: str, name: str) -> ModelChange:
         return ModelChange(name, name, error=GraphdiffError("was not recorded", name))
     notes = [Note(*note) for note in receipt.notes]
     error = GraphdiffError(receipt.error) if receipt.error else None
-    return ModelChange(name, name, old, new, error, notes, receipt.is_untouched, receipt.port, receipt.options)
+    return ModelChange(
+        name, name, old, new, error, notes, receipt.is_untouched, receipt.port, variants, receipt.options
+    )
+
+
+def _graph_or_none(text: str, name: str) -> Graph | None:
+    return read_data(text.encode(), name) if text else None
 
 
 def noting(folder: str, listed: Lister) -> Lister:

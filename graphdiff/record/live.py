@@ -5,9 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from graphdiff.compare.runs.portability import may_need_converting
-from graphdiff.errors import GraphdiffWarning
+from graphdiff.compare.variants import RecordedVariant, variants_for
+from graphdiff.errors import GraphdiffError, GraphdiffWarning
 from graphdiff.formats.checkpoints.converting import old_keys, refuse_other_copies
 from graphdiff.formats.checkpoints.torch_tensors import LiveWeights
+from graphdiff.graph.code import CALL
+from graphdiff.graph.model import Graph
 from graphdiff.graph.recording import Recording
 from graphdiff.record.torch import Captured, capture, is_model
 from graphdiff.record.torch.entry import record_recipe
@@ -37,6 +40,29 @@ def captured(model: Any, args: Any, kwargs: Mapping[str, Any] | None, how: Recor
         return (made[0] if isinstance(made, tuple | list) else made, args) if has_example else made
 
     return record_recipe(lambda: recipe, how, kwargs=kwargs)[0]
+
+
+def recorded_variants(
+    old: Any, new: Any, args: Any, how: Recording, before: Graph, after: Graph
+) -> list[RecordedVariant]:
+    """Record two recipes with each variant. A method that the recipe does not name is run only in a worker."""
+    found = []
+    for variant in variants_for(before, after):
+        if any(need.value == CALL for need in variant.needs):
+            continue
+        graphs: list[Graph | None] = []
+        fault = ""
+        for recipe in (old, new):
+            try:
+                graphs.append(captured(recipe, args, None, how._replace(variant=variant)).graph)
+            except GraphdiffError:  # this version has no such variant
+                break
+            except Exception as error:  # whatever the recipe or the model raises
+                graphs.append(None)
+                fault = f"{type(error).__name__}: {error}".partition("\n")[0]
+        else:
+            found.append(RecordedVariant(variant, graphs[0], graphs[1], fault))
+    return found
 
 
 def weights_of(model: Any, source: str) -> LiveWeights:

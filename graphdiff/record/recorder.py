@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from importlib.util import find_spec
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
@@ -20,6 +21,7 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.formats import read_data
 from graphdiff.git.repository import Repository
 from graphdiff.git.trees import Tree, TreeKind
+from graphdiff.graph.code import CALL, Variant
 from graphdiff.graph.model import Graph
 from graphdiff.graph.recording import Recording
 from graphdiff.graph.target import parse_target
@@ -38,6 +40,9 @@ _DEFAULT_SECONDS = 1800
 _PATIENCE_SECONDS = 30  # before a recipe's output is shown
 _MOST_AT_ONCE = 4  # each holds a whole model in memory
 _FEWEST_IN_A_LIBRARY = 3  # so many models from one module share its import
+_SECONDS_FOR_A_CALL = 120  # a method that nobody asked for may loop until an end that drawn weights never give
+
+Side = tuple[Model, Tree | None]
 
 
 @dataclass
@@ -128,6 +133,19 @@ class Recorder:
     def record_on_disk(self, models: Sequence[Model], working_tree: Tree | None) -> list[Recorded | UnbuiltError]:
         """Record each model as it is now, wherever its code comes from."""
         return self._results([self._request(model, working_tree, None) for model in models])
+
+    def record_variants(
+        self, variants: Sequence[Variant], old: Side, new: Side, today: Tree | None
+    ) -> list[list[Recorded | UnbuiltError]]:
+        """Record the old and the new model with each variant."""
+        requests = []
+        for variant, (model, side) in product(variants, (old, new)):
+            recipe = replace(model.recipe, how=model.recipe.how._replace(variant=variant))
+            requests.append(self._request(replace(model, recipe=recipe), side, today))
+            if any(need.value == CALL for need in variant.needs):
+                requests[-1].job.seconds = min(requests[-1].job.seconds, _SECONDS_FOR_A_CALL)
+        found = self._results(requests)
+        return [found[start : start + 2] for start in range(0, len(found), 2)]
 
     def port(
         self, old: tuple[Model, Tree | None], new: tuple[Model, Tree | None], today: Tree | None, task: CarryOver

@@ -20,7 +20,7 @@ class Staleness(Enum):
 def staleness_of(comparison: Comparison) -> Staleness | None:
     """Return why the stored snapshot (the old side) is stale against a fresh one, or None if it is current."""
     stored, fresh = comparison.old.graph, comparison.new.graph
-    if comparison.changes:
+    if comparison.has_news:
         return Staleness.OTHER_MODEL
     if not stored.shows.modules or (stored.facts.mode, stored.facts.seed) != (fresh.facts.mode, fresh.facts.seed):
         return Staleness.OTHER_OPTIONS

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from graphdiff.compare.comparison import Change, Comparison, Version
+from graphdiff.compare.comparison import Change, Comparison, JudgedVariant, Version
 from graphdiff.compare.outcomes import Different, Same, Unknown
 from graphdiff.compare.structure.edges import unmatched_edges
+from graphdiff.compare.unreached import Unreached
 from graphdiff.compare.weights.checkpoint_keys import key_map
 from graphdiff.graph.costs import Cost, Costs
 from graphdiff.graph.model import Node
@@ -13,6 +14,7 @@ from graphdiff.report.finding import Finding
 from graphdiff.report.summary import Summary
 from graphdiff.report.weights import weights_data
 from graphdiff.wording.scenarios import outcome_text
+from graphdiff.wording.unreached import needs_text, unreached_text
 
 SCHEMA = 1
 
@@ -36,6 +38,10 @@ def to_dict(summary: Summary, matches: bool = False) -> dict[str, Any]:
     }
     if comparison.scenarios:
         data["scenarios"] = {name.value: _scenario_data(name, result) for name, result in comparison.scenarios.items()}
+    if comparison.variants:
+        data["variants"] = list(map(_variant_data, comparison.variants))
+    if comparison.unreached:
+        data["unreached"] = list(map(_unreached_data, comparison.unreached, summary.analysis.unreached_lines))
     if (drift := comparison.drift) and not drift.obstacle:
         data["run"] = {
             "inputs": list(drift.trials),
@@ -61,6 +67,20 @@ def _scenario_data(name: Scenario, outcome: Same | Different | Unknown) -> dict[
         "diverges_at": outcome.diverges_at if isinstance(outcome, Different) else None,
         "message": outcome_text(name, outcome),
     }
+
+
+def _variant_data(variant: JudgedVariant) -> dict[str, Any]:
+    outcome = variant.outcome
+    return {
+        "what": variant.what,
+        "results": outcome.answer.value,
+        "diverges_at": outcome.diverges_at if isinstance(outcome, Different) else None,
+    }
+
+
+def _unreached_data(found: Unreached, line: int | None) -> dict[str, Any]:
+    needs = needs_text(found.needs)
+    return {"file": found.file, "line": line, "where": found.where, "needs": needs, "message": unreached_text(found)}
 
 
 def _node_data(node: Node) -> dict[str, Any]:

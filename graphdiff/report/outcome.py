@@ -39,6 +39,10 @@ def verdict_headline(verdict: Verdict) -> str:
         text = f"{subject} changed" + (f"; {plural(len(verdict.moved), 'model')} moved" if verdict.moved else "")
     if verdict.results.answer is Answer.SAME and any(verdict.exceptions):
         text += f"; {with_exceptions('', verdict.results, verdict.exceptions).lower()}"
+    elif verdict.results.answer is Answer.SAME and verdict.answer is not Answer.SAME:
+        text += "; same results on the example, but " + (
+            "not in a variant" if verdict.answer is Answer.DIFFERENT else "not all of the change ran"
+        )
     elif changed:
         text += {Answer.SAME: "; same results", Answer.DIFFERENT: "; results differ"}.get(verdict.results.answer, "")
         is_converted = any(dump.analysis and dump.analysis.comparison.results.is_converted for dump in verdict.dumps)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 from graphdiff.analysis import Analysis
@@ -11,6 +12,7 @@ from graphdiff.compare.outcomes import Answer, Different
 from graphdiff.compare.runs.caveats import OLD_UNKNOWN, RunCaveat
 from graphdiff.graph.model import PLAIN_DOT, SNAPSHOT, TORCHVIZ, Node, show_shape
 from graphdiff.report.finding import Finding, finding_of
+from graphdiff.report.unreached import UnreachedRow, unreached_rows
 from graphdiff.wording.checkpoints import checkpoint_headline
 from graphdiff.wording.costs import costs_text, uncounted_text
 from graphdiff.wording.counts import amount, listing, plural
@@ -18,6 +20,7 @@ from graphdiff.wording.drift import drift_answer, drift_lines
 from graphdiff.wording.notes import NO_CHANGE, SEVERAL_ARE_NO_CHANGE, note_text
 from graphdiff.wording.results import results_text
 from graphdiff.wording.scenarios import checked_text, mending_lines, unchecked_notes, with_exceptions
+from graphdiff.wording.unreached import unreached_count_text, with_variants
 from graphdiff.wording.weights import weight_notes, weights_text
 
 _ONLY_IN_FULL = (Caveat.SAMPLE_SIZES, RunCaveat.ONE_VERSION)  # they ask nothing of the reader
@@ -31,6 +34,21 @@ class Summary:
     def findings(self) -> list[Finding]:
         entries = zip(self.analysis.groups, self.analysis.cost_changes, self.analysis.source_lines, strict=True)
         return [finding_of(self.comparison, *entry) for entry in entries]
+
+    @cached_property
+    def variant_findings(self) -> list[Finding]:
+        """The edits that only a variant shows, each once. Their changes are not among this comparison's."""
+        known, found = {(finding.where, finding.title) for finding in self.findings}, []
+        for what, analysis in self.analysis.variants.items():
+            for finding in Summary(analysis).findings:
+                if (finding.where, finding.title) not in known:
+                    known.add((finding.where, finding.title))
+                    found.append(replace(finding, title=f"{finding.title}, with {what}", changes=(), cost=None))
+        return found
+
+    @cached_property
+    def unreached(self) -> list[UnreachedRow]:
+        return unreached_rows(self.analysis)
 
     @property
     def notes(self) -> list[str]:
@@ -70,7 +88,15 @@ class Summary:
         drift, text = self.comparison.drift, results_text(results, quote)
         if drift and not drift.obstacle and drift.is_same == (results.answer is Answer.SAME):
             text = drift_answer(drift, quote)
-        return f"{with_exceptions(text, results, self.comparison.exceptions)} · {self._edits_and_parameters()}"
+        unreached, variants = self.comparison.unreached, self.comparison.variants
+        if unreached:
+            text = text.replace("Same results", "Same results where the code ran", 1)
+        parts = [with_variants(with_exceptions(text, results, self.comparison.exceptions), variants, quote)]
+        if self.comparison.changes or not (unreached or self.variant_findings):
+            parts.append(self._edits_and_parameters())
+        elif self.variant_findings:
+            parts.append(plural(len(self.variant_findings), "edit"))
+        return " · ".join([*parts, *([unreached_count_text(unreached)] if unreached else [])])
 
     def why_unconverted(self) -> str:
         """Return the answer, and the notes on the runs."""

@@ -15,7 +15,7 @@ Paint = Callable[[str, str], str]
 
 _CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 _SIGN_STYLES = {"+": "green", "-": "red", "~": "yellow", "=": "cyan"}
-_MOST_FINDINGS = 30
+_MOST_FINDINGS, _MOST_UNREACHED = 30, 12
 _DETAIL_LINES = 18  # shared by all findings
 _WIDEST_COLUMN = 44
 LONGEST_TEXT = 200
@@ -29,8 +29,12 @@ def painter(colour: bool) -> Paint:
 def render(summary: Summary, colour: bool = False, everything: bool = False) -> str:
     paint = painter(colour)
     lines = [paint(printable(summary.heading), "dim"), paint(printable(summary.headline()), "bold")]
-    if summary.findings:
-        lines += ["", *_finding_lines(summary, paint, everything), "", summary.totals_line()]
+    if summary.findings or summary.variant_findings:
+        lines += ["", *_finding_lines(summary, paint, everything)]
+    if summary.unreached:
+        lines += ["", *_unreached_lines(summary, paint, everything)]
+    if summary.findings or summary.variant_findings or summary.unreached:
+        lines += ["", summary.totals_line()] if summary.findings else [""]
     lines += map(printable, summary.run_lines())
     if (weights := summary.comparison.weights) and weights.changed:
         lines += ["", paint(f"{TITLE}:", "dim"), *weight_lines(weights, everything)]
@@ -43,7 +47,8 @@ def render(summary: Summary, colour: bool = False, everything: bool = False) -> 
 
 
 def _finding_lines(summary: Summary, paint: Paint, everything: bool) -> Iterator[str]:
-    findings = summary.findings if everything else summary.findings[:_MOST_FINDINGS]
+    found = [*summary.findings, *summary.variant_findings]
+    findings = found if everything else found[:_MOST_FINDINGS]
     most = None if everything else LONGEST_TEXT
     places = padded([printable(finding.where, most) for finding in findings])
     titles = padded([printable(finding.title, most) for finding in findings], 60)
@@ -58,10 +63,20 @@ def _finding_lines(summary: Summary, paint: Paint, everything: bool) -> Iterator
             yield paint(f"    {cost}", "cyan")
         if everything or room > 1:
             yield from (paint(line, "dim") for line in detail_lines(summary, finding, None if everything else room))
-    if hidden := len(summary.findings) - len(findings):
+    if hidden := len(found) - len(findings):
         yield paint(f"… and {plural(hidden, 'more edit')} (diff or check --all shows them)", "dim")
     elif not everything and room <= 1:
         yield paint("(diff or check --all shows every node)", "dim")
+
+
+def _unreached_lines(summary: Summary, paint: Paint, everything: bool) -> Iterator[str]:
+    rows = summary.unreached if everything else summary.unreached[:_MOST_UNREACHED]
+    places = padded([printable(row.where, LONGEST_TEXT) for row in rows])
+    texts = padded([printable(row.text, LONGEST_TEXT) for row in rows], 72)
+    for row, place, text in zip(rows, places, texts, strict=True):
+        yield f"{paint(f'? {place}', 'yellow')}  {text}  {printable(row.source, LONGEST_TEXT)}"
+    if hidden := len(summary.unreached) - len(rows):
+        yield paint(f"… and {hidden:,} more (diff or check --all shows them)", "dim")
 
 
 def detail_lines(

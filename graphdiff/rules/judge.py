@@ -1,8 +1,11 @@
 """Run every rule on one comparison."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from graphdiff.compare.comparison import Comparison
+from graphdiff.compare.comparison import Comparison, JudgedVariant
+from graphdiff.compare.outcomes import Different
+from graphdiff.edits import find_edits
 from graphdiff.edits.edit import Group
 from graphdiff.errors import GraphdiffError
 from graphdiff.graph.model import Graph
@@ -10,6 +13,7 @@ from graphdiff.rules import (
     batch_mixing,
     causality_lost,
     checkpoint_break,
+    code_unreached,
     compute_budget,
     distance_budget,
     gradient_lost,
@@ -52,6 +56,7 @@ RULES: list[Rule] = [
     results_changed.RULE,
     results_unverified.RULE,
     *scenario.RULES,
+    code_unreached.RULE,
     skip_removed.RULE,
     nonlinearity_removed.RULE,
     normalization_removed.RULE,
@@ -65,14 +70,41 @@ def severities(policy: Policy) -> dict[str, str]:
 
 
 def judge(comparison: Comparison, groups: Sequence[Group], policy: Policy) -> list[Violation]:
-    """Return the violations, at most one for each rule, the gravest first."""
+    """Return the violations, at most one for each rule and variant, the gravest first."""
     has_evidence = comparison.changes or comparison.drift or (comparison.weights and comparison.weights.has_faults)
     if not has_evidence and not (comparison.old.probe and comparison.new.probe):
         return []
     evidence, levels = Evidence(comparison, groups, policy), severities(policy)
     breaches = ((rule.id, rule.check(evidence)) for rule in RULES if levels[rule.id] != OFF)
     violations = [Violation(rule, levels[rule], *breach) for rule, breach in breaches if breach]
+    known = {violation.rule for violation in violations}
+    for variant in comparison.variants:
+        violations += [each for each in _of_variant(variant, policy) if each.rule not in known]
     return sorted(violations, key=lambda violation: -LEVELS.index(violation.severity))
+
+
+def _of_variant(variant: JudgedVariant, policy: Policy) -> list[Violation]:
+    """Return the violations that the variant would give as an example, each marked with what it sets."""
+    if variant.comparison:
+        found = judge(variant.comparison, find_edits(variant.comparison), policy)
+    elif isinstance(variant.outcome, Different) and variant.outcome.regressions:
+        rule = results_changed.RULE.id
+        found = [
+            Violation(rule, severities(policy)[rule], f"the model now fails: {variant.fault}", {"results": "fails"})
+        ]
+    else:
+        found = []
+    return [
+        replace(
+            each,
+            message=f"with {variant.what}, {each.message}",
+            subjects={f"{subject} with {variant.what}": value for subject, value in each.subjects.items()},
+            line=None,
+            former_subjects=None,
+        )
+        for each in found
+        if each.severity != OFF and each.rule not in (code_unreached.RULE.id, graph_changed.RULE.id)
+    ]
 
 
 def refuse_if_blank(graph: Graph) -> Graph:

@@ -4,6 +4,7 @@ from graphdiff.compare.outcomes import Answer, Pass
 from graphdiff.compare.runs.caveats import OLD_UNKNOWN
 from graphdiff.edits.facts.values import BatchSize, DataShapes
 from graphdiff.graph.fingerprint import fingerprint
+from graphdiff.graph.probe import digest
 from graphdiff.rules import checkpoint_break
 from graphdiff.rules.evidence import Evidence
 from graphdiff.rules.results_changed import results_subject
@@ -22,9 +23,12 @@ def check(evidence: Evidence) -> Breach | None:
         return None
     of_model = ((edit, own) for edit, own in evidence.edits if not isinstance(edit.fact, BatchSize | DataShapes))
     changes = [change for _, own in of_model for change in own]
-    if not (changes or evidence.comparison.has_other_guards) or checkpoint_break.check(evidence):
+    is_code_alone = evidence.comparison.has_other_model and not evidence.changes
+    if not (changes or is_code_alone) or checkpoint_break.check(evidence):
         return None
     subjects = {"graph": fingerprint(evidence.new.graph), **detail_subjects(evidence.new, changes)}
+    if is_code_alone and (code := evidence.new.graph.code):
+        subjects["code"] = digest(" ".join(each.digests for each in code.definitions))
     if evidence.comparison.results.answer is Answer.UNKNOWN:
         message = "old checkpoints load, and it is not known whether they give the same outputs"
     else:

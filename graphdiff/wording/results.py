@@ -113,6 +113,7 @@ RUN_SENTENCES = {
     RunCaveat.CONVERSION_OFFERED: "Converting the checkpoints would restore the old results: {convert}",
     RunCaveat.CONVERSION_UNTRIED: "The weights may only have moved. To convert them and compare the results: {diff}",
     RunCaveat.CONVERSION_FAILED: "graphdiff itself failed to work out a conversion, so none was verified.",
+    RunCaveat.VARIANTS_UNTRIED: "Variants of the recipe may reach the changed code. To run them: {diff}",
     RunCaveat.LEFT_OVER: "No conversion was verified: the new model has no place for {all}.",
     RunCaveat.WEIGHTS_UNREACHED: "No conversion was verified: no run used {all}. Give an example that reaches them.",
     RunCaveat.NOT_NEEDED: "The conversion drops {all}, which had no effect on the results.",

@@ -560,7 +560,7 @@ def test_a_recipe_says_how_to_use_an_unusual_model(case):
 
 @pytest.mark.parametrize("third", [{"steps": print}, {"step": 1}, [print]], ids=["misspelt", "no function", "no dict"])
 def test_a_wrong_third_part_is_refused(third):
-    with pytest.raises(graphdiff.GraphdiffError, match="must be a dict of functions named step or masked"):
+    with pytest.raises(graphdiff.GraphdiffError, match="must be a dict with step, masked"):
         graphdiff.snapshot(lambda: (Three(), torch.ones(2, 4), third))
 
 

@@ -55,6 +55,7 @@ class RunCaveat(Enum):
     CONVERSION_OFFERED = auto()
     CONVERSION_UNTRIED = auto()
     CONVERSION_FAILED = auto()
+    VARIANTS_UNTRIED = auto()
     LEFT_OVER = auto()
     WEIGHTS_UNREACHED = auto()
     NOT_NEEDED = auto()

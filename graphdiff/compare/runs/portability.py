@@ -28,7 +28,7 @@ def may_need_converting(old: Graph, new: Graph) -> bool:
         return False
     before, after = _shapes(old), _shapes(new)
     if before == after:
-        return _is_untied(old, new) or (not _give_the_same(old.probe, new.probe) and has_other_layout(old, new))
+        return _is_untied(old, new) or (not give_the_same(old.probe, new.probe) and has_other_layout(old, new))
     return not any(_is_resized(before[key], after[key]) for key in before.keys() & after)
 
 
@@ -73,6 +73,7 @@ def has_runs(graph: Graph) -> bool:
     return bool(probe and probe.by_name and not probe.obstacle and not probe.has_only_first_run)
 
 
-def _give_the_same(old: Probe, new: Probe) -> bool:
+def give_the_same(old: Probe, new: Probe) -> bool:
+    """Return True if the outputs of the first runs look alike. It only tells whether further work is worth its time."""
     before, after = ([sketch for _, sketch in each.by_name.outputs] if each.by_name else [] for each in (old, new))
     return len(before) == len(after) and max(map(gap, before, after), default=0) < tolerances.FIRST_RUN_IN_FLOAT32

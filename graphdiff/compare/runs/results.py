@@ -262,7 +262,7 @@ class Judge:
 
 def _lacking_note(run: Unknown) -> Note:
     assert isinstance(run.reason, RunCaveat)
-    return Note(run.reason, (run.check.value, run.about))
+    return Note(run.reason, (str(run.check), run.about))
 
 
 def _with_distance(results: Results, agreement: Agreement | None) -> Results:

@@ -11,6 +11,7 @@ from graphdiff.errors import GraphdiffError, NewerFormatError
 from graphdiff.formats.dot import plain, torchviz
 from graphdiff.formats.dot.statements import Attrs, Dot
 from graphdiff.graph.anchors import Uses, spread
+from graphdiff.graph.code import ModelCode
 from graphdiff.graph.details import Details
 from graphdiff.graph.facts import GraphFacts
 from graphdiff.graph.glossary import Glossary
@@ -22,7 +23,7 @@ from graphdiff.graph.visibility import FORWARD_PASS, Visibility
 
 VERSION_KEY, VERSION = "graphdiff_format", 4
 FACT, SETTING, SIZE, DETAIL = "fact.", "attr.", "size.", "detail."
-PROBE, GLOSSARY, SOURCES = "probe.", "glossary.", "sources."
+PROBE, GLOSSARY, SOURCES, CODE = "probe.", "glossary.", "sources.", "code."
 
 _Record = TypeVar("_Record", bound=msgspec.Struct)
 _NUMBER = re.compile(r"[0-9]{1,18}")
@@ -50,7 +51,8 @@ def read(dot: Dot) -> Graph | None:
     shows = Visibility.named(dot.attrs["shows"].split()) if "shows" in dot.attrs else shown_in_format_1(origin)
     graph = Graph(list(nodes.values()), origin, shows, ordered, _typed(dot.attrs, FACT, GraphFacts, dot.source, 1))
     graph.probe, graph.glossary = upgraded(_probe(dot)), _record(dot, GLOSSARY, Glossary) or Glossary()
-    anchors, graph.module_anchors = spread(_sources(dot))
+    anchors, graph.module_anchors = spread(_records(dot, SOURCES, Uses, "table of sources"))
+    graph.code = _code(dot)
     for name, node in nodes.items() if anchors else ():
         node.anchor = anchors.get(_decoded(name))
     return graph
@@ -80,12 +82,20 @@ def _probe(dot: Dot) -> Probe | None:
         raise GraphdiffError(f"its probe is damaged ({error}); take the snapshot again", dot.source) from None
 
 
-def _sources(dot: Dot) -> list[Uses]:
+def _code(dot: Dot) -> ModelCode | None:
+    parts = _records(dot, CODE, ModelCode, "description of the code")
+    definitions = sorted((each for part in parts for each in part.definitions), key=lambda each: (each.name, each.file))
+    attributes = sorted((each for part in parts for each in part.attributes), key=lambda each: each.name)
+    named_variants = tuple(each for part in parts for each in part.named_variants)
+    return ModelCode(tuple(definitions), tuple(attributes), named_variants) if parts else None
+
+
+def _records(dot: Dot, prefix: str, kind: type[_Record], what: str) -> list[_Record]:
     records: dict[str, dict[str, str]] = {}
-    for key, piece in (_prefixed(dot.attrs, SOURCES) or {}).items():
+    for key, piece in (_prefixed(dot.attrs, prefix) or {}).items():
         name, _, number = key.partition(".")
         records.setdefault(name, {})[number] = piece
-    return [_joined(pieces, Uses, "table of sources", dot.source) for pieces in records.values()]
+    return [_joined(pieces, kind, what, dot.source) for pieces in records.values()]
 
 
 def _joined(pieces: dict[str, str], kind: type[_Record], what: str, source: str) -> _Record:

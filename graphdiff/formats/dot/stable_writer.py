@@ -14,6 +14,7 @@ from urllib.parse import quote
 import msgspec
 
 from graphdiff.formats.dot.stable_reader import (
+    CODE,
     DETAIL,
     FACT,
     GLOSSARY,
@@ -24,6 +25,7 @@ from graphdiff.formats.dot.stable_reader import (
     VERSION,
     VERSION_KEY,
 )
+from graphdiff.graph.code import ModelCode
 from graphdiff.graph.details import NO_DETAILS
 from graphdiff.graph.keys import assign_keys
 from graphdiff.graph.model import BUFFER, INPUT, OUTPUT, PARAMETER, Graph, Node, show_shape
@@ -55,6 +57,7 @@ def render(graph: Graph, is_private: bool = False) -> str:
         *_statements(graph),
         *_record(GLOSSARY, graph.glossary),
         *_sources(graph),
+        *_code(graph),
         *_probe(graph),
         "}\n",
     ]
@@ -78,6 +81,18 @@ def _sources(graph: Graph) -> Iterator[str]:
     for uses in graph.anchor_table():
         name = hashlib.sha256(msgspec.json.encode(uses.anchor)).hexdigest()[:10]
         yield from _record(f"{SOURCES}{name}.", uses)
+
+
+def _code(graph: Graph) -> Iterator[str]:
+    """Yield a line for each definition and each attribute."""
+    if not graph.code:
+        return
+    parts = [ModelCode((each,)) for each in graph.code.definitions]
+    parts += [ModelCode((), (each,)) for each in graph.code.attributes]
+    parts.append(ModelCode(named_variants=graph.code.named_variants))
+    for part in parts:
+        name = hashlib.sha256(msgspec.json.encode(part)).hexdigest()[:10]
+        yield from _record(f"{CODE}{name}.", part)
 
 
 def _record(prefix: str, record: msgspec.Struct) -> Iterator[str]:

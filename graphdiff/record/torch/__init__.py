@@ -23,7 +23,9 @@ from graphdiff.graph.names import stem
 from graphdiff.graph.probe import PROBE_VERSION, Obstacle, Probe
 from graphdiff.graph.recording import Recording
 from graphdiff.progress import announce
+from graphdiff.record.reach.coverage import Coverage
 from graphdiff.record.torch import values
+from graphdiff.record.torch.frames import is_own
 from graphdiff.record.torch.inventory import ROOT, Inventory
 from graphdiff.record.torch.preserve import seeded
 from graphdiff.record.torch.probe import probe
@@ -32,10 +34,11 @@ from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.sharding import unsharded
 from graphdiff.record.torch.tracing import other_runs, variation
 from graphdiff.record.torch.tracing.assemble import assemble, mark_state
+from graphdiff.record.torch.tracing.code import model_code
 from graphdiff.record.torch.tracing.construction import RecipeFacts
 from graphdiff.record.torch.tracing.forward import Arguments, record
 from graphdiff.record.torch.tracing.glossary import glossary_of
-from graphdiff.record.torch.tracing.sources import add_anchors
+from graphdiff.record.torch.tracing.sources import ProjectFiles, add_anchors
 
 _BARE = RecipeFacts()
 _one_at_a_time = threading.RLock()  # parts of torch are patched meanwhile
@@ -82,8 +85,11 @@ def capture(
         args, kwargs = (), args
     inputs, twins = values.separated((tuple(args) if type(args) in (tuple, list) else (args,), dict(kwargs or {})))
     with exclusively(model):
-        inventory = Inventory(_with_shapes(model, method, inputs, how), how.opaque, method)
-        captured = _captured(inventory, inputs, twins, how, recipe)
+        coverage, files = recipe.coverage or Coverage(is_own), ProjectFiles()
+        with coverage.watching():
+            inventory = Inventory(_with_shapes(model, method, inputs, how), how.opaque, method)
+            captured = _captured(inventory, inputs, twins, how, recipe, files)
+        captured.graph.code = model_code(coverage, files.opened, inventory, recipe)
     if varying := unrouted(captured.graph):
         message = f"the graph of {', '.join(varying)} can vary from run to run; set opaque = {varying}"
         warnings.warn(message.replace("'", '"'), GraphdiffWarning, stacklevel=4)
@@ -96,6 +102,7 @@ def _captured(
     twins: dict[int, int],
     how: Recording,
     recipe: RecipeFacts,
+    files: ProjectFiles,
 ) -> Captured:
     announce("recording the model")
     run = inventory, inputs, how.mode, how.seed
@@ -111,7 +118,7 @@ def _captured(
         held = held_tensors(tape, inventory, recipe.origin_of, training.written)
         add_details(tape, held)
         found, stage = probe(tape, inventory, held, inputs, how, recipe) if how.probe else (Probe(Obstacle.OFF), None)
-    module_anchors = add_anchors(tape, inventory, recipe.sites)
+    module_anchors = add_anchors(tape, inventory, recipe.sites, files)
     graph = assemble(tape)
     graph.module_anchors = module_anchors
     graph.add_facts(mode=how.mode, seed=how.seed)

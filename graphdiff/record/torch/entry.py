@@ -3,16 +3,19 @@
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from graphdiff.errors import GraphdiffError
+from graphdiff.graph.code import Variant
 from graphdiff.graph.example import Example
 from graphdiff.graph.recording import Recording
 from graphdiff.record.origin import ModelClass
+from graphdiff.record.reach.coverage import Coverage
 from graphdiff.record.torch import Captured, capture
 from graphdiff.record.torch.examples import with_examples
+from graphdiff.record.torch.frames import is_own
 from graphdiff.record.torch.inventory import Inventory
 from graphdiff.record.torch.preserve import seeded
 from graphdiff.record.torch.running.held import attribute_tensors
@@ -20,8 +23,21 @@ from graphdiff.record.torch.running.sketching import exact_bytes
 from graphdiff.record.torch.tracing.building import BuildSites
 from graphdiff.record.torch.tracing.construction import ConstructionWatcher, Origin, RecipeFacts
 from graphdiff.record.torch.tracing.provenance import is_typed_in
+from graphdiff.record.torch.variants import NoSuchVariantError, Overrides, named_call, settings_of, varied_call
 
 _USAGES = ("step", "masked")
+
+
+class _Extras(NamedTuple):
+    """The optional third part of what a recipe returns."""
+
+    usage: Mapping[str, Callable[..., Any]]
+    options: Mapping[str, Mapping[str, Any]]  # each set of them by its text, such as "flash=True"
+    calls: Mapping[str, Callable[..., Any]]
+
+    @property
+    def variants(self) -> tuple[Variant, ...]:
+        return tuple(Variant(name=name) for name in (*self.options, *self.calls))
 
 
 def record_recipe(
@@ -38,12 +54,24 @@ def record_recipe(
     """
     if owns_process:
         torch.manual_seed(how.seed)  # also for a GPU that has not started, where seeding cannot be undone
-    with seeded(how.seed):
-        sites, watcher = BuildSites(), ConstructionWatcher()
+    with seeded(how.seed), contextlib.ExitStack() as patches:
+        sites, watcher, coverage = BuildSites(), ConstructionWatcher(), Coverage(is_own)
         with watcher.watching():
             recipe = load()
-            made = sites.watch(recipe)
-        model, inputs, usage = _parts(made, examples, owns_process)
+            overrides = Overrides(_wanted_settings(how.variant, recipe, examples))
+            if how.variant:
+                patches.enter_context(overrides.applying())
+            with coverage.watching():
+                made = sites.watch(recipe)
+        model, inputs, extras = _parts(made, examples, owns_process)
+        added: list[str] = []
+        if how.variant and how.variant.name in extras.calls:
+            model, added = (
+                named_call(model, how.variant.name, extras.calls[how.variant.name]),
+                [f"{how.variant.name}()"],
+            )
+        elif how.variant:
+            model, inputs, added = varied_call(model, inputs, how.variant, overrides)
         rebuilt = cache(partial(_rebuilt_tensors, recipe, how.seed + 1))
 
         def origin_of(name: str, tensor: torch.Tensor) -> Origin:
@@ -56,10 +84,25 @@ def record_recipe(
                 return Origin.UNKNOWN
             return Origin.COMPUTED if exact_bytes(twin) == exact_bytes(tensor) else Origin.RANDOM
 
-        return capture(model, inputs, kwargs, how, RecipeFacts(origin_of, watcher, sites, usage)), _classes_of(model)
+        facts = RecipeFacts(origin_of, watcher, sites, extras.usage, coverage, extras.variants)
+        captured = capture(model, inputs, kwargs, how, facts)
+    if how.variant:
+        done = [*added, *(f"{name}={value!r}" for name, value in overrides.applied.items())]
+        if not done:
+            raise NoSuchVariantError("it has no such setting")
+        captured.graph.add_facts(variant=", ".join(done))
+    return captured, _classes_of(model)
 
 
-def _parts(made: Any, examples: Sequence[Example], owns_process: bool) -> tuple[Any, Any, Mapping[str, Any]]:
+def _wanted_settings(
+    variant: Variant | None, recipe: Callable[[], Any], examples: Sequence[Example]
+) -> Mapping[str, Any]:
+    if variant and variant.name:  # only the recipe knows its values
+        return _parts(recipe(), examples, owns_process=False)[2].options.get(variant.name, {})
+    return settings_of(variant) if variant else {}
+
+
+def _parts(made: Any, examples: Sequence[Example], owns_process: bool) -> tuple[Any, Any, _Extras]:
     """Return the model, the inputs and the optional third part of what a recipe returned."""
     made = with_examples(made, examples) if examples else made
     if isinstance(made, torch.nn.Module):
@@ -71,12 +114,20 @@ def _parts(made: Any, examples: Sequence[Example], owns_process: bool) -> tuple[
         raise GraphdiffError(f"gives only a model; return (model, inputs), or say what it takes, {advice}")
     if not isinstance(made, tuple | list) or len(made) not in (2, 3):
         raise GraphdiffError(f"must return (model, inputs), not {type(made).__name__}")
-    usage = made[2] if len(made) == 3 else {}
-    if not isinstance(usage, Mapping) or not all(key in _USAGES and callable(value) for key, value in usage.items()):
-        raise GraphdiffError(
-            f"the third part of what it returns must be a dict of functions named {' or '.join(_USAGES)}"
-        )
-    return made[0], made[1], usage
+    return made[0], made[1], _extras(made[2] if len(made) == 3 else {})
+
+
+def _extras(given: Any) -> _Extras:
+    is_known = isinstance(given, Mapping) and given.keys() <= {*_USAGES, "options", "calls"}
+    if not is_known or not all(callable(given[name]) for name in _USAGES if name in given):
+        raise GraphdiffError("the third part of what it returns must be a dict with step, masked, options or calls")
+    options, calls = given.get("options", []), given.get("calls", {})
+    if not isinstance(options, list | tuple) or not all(isinstance(each, Mapping) and each for each in options):
+        raise GraphdiffError('its "options" must be a list of dicts, as in [{"flash": True}]')
+    if not isinstance(calls, Mapping) or not all(map(callable, calls.values())):
+        raise GraphdiffError('its "calls" must be a dict of functions, as in {"generate": lambda model, ids: ...}')
+    by_text = {", ".join(f"{name}={value!r}" for name, value in each.items()): each for each in options}
+    return _Extras({name: given[name] for name in _USAGES if name in given}, by_text, calls)
 
 
 def _rebuilt_tensors(recipe: Callable[[], Any], seed: int) -> dict[str, torch.Tensor]:

@@ -23,6 +23,10 @@ def is_library(file: str) -> bool:
     return file.startswith(("<", torch)) or is_installed(file)
 
 
+def is_own(file: str) -> bool:
+    return not is_library(file)
+
+
 def user_frames(outermost: CodeType = _ENTRY) -> Iterator[FrameType]:
     """Yield the frames of the user's code, the innermost first, up to where graphdiff called the model."""
     frame: FrameType | None = sys._getframe(1)

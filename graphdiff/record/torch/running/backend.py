@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from graphdiff.graph.probe import Trace, digest
 from graphdiff.record.backend import Conditions, Inputs, ModelError, Run
+from graphdiff.record.reach.coverage import Tracing
 from graphdiff.record.torch import values
 from graphdiff.record.torch.calling import call_model, prepared, set_mode, writable_copy
 from graphdiff.record.torch.inventory import Inventory
@@ -66,7 +67,7 @@ class TorchBackend:
     ) -> Observation:
         """Return what the model's last call showed. Raise ModelError if one of its calls fails."""
         script = inputs if callable(inputs) else partial(self._repeated_calls, inputs, conditions, detail)
-        with prepared(self.inventory, conditions.salt), without_autocast():
+        with Tracing(False), prepared(self.inventory, conditions.salt), without_autocast():
             return script(Session(self, weights, conditions, guards))
 
     def trace(
@@ -172,7 +173,12 @@ class Session:
             else contextlib.nullcontext()
         )
         default = getattr(torch, conditions.dtype) if conditions.widens else torch.float32
-        with _default(default if conditions.dtype else torch.get_default_dtype()), autocast, self.substitution:
+        with (
+            _default(default if conditions.dtype else torch.get_default_dtype()),
+            autocast,
+            self.substitution,
+            Tracing(True),
+        ):
             try:
                 yield
             except Exception as error:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from graphdiff.graph.probe import ModuleCall
+from graphdiff.record.reach.coverage import Tracing
 from graphdiff.record.torch import values
 from graphdiff.record.torch.running.observation import (
     GIVEN,
@@ -57,7 +58,7 @@ class ModuleWatcher:
     def _noted(self, path: str, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call a module, and note what the current detail asks for."""
         observed, detail, kept, gradients = self.observed, self.detail, KeptCall(path, {}), KeptCall(path, {})
-        with _unwatched():
+        with Tracing(False), _unwatched():
             arguments = self._tensors([args, kwargs])
             taken = _axis_summary(arguments if Detail.AXES in detail else [])
             inputs = self._sketched(arguments) if Detail.SKETCHES in detail else ()
@@ -70,7 +71,7 @@ class ModuleWatcher:
                     args = tuple(own if each is first else each for each in args)
                     kwargs = {name: own if each is first else each for name, each in kwargs.items()}
         result = forward(*args, **kwargs)
-        with _unwatched():
+        with Tracing(False), _unwatched():
             if not (outputs := self._tensors(result)):
                 return result
             if Detail.AXES in detail:

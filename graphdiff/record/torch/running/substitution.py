@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from graphdiff.record.backend import Conditions
+from graphdiff.record.reach.coverage import Tracing
 from graphdiff.record.torch.rng import DeterministicRng
 from graphdiff.record.torch.running import noise
 from graphdiff.record.torch.running.guards import GUARD_OPS, GuardWatcher
@@ -57,9 +58,10 @@ class Substitution(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        result = self._substituted(func, args, kwargs or {})
-        if self.after_call:
-            self.after_call(func, args, kwargs or {}, result)
+        with Tracing(False):
+            result = self._substituted(func, args, kwargs or {})
+            if self.after_call:
+                self.after_call(func, args, kwargs or {}, result)
         return result
 
     def _substituted(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

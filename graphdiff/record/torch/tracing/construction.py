@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from graphdiff.graph.code import Variant
+from graphdiff.record.reach.coverage import Coverage
 from graphdiff.record.torch.preserve import patched, random_state_outside_torch
 from graphdiff.record.torch.tracing.building import BuildSites
 from graphdiff.record.torch.tracing.calls import written_by_schema
@@ -164,6 +166,8 @@ class RecipeFacts(NamedTuple):
     watcher: ConstructionWatcher | None = None
     sites: BuildSites | None = None
     usage: Mapping[str, Callable[..., Any]] = {}  # how to decode in steps, or to give a mask
+    coverage: Coverage | None = None  # of the construction
+    variants: tuple[Variant, ...] = ()  # those that it lists
 
 
 def _storage(tensor: torch.Tensor) -> Any:

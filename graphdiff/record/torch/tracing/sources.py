@@ -16,9 +16,8 @@ from graphdiff.record.torch.tracing.building import BuildSites
 from graphdiff.record.torch.tracing.tape import Tape
 
 
-def add_anchors(tape: Tape, inventory: Inventory, builds: BuildSites | None) -> ModuleAnchors:
+def add_anchors(tape: Tape, inventory: Inventory, builds: BuildSites | None, files: "ProjectFiles") -> ModuleAnchors:
     """Give the tape's nodes their anchors, and return those of the modules."""
-    files = _Files()
     of_site, assignments = cache(files.anchor_of_site), Assignments(files.syntax)
     for index, site in tape.sites.items():
         tape.nodes[index].anchor = of_site(site, site[0].co_filename)
@@ -39,32 +38,33 @@ def add_anchors(tape: Tape, inventory: Inventory, builds: BuildSites | None) -> 
     return ModuleAnchors(built, {path: anchor for path, anchor in called if anchor})
 
 
-class _Files:
+class ProjectFiles:
     def __init__(self) -> None:
         self._root = project_root()
         self._known: dict[str, tuple[str, Syntax] | None] = {}
 
     def syntax(self, file: str) -> Syntax | None:
-        return found[1] if (found := self._opened(file)) else None
+        return found[1] if (found := self.opened(file)) else None
 
     def anchor(self, expression: Expression | None) -> Anchor | None:
-        if not expression or not (found := self._opened(expression.file)):
+        if not expression or not (found := self.opened(expression.file)):
             return None
         return found[1].anchor(found[0], expression.statement, expression.node)
 
     def anchor_of_site(self, site: Site, file: str) -> Anchor | None:
         """Return an instruction's anchor. `file` is in the cache's key, as equal code in two files compares equal."""
-        if not (found := self._opened(file)):
+        if not (found := self.opened(file)):
             return None
         code, offset = site
         line, end_line, column, end_column = next(itertools.islice(code.co_positions(), max(offset, 0) // 2, None))
         place = found[1].at(line or 0, column, (end_line, end_column))
         return found[1].anchor(found[0], *place) if place else None
 
-    def _opened(self, file: str) -> tuple[str, Syntax] | None:
+    def opened(self, file: str) -> tuple[str, Syntax] | None:
+        """Return a file's path in its project and its syntax, or None if it is not the project's own."""
         if file not in self._known:
             self._known[file] = None
-            if not is_library(file) and (path := self._path(file)):
+            if file and not is_library(file) and (path := self._path(file)):
                 with contextlib.suppress(OSError), open(file, "rb") as stream:
                     if syntax := parsed(stream.read(LARGEST_FILE + 1)):
                         self._known[file] = path, syntax

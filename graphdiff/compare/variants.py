@@ -1,0 +1,93 @@
+"""Choose the variants that could reach changed code, and account for what they showed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from graphdiff.compare import compare
+from graphdiff.compare.comparison import Comparison, JudgedVariant
+from graphdiff.compare.outcomes import Answer, Difference, Different, Doubt, Fault, Same, Unknown, verdict
+from graphdiff.compare.runs.portability import give_the_same, loads_as_it_is
+from graphdiff.compare.unreached import Unreached, compare_code
+from graphdiff.graph.code import Gap, Need, Variant
+from graphdiff.graph.model import Graph
+
+_MOST_FOR_CODE, _MOST_COUNTS = 4, 2  # each costs as much as recording both versions again
+
+
+class RecordedVariant(NamedTuple):
+    """Both versions with one thing set otherwise. A side that raised an error has no graph."""
+
+    variant: Variant
+    old: Graph | None
+    new: Graph | None
+    fault: str = ""
+
+    @property
+    def what(self) -> str:
+        """What was set or called, with the values that the recording chose."""
+        graph = self.new or self.old
+        return graph.facts.variant if graph else ""
+
+    @property
+    def is_usable(self) -> bool:
+        """False if neither side could be built, or if the two took other values."""
+        return len({graph.facts.variant for graph in (self.old, self.new) if graph}) == 1
+
+
+def variants_for(old: Graph, new: Graph) -> list[Variant]:
+    """Return the variants that are worth recording. There are none if the example already shows other results."""
+    if not (old.code and new.code and old.probe and new.probe and loads_as_it_is(old, new)):
+        return []
+    code = compare_code(old.code, new.code, runs_agree=True)
+    if not give_the_same(old.probe, new.probe) or not (code.has_changed or old.probe.graph != new.probe.graph):
+        return []
+    named = [each for each in new.code.named_variants if each in old.code.named_variants]
+    # One alternative of each piece comes before the second of any.
+    wanted = Counter(group for each in code.unreached for group in each.needs[:1] if group)
+    wanted.update({group: 0 for each in code.unreached for group in each.needs[1:] if group})
+    for_code = [Variant(group) for group, _ in wanted.most_common(_MOST_FOR_CODE)]
+    counts = [Variant((Need(name, "2"),)) for name in code.counts_of_one[:_MOST_COUNTS]]
+    return list(dict.fromkeys([*named, *for_code, *counts]))
+
+
+def with_variants(comparison: Comparison, recorded: Sequence[RecordedVariant]) -> Comparison:
+    """Return the comparison with each variant's outcome, and without the unreached code that they reached."""
+    usable = {each.what: each for each in recorded if each.is_usable}
+    variants = list(map(_judged, usable.values()))
+    reached = [each for each in comparison.unreached if any(_is_reached(each, v.comparison) for v in variants)]
+    outcomes = [each for each in comparison.outcomes if each.check not in reached]
+    return replace(comparison, variants=variants, outcomes=[*outcomes, *(each.outcome for each in variants)])
+
+
+def _judged(recorded: RecordedVariant) -> JudgedVariant:
+    if not recorded.old or not recorded.new:
+        raises = (Difference(Fault.RAISES, None),)
+        regressions, mendings = (raises, ()) if recorded.old else ((), raises)
+        return JudgedVariant(
+            recorded.what, Different(recorded.variant, None, regressions, mendings), None, recorded.fault
+        )
+    comparison = compare(recorded.old, recorded.new)
+    return JudgedVariant(recorded.what, _outcome(recorded.variant, comparison), comparison)
+
+
+def _outcome(variant: Variant, comparison: Comparison) -> Same | Different | Unknown:
+    """Return a variant's one outcome. The code that it did not reach stays listed for the example."""
+    different = [each for each in comparison.outcomes if isinstance(each, Different)]
+    if different:
+        first = min(different, key=lambda each: each.is_mending)
+        return Different(variant, first.diverges_at, mendings=first.mendings if first.is_mending else ())
+    outcomes = [each for each in comparison.outcomes if not isinstance(each.check, Unreached)]
+    is_same = verdict(outcomes, has_changed=True) is Answer.SAME
+    return Same(variant) if is_same else Unknown(variant, Doubt.IN_A_VARIANT)
+
+
+def _is_reached(found: Unreached, variant: Comparison | None) -> bool:
+    code = variant.new.graph.code if variant else None
+    if not variant or not code or all(each.name != found.where for each in code.definitions):
+        return False
+    same = [each for each in variant.unreached if each.identity == found.identity]
+    if found.gap is Gap.ONE_WAY:  # it may have gone only the other way there
+        return not any(each.gap is not Gap.ONE_WAY or each.needs == found.needs for each in same)
+    return not same

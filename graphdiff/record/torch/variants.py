@@ -1,0 +1,186 @@
+"""Build a recipe's model with one thing set otherwise, or with another of its methods as the entry."""
+
+import ast
+import contextlib
+import functools
+import inspect
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from types import MethodType
+from typing import Any
+
+import torch
+from torch import nn
+
+from graphdiff.errors import GraphdiffError
+from graphdiff.graph.code import CALL, Variant
+from graphdiff.record.torch import values
+from graphdiff.record.torch.frames import is_own
+from graphdiff.record.torch.preserve import patched
+
+_FEW = 2  # for a count that a method requires, such as the number of tokens to generate
+
+
+class NoSuchVariantError(GraphdiffError):
+    """This version has nothing that the variant could set or call."""
+
+
+class Overrides:
+    """Gives settings other values wherever a module of the project takes them: as arguments, or in a configuration."""
+
+    def __init__(self, wanted: Mapping[str, Any]) -> None:
+        self._wanted = wanted  # Ellipsis stands for any other value than the present one
+        self.applied: dict[str, Any] = {}
+
+    @contextlib.contextmanager
+    def applying(self) -> Iterator[None]:
+        with contextlib.ExitStack() as patches:
+            for kind in _subclasses(nn.Module):
+                self._wrap_methods(kind, patches)
+            # A recipe may import or define its classes only when it is called.
+            on_subclass = classmethod(lambda kind, **_: self._wrap_methods(kind, patches))
+            patches.enter_context(patched(nn.Module, "__init_subclass__", on_subclass))
+            yield
+
+    def _wrap_methods(self, kind: type, patches: contextlib.ExitStack) -> None:
+        for name, method in list(vars(kind).items()):
+            if not inspect.isfunction(method) or not is_own(inspect.unwrap(method).__code__.co_filename):
+                continue
+            signature = inspect.signature(method)
+            if name == "__init__" or signature.parameters.keys() & self._wanted.keys():
+                patches.enter_context(patched(kind, name, self._overriding(method, signature)))
+
+    def _overriding(self, method: Callable[..., Any], signature: inspect.Signature) -> Callable[..., Any]:
+        is_constructor = method.__name__ == "__init__"
+
+        @functools.wraps(method)
+        def overriding(*args: Any, **kwargs: Any) -> Any:
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            self._set_in(bound.arguments, is_constructor)
+            if is_constructor:
+                for value in list(bound.arguments.values()):
+                    if not isinstance(value, nn.Module | torch.Tensor) and not callable(value):
+                        self._set_fields(value)
+            return method(*bound.args, **bound.kwargs)
+
+        return overriding
+
+    def _set_in(self, settings: MutableMapping[str, Any], is_constructor: bool = True) -> None:
+        for name in self._wanted.keys() & settings.keys():
+            may_be_a_tensor = not is_constructor and self._wanted[name] is ... and settings[name] is None
+            if name not in self.applied and not may_be_a_tensor:
+                value = _other_value(settings[name], self._wanted[name])
+                if value is not ...:
+                    self.applied[name] = value
+            if name in self.applied:
+                settings[name] = self.applied[name]
+
+    def _set_fields(self, configuration: Any) -> None:
+        if isinstance(configuration, MutableMapping):
+            self._set_in(configuration)
+            return
+        fields = {name: getattr(configuration, name) for name in self._wanted if hasattr(configuration, name)}
+        self._set_in(fields)
+        for name in fields.keys() & self.applied.keys():
+            with contextlib.suppress(AttributeError, TypeError):  # a property, or a named tuple
+                object.__setattr__(configuration, name, fields[name])
+
+
+def settings_of(variant: Variant) -> dict[str, Any]:
+    needs = (need for need in variant.needs if need.value != CALL)
+    return {need.name: ast.literal_eval(need.value) if need.value else ... for need in needs}
+
+
+def varied_call(model: Any, inputs: Any, variant: Variant, overrides: Overrides) -> tuple[Any, Any, list[str]]:
+    """Return the entry and its inputs as the variant wants them, and a text for each method or tensor that it adds."""
+    root, added = getattr(model, "__self__", model), []
+    for name in (need.name for need in variant.needs if need.value == CALL):
+        if not _calls_the_model(root, name):
+            raise NoSuchVariantError(f"{name} is no method that calls the model")
+        model, inputs = getattr(root, name), _required_arguments(getattr(root, name), _by_name(model, inputs))
+        added.append(f"{name}()")
+    parameters = _parameters(model)
+    for name, wanted in settings_of(variant).items():
+        if wanted is ... and name in parameters and parameters[name].default is None and name not in overrides.applied:
+            inputs = _with_tensor(model, _by_name(model, inputs), name)
+            added.append(name)
+    return model, inputs, added
+
+
+def named_call(model: Any, name: str, function: Callable[..., Any]) -> Any:
+    """Return a function of the model and the example's inputs as a method of that model."""
+    root = getattr(model, "__self__", model)
+    method = functools.wraps(function)(lambda _, *args, **kwargs: function(root, *args, **kwargs))
+    method.__name__ = f"_recipe_call_{name}"
+    vars(root)[method.__name__] = MethodType(method, root)
+    return vars(root)[method.__name__]
+
+
+def _other_value(present: Any, wanted: Any) -> Any:
+    """Return a value like the present one that takes a test the other way, or Ellipsis if none is known."""
+    is_count = present is None or type(present) in (int, float)
+    if wanted is not ... and not (type(wanted) is bool and is_count):
+        return ... if wanted == present else wanted
+    if type(present) is bool:
+        return not present
+    if not is_count:
+        return ...
+    if wanted is False or (type(present) is float and present):
+        return type(present)(0) if present else ...
+    if type(present) is float:
+        return 0.25
+    return 1 if present == _FEW else _FEW
+
+
+def _subclasses(kind: type) -> set[type]:
+    return {kind}.union(*map(_subclasses, kind.__subclasses__()))
+
+
+def _parameters(entry: Any) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(entry.forward if isinstance(entry, nn.Module) else entry).parameters
+    return {name: each for name, each in parameters.items() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+
+
+def _by_name(entry: Any, inputs: Any) -> dict[str, Any]:
+    if isinstance(inputs, Mapping):
+        return dict(inputs)
+    return dict(zip(_parameters(entry), inputs if type(inputs) in (tuple, list) else (inputs,), strict=False))
+
+
+def _required_arguments(method: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """Return a method's required arguments: the example's, by name or else in order, and then small counts."""
+    required = [name for name, each in _parameters(method).items() if each.default is each.empty]
+    spare = [value for name, value in given.items() if name not in required]
+    return {name: given[name] if name in given else spare.pop(0) if spare else _FEW for name in required}
+
+
+def _with_tensor(entry: Any, inputs: dict[str, Any], name: str) -> dict[str, Any]:
+    """Return the inputs with the first tensor for an optional argument that the model takes."""
+    first = next(iter(values.tensors(inputs)), torch.zeros(1))
+    real = torch.ones(first.shape[:2], dtype=torch.bool)
+    for candidate in (first.clone(), real, real.long(), torch.zeros(first.shape[:1], dtype=torch.long)):
+        with (
+            contextlib.suppress(Exception),
+            torch.no_grad(),
+        ):  # whatever the model raises for a tensor that does not fit
+            entry(**values.replaced(inputs, torch.Tensor.clone), **{name: candidate})
+            return inputs | {name: candidate}
+    raise NoSuchVariantError(f"no tensor was found that fits {name}")
+
+
+def _calls_the_model(root: nn.Module, name: str, seen: frozenset[str] = frozenset()) -> bool:
+    """Return True if a method of the project calls the model or a layer. One that saves or loads is never run."""
+    method = inspect.unwrap(getattr(type(root), name, None) or print)
+    if name in seen or not inspect.isfunction(method) or not is_own(method.__code__.co_filename):
+        return False
+    nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(method)))))
+    for called in (node.func for node in nodes if isinstance(node, ast.Call)):
+        path = ast.unparse(called).partition("[")[0].removesuffix(".forward").split(".")
+        if path[0] != "self":
+            continue
+        if isinstance(functools.reduce(lambda holder, part: getattr(holder, part, None), path[1:], root), nn.Module):  # type: ignore[arg-type, return-value]
+            return True
+        if len(path) == 2 and _calls_the_model(root, path[1], seen | {name}):
+            return True
+    return False
