@@ -10,7 +10,7 @@ from typing import NamedTuple
 from graphdiff import shell
 from graphdiff.analysis import analyse
 from graphdiff.cli import terminal
-from graphdiff.compare.runs.results import obstacle_note
+from graphdiff.compare.runs.obstacles import obstacle_note
 from graphdiff.config.model import Recipe, suggestion
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import read_bytes, write_atomically

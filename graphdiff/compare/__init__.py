@@ -18,7 +18,7 @@ from graphdiff.compare.comparison import (
 from graphdiff.compare.notes import notes_on, shares_little
 from graphdiff.compare.outcomes import Different, Doubt, Outcome, Unknown
 from graphdiff.compare.runs.caveats import RunCaveat
-from graphdiff.compare.runs.results import judge_results
+from graphdiff.compare.runs.obstacles import judge_results
 from graphdiff.compare.structure.changes import with_changes
 from graphdiff.compare.structure.common_ground import CommonGround, ambiguous_spellings, common_ground
 from graphdiff.compare.structure.exported import is_respelled, match_nodes, with_export_facts, without_folded_factors

@@ -11,6 +11,7 @@ OTHER_CONSTANTS = 1e-3  # the most that constants explain which another CPU roun
 OTHER_INPUTS_FACTOR, LARGE_INPUTS_FACTOR, SCENARIO_FACTOR = 10, 50, 50
 LOOSEST_SCENARIO = 5e-3
 WRITTEN_STATE = 1e-4  # it is stored in five digits
+EPSILON = 1e-4  # a smaller number is added only to guard against a division by zero
 AROUND_ZERO = 1e-12  # outputs of this size are rounding errors around zero
 # An edit in the first of 100 plain layers leaves gaps in this range in about ten of them, and none at the output.
 FADING, FEWEST_FADING = (1e-5, 1e-3), 3
@@ -52,6 +53,7 @@ SHORT_TABLE, LONG_TABLE, LONGEST_SHORT_TABLE = 1e-5, 2e-4, 4_096
 # Numbers that were kept in few digits
 
 FOUR_DIGITS = 2e-3  # starting values, amounts of noise and the sizes of guards; each side moves by up to 5e-4
+SIX_DIGITS = 1e-6  # a constant that one version made in float32
 EIGHT_DIGITS = 1e-7  # a sketch
 SETTING, ATTENTION_SCALE = 2e-5, 1e-3  # the reader of files keeps six digits of a setting, and four of that scale
 # How far its rounded constants move an activation that is spelled out, with six digits or in half precision.

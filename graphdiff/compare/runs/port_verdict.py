@@ -9,9 +9,10 @@ from graphdiff.compare.comparison import Comparison, Judgement, Results
 from graphdiff.compare.outcomes import Answer, Different, Pass
 from graphdiff.compare.runs.agreement import Agreement
 from graphdiff.compare.runs.caveats import RunCaveat
+from graphdiff.compare.runs.obstacles import unknown_results
 from graphdiff.compare.runs.portability import loads_as_it_is
 from graphdiff.compare.runs.ported import comparable_modules, compare_ported_runs, ported_probes
-from graphdiff.compare.runs.results import Judge, unknown_results
+from graphdiff.compare.runs.results import Judge
 from graphdiff.compare.runs.tolerance import further_tolerance
 from graphdiff.graph.names import prefixes
 from graphdiff.graph.probe import GuardKind, Probe, Trace, Variation

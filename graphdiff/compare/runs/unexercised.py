@@ -32,7 +32,6 @@ _TESTS = (GuardKind.THRESHOLD, GuardKind.NOT_FINITE)
 _ARITHMETIC = frozenset((ops.ADD, ops.SUB, ops.MUL, ops.DIV))
 _DECISIONS = {"gt", "ge", "lt", "le", "argmax", "argmin", "topk", "bucketize", "round", "floor", "ceil", "sign"}
 _FEW_DECISIONS = 16  # fewer can agree by luck in all runs
-_TINY = 1e-4  # a smaller number is added only to guard against a division by zero
 
 
 class Unexercised(NamedTuple):
@@ -185,7 +184,7 @@ def _traded_epsilons(side: EditedSide, other: EditedSide) -> Iterator[Unexercise
         if node.op == ops.BATCH_NORM and side.version.graph.facts.mode != "train":  # there it meets only weights
             return ""
         value = number(node.attr("eps") or (node.attr("constant") if node.op == ops.ADD else ""))
-        return f"{value:.6g}" if value and 0 < value < _TINY else ""
+        return f"{value:.6g}" if value and 0 < value < tolerances.EPSILON else ""
 
     known = set(map(epsilon, other.edited.values()))
     spelled_out = {limit for index in other.edited for limit in other.own_limits(index)}
@@ -218,7 +217,7 @@ def _numbers_without_effect(
 def _could_matter(setting: Setting, change: Change, old: EditedSide, new: EditedSide) -> bool:
     """Return True if a setting became another number, which could act on inputs that the runs did not have."""
     before, after, node = number(setting.old), number(setting.new), new.nodes[change.new]
-    if before is None or after is None or math.isclose(before, after, rel_tol=1e-6):
+    if before is None or after is None or math.isclose(before, after, rel_tol=tolerances.SIX_DIGITS):
         return False
     if setting.key in ops.TRAINING_SETTINGS or setting.key.startswith(("dim", "index")):
         return False
@@ -227,7 +226,8 @@ def _could_matter(setting: Setting, change: Change, old: EditedSide, new: Edited
     if bounds_of(node):
         return set(old.own_limits(change.old)) != set(new.own_limits(change.new))
     # Other factors or offsets in the data itself either show, or cancel out for all inputs. A tiny one is a guard.
-    return not (node.op in _ARITHMETIC and new.carries_data[change.new] and min(abs(before), abs(after)) > _TINY)
+    is_epsilon = min(abs(before), abs(after)) <= tolerances.EPSILON
+    return is_epsilon or not (node.op in _ARITHMETIC and new.carries_data[change.new])
 
 
 def _behind_closed_ops(side: EditedSide) -> Iterator[Unexercised]:
