@@ -72,7 +72,7 @@ def doubted_if_unexercised(comparison: Comparison, outcome: Outcome) -> Outcome:
     old, new = comparison.old.probe, comparison.new.probe
     if not (isinstance(outcome, Same) and old and new and old.has_method_of(new) and comparison.results.runs_agree):
         return outcome
-    before, after = (_idle_in(probe, outcome.check) for probe in (old, new))
+    before, after = (_idle_in(probe, str(outcome.check)) for probe in (old, new))
     for version, own, other in ((comparison.new, after, before), (comparison.old, before, after)):
         for guard in (own[limit] for limit in own if limit not in other):
             # One that the graph shows as edited is judged with the forward pass.
