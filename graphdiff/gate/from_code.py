@@ -69,6 +69,8 @@ def recorded_variants(
 ) -> list[RecordedVariant]:
     """Record both versions with each variant that could reach the change. One that a side does not have is dropped."""
     variants = variants_for(changed.old, changed.new) if changed.old and changed.new else []
+    if not today:  # the code may lie outside git, where no scratch copy can be made
+        variants = [each for each in variants if not each.calls_a_method]
     found = recorder.record_variants(variants, old, new, today)
     recorded = []
     for variant, pair in zip(variants, found, strict=True):

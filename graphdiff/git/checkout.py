@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.git.repository import Repository
+from graphdiff.git.trees import Tree, TreeKind
 from graphdiff.project import path_within
 
 _SUBMODULE, _LINK = "160000", "120000"
@@ -24,17 +25,20 @@ class Checkout(NamedTuple):
     left_out: dict[str, str]  # for each path that it lacks, today's file or folder
 
 
-def check_out(
-    repository: Repository, commit: str | None, folder: str, shared: Sequence[str], may_link: bool
-) -> Checkout:
-    """Write out a commit, or with None the index.
+def check_out(tree: Tree, folder: str, shared: Sequence[str], may_link: bool) -> Checkout:
+    """Write out a commit, the index or the working tree.
 
     Ignored files and the targets of links lie outside it. Only the `shared` paths are linked, or with `may_link` all.
     """
     os.makedirs(os.path.join(folder, ".git"))  # marks the project's root, from which source paths are given
     links: list[Path] = []
     ignored: list[tuple[str, str]] = []
-    missing = _write(repository, commit, folder, {}, links, ignored)
+    repository, missing = tree.repository, []
+    if tree.kind is TreeKind.WORKING_TREE:
+        _copy(repository, folder, {}, links, ignored)
+    else:
+        commit = tree.commits[0] if tree.kind is TreeKind.COMMIT else None
+        missing = _write(repository, commit, folder, {}, links, ignored)
     root = os.path.realpath(repository.root)
     outside = dict(_cut_links(folder, root, links))
     outside |= _places_for(folder, ignored, outside)
@@ -91,15 +95,46 @@ def _write(
         shutil.copy2(os.path.join(repository.root, path), os.path.join(folder, path))
     for path in (path for path, row in rows.items() if row.startswith(_SUBMODULE)):
         inner = os.path.join(repository.root, path)
-        place = {"GIT_DIR": os.path.join(inner, ".git"), "GIT_WORK_TREE": inner}
         try:
-            inside = _write(Repository(inner), ids[path], os.path.join(folder, path), place, links, ignored)
+            inside = _write(Repository(inner), ids[path], os.path.join(folder, path), _env_of(inner), links, ignored)
             missing += [f"{path}/{name}" for name in inside]
         except (GraphdiffError, OSError):
             missing.append(path)
     links += (Path(folder, path) for path, row in rows.items() if row.startswith(_LINK))
     ignored += ((f"{folder}/{path}", f"{repository.root}/{path}") for path in repository.ignored(env))
     return missing
+
+
+def _copy(
+    repository: Repository, folder: str, env: dict[str, str], links: list[Path], ignored: list[tuple[str, str]]
+) -> None:
+    """Copy one repository's files from the disk. Large and untracked data are treated like ignored files."""
+    tracked = set(repository.records("ls-files", "-z", env=env))
+    untracked = {path.rstrip("/") for path in repository.records("ls-files", "-o", "--exclude-standard", "-z", env=env)}
+    left_out = repository.ignored(env)
+    for path in sorted(tracked | untracked):
+        source, place = Path(repository.root, path), Path(folder, path)
+        if any(link in place.parents for link in links):  # a link took the place of a tracked folder
+            continue
+        if source.is_symlink():
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.symlink_to(source.readlink(), os.path.isdir(source))
+            links.append(place)
+        elif os.path.exists(source / ".git"):
+            _copy(Repository(str(source)), str(place), _env_of(str(source)), links, ignored)
+        elif not os.path.isfile(source):
+            continue
+        elif path.endswith(".py") or (path in tracked and not _is_large(source)):
+            place.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(source, place)
+        else:
+            left_out.append(path)
+    ignored += ((f"{folder}/{path}", f"{repository.root}/{path}") for path in left_out)
+
+
+def _env_of(submodule: str) -> dict[str, str]:
+    """Return the variables that turn git to a submodule, since a hook's own name the outer repository."""
+    return {"GIT_DIR": os.path.join(submodule, ".git"), "GIT_WORK_TREE": submodule}
 
 
 def _write_blobs(repository: Repository, rows: list[str], folder: str, env: dict[str, str]) -> str | None:

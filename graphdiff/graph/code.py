@@ -85,6 +85,11 @@ class Variant(Struct, frozen=True, omit_defaults=True):
     needs: tuple[Need, ...] = ()
     name: str = ""  # of one that the recipe itself lists
 
+    @property
+    def calls_a_method(self) -> bool:
+        """True if graphdiff would call a method that the recipe does not name. That needs a scratch copy."""
+        return any(need.value == CALL for need in self.needs)
+
 
 class ModelCode(Struct, frozen=True, omit_defaults=True):
     definitions: tuple[Definition, ...] = ()

@@ -2,6 +2,7 @@
 
 A job first gets links that the kernel keeps read-only. If it fails on one, it runs again with copies. If it fails on
 a write elsewhere, it runs again with no links and no confinement, as it does where the kernel cannot confine.
+A job that nobody asked for stays confined.
 """
 
 from msgspec import Struct
@@ -25,6 +26,7 @@ class Blocked(Struct):
 
 
 class Access(Struct):
+    is_unasked: bool = False  # graphdiff chose the method that runs, so it gets a copy of the working tree too
     is_confined: bool = False
     may_link: bool = False
     shared: list[str] = []  # from the root; the user lets a revision write to these
@@ -36,7 +38,8 @@ class Access(Struct):
     def after(self, blocked: Blocked) -> "Access | None":
         """Return the access with which another attempt may get further, or None."""
         new = [path for path in blocked.paths if path not in self.copied]
-        if self.attempt == _MOST_ATTEMPTS or not (new or blocked.is_elsewhere):
+        is_set_free = blocked.is_elsewhere and not self.is_unasked
+        if self.attempt == _MOST_ATTEMPTS or not (new or is_set_free):
             return None
-        is_confined = self.is_confined and not blocked.is_elsewhere
-        return Access(is_confined, shared=self.shared, copied=self.copied + new, attempt=self.attempt + 1)
+        is_confined, copied = self.is_confined and not is_set_free, self.copied + new
+        return Access(self.is_unasked, is_confined, shared=self.shared, copied=copied, attempt=self.attempt + 1)

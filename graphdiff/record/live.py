@@ -9,7 +9,6 @@ from graphdiff.compare.variants import RecordedVariant, variants_for
 from graphdiff.errors import GraphdiffError, GraphdiffWarning
 from graphdiff.formats.checkpoints.converting import old_keys, refuse_other_copies
 from graphdiff.formats.checkpoints.torch_tensors import LiveWeights
-from graphdiff.graph.code import CALL
 from graphdiff.graph.model import Graph
 from graphdiff.graph.recording import Recording
 from graphdiff.record.torch import Captured, capture, is_model
@@ -48,7 +47,7 @@ def recorded_variants(
     """Record two recipes with each variant. A method that the recipe does not name is run only in a worker."""
     found = []
     for variant in variants_for(before, after):
-        if any(need.value == CALL for need in variant.needs):
+        if variant.calls_a_method:
             continue
         graphs: list[Graph | None] = []
         fault = ""

@@ -21,7 +21,7 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.formats import read_data
 from graphdiff.git.repository import Repository
 from graphdiff.git.trees import Tree, TreeKind
-from graphdiff.graph.code import CALL, Variant
+from graphdiff.graph.code import Variant
 from graphdiff.graph.model import Graph
 from graphdiff.graph.recording import Recording
 from graphdiff.graph.target import parse_target
@@ -40,7 +40,7 @@ _DEFAULT_SECONDS = 1800
 _PATIENCE_SECONDS = 30  # before a recipe's output is shown
 _MOST_AT_ONCE = 4  # each holds a whole model in memory
 _FEWEST_IN_A_LIBRARY = 3  # so many models from one module share its import
-_SECONDS_FOR_A_CALL = 120  # a method that nobody asked for may loop until an end that drawn weights never give
+_SECONDS_FOR_A_CALL = 60  # a method that nobody asked for may loop until an end that drawn weights never give
 
 Side = tuple[Model, Tree | None]
 
@@ -137,13 +137,11 @@ class Recorder:
     def record_variants(
         self, variants: Sequence[Variant], old: Side, new: Side, today: Tree | None
     ) -> list[list[Recorded | UnbuiltError]]:
-        """Record the old and the new model with each variant."""
+        """Record the old and the new model with each variant. One that calls a method needs `today`."""
         requests = []
         for variant, (model, side) in product(variants, (old, new)):
             recipe = replace(model.recipe, how=model.recipe.how._replace(variant=variant))
             requests.append(self._request(replace(model, recipe=recipe), side, today))
-            if any(need.value == CALL for need in variant.needs):
-                requests[-1].job.seconds = min(requests[-1].job.seconds, _SECONDS_FOR_A_CALL)
         found = self._results(requests)
         return [found[start : start + 2] for start in range(0, len(found), 2)]
 
@@ -191,7 +189,10 @@ class Recorder:
         if side and today:
             job.sources = [path for path in side.blobs if path.endswith(".py")]
             job.loan = loan_for(recipe, today, side) if side.kind is not TreeKind.WORKING_TREE else None
-        if side and side.kind is not TreeKind.WORKING_TREE:
+        if recipe.how.variant and recipe.how.variant.calls_a_method:
+            assert side and today
+            job.access.is_unasked, job.seconds = True, min(job.seconds, _SECONDS_FOR_A_CALL)
+        elif side and side.kind is not TreeKind.WORKING_TREE:
             job.access.shared = self._shared_paths(recipe.folder)
         request = _Request(model, side, job, is_cached)
         if side and side.kind is TreeKind.COMMIT and not side.commits:
@@ -230,7 +231,7 @@ class Recorder:
         """Check the revision out, and start one job, or several that branch off one import."""
         side, first = requests[0].side, requests[0].job
         main, missing = self._running(first, requests[0].model.name), list[str]()
-        if side and side.kind is not TreeKind.WORKING_TREE:
+        if side and (side.kind is not TreeKind.WORKING_TREE or first.access.is_unasked):
             first.folder = str(main.folder / "code" / os.path.basename(self._root))
             missing = _check_out(side, first)
             if first.loan and not lend(first.loan, first.folder):
@@ -259,6 +260,8 @@ class Recorder:
             answer.fault += f"; this clone lacks {missing[0]} as that revision has it" if missing else ""
             answer.fault += " (with today's recipe, as it has none)" if job.loan else ""
             answer.is_absent, answer.is_broken = (flag and not missing for flag in (answer.is_absent, answer.is_broken))
+            if job.access.is_unasked and answer.blocked and answer.blocked.is_elsewhere:
+                answer.is_broken = False  # it may well run with the rights that it was denied
         read = [f"{path}/" for _, path, _ in answer.reads.paths] if answer.reads else []
         is_whole = not any(path.startswith(f"{lacking}/") for lacking in missing for path in read)
         if self._cache and side and request.is_cached and is_whole:
@@ -292,10 +295,10 @@ def _check_out(side: Tree, job: Job) -> list[str]:
     from graphdiff.git.checkout import check_out
     from graphdiff.record.confinement import can_confine, writable_folders
 
-    access, commit = job.access, side.commits[0] if side.kind is TreeKind.COMMIT else None
+    access = job.access
     if access.attempt == 1:
         access.is_confined = access.may_link = can_confine()
-    checkout = check_out(side.repository, commit, job.folder, access.shared, access.may_link)
+    checkout = check_out(side, job.folder, access.shared, access.may_link)
     access.left_out = checkout.left_out
     if access.is_confined:
         shared = [os.path.realpath(os.path.join(job.root, path)) for path in access.shared]

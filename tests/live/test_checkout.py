@@ -10,6 +10,7 @@ from safetensors.torch import save
 
 from graphdiff.git.checkout import check_out
 from graphdiff.git.repository import Repository
+from graphdiff.git.trees import of_commit
 
 MODEL = """
 import torch
@@ -169,7 +170,7 @@ def test_a_data_set_is_neither_copied_nor_linked_file_by_file(tmp_path, may_link
     repo = Repo(tmp_path / "repo")
     data = {f"{folder}/{number}.jpg": "" for folder in ("whole", "mixed") for number in range(1001)}
     repo.commit({".gitignore": "*.jpg", "mixed/README": "", **data})
-    checkout = check_out(Repository(str(repo.path)), "HEAD", str(tmp_path / "old"), [], may_link)
+    checkout = check_out(of_commit(Repository(str(repo.path)), "HEAD", "HEAD"), str(tmp_path / "old"), [], may_link)
     made = {path.name for path in (tmp_path / "old").iterdir()} | set(os.listdir(tmp_path / "old" / "mixed"))
     assert made - {".git", ".gitignore", "mixed", "README"} == ({"whole"} if may_link else set())
     assert "mixed/7.jpg" in checkout.left_out
