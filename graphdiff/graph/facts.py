@@ -1,6 +1,17 @@
 """What is known about a graph as a whole."""
 
+from enum import StrEnum
+
 from msgspec import Struct, field
+
+
+class StandIn(StrEnum):
+    """What the model's code asks for, this machine lacks, and something plainer replaced."""
+
+    GPU = "cuda"
+    RANKS = "torch.distributed"
+    FLASH_ATTN = "flash_attn"
+    XFORMERS = "xformers"
 
 
 class GraphFacts(Struct, frozen=True):
@@ -8,6 +19,8 @@ class GraphFacts(Struct, frozen=True):
     seed: int | None = None
     variant: str = ""  # what was set otherwise than the recipe has it, or called
     unseen: str = ""  # the parts of the model that could not be recorded, in words
+    stand_ins: tuple[str, ...] = field(default=(), name="stand-ins")  # each is a StandIn
+    absent_packages: tuple[str, ...] = field(default=(), name="absent packages")  # imported, and not used by the model
     varies: tuple[str, ...] = ()  # the modules whose graph can differ from run to run
     training: tuple[str, ...] = ()  # the modules whose own code asks whether they are training
     has_saved_tensors: bool = field(default=False, name="saved")  # torchviz's show_saved

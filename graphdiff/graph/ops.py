@@ -123,6 +123,9 @@ MASK_TESTS = COMPARISONS | _names("cast rsub logical_not")
 # The values of the operands decide how many rows these ops return.
 SIZED_BY_VALUES = _names("nonzero argwhere masked_select unique unique_consecutive nms")
 
+# These ops exchange tensors between ranks.
+COLLECTIVES = _names("all_reduce broadcast all_gather reduce_scatter all_to_all")
+
 # These ops write into their first operand, whose shape they keep.
 SCATTERS = _names("assign update index_add index_copy index_put masked_scatter scatter scatter_add scatter_reduce")
 

@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from graphdiff.graph.drift import Drift
 from graphdiff.graph.example import Example
+from graphdiff.graph.facts import StandIn
 from graphdiff.graph.recording import Recording
 from graphdiff.record.access import Access, Blocked
 from graphdiff.record.borrowing import Loan
@@ -86,6 +87,8 @@ class Job(Struct):
     sources: list[str] | None = None  # the revision's Python files, if the model's code has to come from them
     loan: Loan | None = None
     access: Access = field(default_factory=Access)
+    stand_ins: tuple[StandIn, ...] = ()  # those that an earlier attempt lacked
+    own_modules: frozenset[str] = frozenset()  # of any version of the project; if one is absent, that is a fault
     task: Task = None
     members: tuple[str, ...] = ()  # the folders of the jobs that branch off once the recipe's module is imported
     is_in_library: bool = False  # it shares its module with many models, so the cache needs to know which parts it ran
@@ -101,6 +104,7 @@ class JobAnswer(Struct):
     reads: Reads | None = None  # None if the answer must not be cached
     fault: str = ""
     blocked: Blocked | None = None  # given if a revision's code raised the fault
+    lacking: StandIn | None = None  # with it, another attempt may get further
     is_placed: bool = False  # the fault starts with a file and a line
     is_absent: bool = False  # the revision does not have this model
     is_broken: bool = False  # the revision's own code raised the fault

@@ -6,6 +6,7 @@ from graphdiff import shell
 from graphdiff.compare.comparison import Results
 from graphdiff.compare.outcomes import Answer
 from graphdiff.compare.runs.caveats import RunCaveat
+from graphdiff.graph.facts import StandIn
 from graphdiff.graph.probe import Variation
 
 RUN_SENTENCES = {
@@ -99,6 +100,9 @@ RUN_SENTENCES = {
     RunCaveat.NUMPY_UNSEEN: (
         "Results are unknown: NumPy code in {module} changed, and it is not seen whether any run reached that edit."
     ),
+    RunCaveat.RANKS_UNREACHED: "Results are unknown: {0} in {module} changed, and it acts only across several ranks.",
+    RunCaveat.STAND_INS: "Stand-ins: {stand_ins}.",
+    RunCaveat.ABSENT_PACKAGES: "Not installed, and not needed by the model: {all}.",
     RunCaveat.VALUES_UNREACHED: (
         "Results are unknown: the values that changed in {0} had no effect in any run. Give an example that uses them."
     ),
@@ -130,6 +134,12 @@ RUN_SENTENCES = {
         "Other values in {all} were taken for learned ones, by their look alone. A snapshot of a recipe would know."
     ),
 }
+_STAND_INS: dict[str, str] = {
+    StandIn.GPU: "the CPU for cuda",
+    StandIn.RANKS: "a world of one rank for torch.distributed",
+    StandIn.FLASH_ATTN: "plain attention for flash_attn",
+    StandIn.XFORMERS: "plain attention for xformers",
+}
 _FURTHER_RUNS: dict[str, str] = {
     Variation.VARIED: "when masks have padding, plain numbers vary, and each argument has values of its own",
     Variation.LARGE: "on far larger values, exact zeros and negative scales, without autograd",
@@ -145,7 +155,8 @@ def run_sentence(caveat: RunCaveat, about: Sequence[str], **counted: str) -> str
     run, module = (*about, "", "")[:2]
     module = "the model's own forward" if module == "." else module
     commands = {"convert": convert_command(about), "diff": _diff_command(about)}
-    return RUN_SENTENCES[caveat].format(*about, run=_FURTHER_RUNS.get(run, ""), module=module, **commands, **counted)
+    words = {"run": _FURTHER_RUNS.get(run, ""), "stand_ins": ", ".join(_STAND_INS.get(name, name) for name in about)}
+    return RUN_SENTENCES[caveat].format(*about, module=module, **words, **commands, **counted)
 
 
 def convert_command(model: Sequence[str]) -> str:

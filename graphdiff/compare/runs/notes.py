@@ -20,6 +20,10 @@ def recording_notes(comparison: Comparison) -> Iterator[Note]:
                 yield Note(RunCaveat.OTHER_RECIPE, (option, str(before), str(after)))
     for unseen in dict.fromkeys(filter(None, (old.unseen, new.unseen))):
         yield Note(RunCaveat.UNSEEN, (unseen,))
+    if stand_ins := sorted({*old.stand_ins, *new.stand_ins}):
+        yield Note(RunCaveat.STAND_INS, tuple(stand_ins))
+    if absent := sorted({*old.absent_packages, *new.absent_packages}):
+        yield Note(RunCaveat.ABSENT_PACKAGES, tuple(absent))
     pairs = enumerate(comparison.old.partner if old.mode else ())
     paired = ((comparison.old.nodes[a], comparison.new.nodes[b]) for a, b in pairs if b >= 0)
     noisy = ((x, y) for x, y in paired if x.details.judged == y.details.judged == NOISE)

@@ -52,6 +52,7 @@ def unexercised_edits(comparison: Comparison, agreeing: Collection[str], runs: C
     for side, other in ((new, old), (old, new)):
         found += _idle_limits(side, other) if is_watched else _traded_limits(side, other, RunCaveat.MAY_BE_UNREACHED)
         found += _traded_casts(side, other)
+        found += _edited_collectives(side)
     found += _traded_inputs(old, new)
     found += _traded_numpy_code(old, new)
     return found + _in_any_runtime(comparison, old, new, agreeing)
@@ -157,6 +158,13 @@ def _traded_numpy_code(old: EditedSide, new: EditedSide) -> Iterator[Unexercised
         for node in side.nodes:
             if node.details.numpy and node.details.numpy not in known:
                 yield Unexercised(node.module or "", RunCaveat.NUMPY_UNSEEN, ("", node.module or "."))
+
+
+def _edited_collectives(side: EditedSide) -> Iterator[Unexercised]:
+    """Yield the exchanges between ranks that were edited. With one rank they do nothing."""
+    for node in side.edited.values():
+        if node.op in ops.COLLECTIVES:
+            yield _found(RunCaveat.RANKS_UNREACHED, node)
 
 
 def _traded_casts(side: EditedSide, other: EditedSide) -> Iterator[Unexercised]:

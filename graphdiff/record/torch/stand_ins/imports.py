@@ -1,0 +1,73 @@
+"""Answer the project's imports of packages that this machine lacks.
+
+No stand-in enters `sys.modules`. So a library that looks for the package, and an import behind `try`, do not find it.
+"""
+
+import builtins
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+
+from graphdiff.graph.facts import StandIn
+from graphdiff.record.torch.frames import is_own, user_frames
+from graphdiff.record.torch.stand_ins import flash_attn, xformers
+from graphdiff.record.torch.stand_ins.inert import AbsentPackageError, Inert
+from graphdiff.record.torch.stand_ins.statements import survives_failed_import
+
+_ATTENTION = {StandIn.FLASH_ATTN: flash_attn.MODULES, StandIn.XFORMERS: xformers.MODULES}
+
+
+class Importer:
+    def __init__(self, own_modules: Collection[str]) -> None:
+        self._own_modules, self._real_import = own_modules, builtins.__import__
+        self.attention: set[StandIn] = set()  # the libraries whose attention was replaced
+        self.inert: set[str] = set()
+        self.misuses: list[AbsentPackageError] = []
+
+    def install(self) -> None:
+        builtins.__import__ = self._import  # type: ignore[assignment]
+
+    def _import(
+        self,
+        name: str,
+        globals: Mapping[str, Any] | None = None,
+        locals: Mapping[str, Any] | None = None,
+        fromlist: Sequence[str] | None = (),
+        level: int = 0,
+    ) -> Any:
+        package = "" if level else name.partition(".")[0]
+        try:
+            module = self._real_import(name, globals, locals, fromlist, level)
+        except ImportError as error:
+            is_absent = isinstance(error, ModuleNotFoundError) and error.name == package
+            if not (is_absent or package in _ATTENTION) or not self._may_replace(package):
+                raise
+            if any(map(survives_failed_import, user_frames())):
+                raise
+            return reduce(getattr, name.split(".")[1:] if fromlist else (), self._stand_in(package))
+        if package in _ATTENTION and self._may_replace(package) and not torch.cuda.is_available():
+            self._replace_kernels(StandIn(package))
+        return module
+
+    def _may_replace(self, package: str) -> bool:
+        """Return True if the project's code is importing a package that is not the project's."""
+        return package not in self._own_modules and is_own(sys._getframe(2).f_code.co_filename)
+
+    def _stand_in(self, package: str) -> Inert:
+        if package not in _ATTENTION:
+            self.inert.add(package)
+            return Inert(package, {}, self.misuses)
+        self.attention.add(StandIn(package))
+        modules = _ATTENTION[StandIn(package)]
+        known = {f"{module}.{name}": value for module, names in modules.items() for name, value in names.items()}
+        return Inert(package, known, self.misuses)
+
+    def _replace_kernels(self, library: StandIn) -> None:
+        """Put plain attention into an installed library, whose own needs a GPU."""
+        self.attention.add(library)
+        for module, names in _ATTENTION[library].items():
+            if module in sys.modules:
+                vars(sys.modules[module]).update(names)
