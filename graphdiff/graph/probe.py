@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from graphdiff.graph.scenarios import Consistency, InitialValues, NoiseSource, Omission, Unmade
 
-DEFAULT_LIMIT = 10**9  # weights, and values that one run computes
+DEFAULT_LIMIT = 20 * 10**9  # the values that one run computes, and the weights that have no factors
 PROBE_VERSION = 3  # `graph.versions.upgraded` brings an earlier one up to it
 
 _Index = Annotated[int, Meta(ge=0)]
@@ -194,6 +194,7 @@ class Probe(Struct, frozen=True, omit_defaults=True):
     has_only_first_run: bool = False  # it was stored in version 1, and has none of the fields that came with 2
     turned_off: tuple[str, ...] = ()  # the scenarios that the user did not choose
     has_surrogates: bool = False  # its runs saw other values in the place of the example's small inputs
+    has_factors: bool = False  # its scenarios ran on factored weights
     shareable: "Probe | None" = None  # if these runs saw a small input's own values, the probe for a snapshot to store
 
     def has_method_of(self, other: "Probe") -> bool:

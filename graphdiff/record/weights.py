@@ -13,6 +13,8 @@ from graphdiff.graph.names import last
 _SCALE = re.compile(r"weight|gamma|scale|gain|^g$|_g$|original0")
 _SHIFT = re.compile(r"mean|bias|beta|shift|avg|mu")
 _SPREAD_OF_A_VECTOR = 0.3
+_RANK = 16
+_SHORTEST_FACTORED, _FEWEST_FACTORED = 4 * _RANK, 1 << 15  # a smaller matrix is as quick to draw in full
 
 
 class WeightDraw(NamedTuple):
@@ -24,11 +26,13 @@ class WeightDraw(NamedTuple):
     spread: float
     is_complex: bool
     has_either_sign: bool = False  # about a quarter of the values are negated
+    rank: int = 0  # if given, the values are a product of two thin factors, and as large on average
 
     @property
     def form(self) -> str:
         """The shape and the kind of values. Two weights of one form can get the same values."""
-        return show_shape(self.shape) + ("+" if self.centre else "") + ("j" if self.is_complex else "")
+        kind = ("+" if self.centre else "") + ("j" if self.is_complex else "")
+        return show_shape(self.shape) + kind + (f" of rank {self.rank}" if self.rank else "")
 
 
 class GivenWeight(NamedTuple):
@@ -49,6 +53,30 @@ def draw_for(name: str, shape: tuple[int, ...], is_parameter: bool, is_complex: 
         return WeightDraw(name, shape, 0, math.sqrt(3 / (math.prod(shape[1:]) or 1)), is_complex)
     is_scale = bool(_SCALE.search(own_name)) if is_parameter else not _SHIFT.search(own_name)
     return WeightDraw(name, shape, float(is_scale or all_positive or not shape), _SPREAD_OF_A_VECTOR, is_complex)
+
+
+def with_factors(draws: Draws, is_forced: bool = False) -> Draws:
+    """Return the draws with a rank for each large matrix, kernel or stack, and if forced for each small one too."""
+    found = dict(draws)
+    for name, draw in draws.items():
+        if draw.centre or draw.is_complex or len(draw.shape) < 2:
+            continue
+        *stack, rows, columns = matrix_shape(draw.shape)
+        is_large = min(rows, columns) >= _SHORTEST_FACTORED and math.prod(draw.shape) >= _FEWEST_FACTORED
+        if is_large or (is_forced and min(rows, columns) > 1):
+            # Only one axis of an expert is summed over. Scaled for both, a large one would give next to nothing.
+            spread = math.sqrt(3 / math.sqrt(rows * columns)) if stack else draw.spread
+            found[name] = draw._replace(rank=_RANK, spread=spread)
+    return found
+
+
+def matrix_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the shape of a stack of matrices as it is, and that of any other weight as one matrix.
+
+    The shape alone decides, since both sides of a rewrite must get the same values whatever they do with them.
+    """
+    is_stack = len(shape) == 3 and min(shape[1:]) >= _SHORTEST_FACTORED and shape[0] <= max(shape[1:])
+    return shape if is_stack else (shape[0], math.prod(shape[1:]))
 
 
 def seeded_by_order(weights: Draws) -> Draws:

@@ -47,6 +47,7 @@ class _ScenarioJudge:
             tolerances.SCENARIO_FACTOR * tolerance_of(comparison, old, new), tolerances.LOOSEST_SCENARIO
         )
         self.is_one_method = old.has_method_of(new)
+        self.has_same_draws = old.has_factors == new.has_factors
 
     def outcome(self, name: Scenario) -> Outcome:
         was, now = self.old.scenarios.get(name), self.new.scenarios.get(name)
@@ -66,6 +67,8 @@ class _ScenarioJudge:
             return self._omitted(name, was, now)
         if name is Scenario.INITIAL_WEIGHTS:
             return regressed(name, list(other_starts(self.comparison, was, now)))
+        if name is Scenario.PRECISION and not self.has_same_draws:  # where a format overflows depends on the weights
+            return Unknown(name, Doubt.OTHER_INPUTS if self.is_one_method else Doubt.OLDER_SNAPSHOT)
         if name is Scenario.TRAINING:
             return self._training(was, now)
         if name is Scenario.GRADIENTS:
@@ -208,7 +211,8 @@ class _ScenarioJudge:
         return outcome
 
     def _other_left_values(self, was: ScenarioRecord, now: ScenarioRecord) -> list[Difference]:
-        if not self.results.runs_agree or not (self.results.by_name or self.results.is_converted):
+        has_same_weights = self.results.is_converted or (self.results.by_name and self.has_same_draws)
+        if not self.results.runs_agree or not has_same_weights:
             return []
         # With converted weights, only a loss is sure to keep its layout, and its gradient need not keep its length.
         kept = [replace(each, gradient=None) for each in was.left if each.is_loss]
@@ -261,6 +265,8 @@ class _ScenarioJudge:
     def _compared(self, was: ScenarioRecord, now: ScenarioRecord, trial: str) -> Agreement | Doubt:
         before, after = was.traces.get(trial), now.traces.get(trial)
         if not before or not after or before.inputs != after.inputs:
+            return Doubt.OTHER_INPUTS if self.is_one_method else Doubt.OLDER_SNAPSHOT
+        if not self.has_same_draws and not self.results.is_converted:
             return Doubt.OTHER_INPUTS if self.is_one_method else Doubt.OLDER_SNAPSHOT
         if was.sampled != now.sampled:
             return Doubt.OTHER_DRAWS if self.is_one_method else Doubt.OLDER_SNAPSHOT

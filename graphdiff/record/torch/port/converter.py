@@ -7,7 +7,7 @@ import torch
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.graph.model import show_shape
-from graphdiff.record.torch.running import noise
+from graphdiff.record.torch.running import factors
 from graphdiff.record.weights import Draws, GivenWeight, Weights
 from graphdiff.weights.conversion import Entry
 
@@ -18,7 +18,7 @@ def converted_by(
     converter: Converter, old: Sequence[Entry], undrawn: Mapping[str, torch.Tensor], new: Sequence[Entry], draws: Draws
 ) -> Weights:
     """Return the new model's weights that the converter makes of these draws."""
-    drawn = {entry.name: noise.drawn(draws[entry.name]) for entry in old if entry.is_weight}
+    drawn = {entry.name: factors.drawn(draws[entry.name]) for entry in old if entry.is_weight}
     made = converted_tensors(converter, old, undrawn, new, drawn)
     weights = {name: GivenWeight(tuple(each.shape), each.detach().contiguous().clone) for name, each in made.items()}
     return {entry.name: weights[entry.name] for entry in new if entry.is_weight and entry.name in weights}

@@ -14,7 +14,7 @@ from graphdiff.graph.probe import ScenarioRecord
 from graphdiff.graph.recording import Recording
 from graphdiff.graph.scenarios import Omission, Scenario
 from graphdiff.record.torch.port.reference import Reference
-from graphdiff.record.torch.running import noise
+from graphdiff.record.torch.running import factors
 from graphdiff.record.torch.scenarios import run_scenarios
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.scenarios.training_step import training_step
@@ -42,7 +42,7 @@ def _carried_back(
 ) -> dict[str, torch.Tensor | None] | None:
     """Return the gradient of each trainable old weight, or None if a new gradient cannot be followed to them."""
     leaves = {
-        name: noise.drawn(draw).detach().requires_grad_(name in old.trainable)
+        name: factors.drawn(draw).detach().requires_grad_(name in old.trainable)
         for name, draw in old.scenario_run.weights.items()
     }
     try:
@@ -60,7 +60,11 @@ def _carried_back(
             return None
     if tensors:
         torch.autograd.backward(tensors, directions)
-    return {name: leaves[name].grad for name in old.trainable}
+    found = {name: leaves[name].grad for name in old.trainable}
+    for name, gradient in found.items():
+        if gradient is not None and (draw := old.scenario_run.weights[name]).rank:
+            found[name] = factors.leaf_gradient(draw, gradient)
+    return found
 
 
 def _is_filled(tensor: torch.Tensor) -> bool:

@@ -11,11 +11,11 @@ from graphdiff.record.backend import Run
 from graphdiff.record.torch import Captured, exclusively, on_cpu
 from graphdiff.record.torch.port.tracer import WiringTracer
 from graphdiff.record.torch.port.weight_ops import evaluate
-from graphdiff.record.torch.running import noise
+from graphdiff.record.torch.running import factors
 from graphdiff.record.torch.running.backend import TorchBackend
 from graphdiff.record.torch.running.sketching import sketch
 from graphdiff.record.torch.scenarios.stage import Stage
-from graphdiff.record.weights import Draws, GivenWeight, Weights
+from graphdiff.record.weights import Draws, GivenWeight, WeightDraw, Weights
 from graphdiff.weights import steps
 from graphdiff.weights.steps import Step
 from graphdiff.weights.wiring import Wiring
@@ -34,7 +34,7 @@ def wiring_of(backend: TorchBackend, weights: Weights, run: Run, until: Step | N
     tracer, dtype = WiringTracer(until), getattr(torch, run.conditions.dtype)
 
     def values(name: str) -> torch.Tensor:
-        made = own.values() if isinstance(own := weights[name], GivenWeight) else noise.drawn(own)
+        made = own.values() if isinstance(own := weights[name], GivenWeight) else factors.drawn(own)
         return made.to(dtype.to_complex() if made.is_complex() else dtype)
 
     named = {
@@ -56,7 +56,7 @@ def converted_weights(values: Mapping[str, Step], draws: Draws) -> Weights:
     """Return the new model's weights that these steps make of the old model's draws."""
 
     def drawn(key: steps.Key | steps.Initial) -> torch.Tensor:
-        return noise.drawn(draws[key.name])
+        return factors.drawn(draws[key.name])
 
     def weight(step: Step) -> torch.Tensor:
         return evaluate(step, drawn).contiguous()
@@ -64,6 +64,14 @@ def converted_weights(values: Mapping[str, Step], draws: Draws) -> Weights:
     return {
         name: draws[step.name] if isinstance(step, steps.Key) else GivenWeight(step.shape, partial(weight, step))
         for name, step in _made_from(values, draws).items()
+    }
+
+
+def without_factors(weights: Weights) -> Weights:
+    """Return the same values as whole tensors, whose gradients can be carried back through a conversion."""
+    return {
+        name: GivenWeight(own.shape, partial(factors.drawn, own)) if isinstance(own, WeightDraw) and own.rank else own
+        for name, own in weights.items()
     }
 
 

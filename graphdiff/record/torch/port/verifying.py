@@ -19,7 +19,14 @@ from graphdiff.record.torch.port.entries import entries_of
 from graphdiff.record.torch.port.gradients import Tensors, carried_gradients
 from graphdiff.record.torch.port.inference import inferred_conversion
 from graphdiff.record.torch.port.reference import Reference
-from graphdiff.record.torch.port.runs import converted_weights, digest_of, evaluated, running, wiring_of
+from graphdiff.record.torch.port.runs import (
+    converted_weights,
+    digest_of,
+    evaluated,
+    running,
+    wiring_of,
+    without_factors,
+)
 from graphdiff.record.torch.running.guards import GuardWatcher
 from graphdiff.record.torch.scenarios import run_scenarios
 from graphdiff.record.torch.values import named_inputs
@@ -66,7 +73,8 @@ def port_of(old: Reference, new: Captured, how: Recording, converter: Converter 
                 trace,
                 backend.trace(weights_for(run.weights), adopted(run).inputs, run.conditions, guards=guards),
             )
-        again = dataclasses.replace(stage, weights=weights_for(old.scenario_run.weights), guards=guards, shared={})
+        weights = without_factors(weights_for(old.scenario_run.weights))
+        again = dataclasses.replace(stage, weights=weights, guards=guards, shared={})
         again.inputs = adopted(old.scenario_run).inputs
         scenarios = run_scenarios(
             again, how._replace(scenarios=tuple(s for s in how.scenarios if s in _REPEATED_SCENARIOS))

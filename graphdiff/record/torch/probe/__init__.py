@@ -9,8 +9,6 @@ import torch
 from msgspec.structs import replace
 
 from graphdiff.errors import show_if_debugging
-from graphdiff.graph.model import INPUT
-from graphdiff.graph.ops import REARRANGING
 from graphdiff.graph.probe import PROBE_VERSION, DrawnWeight, Flow, Obstacle, Probe, Reach, Variation, digest
 from graphdiff.graph.recording import Recording
 from graphdiff.graph.scenarios import Scenario
@@ -19,6 +17,7 @@ from graphdiff.record.backend import Conditions, Inputs, ModelError, Run
 from graphdiff.record.torch.inventory import Inventory
 from graphdiff.record.torch.preserve import is_scripted
 from graphdiff.record.torch.probe import behaviour, surrogates
+from graphdiff.record.torch.probe.planning import Plan, plan_for
 from graphdiff.record.torch.probe.variations import Variations, enlarged_weights, is_lazy, table_names
 from graphdiff.record.torch.quantised import stored_type
 from graphdiff.record.torch.running.backend import TorchBackend, inputs_digest
@@ -81,9 +80,9 @@ def _without_given_run(found: Probe) -> Probe:
 def _probe_on(
     inputs: Arguments, tape: Tape, inventory: Inventory, held: list[HeldTensor], how: Recording, recipe: RecipeFacts
 ) -> tuple[Probe, Stage | None]:
-    size = sum(node.elements for node in tape.nodes if node.op not in REARRANGING and node.role != INPUT)
-    if size > how.probe_limit:
-        return Probe(Obstacle.TOO_LARGE, f"{size:,}"), None
+    plan = plan_for(tape, held, _draws(held, all_positive=False), how.probe_limit)
+    if plan.built > how.probe_limit:
+        return Probe(Obstacle.TOO_LARGE, f"{plan.built:,}"), None
     if blank := next((each.name for each in held if each.provenance is None), None):
         return Probe(Obstacle.NO_VALUES, blank), None
     if compiled := [path for path, module in inventory.modules.values() if is_scripted(module) and module.state_dict()]:
@@ -94,12 +93,15 @@ def _probe_on(
     backend = TorchBackend(inventory, held + idle, inputs, tape.written)
     try:
         with warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.enable_grad():
-            first = _first_run(backend, tape, held, how.mode)
+            first = _first_run(backend, tape, held, how.mode, plan)
             backend.choose_outline(first.observed)
-            found, varied = _probed(backend, first, held, tape, size)
+            quick = _on_factors(backend, first, plan)
+            found, varied = _probed(backend, first, quick, held, tape, plan.size)
             if found.obstacle:
                 return found, None
-            weights = {**first.weights, **_draws(idle, all_positive=False)}
+            weights = {**quick.weights, **_draws(idle, all_positive=False)}
+            if found.has_factors:
+                weights = dict(plan.for_scenarios(weights))
             stage = Stage(
                 backend,
                 first.example,
@@ -124,7 +126,7 @@ def _probe_on(
         return Probe(Obstacle.OWN_FAULT, type(error).__name__), None
 
 
-def _first_run(backend: TorchBackend, tape: Tape, held: list[HeldTensor], mode: str) -> FirstRun:
+def _first_run(backend: TorchBackend, tape: Tape, held: list[HeldTensor], mode: str, plan: Plan) -> FirstRun:
     """Make the first run. If it fails or is not finite, try tamer values, and then float32."""
     announce("probing the results")
     floats = [given for _, given in input_tensors(backend.example) if given.is_floating_point() and not given.is_meta]
@@ -136,7 +138,7 @@ def _first_run(backend: TorchBackend, tape: Tape, held: list[HeldTensor], mode: 
         for style, all_positive in ways:
             if runs and style is not InputStyle.FREE and not is_positive:
                 continue
-            weights, guards = _draws(held, all_positive), GuardWatcher()
+            weights, guards = plan.for_first_run(_draws(held, all_positive)), GuardWatcher()
             try:
                 example = DrawnInputs(backend.example, tape, style)
                 observed = backend.run(weights, example.values(), conditions, Detail.AXES | Detail.SKETCHES, guards)
@@ -151,6 +153,17 @@ def _first_run(backend: TorchBackend, tape: Tape, held: list[HeldTensor], mode: 
     raise failures[-1]
 
 
+def _on_factors(backend: TorchBackend, first: FirstRun, plan: Plan) -> FirstRun:
+    """Return the first run on the scenarios' weights. They stay dense if the model needs a full rank, as to invert."""
+    weights = plan.for_scenarios(first.weights)
+    if weights != first.weights:
+        with contextlib.suppress(ModelError):
+            observed = backend.run(weights, first.example.values(), first.conditions, Detail.AXES)
+            if observed.is_finite or not first.observed.is_finite:
+                return first._replace(weights=weights, observed=observed)
+    return first
+
+
 def _draws(held: list[HeldTensor], all_positive: bool) -> Draws:
     return {
         each.name: draw_for(
@@ -162,23 +175,23 @@ def _draws(held: list[HeldTensor], all_positive: bool) -> Draws:
 
 
 def _probed(
-    backend: TorchBackend, first: FirstRun, held: list[HeldTensor], tape: Tape, size: int
+    backend: TorchBackend, first: FirstRun, quick: FirstRun, held: list[HeldTensor], tape: Tape, size: int
 ) -> tuple[Probe, Inputs]:
     """Make the runs after the first. Return the probe, and the inputs with their lazy values varied."""
     example, weights, conditions, base, guards = first
 
     def rerun(changed: dict[str, torch.Tensor], salt: int = 0) -> Observation:
-        return backend.run(weights, example.values(changed), conditions._replace(salt=salt), Detail.AXES)
+        return backend.run(quick.weights, example.values(changed), conditions._replace(salt=salt), Detail.AXES)
 
     announce("probing the behaviour")
     flows: tuple[Flow, ...] = ()
     with contextlib.suppress(ModelError):  # the model need not take every input
-        flows = tuple(behaviour.flows(example, base, rerun))
+        flows = tuple(behaviour.flows(example, quick.observed, rerun))
     # A sample that stood still while another changed shows that the model repeats itself.
     again = rerun({}) if base.plain_outputs or all(flow.reach is Reach.LATER for flow in flows) else None
-    if again and (module := behaviour.first_difference(base, again)) is not None:
+    if again and (module := behaviour.first_difference(quick.observed, again)) is not None:
         return Probe(Obstacle.UNSTEADY, module or "the model", random_in=module), {}
-    if again and list(map(sketch, again.plain_outputs)) != list(map(sketch, base.plain_outputs)):
+    if again and list(map(sketch, again.plain_outputs)) != list(map(sketch, quick.observed.plain_outputs)):
         backend.compares_plain_outputs, base.plain_outputs = False, []  # such as the time that the call took
     announce("probing other inputs")
     backend.runs[""] = Run(weights, example.values(), conditions)
@@ -197,9 +210,10 @@ def _probed(
         by_order=backend.run(by_order, example.values(), conditions, Detail.SKETCHES).trace(by_name.inputs),
         flows=flows,
         single_axes=behaviour.single_axes(example, base),
-        random_in=behaviour.first_difference(base, rerun({}, salt=1)) if base.is_random else None,
+        random_in=behaviour.first_difference(quick.observed, rerun({}, salt=1)) if base.is_random else None,
         not_finite_in=None if base.is_finite else behaviour.first_not_finite(base),
         dtype=conditions.dtype,
+        has_factors=any(draw.rank for draw in quick.weights.values()),
         fixed_inputs=variations.fixed_inputs(),
         further={name: trace.shortened(by_name) for name, trace in further.items()},
         further_by_order={name: replace(trace, sketches=(), calls=()) for name, trace in reordered.items()},

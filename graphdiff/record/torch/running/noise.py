@@ -11,6 +11,7 @@ from graphdiff.record.inputs import Drawer
 from graphdiff.record.weights import WeightDraw
 
 _POOL = 1_048_573  # a prime, so that no row of a matrix repeats another
+_STEP_IN_A_STACK = 1009  # a prime, so that no row of one matrix is a row of the next
 _FEWEST_SHARED, _MOST_SHARED, _MOST_SHARED_BYTES = 1 << 18, 1 << 23, 192 << 20
 
 
@@ -38,6 +39,19 @@ def rows(seed: str, numbers: torch.Tensor, width: int, spread: float) -> torch.T
     return _pool()[(_start(seed) + numbers.long()[..., None] * width + torch.arange(width)) % _POOL] * spread
 
 
+def matrices(seed: str, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    """Return a matrix or a stack of them, uniform between -1 and 1. It is a read-only view, and takes no memory."""
+    strides = (_STEP_IN_A_STACK, shape[-1], 1)[-len(shape) :]
+    end = _POOL + sum(size * stride for size, stride in zip(shape, strides, strict=True))
+    copies = 2 ** math.ceil(math.log2(end / _POOL))
+    return _repeated_pool(copies, dtype).as_strided(tuple(shape), strides, _start(seed))
+
+
+@functools.cache
+def _repeated_pool(copies: int, dtype: torch.dtype) -> torch.Tensor:
+    return _pool().to(dtype).repeat(copies)
+
+
 def _start(seed: str) -> int:
     return int.from_bytes(hashlib.blake2b(seed.encode(errors="replace"), digest_size=8).digest()) % _POOL
 
@@ -55,7 +69,7 @@ DRAWER = Drawer(torch, fractions, normal)
 
 
 def drawn(draw: WeightDraw) -> torch.Tensor:
-    """Return a weight's values."""
+    """Return the values of a weight without factors."""
     if draw.is_complex:
         return torch.view_as_complex(uniform(draw.seed, (*draw.shape, 2), draw.spread))
     values = uniform(draw.seed, draw.shape, draw.spread)

@@ -13,7 +13,8 @@ from torch.overrides import TorchFunctionMode
 from graphdiff.record.backend import Conditions
 from graphdiff.record.reach.coverage import Tracing
 from graphdiff.record.torch.rng import DeterministicRng
-from graphdiff.record.torch.running import noise
+from graphdiff.record.torch.running import factors, noise
+from graphdiff.record.torch.running.factored_weight import FactoredWeight
 from graphdiff.record.torch.running.guards import GUARD_OPS, GuardWatcher
 from graphdiff.record.torch.tracing import calls
 from graphdiff.record.torch.values import mapped, tensors
@@ -132,7 +133,11 @@ class Substitution(TorchFunctionMode):
         """Return the draw of a table whose rows can be drawn one by one."""
         draw = self._draws.get(id(tensor))
         is_kept = id(tensor) in self._tensors.stateful or id(tensor) in self._copies
-        return draw if isinstance(draw, WeightDraw) and not (draw.centre or draw.is_complex or is_kept) else None
+        return (
+            draw
+            if isinstance(draw, WeightDraw) and not (draw.centre or draw.is_complex or draw.rank or is_kept)
+            else None
+        )
 
     def _rows(self, table: WeightDraw, numbers: torch.Tensor) -> torch.Tensor:
         if numbers.numel() and not 0 <= numbers.min() <= numbers.max() < table.shape[0]:
@@ -148,7 +153,9 @@ class Substitution(TorchFunctionMode):
             return self.keep(tensor, given) if id(tensor) in self._tensors.stateful else given
         if draw:
             if id(tensor) in self._tensors.stateful:
-                return self.keep(tensor, noise.drawn(draw).to(dtype))
+                return self.keep(tensor, factors.drawn(draw).to(dtype))
+            if draw.rank:
+                return factors.drawn(draw).to(dtype) if draw.centre else FactoredWeight(factors.factors_of(draw, dtype))
             may_be_written = self._conditions.mode == "train" or draw.is_complex
             return noise.drawn(draw).to(dtype) if may_be_written else self._tensors.shared.drawn(draw, dtype)
         may_be_shared = id(tensor) not in self._tensors.held or not self._conditions.dtype  # a copy doubles the memory

@@ -11,8 +11,9 @@ from graphdiff.graph.probe import LeftValue, ScenarioRecord, Variation
 from graphdiff.graph.scenarios import Consistency
 from graphdiff.record.backend import Inputs, ModelError
 from graphdiff.record.torch.preserve import changed, contents_of, seeded
-from graphdiff.record.torch.running import noise
+from graphdiff.record.torch.running import factors
 from graphdiff.record.torch.running.backend import Session
+from graphdiff.record.torch.running.factored_weight import FactoredWeight
 from graphdiff.record.torch.running.observation import Detail, Observation
 from graphdiff.record.torch.scenarios.consistency import consistency
 from graphdiff.record.torch.scenarios.left_values import LeftValues
@@ -125,12 +126,12 @@ def _after_other_weights(stage: Stage) -> Consistency:
 
     def with_history(session: Session) -> Observation:
         keep, wide = session.substitution.keep, session.substitution.wide
-        copies = {each.name: keep(each.tensor, wide(each.tensor).detach().clone()) for each in trained}
+        copies = {each.name: keep(each.tensor, _own_copy(wide(each.tensor))) for each in trained}
         _example_call(stage, session)
         set_mode(session, True)
         with torch.no_grad():
             for name, draw in draws.items():
-                copies[name].copy_(noise.drawn(draw))
+                _update(copies[name], draw)
         return train_and_evaluate(session)
 
     try:
@@ -139,6 +140,17 @@ def _after_other_weights(stage: Stage) -> Consistency:
         return Consistency(_OTHER_WEIGHTS, None, error.module)
     weights = {**stage.weights, **earlier}
     return _held_against(stage, _OTHER_WEIGHTS, fresh, lambda: backend.run(weights, with_history, stage.conditions))
+
+
+def _own_copy(weight: torch.Tensor) -> torch.Tensor:
+    return weight if isinstance(weight, FactoredWeight) else weight.detach().clone()
+
+
+def _update(weight: torch.Tensor, draw: WeightDraw) -> None:
+    if isinstance(weight, FactoredWeight):
+        weight.update(factors.factors_of(draw, weight.dtype))
+    else:
+        weight.copy_(factors.drawn(draw))
 
 
 def _held_against(stage: Stage, trial: str, fresh: Observation, run: Callable[[], Observation]) -> Consistency:

@@ -11,6 +11,7 @@ from graphdiff.record.backend import Conditions, ModelError
 from graphdiff.record.torch.preserve import changed, contents_of, random_state_outside_torch
 from graphdiff.record.torch.running import noise
 from graphdiff.record.torch.running.backend import Session, inputs_digest
+from graphdiff.record.torch.running.factored_weight import trainable
 from graphdiff.record.torch.running.observation import Detail, KeptCall, Observation
 from graphdiff.record.torch.running.sketching import sketch
 from graphdiff.record.torch.scenarios.consistency import first_output
@@ -20,10 +21,11 @@ from graphdiff.record.torch.scenarios.next_step import NextStep, NoiseWithDraws,
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.tracing.forward import Arguments
 from graphdiff.record.torch.tracing.outputs import named_outputs
+from graphdiff.record.weights import WeightDraw
 
 _LABELS = ("labels", "targets", "target")
 _IGNORED = -100  # torch's default for a label that does not count
-_COST_OF_BOTH_PASSES = 4  # in forward passes, with the weights drawn in full
+_COST_OF_BOTH_PASSES = 4  # in forward passes
 
 _State = tuple[tuple[str, Sketch], ...]
 
@@ -32,7 +34,7 @@ class TrainingStep(NamedTuple):
     observed: Observation
     trace: Trace
     noise: ExpectedNoise
-    gradients: dict[str, torch.Tensor | None]  # by the name of each trainable parameter
+    gradients: dict[str, torch.Tensor | None]  # by the name of each trainable parameter; projected if it has factors
     state: _State  # as the forward pass wrote it
     backward_state: _State
     next: NextStep | None  # None if the step drew no noise and wrote nothing
@@ -122,13 +124,18 @@ def _written(before: dict[str, torch.Tensor], after: dict[str, torch.Tensor]) ->
 
 
 def _swap_in_leaves(stage: Stage, session: Session) -> dict[str, torch.Tensor]:
-    """Put drawn leaves in the trainable parameters' places, so custom functions get them too, and return them."""
-    inventory, leaves = stage.backend.inventory, {}
+    """Put drawn weights in the trainable parameters' places, so custom functions get them too. Return their leaves."""
+    inventory, leaves, by_id = stage.backend.inventory, {}, {}
     for name, key in stage.backend.ids.items():
-        if name in stage.weights and key in inventory.state and (tensor := inventory.state[key].tensor) is not None:
-            if tensor.requires_grad:
-                leaves[name] = session.substitution.keep(tensor, torch.nn.Parameter(session.substitution.wide(tensor)))
-    by_id = {stage.backend.ids[name]: leaf for name, leaf in leaves.items()}
+        tensor = inventory.state[key].tensor if key in inventory.state else None
+        if name not in stage.weights or tensor is None or not tensor.requires_grad:
+            continue
+        draw, weight = stage.weights[name], session.substitution.wide(tensor)
+        if isinstance(draw, WeightDraw) and draw.rank:
+            weight, leaves[name] = trainable(draw, weight.dtype, is_written=key in stage.backend.tensors.stateful)
+        else:
+            weight = leaves[name] = torch.nn.Parameter(weight)
+        by_id[key] = session.substitution.keep(tensor, weight)
     for _, module in inventory.modules.values():
         own: Any = module._parameters
         own.update({name: by_id[id(tensor)] for name, tensor in own.items() if id(tensor) in by_id})

@@ -1,0 +1,112 @@
+"""Factored weights give what the built weight gives, and large models are checked on them."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from graphdiff.record.torch.running import factors
+from graphdiff.record.torch.running.factored_weight import trainable
+from graphdiff.record.weights import draw_for, with_factors
+
+MATRIX, KERNEL, STACK = (96, 64), (24, 8, 3, 3), (3, 64, 80)
+
+
+def ramp(like, *shape):
+    return torch.arange(torch.Size(shape).numel(), dtype=torch.float64).sin().view(shape).to(like.dtype)
+
+
+def attention(w):
+    x = ramp(w, 5, 2, 32)
+    given = (x, x, x, 32, 4, w[:, :32], None, None, None, False, 0.0, w[:32, 32:], None)
+    return F.multi_head_attention_forward(*given)[0]
+
+
+class Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, w):
+        context.save_for_backward(x, w)
+        return x @ w
+
+    @staticmethod
+    def backward(context, gradient):
+        x, w = context.saved_tensors
+        return gradient @ w.T, x.T @ gradient
+
+
+def clamped(w):
+    w.data.clamp_(-0.1, 0.1)
+    return F.linear(ramp(w, 2, 64), w)
+
+
+ON_FACTORS = {
+    "linear": (MATRIX, lambda w: F.linear(ramp(w, 2, 3, 64), weight=w, bias=ramp(w, 96))),
+    "matmul": (MATRIX, lambda w: ramp(w, 2, 3, 64) @ w.T),
+    "vector": (MATRIX, lambda w: ramp(w, 96) @ w + w.t() @ ramp(w, 96)),
+    "from the left": (MATRIX, lambda w: torch.matmul(w, ramp(w, 2, 64, 3))),
+    "addmm": (MATRIX, lambda w: torch.addmm(ramp(w, 96), ramp(w, 2, 64), w.transpose(0, 1), alpha=2)),
+    "einsum": (MATRIX, lambda w: torch.einsum("...i,oi->...o", ramp(w, 2, 3, 64), w)),
+    "einsum by heads": (MATRIX, lambda w: torch.einsum("dhk,bd->bkh", w.view(96, 4, 16), ramp(w, 2, 96))),
+    "slice": (MATRIX, lambda w: F.linear(ramp(w, 2, 32), w[10:50, ::2])),
+    "narrow": (MATRIX, lambda w: F.linear(ramp(w, 2, 8), w.narrow(1, 5, 8))),
+    "chunk": (MATRIX, lambda w: F.linear(ramp(w, 2, 64), w.chunk(3)[1])),
+    "split": (MATRIX, lambda w: F.linear(ramp(w, 2, 24), w.split([40, 24], -1)[1])),
+    "cast": (MATRIX, lambda w: F.linear(ramp(w, 2, 64).type_as(w), w.to(w.device).contiguous())),
+    "attention": (MATRIX, attention),
+    "embedding": (MATRIX, lambda w: F.embedding(torch.tensor([[0, 5, 5, 95]]), w, padding_idx=0)),
+    "indexed rows": (MATRIX, lambda w: w[torch.tensor([3, -1])]),
+    "custom function": (MATRIX, lambda w: Product.apply(ramp(w, 2, 64), w.T)),
+    "matrix as a kernel": (MATRIX, lambda w: F.conv1d(ramp(w, 2, 64, 5), w.unsqueeze(-1))),
+    "matrix as a stack": (MATRIX, lambda w: ramp(w, 2, 32) @ w.view(3, 32, 64)[1]),
+    "convolution": (KERNEL, lambda w: F.conv2d(ramp(w, 2, 8, 7, 6), w, ramp(w, 24), 2, padding=1)),
+    "transposed convolution": (KERNEL, lambda w: F.conv_transpose2d(ramp(w, 24, 4, 3), w, ramp(w, 8), 2, 1, 1)),
+    "kernel as a matrix": (KERNEL, lambda w: F.linear(ramp(w, 2, 72), w.flatten(1))),
+    "expert": (STACK, lambda w: F.linear(ramp(w, 2, 80), w[torch.tensor(2)])),
+    "unbound experts": (STACK, lambda w: ramp(w, 2, 64) @ w.unbind()[1]),
+    "chosen experts": (STACK, lambda w: torch.bmm(w[torch.tensor([2, 0])], ramp(w, 2, 80, 1))),
+    "all experts": (STACK, lambda w: torch.bmm(ramp(w, 3, 2, 80), w.permute(0, 2, 1))),
+    "einsum of experts": (STACK, lambda w: torch.einsum("bei,eoi->beo", ramp(w, 2, 3, 80), w)),
+}
+BUILT = {
+    "norm": (MATRIX, lambda w: F.linear(ramp(w, 2, 64), w / w.norm(dim=1, keepdim=True))),
+    "square": (MATRIX, lambda w: w @ w.T),
+    "joined": (MATRIX, lambda w: torch.cat([w, w[:3]]).flatten()),
+    "one row": (MATRIX, lambda w: w[4]),
+    "written": (MATRIX, clamped),
+    "groups": (KERNEL, lambda w: F.conv2d(ramp(w, 1, 16, 4, 4), w, groups=2)),
+    "across the stack": (STACK, lambda w: ramp(w, 2, 3) @ w.transpose(0, 1)),
+}
+USES = ON_FACTORS | BUILT
+
+
+def draw_of(shape):
+    return with_factors({"w": draw_for("weight", shape, True, False, False)}, is_forced=True)["w"]
+
+
+@pytest.mark.parametrize("name", USES)
+def test_a_use_gives_the_values_and_gradients_of_the_built_weight(name, monkeypatch):
+    shape, use = USES[name]
+    draw = draw_of(shape)
+    dense = factors.drawn(draw).requires_grad_()
+    expected = use(dense)
+    expected.backward(ramp(dense, *expected.shape))
+    if name in ON_FACTORS:
+        monkeypatch.delattr(factors.Factors, "built")
+    weight, leaf = trainable(draw, torch.float64, is_written=False)
+    found = use(weight)
+    found.backward(ramp(dense, *found.shape))
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(leaf.grad, factors.leaf_gradient(draw, dense.grad))
+
+
+@pytest.mark.parametrize("name", ON_FACTORS)
+def test_a_use_in_half_precision_is_as_near_as_rounding_allows(name):
+    shape, use = USES[name]
+    draw = draw_of(shape)
+    expected, found = use(factors.drawn(draw)), use(trainable(draw, torch.float16, is_written=False)[0])
+    assert found.dtype == torch.float16
+    assert (found - expected).norm() < 0.01 * expected.norm()
+
+
+def test_factors_give_values_as_large_as_dense_ones():
+    draw = draw_of((512, 256))
+    assert 0.95 < factors.drawn(draw).std() / factors.drawn(draw._replace(rank=0)).std() < 1.05
