@@ -17,7 +17,7 @@ class Scenario(StrEnum):
     HISTORY = "history"
 
 
-DEFAULT_SCENARIO_LIMIT = 30 * 10**9  # estimated operations for one scenario; about two seconds
+DEFAULT_SCENARIO_LIMIT = 5 * 10**12  # estimated operations for one scenario; about four minutes
 
 
 class Omission(StrEnum):

@@ -11,6 +11,7 @@ import torch
 
 from graphdiff.graph.costs import costs_of
 from graphdiff.graph.model import SNAPSHOT, Graph
+from graphdiff.graph.ops import REARRANGING
 from graphdiff.graph.probe import Flow, Trace
 from graphdiff.graph.scenarios import Omission, Unmade
 from graphdiff.graph.visibility import FORWARD_PASS
@@ -21,10 +22,11 @@ from graphdiff.record.torch.running.guards import GuardWatcher
 from graphdiff.record.torch.scenarios.layout import InputLayout
 from graphdiff.record.torch.tracing.construction import RecipeFacts
 from graphdiff.record.torch.tracing.tape import Tape
-from graphdiff.record.weights import Weights
+from graphdiff.record.weights import WeightDraw, Weights
 
 # These are in FLOPs of equal time. Drawing a weight took about 100 in GPT-2 and 200 in ResNet-50, at 20 GFLOP/s.
 _COST_OF_A_CALL, _COST_OF_A_WEIGHT = 2_000_000, 100
+_COST_OF_A_VALUE = 100  # that a factored layer takes or gives, with the ops around it, in a Llama of 7B
 _SMALL_IMAGE, _SHORT_SEQUENCE = 64, 32
 
 
@@ -57,6 +59,11 @@ class Stage:
     def conditions(self) -> Conditions:
         """Those of a run in eval mode with no backward pass."""
         return self.first_conditions._replace(mode="eval", has_autograd=self.tape.takes_derivatives)
+
+    @cached_property
+    def factored(self) -> set[str]:
+        """The names of the weights that have factors."""
+        return {name for name, draw in self.weights.items() if isinstance(draw, WeightDraw) and draw.rank}
 
     @cached_property
     def layout(self) -> InputLayout | None:
@@ -144,12 +151,24 @@ class Stage:
 
     @cached_property
     def _flops(self) -> int:
-        costs = costs_of(Graph(self.tape.nodes, SNAPSHOT, FORWARD_PASS, ordered=True))
-        return costs.total.flops if costs else 0
+        nodes = self.tape.nodes
+        if not (costs := costs_of(Graph(nodes, SNAPSHOT, FORWARD_PASS, ordered=True))):
+            return 0
+        total, factored = 0, {each.node for each in self.backend.held if each.name in self.factored}
+        for index, (node, cost) in enumerate(zip(nodes, costs.by_node, strict=True)):
+            if factored.isdisjoint(node.inputs):
+                total += cost.flops
+            elif node.op in REARRANGING:
+                factored.add(index)
+            else:
+                taken = sum(nodes[source].elements for source in node.inputs if source not in factored)
+                total += _COST_OF_A_VALUE * (taken + node.elements)
+        return total
 
     @cached_property
     def _fixed_cost(self) -> int:
-        weights = sum(math.prod(draw.shape) for name, draw in self.weights.items() if name not in self.tables)
+        undrawn = self.tables | self.factored
+        weights = sum(math.prod(draw.shape) for name, draw in self.weights.items() if name not in undrawn)
         return len(self.tape.nodes) * _COST_OF_A_CALL + weights * _COST_OF_A_WEIGHT
 
 
