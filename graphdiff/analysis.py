@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from graphdiff.compare import compare, compare_with_nothing
 from graphdiff.compare.caveats import Caveat, Note
@@ -22,8 +22,26 @@ from graphdiff.graph.model import Graph
 from graphdiff.project import Code, CodeOnDisk
 
 if TYPE_CHECKING:
+    from graphdiff.compare.library import Library
     from graphdiff.compare.variants import RecordedVariant
     from graphdiff.weights.conversion import Port
+
+
+class VariantEdit(NamedTuple):
+    """An edit of which a variant shows more than the example does."""
+
+    what: str  # the variant
+    analysis: "Analysis"
+    number: int  # of its group there
+    overrules: int | None  # the number of the example's group in which the same edit seemed to keep the results
+
+    @property
+    def group(self) -> Group:
+        return self.analysis.groups[self.number]
+
+    @property
+    def source(self) -> SourceLine | None:
+        return self.analysis.source_lines[self.number]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,12 +88,32 @@ class Analysis:
         return {what: Analysis(own, self.heading, self.code, self.old_code) for what, own in compared if own}
 
     @cached_property
+    def variant_edits(self) -> list[VariantEdit]:
+        """The edits that only a variant shows, or shows to change the results, each once."""
+        if not self.variants:
+            return []
+        own = list(zip(self.groups, self.source_lines, strict=True))
+        told, found = list(own), list[VariantEdit]()
+        # The variant that is most like the example comes first, so that it speaks for the example's edits.
+        for what, analysis in sorted(self.variants.items(), key=lambda item: len(item[1].comparison.changes)):
+            edits = list(zip(analysis.groups, analysis.source_lines, strict=True))
+            for number, edit in enumerate(edits):
+                if any(_is_same_edit(edit, other) and _tells_no_more(edit[0], other[0]) for other in told):
+                    continue
+                taken = {each.overrules for each in found}
+                harmless = (n for n, other in enumerate(own) if other[0].keeps_results and _is_same_edit(edit, other))
+                found.append(VariantEdit(what, analysis, number, next((n for n in harmless if n not in taken), None)))
+            told += edits
+        return found
+
+    @cached_property
+    def lines(self) -> Lines:
+        return Lines(self.code or CodeOnDisk(self.comparison.new.graph.source))
+
+    @cached_property
     def unreached_lines(self) -> list[int | None]:
         """For each change that no run reached, its line in its file."""
-        if not self.comparison.unreached:
-            return []
-        lines = Lines(self.code or CodeOnDisk(self.comparison.new.graph.source))
-        return [lines.of_piece(each.file, each.where, each.piece) for each in self.comparison.unreached]
+        return [self.lines.of_piece(each.file, each.where, each.piece) for each in self.comparison.unreached]
 
     @property
     def notes(self) -> Sequence[Note]:
@@ -90,9 +128,21 @@ class Analysis:
         if self.comparison.old.graph.anchors() or self.comparison.new.graph.anchors():
             _ = self.source_lines
         _ = self.unreached_lines
+        if self.comparison.unreached and (code := self.comparison.new.graph.code):
+            self.lines.read_now({each.file for each in code.definitions})  # the advice shows how to call a method
         for variant in self.variants.values():
             variant.with_code_read()
         return self
+
+
+def _is_same_edit(first: tuple[Group, SourceLine | None], second: tuple[Group, SourceLine | None]) -> bool:
+    """Return True if two recordings show one edit of the author's. Its sizes and its ops may differ between them."""
+    (group, source), (other, other_source) = first, second
+    return source == other_source if source and other_source else group.where == other.where
+
+
+def _tells_no_more(group: Group, told: Group) -> bool:
+    return group.keeps_results or (not told.keeps_results and len(group.changes) <= len(told.changes))
 
 
 def analyse(
@@ -108,6 +158,7 @@ def analyse(
     model: Sequence[str] = (),
     drift: Drift | None = None,
     variants: "Sequence[RecordedVariant]" = (),
+    library: "Library | None" = None,
 ) -> Analysis:
     """Compare two graphs. One side is None for a file that was added or deleted. `notes` are the caller's caveats."""
     if old and new:
@@ -125,6 +176,8 @@ def analyse(
             from graphdiff.compare.variants import with_variants
 
             comparison = with_variants(comparison, variants)
+        if library:
+            comparison = library.without_reached(comparison)
         heading = heading or f"{old.source} → {new.source}"
     elif graph := new or old:
         comparison = compare_with_nothing(graph, is_new=graph is new)

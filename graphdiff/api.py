@@ -235,7 +235,7 @@ def check(diff: Diff, *, config: str | os.PathLike[str] | Mapping[str, Any] | No
     if not summary.comparison.parameters_only:
         refuse_if_blank(new)
     with _collector_paused():
-        return judge(summary.comparison, summary.analysis.groups, settings.policy_on_disk(new.source))
+        return judge(summary.analysis, settings.policy_on_disk(new.source))
 
 
 def snapshot(

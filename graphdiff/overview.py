@@ -1,10 +1,11 @@
 """What the models of one check have in common, so that a report can tell each edit, rule and fault once."""
 
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from itertools import combinations
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ from msgspec.structs import astuple
 
 from graphdiff.analysis import Analysis
 from graphdiff.compare.caveats import Note
+from graphdiff.compare.comparison import VariantAnswers
 from graphdiff.compare.outcomes import Answer, Exceptions
 from graphdiff.edits.edit import Group
 from graphdiff.edits.facts.base import Fact
@@ -34,6 +36,7 @@ class Occurrence(NamedTuple):
     model: str
     group: Group
     source: SourceLine | None
+    variant: str = ""  # if only that shows it
 
     @property
     def facts(self) -> tuple[Fact, ...]:
@@ -44,7 +47,7 @@ class Occurrence(NamedTuple):
     @property
     def identity(self) -> Hashable:
         """One line may give each model other sizes. With no line to go by, the sizes must agree too."""
-        return (self.source, _without_numbers(self.facts)) if self.source else self.facts
+        return self.variant, (self.source, _without_numbers(self.facts)) if self.source else self.facts
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,8 @@ class Effect(NamedTuple):
     is_converted: bool
     exceptions: Exceptions
     has_other_weights: bool
+    variants: VariantAnswers
+    has_unreached: bool
 
 
 class BrokenRule(NamedTuple):
@@ -121,15 +126,14 @@ class Overview:
         if len(self.dumps) > MOST_IN_FULL or len(self.dumps) < 2:
             return len(self.dumps) > MOST_IN_FULL
         # Two dumps with no source lines may have equal facts by chance, as when both are new.
-        return any(edit.source or len(edit.models) > 2 for edit in self.shared_edits)
+        if any(edit.source or len(edit.models) > 2 for edit in self.shared_edits):
+            return True
+        places = [{(each.file, each.identity) for each in own.comparison.unreached} for _, own in self.analyses]
+        return any(first & second for first, second in combinations(places, 2))
 
     @cached_property
     def _edits(self) -> list[SharedEdit]:
-        found = (
-            Occurrence(model, *entry)
-            for model, analysis in self.analyses
-            for entry in zip(analysis.groups, analysis.source_lines, strict=True)
-        )
+        found = (each for model, analysis in self.analyses for each in _occurrences(model, analysis))
         return list(map(SharedEdit, _gathered((each.identity, each) for each in found)))
 
     @property
@@ -193,10 +197,26 @@ def _gathered(items: Iterable[tuple[Hashable, _Item]]) -> list[list[_Item]]:
     return sorted(by_key.values(), key=lambda same: -len(same))
 
 
+def _occurrences(model: str, analysis: Analysis) -> Iterator[Occurrence]:
+    overruled = {edit.overrules for edit in analysis.variant_edits}
+    for number, (group, source) in enumerate(zip(analysis.groups, analysis.source_lines, strict=True)):
+        if number not in overruled:
+            yield Occurrence(model, group, source)
+    for edit in analysis.variant_edits:
+        yield Occurrence(model, edit.group, edit.source, edit.what)
+
+
 def _effect_of(analysis: Analysis) -> Effect:
     comparison = analysis.comparison
     has_other_weights = bool(comparison.weights and comparison.weights.changed)
-    return Effect(comparison.results.answer, comparison.results.is_converted, comparison.exceptions, has_other_weights)
+    return Effect(
+        comparison.results.answer,
+        comparison.results.is_converted,
+        comparison.exceptions,
+        has_other_weights,
+        comparison.variant_answers,
+        bool(comparison.unreached),
+    )
 
 
 def _without_numbers(value: object) -> Hashable:

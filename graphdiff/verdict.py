@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from graphdiff.analysis import Analysis
-from graphdiff.compare.comparison import Comparison, Results
+from graphdiff.compare.comparison import Comparison, Results, VariantAnswers
 from graphdiff.compare.outcomes import Answer, Exceptions, gravest
 from graphdiff.errors import GraphdiffError
 from graphdiff.rules.violation import Violation
@@ -106,6 +106,15 @@ class Verdict:
         """The checks that differ, were mended or were not made, in any of the models."""
         found = [each.exceptions for each in self._comparisons() if each]
         return Exceptions(*(tuple(dict.fromkeys(chain(*own))) for own in zip(*found, strict=True)))
+
+    @property
+    def variant_answers(self) -> VariantAnswers:
+        found = [each.variant_answers for each in self._comparisons() if each]
+        return VariantAnswers(*(tuple(dict.fromkeys(chain(*own))) for own in zip(*found, strict=True)))
+
+    @property
+    def has_unreached(self) -> bool:
+        return any(each.unreached for each in self._comparisons() if each)
 
     def _comparisons(self) -> list[Comparison | None]:
         """Return each model's comparison, and None for all that could not be compared."""

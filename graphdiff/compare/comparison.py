@@ -67,6 +67,23 @@ class JudgedVariant(NamedTuple):
     comparison: Comparison | None  # None if a side raised an error
     fault: str = ""
 
+    @property
+    def has_news(self) -> bool:
+        return not isinstance(self.outcome, Same) or bool(self.comparison and self.comparison.changes)
+
+
+class VariantAnswers(NamedTuple):
+    """What the variants set, by how they came out."""
+
+    differing: tuple[str, ...] = ()
+    mended: tuple[str, ...] = ()
+    unknown: tuple[str, ...] = ()
+    same: tuple[str, ...] = ()
+
+    @property
+    def are_all_same(self) -> bool:
+        return not (self.differing or self.mended or self.unknown)
+
 
 class Judgement(NamedTuple):
     """What the forward passes of two versions showed."""
@@ -132,7 +149,7 @@ class Comparison:
         if self.changes or self.has_other_guards or (self.weights and self.weights.has_news):
             return True
         is_unchecked = self.has_other_code and not all(each.is_excused for each in self.unchecked)
-        return is_unchecked or bool(self.unreached or self.variants)
+        return is_unchecked or bool(self.unreached) or any(each.has_news for each in self.variants)
 
     @property
     def has_other_guards(self) -> bool:
@@ -180,6 +197,16 @@ class Comparison:
         named = Scenario if self.results.answer is Answer.UNKNOWN else Scenario | Variation
         unchecked = (each.check for each in self.unchecked if isinstance(each.check, named))
         return Exceptions(tuple(self.regressions), tuple(mended), tuple(unchecked))
+
+    @property
+    def variant_answers(self) -> VariantAnswers:
+        different = {each.what: each.outcome for each in self.variants if isinstance(each.outcome, Different)}
+        return VariantAnswers(
+            tuple(what for what, outcome in different.items() if not outcome.is_mending),
+            tuple(what for what, outcome in different.items() if outcome.is_mending),
+            tuple(each.what for each in self.variants if isinstance(each.outcome, Unknown)),
+            tuple(each.what for each in self.variants if isinstance(each.outcome, Same)),
+        )
 
     @property
     def has_checkpoint(self) -> bool:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from graphdiff.compare import compare
 from graphdiff.compare.comparison import Comparison, JudgedVariant
+from graphdiff.compare.library import Library, is_settled_by
 from graphdiff.compare.outcomes import Answer, Difference, Different, Doubt, Fault, Same, Unknown, verdict
 from graphdiff.compare.runs.portability import give_the_same, loads_as_it_is
 from graphdiff.compare.unreached import Unreached, compare_code
-from graphdiff.graph.code import Gap, Need, Variant
+from graphdiff.graph.code import Need, Variant
 from graphdiff.graph.model import Graph
 
 _MOST_FOR_CODE, _MOST_COUNTS = 4, 2  # each costs as much as recording both versions again
@@ -36,20 +37,20 @@ class RecordedVariant(NamedTuple):
         return len({graph.facts.variant for graph in (self.old, self.new) if graph}) == 1
 
 
-def variants_for(old: Graph, new: Graph) -> list[Variant]:
+def variants_for(old: Graph, new: Graph, library: Library | None = None) -> list[Variant]:
     """Return the variants that are worth recording. There are none if the example already shows other results."""
     if not (old.code and new.code and old.probe and new.probe and loads_as_it_is(old, new)):
         return []
     code = compare_code(old.code, new.code, runs_agree=True)
     if not give_the_same(old.probe, new.probe) or not (code.has_changed or old.probe.graph != new.probe.graph):
         return []
-    named = [each for each in new.code.named_variants if each in old.code.named_variants]
+    unreached = [each for each in code.unreached if not (library and library.has_reached(each))]
     # One alternative of each piece comes before the second of any.
-    wanted = Counter(group for each in code.unreached for group in each.needs[:1] if group)
-    wanted.update({group: 0 for each in code.unreached for group in each.needs[1:] if group})
+    wanted = Counter(group for each in unreached for group in each.needs[:1] if group)
+    wanted.update({group: 0 for each in unreached for group in each.needs[1:] if group})
     for_code = [Variant(group) for group, _ in wanted.most_common(_MOST_FOR_CODE)]
     counts = [Variant((Need(name, "2"),)) for name in code.counts_of_one[:_MOST_COUNTS]]
-    return list(dict.fromkeys([*named, *for_code, *counts]))
+    return list(dict.fromkeys([*new.code.named_variants, *for_code, *counts]))
 
 
 def with_variants(comparison: Comparison, recorded: Sequence[RecordedVariant]) -> Comparison:
@@ -87,7 +88,4 @@ def _is_reached(found: Unreached, variant: Comparison | None) -> bool:
     code = variant.new.graph.code if variant else None
     if not variant or not code or all(each.name != found.where for each in code.definitions):
         return False
-    same = [each for each in variant.unreached if each.identity == found.identity]
-    if found.gap is Gap.ONE_WAY:  # it may have gone only the other way there
-        return not any(each.gap is not Gap.ONE_WAY or each.needs == found.needs for each in same)
-    return not same
+    return is_settled_by(found, variant.unreached)

@@ -67,6 +67,10 @@ class Group:
         return tuple(sorted(number for edit in self.edits for number in edit.all_changes))
 
     @property
+    def keeps_results(self) -> bool:
+        return self.edits[0].keeps_results
+
+    @property
     def where(self) -> list[Place]:
         return [place for edit in self.edits for place in edit.where]
 

@@ -2,16 +2,18 @@
 
 import contextlib
 import posixpath
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 from graphdiff.analysis import analyse
+from graphdiff.compare.library import Library
 from graphdiff.compare.runs.caveats import OLD_UNKNOWN
+from graphdiff.compare.variants import RecordedVariant
 from graphdiff.errors import GraphdiffError
 from graphdiff.gate import acceptances
 from graphdiff.gate.acceptance_file import entries_of
 from graphdiff.gate.dumps import FileChange, ModelChange, changed_files
-from graphdiff.gate.from_code import with_runs_of_its_code
+from graphdiff.gate.from_code import add_runs_of_its_code, library_of
 from graphdiff.gate.ownership import assign_acceptances
 from graphdiff.gate.versions import FileVersion
 from graphdiff.gate.weakening import weakened_by_moves, weakened_by_settings
@@ -40,11 +42,12 @@ def check_trees(
     from_code: Sequence[ModelChange] = (),
     with_dumps: bool = True,
     recorder: Recorder | None = None,
+    variants: Mapping[str, Sequence[RecordedVariant]] | None = None,
 ) -> Verdict:
     """Return the verdict on the dumps that differ between two trees, and on the models recorded `from_code`.
 
     `left_over` are acceptance files to ignore, and `is_checked` picks the changes that need no second check.
-    With a `recorder`, weights that moved between two stored snapshots are carried over by running their code.
+    With a `recorder`, the code of stored snapshots is run for ports and variants. `variants` were recorded earlier.
     """
     head.config("")  # an invalid configuration is reported even when no dump changed
 
@@ -52,18 +55,23 @@ def check_trees(
         return head.config_for(path).policy(path).failing_on(fail_on)
 
     def check_changed(changed: ModelChange) -> Checked:
-        return check_dump(changed, f"{changed.path}   {base.label} → {head.label}", policy(changed.path), head, base)
+        heading = f"{changed.path}   {base.label} → {head.label}"
+        return check_dump(changed, heading, policy(changed.path), head, base, library)
 
-    def check_file(file: FileChange) -> Checked | None:
-        return (
-            check_changed(with_runs_of_its_code(recorder, changed, base, head)) if (changed := file.loaded()) else None
-        )
+    def check_moved(file: FileChange) -> Checked | None:
+        return check_changed(changed) if (changed := file.loaded()) else None
 
     files = [path for path in paths if not _names_only_code(path, from_code, head)]
     changes = changed_files(base, head, files) if with_dumps and (files or not paths) else []
     differing = {file.path for file in changes}
     changes = [file for file in changes if not is_checked(file)]
-    dumps = [dump for file in changes if not file.is_only_moved and (dump := check_file(file))]
+    stored = [changed for file in changes if not file.is_only_moved and (changed := file.loaded())]
+    for changed in stored:
+        changed.variants = (variants or {}).get(changed.path, ())
+    library = library_of([*stored, *from_code])
+    for changed in stored:
+        add_runs_of_its_code(recorder, changed, base, head, library)
+    dumps = list(map(check_changed, stored))
     is_told_anyway = not with_dumps and len(from_code) == 1
     touched = (changed for changed in from_code if is_told_anyway or not changed.is_untouched)
     of_code = [dump for dump in map(check_changed, touched) if dump.has_changes or is_told_anyway]
@@ -77,7 +85,7 @@ def check_trees(
     verdict = verdict_on(dumps, command, [*weakened_by_settings(base, head), *weakened_by_moves(changes, base, head)])
     known = {changed.path for changed in from_code}.union(_stored_snapshots(head, paths) if with_dumps else ())
     verdict.untouched = sorted(known - differing - {dump.path for dump in of_code})
-    verdict.moved = [partial(check_file, file) for file in changes if file.is_only_moved]
+    verdict.moved = [partial(check_moved, file) for file in changes if file.is_only_moved]
     verdict.has_models = bool(dumps or verdict.moved or known) or _holds_models(head, paths)
     return verdict
 
@@ -112,7 +120,12 @@ def _names_only_code(path: str, from_code: Sequence[ModelChange], head: Tree) ->
 
 
 def check_dump(
-    changed: ModelChange, heading: str, policy: Policy, code: Code | None = None, old_code: Code | None = None
+    changed: ModelChange,
+    heading: str,
+    policy: Policy,
+    code: Code | None = None,
+    old_code: Code | None = None,
+    library: Library | None = None,
 ) -> Checked:
     """Return a dump's analysis and all its violations. Acceptances are not applied yet."""
     old, new = changed.old, changed.new
@@ -124,8 +137,8 @@ def check_dump(
         status, heading = "renamed", f"{heading} (renamed from {changed.old_path})"
     drift = drift_of_files(old, new) if policy.run and old and new and can_run(old) and can_run(new) else None
     analysis = analyse(
-        old, new, heading, code=code, old_code=old_code,
+        old, new, heading, code=code, old_code=old_code, library=library,
         notes=changed.notes, port=changed.port, model=changed.options, drift=drift, variants=changed.variants,
     ).with_code_read()  # fmt: skip
-    violations = list(judge(analysis.comparison, analysis.groups, policy))
+    violations = judge(analysis, policy)
     return Checked(changed.path, status, analysis, old_path=changed.old_path, violations=violations)

@@ -5,7 +5,6 @@ import os
 import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 
 from graphdiff.analysis import analyse
 from graphdiff.errors import GraphdiffError, NewerFormatError
@@ -17,7 +16,6 @@ from graphdiff.git.trees import Tree, TreeKind
 from graphdiff.graph.names import is_under
 from graphdiff.record.borrowing import file_of
 from graphdiff.record.code_changes import CodeChanges
-from graphdiff.record.interpreter import project_python
 from graphdiff.record.models import Model, chosen, configured
 from graphdiff.record.recorder import Recorded, Recorder, UnbuiltError
 from graphdiff.record.staleness import Staleness, staleness_of
@@ -33,7 +31,7 @@ def verify_by_running(verdict: Verdict, recorder: Recorder, base: Tree, head: Tr
     if not families:
         return
     changes = CodeChanges(base, head)
-    if not changes.paths or not (find_spec("torch") or project_python(head.repository.root)):
+    if not changes.paths or not recorder.has_torch:
         _verify_unrun(verdict, families, changes, base, head, paths, "there is no torch here to run it")
         return
     side, models = _on_disk_if_alike(head), []

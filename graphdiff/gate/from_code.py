@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphdiff.compare.caveats import Note
+from graphdiff.compare.library import Library
 from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.compare.runs.portability import loads_as_it_is, may_need_converting
 from graphdiff.compare.variants import RecordedVariant, variants_for
@@ -14,7 +15,7 @@ from graphdiff.gate.dumps import ModelChange
 from graphdiff.git.trees import Tree, TreeKind
 from graphdiff.graph.model import Graph
 from graphdiff.record.job import CarryOver
-from graphdiff.record.models import Model, configured
+from graphdiff.record.models import Model, chosen, configured
 from graphdiff.record.recorder import Recorded, Recorder, Side, UnbuiltError
 from graphdiff.record.states import digest
 
@@ -33,11 +34,12 @@ def changed_models(
             changes.append(ModelChange(model.name, model.name, is_untouched=True))
         else:
             changes.append(recorded_change(model, base, head, old, new))
+    library = library_of(changes)
     for model, changed in zip(models, changes, strict=True):
         changed.options = options_naming([model], base, head)
         if has_moved_weights(changed):
             _add_port(recorder, changed, model, base, head, today)
-        changed.variants = recorded_variants(recorder, changed, *_sides(model, base, head), today)
+        changed.variants = recorded_variants(recorder, changed, *_sides(model, base, head), today, library)
     return changes
 
 
@@ -47,41 +49,81 @@ def has_moved_weights(changed: ModelChange) -> bool:
     return bool(old and new and not loads_as_it_is(old, new) and may_need_converting(old, new))
 
 
-def with_runs_of_its_code(recorder: Recorder | None, changed: ModelChange, base: Tree, head: Tree) -> ModelChange:
-    """Return a change of a stored snapshot with its port or variants, or with a note on how to get them."""
-    has_variants = bool(changed.old and changed.new and variants_for(changed.old, changed.new))
-    if not has_variants and not has_moved_weights(changed):
-        return changed
-    if not (model := next((each for each in configured(head) if each.name == changed.path), None)):
-        return changed
-    changed.options = options_naming([model], base, head)
-    if not has_variants:
+def library_of(changes: Sequence[ModelChange]) -> Library:
+    variants = (each for changed in changes for each in changed.variants if each.is_usable)
+    return Library([*((each.old, each.new) for each in changes), *((each.old, each.new) for each in variants)])
+
+
+def add_runs_of_its_code(
+    recorder: Recorder | None, changed: ModelChange, base: Tree, head: Tree, library: Library
+) -> None:
+    """Give a change of a stored snapshot its port or its variants, or else a note on how to get them."""
+    if not has_moved_weights(changed):
+        add_variants_of_its_code(recorder, changed, base, head, library)
+    elif model := next((each for each in configured(head) if each.name == changed.path), None):
+        changed.options = options_naming([model], base, head)
         _add_port(recorder, changed, model, base, head, head)
-    elif recorder:
-        changed.variants = recorded_variants(recorder, changed, *_sides(model, base, head), head)
-    else:
-        changed.notes = [*changed.notes, Note(RunCaveat.VARIANTS_UNTRIED, tuple(changed.options))]
-    return changed
+
+
+def add_variants_of_its_code(
+    recorder: Recorder | None, changed: ModelChange, base: Tree, head: Tree, library: Library | None = None
+) -> None:
+    """Run the variants of a stored snapshot if both sides can be built. Else name the command that would."""
+    if changed.variants or not (changed.old and changed.new and variants_for(changed.old, changed.new, library)):
+        return
+    if not (model := _stored_at(changed.path, head)):
+        return
+    if recorder and recorder.has_torch:
+        with contextlib.suppress(GraphdiffError):  # the function that lists the models may not run here
+            for member in chosen([model], [changed.path], recorder.lister(head)):
+                old, new = _sides(member, base, head)
+                changed.variants = recorded_variants(recorder, changed, old, new, head, library)
+                if changed.variants or all(isinstance(each, Recorded) for each in recorder.record([old, new], head)):
+                    return
+    key = model.key + changed.path.removeprefix(model.name).removesuffix(".dot")
+    options = options_naming([replace(model, key=key)], base, head)
+    changed.notes = [*changed.notes, Note(RunCaveat.VARIANTS_UNTRIED, tuple(options))]
+
+
+def _stored_at(path: str, side: Tree) -> Model | None:
+    """Return the configured model with this snapshot, or the one that stands for it among many."""
+    for model in _configured_in(side).values():
+        if model.name == path or (model.recipe.lister and path.startswith(f"{model.name}/")):
+            return model
+    return None
 
 
 def recorded_variants(
-    recorder: Recorder, changed: ModelChange, old: Side, new: Side, today: Tree | None
+    recorder: Recorder,
+    changed: ModelChange,
+    old: Side,
+    new: Side,
+    today: Tree | None,
+    library: Library | None = None,
 ) -> list[RecordedVariant]:
-    """Record both versions with each variant that could reach the change. One that a side does not have is dropped."""
-    variants = variants_for(changed.old, changed.new) if changed.old and changed.new else []
+    """Record both versions with each variant that could reach the change. One that a side does not have is dropped.
+
+    What another model of the `library` has reached needs no variant, and the library learns of these.
+    """
+    if not (changed.old and changed.new and changed.old.code):
+        return []
+    variants = variants_for(changed.old, changed.new, library)
     if not today:  # the code may lie outside git, where no scratch copy can be made
         variants = [each for each in variants if not each.calls_a_method]
-    found = recorder.record_variants(variants, old, new, today)
+    newly_named = [each for each in variants if each.name and each not in changed.old.code.named_variants]
+    found = recorder.record_variants(variants, old, new, today, newly_named)
     recorded = []
     for variant, pair in zip(variants, found, strict=True):
         faults = [each.answer for each in pair if isinstance(each, UnbuiltError)]
         if len(faults) < 2 and all(fault.is_broken for fault in faults):
             before, after = (each.graph if isinstance(each, Recorded) else None for each in pair)
             recorded.append(RecordedVariant(variant, before, after, faults[0].fault if faults else ""))
+            if library and recorded[-1].is_usable:
+                library.add(before, after)
     return recorded
 
 
-def _sides(model: Model, base: Tree, head: Tree) -> tuple[Side, Side]:
+def _sides(model: Model, base: Tree, head: Tree) -> tuple[tuple[Model, Tree], tuple[Model, Tree]]:
     return (as_configured_in(base, model), base), (as_configured_in(head, model), head)
 
 

@@ -1,6 +1,6 @@
 """The commits that changed a model, newest first, along the first parents."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -8,8 +8,8 @@ from graphdiff.analysis import analyse
 from graphdiff.compare.caveats import Note
 from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.errors import GraphdiffError
-from graphdiff.gate.dumps import changed_files
-from graphdiff.gate.from_code import as_configured_in
+from graphdiff.gate.dumps import ModelChange, changed_files
+from graphdiff.gate.from_code import add_variants_of_its_code, as_configured_in, recorded_variants
 from graphdiff.gate.versions import FileVersion
 from graphdiff.git import trees
 from graphdiff.git.repository import Repository
@@ -21,6 +21,8 @@ from graphdiff.report.log import Commit, Entry
 
 _AT_ONCE = 2  # more would mostly record what the cache is about to hold
 _MOST_BEFORE_THE_RANGE = 10
+
+_AddVariants = Callable[[ModelChange, Tree, Tree], None]  # or a note on how to run them
 
 
 class _ModelAtCommit(NamedTuple):
@@ -34,14 +36,26 @@ class _ModelAtCommit(NamedTuple):
 def of_dump(repository: Repository, path: str, revisions: Sequence[str]) -> Iterator[Entry]:
     """Yield an entry for each commit that changed a stored dump."""
     wanted = _commits(repository, revisions)
-    return _entries(_dump_states(repository, path, wanted[0].sha), wanted) if wanted else iter(())
+    if not wanted:
+        return iter(())
+
+    def add_note(changed: ModelChange, old: Tree, new: Tree) -> None:
+        changed.path = path
+        add_variants_of_its_code(None, changed, old, new)
+
+    return _entries(_dump_states(repository, path, wanted[0].sha), wanted, add_note)
 
 
 def of_model(recorder: Recorder, model: Model, today: Tree, revisions: Sequence[str]) -> Iterator[Entry]:
     """Yield an entry for each commit that changed a model's code such that it records otherwise."""
     wanted = _commits(today.repository, revisions)
     earlier = _commits(today.repository, [f"-{_MOST_BEFORE_THE_RANGE + 1}", wanted[-1].sha], True)[1:] if wanted else []
-    return _entries(_model_states(recorder, model, today, chain(wanted, earlier)), wanted)
+
+    def add_variants(changed: ModelChange, old: Tree, new: Tree) -> None:
+        before, after = ((as_configured_in(side, model), side) for side in (old, new))
+        changed.variants = recorded_variants(recorder, changed, before, after, today)
+
+    return _entries(_model_states(recorder, model, today, chain(wanted, earlier)), wanted, add_variants)
 
 
 def _commits(
@@ -87,14 +101,14 @@ def _model_states(recorder: Recorder, model: Model, today: Tree, commits: Iterat
                 yield _ModelAtCommit(commit, side, fault="" if answer.answer.is_absent else answer.answer.fault)
 
 
-def _entries(states: Iterable[_ModelAtCommit], wanted: Sequence[Commit]) -> Iterator[Entry]:
+def _entries(states: Iterable[_ModelAtCommit], wanted: Sequence[Commit], add_variants: _AddVariants) -> Iterator[Entry]:
     """Compare each commit with the nearest earlier one that can be built, and yield those that differ."""
     inside, newer, passed_over = set(wanted), None, list[Entry]()
     for state in states:
         if state.fault:
             passed_over.append(Entry(state.commit, fault=state.fault))
             continue
-        yield from _compared(state, newer)
+        yield from _compared(state, newer, add_variants)
         yield from (entry for entry in passed_over if newer or entry.commit in inside)
         if state.commit not in inside:
             return
@@ -102,7 +116,7 @@ def _entries(states: Iterable[_ModelAtCommit], wanted: Sequence[Commit]) -> Iter
     if newer and _is_cut_off(newer.tree):
         yield Entry(newer.commit, fault="this clone is shallow and lacks its parent; run `git fetch --unshallow`")
     elif newer and not passed_over:
-        yield from _compared(None, newer)
+        yield from _compared(None, newer, add_variants)
     yield from passed_over
 
 
@@ -111,13 +125,16 @@ def _is_cut_off(tree: Tree) -> bool:
     return any(not tree.repository.commit(parent) for parent in tree.repository.parents(tree.commits[0])[:1])
 
 
-def _compared(old: _ModelAtCommit | None, new: _ModelAtCommit | None) -> Iterator[Entry]:
+def _compared(old: _ModelAtCommit | None, new: _ModelAtCommit | None, add_variants: _AddVariants) -> Iterator[Entry]:
     """Yield an entry if the two versions differ."""
     if not new or not (new.graph or (old and old.graph)):
         return
     heading = f"{old.tree.label if old else 'nothing'} → {new.tree.label}"
     lent = tuple(state.tree.label for state in (old, new) if state and state.is_recipe_lent)
     notes = [Note(RunCaveat.RECIPE_LENT, lent)] if lent else []
-    analysis = analyse(old.graph if old else None, new.graph, heading, code=new.tree, notes=notes)
+    changed = ModelChange("", "", old.graph if old else None, new.graph, notes=notes)
+    if old:
+        add_variants(changed, old.tree, new.tree)
+    analysis = analyse(changed.old, changed.new, heading, code=new.tree, notes=changed.notes, variants=changed.variants)
     if analysis.comparison.has_news:
         yield Entry(new.commit, analysis.with_code_read())

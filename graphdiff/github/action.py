@@ -23,6 +23,7 @@ from graphdiff.github.onnx_package import install_if_needed
 from graphdiff.overview import MOST_IN_FULL, Overview, stale_by_cause
 from graphdiff.report import checks, folded
 from graphdiff.report.summary import Summary
+from graphdiff.report.unreached import UnreachedRow
 from graphdiff.rules.violation import ERROR, LEVELS, WARNING, Violation
 from graphdiff.verdict import Verdict
 from graphdiff.wording.counts import listing
@@ -82,7 +83,8 @@ def _check(repository: Repository, event: Mapping[str, Any], pull: Mapping[str, 
     unstored = [model.name for model in wanted if not model.recipe.output]
     recorded = [handover.read(inputs.text("recorded"), model.name) for model in wanted if records]
     from_code = [found for found in recorded if found.path in unstored]
-    verdict = check_trees(old, new, paths, fail_on or None, command, from_code=from_code)
+    variants = {found.path: found.variants for found in recorded}
+    verdict = check_trees(old, new, paths, fail_on or None, command, from_code=from_code, variants=variants)
     names = [f"Each of {listing(unstored)}"] if len(unstored) > MOST_IN_FULL else unstored
     verdict.unchecked = unchecked_models(from_code) if records else list(map(_UNRECORDED.format, names))
     for found in recorded:
@@ -113,7 +115,11 @@ def _marks_of_each_dump(verdict: Verdict) -> Iterator[_Mark]:
             yield "error", str(dump.error), "graphdiff: unreadable model", dump.path, dump.error.line
         yield from (_mark_of(violation, violation.message, dump.path) for violation in dump.worth_telling)
     for dump in verdict.dumps:
-        for finding in Summary(dump.analysis).findings if dump.analysis and dump.status != "added" else ():
+        if not dump.analysis or dump.status == "added":
+            continue
+        summary = Summary(dump.analysis)
+        yield from (_unreached_mark(row, [dump.path]) for row in summary.unreached)
+        for finding in (*summary.findings, *summary.variant_findings):
             if finding.source:
                 yield "notice", finding.one_line(), f"graphdiff: {dump.path}", *finding.source
 
@@ -124,6 +130,7 @@ def _folded_marks(overview: Overview) -> Iterator[_Mark]:
     for rule in overview.rules:
         if not rule.is_accepted:
             yield _mark_of(rule.example, f"{rule.example.message} ({folded.in_models(rule.models)})", rule.models[0])
+    yield from (_unreached_mark(*each) for each in folded.unreached_places(overview).items())
     added = {dump.path for dump in overview.dumps if dump.status == "added"}
     for edit in overview.shared_edits:
         if edit.source and not added.issuperset(edit.models):
@@ -133,9 +140,15 @@ def _folded_marks(overview: Overview) -> Iterator[_Mark]:
             yield "notice", folded.own_row(own).one_line(), f"graphdiff: {own.model}", *own.source
 
 
+def _unreached_mark(row: UnreachedRow, models: list[str]) -> _Mark:
+    message = f"{row.one_line()} ({folded.in_models(models)})"
+    return "notice", message, "graphdiff: not reached", row.file, next(iter(row.lines), None)
+
+
 def _mark_of(violation: Violation, message: str, path: str) -> _Mark:
     level = violation.severity if violation.severity in (ERROR, WARNING) else "notice"
-    return level, message, f"graphdiff: {violation.rule}", path, violation.line
+    file, line = violation.source or (path, violation.line)
+    return level, message, f"graphdiff: {violation.rule}", file, line
 
 
 def _set_outputs(verdict: Verdict) -> None:

@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Iterator, Sequence
 
 from graphdiff.errors import GraphdiffError
-from graphdiff.gate.dumps import ModelChange
-from graphdiff.gate.from_code import changed_models
+from graphdiff.gate.dumps import ModelChange, changed_files
+from graphdiff.gate.from_code import add_variants_of_its_code, changed_models, library_of
 from graphdiff.git import trees
 from graphdiff.git.trees import Tree
 from graphdiff.github import events, git_access, handover, inputs, job_python, models, precautions, runner
@@ -56,14 +56,26 @@ def record() -> int:
 
 
 def _recorded(recorder: Recorder, wanted: Sequence[Model], base: Tree, head: Tree) -> Iterator[ModelChange]:
-    """Record both sides of each model that is not stored, and only the new side of the others."""
+    """Record both sides of each model that is not stored, and of the others the new side and the variants."""
     yield from changed_models(recorder, base, head, [model for model in wanted if not model.recipe.output], head)
     stored = [model for model in wanted if model.recipe.output]
+    snapshots = _changed_snapshots(stored, base, head)
+    library = library_of(list(snapshots.values()))
     for model, found in zip(stored, recorder.record([(model, head) for model in stored], head), strict=True):
         if isinstance(found, GraphdiffError):
             yield ModelChange(model.name, model.name, error=found)
-        else:
-            yield ModelChange(model.name, model.name, new=found.graph)
+            continue
+        recorded = ModelChange(model.name, model.name, new=found.graph)
+        if changed := snapshots.get(model.name):
+            add_variants_of_its_code(recorder, changed, base, head, library)
+            recorded.variants = changed.variants
+        yield recorded
+
+
+def _changed_snapshots(stored: Sequence[Model], base: Tree, head: Tree) -> dict[str, ModelChange]:
+    paths = [model.name for model in stored if model.name in head.blobs]
+    loaded = (file.loaded() for file in changed_files(base, head, paths)) if paths else ()
+    return {changed.path: changed for changed in loaded if changed}
 
 
 def _enter_job_environment() -> str:

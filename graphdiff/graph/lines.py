@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -59,6 +60,21 @@ class Lines:
         if pieces:
             return pieces[min(place, len(pieces) - 1)].line
         return syntax.headers.get(name) or syntax.headers.get(name.rpartition(".")[0])
+
+    def required_parameters(self, file: str, method: str) -> list[str]:
+        """Return the parameters that a caller of a method has to give."""
+        from graphdiff.graph.pieces import Function, parameters_of
+
+        syntax = self._syntax(file)
+        found = syntax.definitions(method) if syntax else []
+        if not found or not isinstance(found[-1], Function):
+            return []
+        parameters = parameters_of(found[-1])
+        return [name for name, default in parameters.items() if default is None and name not in ("self", "cls")]
+
+    def read_now(self, files: Iterable[str]) -> None:
+        for file in files:
+            self._syntax(file)
 
     def text(self, line: SourceLine) -> str:
         if line.file not in self._texts:

@@ -18,6 +18,7 @@ from graphdiff.record.staleness import staleness_of, stored_graph
 from graphdiff.report import formats
 from graphdiff.report.inert import printable
 from graphdiff.report.summary import Summary
+from graphdiff.rules import code_unreached
 from graphdiff.rules.evidence import Evidence
 from graphdiff.rules.judge import judge, refuse_if_blank, severities
 from graphdiff.rules.policy import Policy
@@ -30,15 +31,17 @@ def failure_against(path: str, fresh: DiGraph, command: str, everything: bool) -
         state = "is damaged" if os.path.isfile(path) else "does not exist"
         return f"{printable(shell.relative(path))} {state}.\nTo write it: {printable(command, None)}"
     policy = nearest_config(os.path.dirname(path)).policy_on_disk(path)
-    violations = judge(analysis.comparison, analysis.groups, policy)
+    violations = judge(analysis, policy)
     if not any(reaches(each.severity, policy.fail_on) for each in violations):
         violations += [each for each in _unproven(analysis, policy) if each.rule not in {v.rule for v in violations}]
     failures = [each for each in violations if reaches(each.severity, policy.fail_on)]
     told = [each for each in violations if each in failures or reaches(each.severity, WARNING)]
     lines = [f"{each.severity}  {each.rule}  {printable(each.message, None if everything else 600)}" for each in told]
     if not failures:
-        for line in lines:
-            warnings.warn(line, GraphdiffWarning, stacklevel=3)
+        places = [f"\n{printable(f'{row.source}: {row.one_line()}', 600)}" for row in Summary(analysis).unreached]
+        for each, line in zip(told, lines, strict=True):
+            text = line + "".join(places) if each.rule == code_unreached.RULE.id else line
+            warnings.warn(text, GraphdiffWarning, stacklevel=3)
         return None
     report = formats.render(Summary(analysis), "text", False, everything)
     # The violations come first, since pytest's short summary shows only the first line.
@@ -48,7 +51,7 @@ def failure_against(path: str, fresh: DiGraph, command: str, everything: bool) -
 def update(path: str, fresh: DiGraph) -> bool:
     """Write the snapshot unless it is current, so that another machine's rounding changes no file."""
     analysis = _analysed(path, fresh)
-    if analysis and not _is_outdated(analysis.comparison) and not judge(analysis.comparison, analysis.groups, Policy()):
+    if analysis and not _is_outdated(analysis.comparison) and not judge(analysis, Policy()):
         return False
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)

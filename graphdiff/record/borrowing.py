@@ -22,7 +22,7 @@ class Loan(NamedTuple):
     uses_old_code: bool  # of the same file
 
 
-def loan_for(recipe: Recipe, today: Tree, revision: Tree) -> Loan | None:
+def loan_for(recipe: Recipe, today: Tree, revision: Tree, replaces_its_own: bool = False) -> Loan | None:
     """Return the code that the revision has to borrow, or None if it has the recipe or there is none to lend."""
     path, own_path = file_of(recipe, today.blobs), file_of(recipe, revision.blobs)
     if not path:
@@ -34,6 +34,8 @@ def loan_for(recipe: Recipe, today: Tree, revision: Tree) -> Loan | None:
     except (SyntaxError, ValueError, GraphdiffError):  # running it gives the better message
         return None
     had = {bound for statement in before for bound in _names_bound(statement)}
+    if replaces_its_own:
+        had.discard(name)
     if name in had or not any(name in _names_bound(statement) for statement in now):
         return None
     lent, needed = _needed(now, name, had) if own_path else (now, set())

@@ -25,7 +25,7 @@ from graphdiff.graph.code import Variant
 from graphdiff.graph.model import Graph
 from graphdiff.graph.recording import Recording
 from graphdiff.graph.target import parse_target
-from graphdiff.record.borrowing import lend, loan_for
+from graphdiff.record.borrowing import Loan, lend, loan_for
 from graphdiff.record.cache import Cache
 from graphdiff.record.interpreter import project_python
 from graphdiff.record.job import CarryOver, Convert, Job, JobAnswer, ListMembers, Measure, Refer, Task
@@ -134,14 +134,24 @@ class Recorder:
         """Record each model as it is now, wherever its code comes from."""
         return self._results([self._request(model, working_tree, None) for model in models])
 
+    @property
+    def has_torch(self) -> bool:
+        return self._python != sys.executable or bool(find_spec("torch"))
+
     def record_variants(
-        self, variants: Sequence[Variant], old: Side, new: Side, today: Tree | None
+        self, variants: Sequence[Variant], old: Side, new: Side, today: Tree | None, newly_named: Sequence[Variant]
     ) -> list[list[Recorded | UnbuiltError]]:
-        """Record the old and the new model with each variant. One that calls a method needs `today`."""
+        """Record the old and the new model with each variant. One that calls a method needs `today`.
+
+        For a variant that only the new recipe names, the old side borrows that recipe.
+        """
         requests = []
-        for variant, (model, side) in product(variants, (old, new)):
-            recipe = replace(model.recipe, how=model.recipe.how._replace(variant=variant))
-            requests.append(self._request(replace(model, recipe=recipe), side, today))
+        for variant, own in product(variants, (old, new)):
+            model, side = own
+            recipe, loan = replace(model.recipe, how=model.recipe.how._replace(variant=variant)), None
+            if variant in newly_named and own is old and today and side and new[1]:
+                loan = loan_for(recipe, new[1], side, replaces_its_own=True)
+            requests.append(self._request(replace(model, recipe=recipe), side, today, loan=loan))
         found = self._results(requests)
         return [found[start : start + 2] for start in range(0, len(found), 2)]
 
@@ -180,7 +190,13 @@ class Recorder:
         return self._worker.shared_folder
 
     def _request(
-        self, model: Model, side: Tree | None, today: Tree | None, task: Task = None, is_cached: bool = True
+        self,
+        model: Model,
+        side: Tree | None,
+        today: Tree | None,
+        task: Task = None,
+        is_cached: bool = True,
+        loan: Loan | None = None,
     ) -> _Request:
         recipe = model.recipe
         job = Job(
@@ -188,7 +204,7 @@ class Recorder:
         )
         if side and today:
             job.sources = [path for path in side.blobs if path.endswith(".py")]
-            job.loan = loan_for(recipe, today, side) if side.kind is not TreeKind.WORKING_TREE else None
+            job.loan = (loan or loan_for(recipe, today, side)) if side.kind is not TreeKind.WORKING_TREE else None
         if recipe.how.variant and recipe.how.variant.calls_a_method:
             assert side and today
             job.access.is_unasked, job.seconds = True, min(job.seconds, _SECONDS_FOR_A_CALL)

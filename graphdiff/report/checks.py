@@ -63,7 +63,7 @@ def _text_lines(verdict: Verdict, colour: bool, everything: bool) -> Iterator[st
     if verdict.weakened:
         yield from (f"{paint('weakened', 'yellow')}  {printable(line)}" for line in verdict.weakened)
         yield ""
-    yield paint(verdict_headline(verdict), "bold")
+    yield paint(verdict_headline(verdict, printable), "bold")
     if not verdict.has_models and not verdict.has_news:
         yield _HOW_TO_NAME_A_MODEL
     if verdict.has_failures:
@@ -116,7 +116,8 @@ def _dump_data(dump: Checked) -> dict[str, Any]:
 
 def _violation_data(violation: Violation) -> dict[str, Any]:
     named = {name: getattr(violation, name) for name in ("rule", "severity", "message")}
-    return {**named, "subjects": dict(violation.subjects), "line": violation.line}
+    source = {"source": violation.source._asdict()} if violation.source else {}
+    return {**named, "subjects": dict(violation.subjects), "line": violation.line, **source}
 
 
 def to_markdown(
@@ -126,7 +127,7 @@ def to_markdown(
     has_doubts = verdict.count(WARNING) or verdict.unchecked or not verdict.has_models
     sign = "❌" if not verdict.passed else "⚠️" if has_doubts else "✅"
     start = [
-        f"## {sign} graphdiff · {verdict_headline(verdict)}",
+        f"## {sign} graphdiff · {verdict_headline(verdict, code_span)}",
         *_stale_sections(verdict, most_bytes // 3, everything),
         *_github_alert("WARNING", "Not all was checked:", verdict.unchecked),
         *_github_alert("WARNING", "This change weakens the rules:", verdict.weakened),

@@ -108,7 +108,7 @@ def _finding_data(finding: Finding) -> dict[str, Any]:
         "title": finding.title,
         "where": finding.where,
         "parameters": finding.growth,
-        "same_results": finding.edits[0].keeps_results,
+        "same_results": finding.keeps_results,
         "costs": finding.cost._asdict() if finding.cost else None,
         "source": finding.source._asdict() if finding.source else None,
         "changes": list(finding.changes),

@@ -26,6 +26,11 @@ class Finding:
     edits: tuple[Edit, ...]
     cost: Cost | None = None  # what was gained; negative if lost
     source: SourceLine | None = None
+    variant: str = ""  # if only that shows the edit as it is told
+
+    @property
+    def keeps_results(self) -> bool:
+        return self.sign == "=" if self.variant else self.edits[0].keeps_results
 
     def one_line(self) -> str:
         cost = cost_change_text(self.cost)

@@ -10,20 +10,20 @@ from graphdiff.overview import BrokenRule, Effect, Fault, Occurrence, Overview, 
 from graphdiff.report.finding import sign_of
 from graphdiff.report.inert import code_span, printable
 from graphdiff.report.text import LONGEST_TEXT, Paint
+from graphdiff.report.unreached import UnreachedRow, unreached_rows
 from graphdiff.rules.violation import ERROR
 from graphdiff.verdict import Stale
 from graphdiff.wording import titles
 from graphdiff.wording.counts import listing, plural
 from graphdiff.wording.notes import note_text
 from graphdiff.wording.places import fold_places
-from graphdiff.wording.results import results_text
-from graphdiff.wording.scenarios import with_exceptions
+from graphdiff.wording.unreached import UNREACHED_TITLE, answer_text
 
 _ROWS_ON_A_SCREEN, _ROWS_IN_A_COMMENT = 5, (20, 5, 1, 0)  # of each section; the latter are tried until one fits
 _STYLES = {"+": "green", "-": "red", "~": "yellow", "=": "cyan", "error": "red", "warning": "yellow"}
-_STYLES |= {"accepted": "green"}
+_STYLES |= {"accepted": "green", "?": "yellow"}
 _SIGNS = {"+": "🟢 +", "-": "🔴 −", "~": "🟡 ~", "=": "⚪ =", "error": "❌ error", "warning": "⚠️ warning"}
-_SIGNS |= {"accepted": "✅ accepted"}
+_SIGNS |= {"accepted": "✅ accepted", "?": "❔"}
 
 
 class Row(NamedTuple):
@@ -48,6 +48,7 @@ def sections(overview: Overview) -> list[Section]:
     found = [
         Section("Shared edits", shared),
         Section("Further edits" if shared else "Edits", list(map(own_row, overview.own_edits))),
+        Section(UNREACHED_TITLE, [_unreached_row(*each) for each in unreached_places(overview).items()]),
         Section("Results", [Row("", _effect_text(effect), models) for effect, models in overview.effects], True),
         Section("Rules", list(map(rule_row, overview.rules)), True),
         Section("Not judged", faults),
@@ -70,12 +71,25 @@ def edit_row(edit: SharedEdit) -> Row:
     groups = [each.group for each in edit.occurrences]
     signs, title = set(map(sign_of, groups)), titles.shared_title(groups[:1] if edit.varies else groups)
     sign = next(iter(signs - {"="}), "=")
-    return Row(sign, f"{title}{' and the like' if edit.varies else ''}{_in(edit.source)}", edit.models)
+    return Row(
+        sign,
+        f"{title}{' and the like' if edit.varies else ''}{_in(edit.source)}{_with(edit.occurrences[0])}",
+        edit.models,
+    )
 
 
 def own_row(edit: Occurrence) -> Row:
-    model, group, source = edit
-    return Row(sign_of(group), f"{fold_places(group.where)}: {titles.title(group)}{_in(source)}", [model])
+    model, group, source, _ = edit
+    return Row(sign_of(group), f"{fold_places(group.where)}: {titles.title(group)}{_in(source)}{_with(edit)}", [model])
+
+
+def unreached_places(overview: Overview) -> dict[UnreachedRow, list[str]]:
+    """Return each place that no model reached, with the models whose code it is."""
+    models: dict[UnreachedRow, list[str]] = {}
+    for model, analysis in overview.analyses:
+        for row in unreached_rows(analysis):
+            models.setdefault(row, []).append(model)
+    return models
 
 
 def rule_row(rule: BrokenRule) -> Row:
@@ -140,6 +154,10 @@ def _fault_row(fault: Fault) -> Row:
     return Row(ERROR, str(fault.error) if is_placed else fault.cause.rstrip(": ") + line, fault.models)
 
 
+def _unreached_row(row: UnreachedRow, models: list[str]) -> Row:
+    return Row("?", f"{row.one_line()} ({row.source})", models)
+
+
 def _note_row(notes: dict[str, Note]) -> Row:
     first = next(iter(notes.values()))
     is_alike = all(note == first for note in notes.values())
@@ -150,7 +168,11 @@ def _in(source: SourceLine | None) -> str:
     return f" in {source}" if source else ""
 
 
+def _with(edit: Occurrence) -> str:
+    return f", with {edit.variant}" if edit.variant else ""
+
+
 def _effect_text(effect: Effect) -> str:
     results = Results(effect.answer, is_converted=effect.is_converted)
-    text = with_exceptions(results_text(results), results, effect.exceptions)
+    text = answer_text(results, effect.exceptions, effect.variants, effect.has_unreached)
     return text + ("; other weights" if effect.has_other_weights else "")

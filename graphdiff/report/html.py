@@ -29,12 +29,13 @@ from graphdiff.verdict import Checked, Verdict
 from graphdiff.wording.costs import cost_change_text, model_costs_text
 from graphdiff.wording.counts import amount, signed_amount
 from graphdiff.wording.scenarios import differences_text
+from graphdiff.wording.unreached import RECIPE_ADVICE
 from graphdiff.wording.weights import module_rows
 
 _MOST_FINDINGS, _MOST_ROWS = 2_000, 10_000  # the rows are shared out among a model's findings
 _MOST_WEIGHT_ROWS = 40
 _MODEL_SCRIPTS = ("parts.js", "view.js", "drawing.js", "panels.js", "plot.js", "address.js", "filter.js", "steering.js")
-_SIGN_CLASSES = {"+": "added", "-": "removed", "~": "changed", "=": "same"}
+_SIGN_CLASSES = {"+": "added", "-": "removed", "~": "changed", "=": "same", "?": "changed"}
 
 
 def render(summary: Summary) -> str:
@@ -54,7 +55,8 @@ def render_verdict(verdict: Verdict) -> str:
     panels = [_model_values(Summary(dump.analysis), dump) for dump in dumps if dump.analysis and dump.has_changes]
     command = escape(printable(verdict.accept_command))  # never cut: half a command would accept something else
     headline = verdict_headline(verdict)
-    stale = [Summary(snapshot.analysis).findings if snapshot.analysis else [] for snapshot in verdict.stale]
+    summaries = (Summary(each.analysis) if each.analysis else None for each in verdict.stale)
+    stale = [[*each.findings, *each.unreached] if each else [] for each in summaries]
     values = {"verdict": verdict, "command": command, "headline": headline, "stale_findings": stale}
     return _render_page(headline, panels, overview=_overview_values(Overview.of(verdict)), **values)
 
@@ -67,7 +69,8 @@ def _overview_values(overview: Overview) -> dict[str, Any] | None:
     numbers = {id(group): number for _, own in overview.analyses for number, group in enumerate(own.groups, 1)}
     edits = [(folded.edit_row(edit), edit.occurrences) for edit in overview.shared_edits]
     edits += [(folded.own_row(edit), [edit]) for edit in overview.own_edits]
-    findings = {(row.text, each.model): numbers[id(each.group)] for row, occurrences in edits for each in occurrences}
+    shown = ((row, each) for row, occurrences in edits for each in occurrences if not each.variant)
+    findings = {(row.text, each.model): numbers[id(each.group)] for row, each in shown}
 
     def address(row: folded.Row, model: str) -> str:
         """Return the link to a model, and for an edit to its finding there."""
@@ -111,8 +114,13 @@ def _model_values(summary: Summary, dump: Checked | None = None) -> dict[str, An
         }
         for finding in shown
     ]
+    # The picture is the example's, so these have no place in it.
+    undrawn = [(each.sign, each.title, each.where, str(each.source or "")) for each in summary.variant_findings]
+    undrawn += [("?", row.text, row.where, row.source) for row in summary.unreached]
     return {
         "summary": summary,
+        "undrawn": undrawn[:_MOST_FINDINGS],
+        "recipe_advice": [RECIPE_ADVICE, *summary.recipe_lines] if summary.recipe_lines else [],
         "rule_rows": rule_rows(dump) if dump else [],
         "dump": dump,
         "answer": summary.headline(),
@@ -127,7 +135,7 @@ def _model_values(summary: Summary, dump: Checked | None = None) -> dict[str, An
         "run_lines": summary.run_lines(),
         "offered_steps": conversion.offered(),
         "notes": summary.notes,
-        "has_panel": bool(findings or differences or weights or summary.run_lines() or summary.notes),
+        "has_panel": bool(findings or undrawn or differences or weights or summary.run_lines() or summary.notes),
     }
 
 

@@ -6,13 +6,14 @@ from graphdiff.compare.comparison import ADDED, REMOVED
 from graphdiff.report.diagrams import COLLAPSED, COLOURS, Diagram, join_diagrams, module_diagrams, overview
 from graphdiff.report.finding import Finding
 from graphdiff.report.hierarchy import Hierarchy
-from graphdiff.report.inert import code_block, code_span, mermaid_text
+from graphdiff.report.inert import code_block, code_span, mermaid_text, printable
 from graphdiff.report.merged_graph import SAME, Box, MergedGraph
 from graphdiff.report.summary import Summary
 from graphdiff.report.text import detail_lines
 from graphdiff.report.weights import weight_paragraphs
 from graphdiff.wording.costs import cost_change_text
 from graphdiff.wording.counts import plural, signed_amount
+from graphdiff.wording.unreached import RECIPE_ADVICE, UNREACHED_TITLE
 
 COMMENT_BYTES = 65_000  # GitHub allows 65,536 characters; the rest is room for a marker
 
@@ -42,10 +43,12 @@ def render(summary: Summary, most_bytes: int = COMMENT_BYTES, heading: str = "##
 
 def _body_paragraphs(summary: Summary, diagram: Diagram | None, most_findings: int, most_details: int) -> list[str]:
     findings, parts = summary.findings[:most_findings], []
-    if findings:
-        parts.append(_findings_table(findings))
-    if hidden := len(summary.findings) - len(findings):
+    every_finding = [*summary.findings, *summary.variant_findings]
+    if in_table := every_finding[:most_findings]:
+        parts.append(_findings_table(in_table))
+    if hidden := len(every_finding) - len(in_table):
         parts.append(f"_{plural(hidden, 'more edit')} left out to fit. `graphdiff diff --all` shows everything._")
+    parts += _unreached_paragraphs(summary, most_findings)
     if findings and diagram:
         parts.append(_collapsible("Picture of the changed places", _mermaid_block(diagram), len(findings) <= 2))
     if findings and most_details:
@@ -57,6 +60,19 @@ def _body_paragraphs(summary: Summary, diagram: Diagram | None, most_findings: i
         parts += weight_paragraphs(weights, most_findings)
     if summary.main_notes and (most_findings or not summary.findings):
         parts.append("\n".join(f"- Note: {code_span(note, 300)}" for note in summary.main_notes))
+    return parts
+
+
+def _unreached_paragraphs(summary: Summary, most_rows: int) -> list[str]:
+    rows, parts = summary.unreached[:most_rows], []
+    if rows:
+        cells = ((code_span(text, in_table=True) for text in (row.where, row.text, row.source)) for row in rows)
+        lines = (f"| ❔ | {' | '.join(own)} |" for own in cells)
+        parts.append("\n".join([f"| | {UNREACHED_TITLE} | Why | Source |", "| --- | --- | --- | --- |", *lines]))
+    if hidden := len(summary.unreached) - len(rows):
+        parts.append(f"_{plural(hidden, 'unreached place')} left out to fit. `graphdiff diff --all` shows everything._")
+    if rows and summary.recipe_lines:
+        parts += [RECIPE_ADVICE, code_block([printable(line, 300) for line in summary.recipe_lines], "python")]
     return parts
 
 

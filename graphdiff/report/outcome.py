@@ -1,10 +1,12 @@
 """A verdict in the words that every format uses."""
 
+from collections.abc import Callable
+
 from graphdiff.compare.outcomes import Answer
 from graphdiff.rules.violation import ERROR, WARNING, Violation
 from graphdiff.verdict import Checked, Verdict
 from graphdiff.wording.counts import plural
-from graphdiff.wording.scenarios import with_exceptions
+from graphdiff.wording.unreached import answer_text
 
 
 def rule_rows(dump: Checked) -> list[tuple[str, str, str]]:
@@ -21,7 +23,7 @@ def rule_rows(dump: Checked) -> list[tuple[str, str, str]]:
     return rows
 
 
-def verdict_headline(verdict: Verdict) -> str:
+def verdict_headline(verdict: Verdict, quote: Callable[[str], str] = str) -> str:
     if not verdict.has_models and not verdict.has_news:
         return "Nothing was checked: no model was found"
     counts = (
@@ -37,12 +39,10 @@ def verdict_headline(verdict: Verdict) -> str:
     if not text:
         subject = plural(changed, "model") if changed else "no stored model" if verdict.unchecked else "no model"
         text = f"{subject} changed" + (f"; {plural(len(verdict.moved), 'model')} moved" if verdict.moved else "")
-    if verdict.results.answer is Answer.SAME and any(verdict.exceptions):
-        text += f"; {with_exceptions('', verdict.results, verdict.exceptions).lower()}"
-    elif verdict.results.answer is Answer.SAME and verdict.answer is not Answer.SAME:
-        text += "; same results on the example, but " + (
-            "not in a variant" if verdict.answer is Answer.DIFFERENT else "not all of the change ran"
-        )
+    variants, is_same = verdict.variant_answers, verdict.results.answer is Answer.SAME
+    if is_same and (any(verdict.exceptions) or verdict.has_unreached or not variants.are_all_same):
+        answer = answer_text(verdict.results, verdict.exceptions, variants, verdict.has_unreached, quote)
+        text += f"; {answer[0].lower()}{answer[1:]}"
     elif changed:
         text += {Answer.SAME: "; same results", Answer.DIFFERENT: "; results differ"}.get(verdict.results.answer, "")
         is_converted = any(dump.analysis and dump.analysis.comparison.results.is_converted for dump in verdict.dumps)

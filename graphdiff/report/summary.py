@@ -5,22 +5,22 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
-from graphdiff.analysis import Analysis
+from graphdiff.analysis import Analysis, VariantEdit
 from graphdiff.compare.caveats import Caveat
 from graphdiff.compare.comparison import KINDS, MODIFIED, RENAMED, REPLACED, RESHAPED, RESULTS, REWIRED, Change
 from graphdiff.compare.outcomes import Answer, Different
 from graphdiff.compare.runs.caveats import OLD_UNKNOWN, RunCaveat
 from graphdiff.graph.model import PLAIN_DOT, SNAPSHOT, TORCHVIZ, Node, show_shape
 from graphdiff.report.finding import Finding, finding_of
-from graphdiff.report.unreached import UnreachedRow, unreached_rows
+from graphdiff.report.unreached import UnreachedRow, recipe_lines, unreached_rows
 from graphdiff.wording.checkpoints import checkpoint_headline
 from graphdiff.wording.costs import costs_text, uncounted_text
 from graphdiff.wording.counts import amount, listing, plural
 from graphdiff.wording.drift import drift_answer, drift_lines
 from graphdiff.wording.notes import NO_CHANGE, SEVERAL_ARE_NO_CHANGE, note_text
 from graphdiff.wording.results import results_text
-from graphdiff.wording.scenarios import checked_text, mending_lines, unchecked_notes, with_exceptions
-from graphdiff.wording.unreached import unreached_count_text, with_variants
+from graphdiff.wording.scenarios import checked_text, mending_lines, unchecked_notes
+from graphdiff.wording.unreached import answer_text, fault_text, unreached_count_text
 from graphdiff.wording.weights import weight_notes, weights_text
 
 _ONLY_IN_FULL = (Caveat.SAMPLE_SIZES, RunCaveat.ONE_VERSION)  # they ask nothing of the reader
@@ -33,18 +33,23 @@ class Summary:
     @cached_property
     def findings(self) -> list[Finding]:
         entries = zip(self.analysis.groups, self.analysis.cost_changes, self.analysis.source_lines, strict=True)
-        return [finding_of(self.comparison, *entry) for entry in entries]
+        findings = [finding_of(self.comparison, *entry) for entry in entries]
+        for edit in self.analysis.variant_edits:
+            if edit.overrules is not None:
+                told = _finding_in_variant(edit)
+                findings[edit.overrules] = replace(
+                    findings[edit.overrules], sign=told.sign, title=told.title, variant=told.variant
+                )
+        return findings
 
     @cached_property
     def variant_findings(self) -> list[Finding]:
-        """The edits that only a variant shows, each once. Their changes are not among this comparison's."""
-        known, found = {(finding.where, finding.title) for finding in self.findings}, []
-        for what, analysis in self.analysis.variants.items():
-            for finding in Summary(analysis).findings:
-                if (finding.where, finding.title) not in known:
-                    known.add((finding.where, finding.title))
-                    found.append(replace(finding, title=f"{finding.title}, with {what}", changes=(), cost=None))
-        return found
+        """The edits that only a variant shows. Their changes are not among this comparison's."""
+        return [_finding_in_variant(edit) for edit in self.analysis.variant_edits if edit.overrules is None]
+
+    @cached_property
+    def recipe_lines(self) -> list[str]:
+        return recipe_lines(self.analysis)
 
     @cached_property
     def unreached(self) -> list[UnreachedRow]:
@@ -55,6 +60,9 @@ class Summary:
         notes = list(map(note_text, self.analysis.notes))
         notes += unchecked_notes(self.comparison)
         notes += weight_notes(self.comparison.weights)
+        for what in self.comparison.variant_answers.unknown:
+            own = Summary(self.analysis.variants[what]).main_notes
+            notes += [f"With {what}: {note}" for note in own if note not in notes]
         return [*notes, *self._cost_notes()]
 
     def _cost_notes(self) -> list[str]:
@@ -84,19 +92,18 @@ class Summary:
             if any(note.caveat in OLD_UNKNOWN for note in self.comparison.notes):
                 return f"Results unknown: the old version could not be compared{count}"
             return ("A new model" if new.nodes else "The model was deleted") + count
-        results = self.comparison.results
-        drift, text = self.comparison.drift, results_text(results, quote)
+        comparison, measured = self.comparison, ""
+        results, drift, unreached = comparison.results, comparison.drift, comparison.unreached
         if drift and not drift.obstacle and drift.is_same == (results.answer is Answer.SAME):
-            text = drift_answer(drift, quote)
-        unreached, variants = self.comparison.unreached, self.comparison.variants
-        if unreached:
-            text = text.replace("Same results", "Same results where the code ran", 1)
-        parts = [with_variants(with_exceptions(text, results, self.comparison.exceptions), variants, quote)]
-        if self.comparison.changes or not (unreached or self.variant_findings):
+            measured = drift_answer(drift, quote)
+        parts = [
+            answer_text(results, comparison.exceptions, comparison.variant_answers, bool(unreached), quote, measured)
+        ]
+        if comparison.changes or self.variant_findings or not (unreached or comparison.variants):
             parts.append(self._edits_and_parameters())
-        elif self.variant_findings:
-            parts.append(plural(len(self.variant_findings), "edit"))
-        return " · ".join([*parts, *([unreached_count_text(unreached)] if unreached else [])])
+        if unreached:
+            parts.append(unreached_count_text(unreached))
+        return " · ".join(parts)
 
     def why_unconverted(self) -> str:
         """Return the answer, and the notes on the runs."""
@@ -104,9 +111,10 @@ class Summary:
         return " ".join([f"{results_text(self.comparison.results)}.", *notes])
 
     def run_lines(self) -> list[str]:
-        """Return what the runs showed beyond the answer: each mending, and a run with the models' own weights."""
+        """Return what the runs showed beyond the answer: mendings, failed variants, and a run on own weights."""
         drift = self.comparison.drift
-        return [*mending_lines(self.comparison), *(drift_lines(drift) if drift else [])]
+        faults = [fault_text(each) for each in self.comparison.variants if not each.comparison]
+        return [*mending_lines(self.comparison), *faults, *(drift_lines(drift) if drift else [])]
 
     def checked_line(self) -> str:
         """Return the line that says what else is the same, or "" if nothing is."""
@@ -125,12 +133,12 @@ class Summary:
 
     def _edits_and_parameters(self) -> str:
         old, new = self.comparison.old, self.comparison.new
-        if not self.comparison.changes:
+        if not self.comparison.changes and not self.variant_findings:
             origins = {old.graph.origin, new.graph.origin}
             what = "snapshots" if origins == {SNAPSHOT} else "dumps" if origins <= {TORCHVIZ, PLAIN_DOT} else "files"
             edits = f"No changes in what these {what} show"
         else:
-            edits = plural(len(self.findings), "edit")
+            edits = plural(len(self.findings) + len(self.variant_findings), "edit")
         if weights := weights_text(self.comparison.weights):
             edits = f"{edits if self.comparison.changes else 'Same structure'}, {weights}"
         if not old.graph.shows.ops and not new.graph.shows.ops:
@@ -180,6 +188,11 @@ class Summary:
         if not (before and after):
             return f"no longer reads {before}" if before else f"also reads {after}"
         return f"read {before}; reads {after}" if before != after else "in another order or number"
+
+
+def _finding_in_variant(edit: VariantEdit) -> Finding:
+    finding = finding_of(edit.analysis.comparison, edit.group, None, edit.source)
+    return replace(finding, title=f"{finding.title}, with {edit.what}", changes=(), variant=edit.what)
 
 
 def shape_text(node: Node) -> str:

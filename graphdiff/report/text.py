@@ -10,6 +10,7 @@ from graphdiff.report.summary import Summary
 from graphdiff.report.weights import TITLE, weight_lines
 from graphdiff.wording.costs import cost_change_text
 from graphdiff.wording.counts import plural, signed_amount
+from graphdiff.wording.unreached import RECIPE_ADVICE
 
 Paint = Callable[[str, str], str]
 
@@ -77,6 +78,8 @@ def _unreached_lines(summary: Summary, paint: Paint, everything: bool) -> Iterat
         yield f"{paint(f'? {place}', 'yellow')}  {text}  {printable(row.source, LONGEST_TEXT)}"
     if hidden := len(summary.unreached) - len(rows):
         yield paint(f"… and {hidden:,} more (diff or check --all shows them)", "dim")
+    if summary.recipe_lines:
+        yield from ("", paint(RECIPE_ADVICE, "dim"), *(f"    {printable(line)}" for line in summary.recipe_lines))
 
 
 def detail_lines(

@@ -1,13 +1,12 @@
 """Run every rule on one comparison."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from graphdiff.compare.comparison import Comparison, JudgedVariant
+from graphdiff.analysis import Analysis
+from graphdiff.compare.comparison import JudgedVariant
 from graphdiff.compare.outcomes import Different
-from graphdiff.edits import find_edits
-from graphdiff.edits.edit import Group
 from graphdiff.errors import GraphdiffError
+from graphdiff.graph.lines import SourceLine
 from graphdiff.graph.model import Graph
 from graphdiff.rules import (
     batch_mixing,
@@ -69,24 +68,29 @@ def severities(policy: Policy) -> dict[str, str]:
     return {rule.id: policy.rules.get(rule.id, rule.severity) for rule in RULES}
 
 
-def judge(comparison: Comparison, groups: Sequence[Group], policy: Policy) -> list[Violation]:
+def judge(analysis: Analysis, policy: Policy) -> list[Violation]:
     """Return the violations, at most one for each rule and variant, the gravest first."""
+    comparison = analysis.comparison
     has_evidence = comparison.changes or comparison.drift or (comparison.weights and comparison.weights.has_faults)
     if not has_evidence and not (comparison.old.probe and comparison.new.probe):
         return []
-    evidence, levels = Evidence(comparison, groups, policy), severities(policy)
+    evidence, levels = Evidence(comparison, analysis.groups, policy), severities(policy)
     breaches = ((rule.id, rule.check(evidence)) for rule in RULES if levels[rule.id] != OFF)
-    violations = [Violation(rule, levels[rule], *breach) for rule, breach in breaches if breach]
+    sources = {code_unreached.RULE.id: _first_unreached_line(analysis)}
+    violations = [Violation(rule, levels[rule], *breach, sources.get(rule)) for rule, breach in breaches if breach]
     known = {violation.rule for violation in violations}
     for variant in comparison.variants:
-        violations += [each for each in _of_variant(variant, policy) if each.rule not in known]
+        violations += [each for each in _of_variant(analysis, variant, policy) if each.rule not in known]
     return sorted(violations, key=lambda violation: -LEVELS.index(violation.severity))
 
 
-def _of_variant(variant: JudgedVariant, policy: Policy) -> list[Violation]:
+def _of_variant(analysis: Analysis, variant: JudgedVariant, policy: Policy) -> list[Violation]:
     """Return the violations that the variant would give as an example, each marked with what it sets."""
-    if variant.comparison:
-        found = judge(variant.comparison, find_edits(variant.comparison), policy)
+    source = _first_unreached_line(analysis)
+    if own := analysis.variants.get(variant.what):
+        found = judge(own, policy)
+        edits = sorted(zip(own.groups, own.source_lines, strict=True), key=lambda each: each[0].keeps_results)
+        source = next((line for _, line in edits if line), None)
     elif isinstance(variant.outcome, Different) and variant.outcome.regressions:
         rule = results_changed.RULE.id
         found = [
@@ -100,11 +104,17 @@ def _of_variant(variant: JudgedVariant, policy: Policy) -> list[Violation]:
             message=f"with {variant.what}, {each.message}",
             subjects={f"{subject} with {variant.what}": value for subject, value in each.subjects.items()},
             line=None,
+            source=source,
             former_subjects=None,
         )
         for each in found
         if each.severity != OFF and each.rule not in (code_unreached.RULE.id, graph_changed.RULE.id)
     ]
+
+
+def _first_unreached_line(analysis: Analysis) -> SourceLine | None:
+    found = zip(analysis.comparison.unreached, analysis.unreached_lines, strict=True)
+    return min((SourceLine(each.file, line) for each, line in found if line), default=None)
 
 
 def refuse_if_blank(graph: Graph) -> Graph:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from graphdiff.graph.lines import SourceLine
+
 OFF, INFO, WARNING, ERROR, NEVER = "off", "info", "warning", "error", "never"
 LEVELS = (OFF, INFO, WARNING, ERROR, NEVER)  # a rule is never `never`, and a threshold never `off`
 
@@ -18,6 +20,7 @@ class Violation:
     line: int | None = None  # in the new dump
     # An acceptance of an earlier release holds these instead. They tell about the example, and are never written.
     former_subjects: Mapping[str, str] | None = field(default=None, compare=False, repr=False)
+    source: SourceLine | None = None  # in the model's code, for a change that the dump's own nodes do not show
 
 
 def reaches(severity: str, threshold: str) -> bool:

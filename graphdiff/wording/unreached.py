@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Sequence
 
-from graphdiff.compare.comparison import JudgedVariant
-from graphdiff.compare.outcomes import Different, Same
+from graphdiff.compare.comparison import JudgedVariant, Results, VariantAnswers
+from graphdiff.compare.outcomes import Answer, Different, Exceptions
 from graphdiff.compare.unreached import CodeChange, Unreached
 from graphdiff.graph.code import CALL, Gap, Need, Needs
 from graphdiff.graph.names import last
 from graphdiff.wording.counts import plural
+from graphdiff.wording.results import results_text
+from graphdiff.wording.scenarios import with_exceptions
 
-_ALSO = ", also"
+UNREACHED_TITLE = "Not reached"
+RECIPE_ADVICE = "To run it, let the recipe return this after the model and its inputs:"
+_MOST_NAMED = 3  # variants in one part of a headline
 _OF_CALLERS = (CodeChange.OPTION_GONE, CodeChange.OPTION_RENAMED, CodeChange.OTHER_DEFAULT, CodeChange.METHOD_GONE)
 
 
@@ -77,21 +81,43 @@ def advice_text(unreached: Sequence[Unreached]) -> str:
     return "let the recipe reach it, or review those lines by eye"
 
 
-def with_variants(answer: str, variants: Sequence[JudgedVariant], quote: Callable[[str], str] = str) -> str:
-    """Return the answer for the example, followed by that for the variants."""
-    by_end: dict[str, list[str]] = {}
-    for variant in sorted(variants, key=lambda each: isinstance(each.outcome, Same)):
-        by_end.setdefault(_answer_text(variant), []).append(quote(variant.what))
-    if by_end.keys() - {_ALSO}:
-        by_end.pop(_ALSO, None)
-        answer = "Same results on the example" if answer.startswith("Same results") and "," not in answer else answer
-    return answer + "".join(
-        f"{start} with {' or with '.join(settings) if start != _ALSO else ' and with '.join(settings)}"
-        for start, settings in by_end.items()
-    )
+def answer_text(
+    results: Results,
+    exceptions: Exceptions,
+    variants: VariantAnswers,
+    has_unreached: bool,
+    quote: Callable[[str], str] = str,
+    measured: str = "",
+) -> str:
+    """Return the answer for the whole change: the example's, how far that holds, and what the variants showed.
+
+    `measured` is the example's answer from a run with the models' own weights.
+    """
+
+    def settings(names: Sequence[str], joint: str) -> str:
+        more = f" {joint} {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        return f" {joint} ".join(f"with {quote(name)}" for name in names[:_MOST_NAMED]) + more
+
+    is_same = results.answer is Answer.SAME and not any(exceptions)
+    is_plain = is_same and not measured and not results.is_converted
+    if is_plain and not variants.are_all_same:
+        answer = "Same results on the example"
+    elif is_plain and has_unreached:
+        answer = "Same results where the code ran"
+    else:
+        answer = with_exceptions(measured or results_text(results, quote), results, exceptions)
+    if variants.differing:
+        answer += f"{', but not' if is_same else '; not the same'} {settings(variants.differing, 'or')}"
+    if variants.mended:
+        answer += f"; mended {settings(variants.mended, 'and')}"
+    if variants.unknown:
+        answer += f"; unknown {settings(variants.unknown, 'or')}"
+    if is_same and variants.same and variants.are_all_same:
+        answer += f", also {settings(variants.same, 'and')}"
+    return answer
 
 
-def _answer_text(variant: JudgedVariant) -> str:
-    if isinstance(variant.outcome, Different):
-        return "; mended" if variant.outcome.is_mending else ", but not"
-    return _ALSO if isinstance(variant.outcome, Same) else "; unknown"
+def fault_text(variant: JudgedVariant) -> str:
+    """Return the sentence for a variant in which one version raises an error."""
+    is_mending = isinstance(variant.outcome, Different) and variant.outcome.is_mending
+    return f"With {variant.what}, only the {'old' if is_mending else 'new'} version fails: {variant.fault}"

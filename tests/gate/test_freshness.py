@@ -6,7 +6,6 @@ import shutil
 import pytest
 from repo import BEFORE, Repo
 
-from graphdiff.gate import freshness
 from graphdiff.gate.scope import Scope
 from graphdiff.record.recorder import Recorder
 
@@ -57,7 +56,7 @@ def runs_nothing(monkeypatch):
 
 @pytest.fixture
 def no_torch(monkeypatch, runs_nothing):
-    monkeypatch.setattr(freshness, "find_spec", lambda name: None)
+    monkeypatch.setattr(Recorder, "has_torch", False)
 
 
 def verdict(base=None, staged=False, head=None):

@@ -1,14 +1,21 @@
 """Variants and unreached code with real git: the scratch copy, acceptances, stored snapshots and the hook."""
 
 import json
+import shutil
 
 import pytest
 from repo import Repo
 
+from graphdiff.gate.scope import Scope
 from graphdiff.git.checkout import check_out
 from graphdiff.git.repository import Repository
 from graphdiff.git.trees import of_working_tree
+from graphdiff.github import action, runner
 from graphdiff.record.confinement import can_confine
+from graphdiff.record.recorder import Recorder
+from graphdiff.report import checks
+
+pytestmark = pytest.mark.xdist_group("reach")  # so that the model is recorded once
 
 MODEL = """\
 import contextlib
@@ -84,3 +91,105 @@ def test_a_copy_of_the_working_tree_has_what_is_on_disk(tmp_path, may_link):
         assert (copy / path).read_text() == "new" and (copy / path).resolve().is_relative_to(copy)
     assert not (copy / "deleted.py").exists()
     assert (copy / "data.csv").is_symlink() if may_link else list(checkout.left_out) == ["data.csv"]
+
+
+GATE, CROP = ("x.sigmoid()", "x.tanh()"), ("] + 1", "] - 1")
+STORED = UNSTORED.replace("store = false\n", "")
+LIBRARY = STORED + STORED.replace("net", "twin") + STORED.replace("net", "gated").replace("example", "gated")
+GATED = "\ndef gated():\n    return Net(True), torch.ones(2, 4)\n"
+
+
+def line_of(text):
+    return next(number for number, line in enumerate(MODEL.splitlines(), 1) if text in line)
+
+
+def rules(dump, key="violations"):
+    return [each["rule"] for each in dump[key] if each["severity"] != "info"]
+
+
+@pytest.fixture(scope="module")
+def committed(tmp_path_factory):
+    repo = Repo(tmp_path_factory.mktemp("stored"))
+    repo.write({"model.py": MODEL, "graphdiff.toml": STORED})
+    assert repo.run("snapshot").returncode == 0
+    repo.commit()
+    return repo.path
+
+
+@pytest.fixture
+def stored(committed, tmp_path, monkeypatch):
+    repo = Repo(shutil.copytree(committed, tmp_path / "repo"))
+    monkeypatch.chdir(repo.path)
+    return repo
+
+
+def test_the_hook_refreshes_a_snapshot_for_unreached_code_and_an_acceptance_holds_for_that_change_only(stored):
+    stored.stage(edited(*CROP))
+    assert stored.check()[0] == 1  # stale
+    stored.write({".git/hooks/pre-commit": "#!/bin/sh\ngraphdiff snapshot --hook\n"})
+    (stored.path / ".git/hooks/pre-commit").chmod(0o755)
+    assert "Added to the commit: net.dot" in stored.git("commit", "-m", "crop")
+    assert stored.run("diff", "HEAD^:net.dot", "HEAD:net.dot").returncode == 1
+    stored.git("reset", "--soft", "HEAD^")
+    assert stored.check("--fail-on", "warning")[0] == 1
+    assert stored.run("accept").returncode == 0
+    code, dumps = stored.check("--fail-on", "warning")
+    assert (code, rules(dumps["net.dot"], "accepted")) == (0, ["code-unreached"])
+    stored.write(edited("] + 1", "] + 2"))
+    stored.run("snapshot")
+    assert rules(stored.check()[1]["net.dot"]) == ["code-unreached"]
+
+
+def test_check_runs_the_variants_of_a_stored_snapshot_and_an_acceptance_holds_for_that_change_only(stored):
+    stored.stage(edited(*GATE))
+    done = stored.run("snapshot", "--hook")
+    assert done.returncode == 1 and "same results on the example, but not with gated=True\n" in done.stdout
+    [violation] = stored.check()[1]["net.dot"]["violations"]
+    assert violation["source"] == {"file": "model.py", "line": line_of("sigmoid")}
+    assert (stored.run("accept").returncode, stored.check()[0]) == (0, 0)
+    stored.write(edited("x.sigmoid()", "x.cos()"))
+    stored.run("snapshot")
+    assert rules(stored.check()[1]["net.dot"]) == ["results-changed"]
+
+
+def test_where_variants_cannot_be_run_the_command_is_named(stored, monkeypatch):
+    stored.write(edited(*GATE))
+    stored.run("snapshot")
+    monkeypatch.setattr(Recorder, "has_torch", False)
+    report = checks.render(Scope([], None, False, None, None, None).verdict(), "text")
+    assert "To run them: graphdiff diff --model net\n" in report and "same results where the code ran\n" in report
+    stored.commit()
+    assert "To run them: graphdiff diff --model net" in stored.run("log", "net.dot", "-n", "1").stdout
+    assert "but not with gated=True" in stored.run("log", "--model", "net", "-n", "1").stdout
+
+
+def test_the_advice_works_when_it_is_pasted(stored):
+    code = MODEL.replace("crop(self, plan)", "crop(self, x)").replace("plan.rows", "x")
+    stored.commit({"model.py": code})
+    stored.write(edited(*CROP, code))
+    advice = stored.run("diff", "--model", "net").stdout.partition("its inputs:\n")[2].partition("\n\n")[0]
+    stored.write(edited("torch.ones(2, 4)", f"torch.ones(2, 4), {advice}", code.replace(*CROP)))
+    change = json.loads(stored.run("diff", "--model", "net", "--format", "json").stdout)
+    assert [(each["what"], each["results"]) for each in change["variants"]] == [("crop()", "different")]
+    assert "unreached" not in change
+
+
+def test_in_a_library_a_line_is_unreached_only_if_no_model_ran_it_and_is_told_once(stored, monkeypatch):
+    stored.write({"model.py": MODEL + GATED, "graphdiff.toml": LIBRARY})
+    stored.run("snapshot")
+    stored.commit()
+    stored.write(edited(*GATE, MODEL.replace(*CROP) + GATED))
+    stored.run("snapshot")
+    verdict = Scope([], None, False, None, None, None).verdict()
+    dumps = checks.to_dict(verdict)["dumps"]
+    assert [[each["where"] for each in dump["unreached"]] for dump in dumps] == [["Net.crop"]] * 3
+    assert not any("variants" in dump for dump in dumps)
+    for name in ("text", "markdown"):
+        assert checks.render(verdict, name).count(f"model.py:{line_of('plan.rows')}") == 1
+    marks = []
+    monkeypatch.setattr(runner, "annotate", lambda *mark: marks.append(mark))
+    action._annotate(verdict)
+    assert [mark[2] for mark in marks if mark[3:] == ("model.py", line_of("plan.rows"))] == [
+        "graphdiff: code-unreached",
+        "graphdiff: not reached",
+    ]
