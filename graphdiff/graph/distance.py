@@ -43,15 +43,19 @@ def distance(old: Any, new: Any) -> Distance:
     if not math.prod(old.shape):
         return 0.0
     old, new = _as_float64(old), _as_float64(new)
-    both_nan = (old != old) & (new != new)
-    if both_nan.all():
-        return Incomparable.NO_VALUES
-    left_out = both_nan | masked(old, new) | ((old == new) & (abs(old) == math.inf))
-    old[left_out] = 0
-    new[left_out] = 0
-    if not ((abs(old) < math.inf) & (abs(new) < math.inf)).all():
-        return Incomparable.NOT_FINITE
-    largest = max(float(abs(old).max()), float(abs(new).max()))
+    lowest = min(float(old.min()), float(new.min()))
+    ends = [float(abs(old).max()), float(abs(new).max())]
+    if lowest < MASKED_BELOW or not all(map(math.isfinite, ends)):
+        both_nan = (old != old) & (new != new)
+        if both_nan.all():
+            return Incomparable.NO_VALUES
+        left_out = both_nan | masked(old, new) | ((old == new) & (abs(old) == math.inf))
+        old[left_out] = 0
+        new[left_out] = 0
+        ends = [float(abs(old).max()), float(abs(new).max())]
+        if not all(map(math.isfinite, ends)):
+            return Incomparable.NOT_FINITE
+    largest = max(ends)
     if not largest:
         return 0.0
     old, new = old / largest, new / largest  # so that no square overflows or vanishes
@@ -93,8 +97,10 @@ def _as_float64(values: Any) -> Any:
 def masked(old: Any, new: Any) -> Any:
     """Return the places that both tensors mask. Low values are data if they are not far below the others."""
     low = (old < MASKED_BELOW) & (new < MASKED_BELOW)
+    if not low.any():
+        return low
     others = old[(old >= MASKED_BELOW) & (old < math.inf)]
-    if not low.any() or not len(others):
+    if not len(others):
         return low & False
     floor = -_UNLIKE_SCALE * float(abs(others).max())
     return low & ((old == new) | ((old < floor) & (new < floor)))
@@ -104,8 +110,10 @@ def _distances_of_small_channels(errors: Any, sizes: Any) -> Iterator[float]:
     """Yield the distance of each set of channels that lies far below the rest, along any axis. Both are squares."""
     count = math.prod(sizes.shape)
     for axis, length in enumerate(sizes.shape):
-        by_channel = [each.swapaxes(0, axis).reshape(length, -1).sum(1).tolist() for each in (sizes, errors)]
-        channels = sorted(zip(*by_channel, strict=True))
+        by_channel = _sums_along(sizes, axis)
+        if max(by_channel) <= min(by_channel) * _UNLIKE_SCALE**2:
+            continue
+        channels = sorted(zip(by_channel, _sums_along(errors, axis), strict=True))
         noise = channels[-1][0] * _AROUND_ZERO**2
         channels = [channel for channel in channels if channel[0] > noise]
         fewest = max(_FEWEST_VALUES * length / count, _LEAST_SHARE * len(channels))
@@ -115,3 +123,10 @@ def _distances_of_small_channels(errors: Any, sizes: Any) -> Iterator[float]:
             error += channel[1]
             if taken >= fewest and following[0] > channel[0] * _UNLIKE_SCALE**2:
                 yield relative_length(error, size, 0.0)
+
+
+def _sums_along(values: Any, axis: int) -> list[float]:
+    """Return the sum at each position of one axis."""
+    others = tuple(other for other in range(values.ndim) if other != axis)
+    sums: list[float] = (values.sum(others) if others else values).tolist()
+    return sums

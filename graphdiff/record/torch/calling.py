@@ -9,14 +9,17 @@ import torch
 
 from graphdiff.record.torch.eager import eagerly
 from graphdiff.record.torch.inventory import Inventory
-from graphdiff.record.torch.preserve import WriteGuard, model_preserved, seeded
+from graphdiff.record.torch.preserve import SavedModel, seeded
 
 
 @contextlib.contextmanager
-def prepared(inventory: Inventory, seed: int) -> Iterator[WriteGuard]:
-    """Meanwhile the model runs uncompiled and seeded. Afterwards it is as it was."""
-    with eagerly(), seeded(seed), model_preserved(inventory) as guard:
-        yield guard
+def prepared(saved: SavedModel, seed: int) -> Iterator[None]:
+    """Meanwhile the model runs uncompiled and seeded. Afterwards it is as it was saved."""
+    with eagerly(), seeded(seed):
+        try:
+            yield
+        finally:
+            saved.restore()
 
 
 def set_mode(inventory: Inventory, mode: str) -> None:

@@ -17,6 +17,8 @@ from graphdiff.record.torch.values import AUTOCAST_DEVICES, storage_of
 
 _DEEPEST_STATE = 4  # a module's attributes, an object there, its list, and a dict in that
 _MOST_ITEMS = 1_000  # a larger container, such as a vocabulary, is not looked into
+_CONTAINERS = (dict, list, set, deque)
+_PLAIN = frozenset((int, float, bool, str, tuple, type(None), torch.Tensor, torch.nn.Parameter))
 
 
 class WriteGuard:
@@ -38,39 +40,93 @@ class WriteGuard:
     def written(self) -> set[int]:
         return set(self._written)
 
-    def restore(self) -> None:
+    def __enter__(self) -> "WriteGuard":
+        return self
+
+    def __exit__(self, *_: object) -> None:
         for tensor, values in self._saved:
             tensor.copy_(values)
 
 
-@contextlib.contextmanager
-def model_preserved(inventory: Inventory) -> Iterator[WriteGuard]:
-    """Afterwards, restore the model's tensors and attributes, including any cache that `forward` filled."""
-    containers = contents_of(inventory)
-    scripted = [(module, module.training) for _, module in inventory.modules.values() if is_scripted(module)]
-    tensors = [state.tensor for state in inventory.state.values() if state.tensor is not None]
-    flags = [(tensor, tensor.data, tensor.requires_grad) for tensor in tensors]
-    # Batch norm updates its statistics inside the kernel, where no write is seen.
-    plain = (t for t in tensors if not isinstance(t, torch.nn.Parameter) and not t.is_meta and not stored_type(t))
-    buffers = [(t.data, t.data.clone()) for t in plain]
-    loose = (item for _, content in containers for item in _items(content) if isinstance(item, torch.Tensor))
-    guard = WriteGuard({id(tensor): tensor for tensor in (*tensors, *loose)}.values())
-    try:
-        yield guard
-    finally:
-        guard.restore()
-        for data, values in buffers:
-            if data.layout == torch.strided and not torch.equal(data, values):
+class SavedModel:
+    """A model's tensors and attributes, including any cache that `forward` may fill. It can be restored many times."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        modules = [module for _, module in inventory.modules.values()]
+        self.contents = Contents(inventory)
+        self._scripted = [(module, module.training) for module in modules if is_scripted(module)]
+        self._tensors = [state.tensor for state in inventory.state.values() if state.tensor is not None]
+        self._flags = [(tensor, tensor.data, storage_of(tensor), tensor.requires_grad) for tensor in self._tensors]
+        # Batch norm updates its statistics inside the kernel, where no write is seen.
+        buffers = (each for each in self._tensors if not isinstance(each, torch.nn.Parameter))
+        plain = (each for each in buffers if each.layout == torch.strided and not each.is_meta)
+        self._buffers = [(each.data, each.data.clone()) for each in plain if not stored_type(each)]
+
+    def new_guard(self) -> WriteGuard:
+        return WriteGuard({id(tensor): tensor for tensor in (*self._tensors, *self.contents.tensors())}.values())
+
+    def restore(self) -> None:
+        for data, values in self._buffers:
+            if not torch.equal(data, values):
                 data.copy_(values)
-        for tensor, data, requires_grad in flags:
-            if storage_of(tensor) != storage_of(data):
+        for tensor, data, storage, requires_grad in self._flags:
+            if storage_of(tensor) != storage:
                 tensor.data = data
-            if tensor.requires_grad != requires_grad:
-                tensor.detach_() if not tensor.is_leaf else tensor.requires_grad_(requires_grad)
-        for container, content in changed(containers):
-            _refill(container, content)
-        for module, was_training in scripted:
+            if tensor.requires_grad == requires_grad:
+                continue
+            if tensor.is_leaf:
+                tensor.requires_grad_(requires_grad)
+            else:
+                tensor.detach_()
+        self.contents.restore()
+        for module, was_training in self._scripted:
             module.training = was_training
+
+
+class Contents:
+    """What each container in which the model can keep state holds at this moment."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        self._attributes = [(vars(module), dict(vars(module))) for _, module in inventory.modules.values()]
+        self._filled: list[tuple[Any, Any, list[int]]] = []
+        self._empty: list[Any] = []  # most are, since each module has a dozen tables for hooks
+        seen = {id(own) for own, _ in self._attributes}
+        level: list[Any] = [content for _, content in self._attributes]
+        for _ in range(_DEEPEST_STATE - 1):
+            items = [item for content in level if len(content) <= _MOST_ITEMS for item in _items(content)]
+            level = []
+            for item in items:
+                if type(item) in _PLAIN or (container := _container_of(item)) is None or id(container) in seen:
+                    continue
+                seen.add(id(container))
+                if container:
+                    content = dict(container) if isinstance(container, dict) else list(container)
+                    self._filled.append((container, content, _ids(content)))
+                    level.append(content)
+                else:
+                    self._empty.append(container)
+
+    def tensors(self) -> list[torch.Tensor]:
+        contents = (entry[1] for entry in (*self._attributes, *self._filled))
+        return [item for content in contents for item in _items(content) if isinstance(item, torch.Tensor)]
+
+    def has_changed(self) -> bool:
+        if any(self._empty) or any(_ids(now) != ids for now, _, ids in self._filled):
+            return True
+        return any(_ids(now) != _ids(was) for now, was in self._attributes)
+
+    def restore(self) -> None:
+        for own, content in self._attributes:  # every run changes these, so a test would save nothing
+            own.clear()
+            own.update(content)
+        for container in filter(None, self._empty):
+            container.clear()
+        for container, content, ids in self._filled:
+            if _ids(container) != ids:
+                _refill(container, content)
+
+
+contents_of, changed = Contents, Contents.has_changed
 
 
 def _refill(container: Any, content: Any) -> None:
@@ -84,27 +140,9 @@ def _refill(container: Any, content: Any) -> None:
         container.extend(content)
 
 
-def contents_of(inventory: Inventory) -> list[tuple[Any, Any]]:
-    """Return each container in which the model can keep state, with a copy of its content."""
-    found: dict[int, tuple[Any, Any]] = {}
-    level: list[Any] = [vars(module) for _, module in inventory.modules.values()]
-    for _ in range(_DEEPEST_STATE):
-        fresh = {id(each): (each, dict(each) if isinstance(each, dict) else list(each)) for each in level}
-        fresh = {key: entry for key, entry in fresh.items() if key not in found}
-        found |= fresh
-        items = (item for _, content in fresh.values() if len(content) <= _MOST_ITEMS for item in _items(content))
-        level = [inner for item in items if (inner := _container_of(item)) is not None]
-    return list(found.values())
-
-
-def changed(contents: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
-    """Return those of the containers whose content is no longer that of the copy."""
-    return [(now, was) for now, was in contents if (now or was) and _ids(now) != _ids(was)]
-
-
 def _container_of(item: Any) -> Any:
     """Return a container itself, the attributes of a plain object such as a cache, and None for anything else."""
-    if isinstance(item, dict | list | set | deque):
+    if isinstance(item, _CONTAINERS):
         return item
     is_foreign = callable(item) or isinstance(item, torch.Tensor | ModuleType | logging.Logger)
     return None if is_foreign or type(item).__module__.startswith("torch") else getattr(item, "__dict__", None)

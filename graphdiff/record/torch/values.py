@@ -1,7 +1,8 @@
 """Find the tensors in whatever a model takes or returns."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -24,6 +25,7 @@ _PLAIN = (
     torch.nn.Module,
     ModuleType,
 )
+_PLAIN_TYPES = frozenset((*_PLAIN, set))
 
 AUTOCAST_DEVICES = ("cpu", "cuda", "mps", "xpu")
 
@@ -73,9 +75,27 @@ def _children(value: Any) -> list[tuple[str | int, Any]]:
 def tensors(value: Any) -> list[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         return [value]
-    if isinstance(value, _PLAIN) or (type(value) is tuple and all(type(item) is int for item in value)):
-        return []
+    found: list[torch.Tensor] = []
+    if _collected((value,), found, _DEEPEST):
+        return found
     return [leaf for _, leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def _collected(items: Iterable[Any], found: list[torch.Tensor], room: int) -> bool:
+    """Gather the tensors in built-in containers, which is far quicker than `leaves`. Return False at any other."""
+    for item in items:
+        kind = type(item)
+        if kind in _PLAIN_TYPES:
+            continue
+        if isinstance(item, torch.Tensor):
+            found.append(item)
+        elif room and (kind is tuple or kind is list or kind is dict):
+            inner = [item[key] for key in sorted(item, key=str)] if kind is dict else item
+            if inner and not _collected(inner, found, room - 1):
+                return False
+        elif not (isinstance(item, _PLAIN) or is_cache(item) or (kind is OrderedDict and not item)):
+            return False
+    return True
 
 
 def one_or_many(value: Any) -> torch.Tensor | list[torch.Tensor]:

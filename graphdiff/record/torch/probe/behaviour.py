@@ -1,10 +1,11 @@
 """Learn how a model behaves from further runs: change one sample or position, and watch the others."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 
-from graphdiff.compare.runs.divergence import CallPair, first_divergence
+from graphdiff.compare.runs.divergence import CallPair, LazyCallPair, first_divergence
 from graphdiff.graph import tolerances
 from graphdiff.graph.probe import Flow, Reach
 from graphdiff.record.backend import ModelError
@@ -103,8 +104,12 @@ def _first_leak(base: Observation, observed: Observation, watched: torch.Tensor)
 
 def _first_cause(base: Observation, observed: Observation, is_wrong: Callable[[AxisSummary, AxisSummary], bool]) -> str:
     """Return the first innermost module that takes something right and gives something wrong."""
+
+    def gap(before: Callable[[], AxisSummary], after: Callable[[], AxisSummary]) -> bool:
+        return is_wrong(before(), after())
+
     calls = [
-        CallPair(a.module, is_wrong(a.taken, b.taken), is_wrong(a.given, b.given))
+        LazyCallPair(a.module, partial(gap, a.taken, b.taken), partial(gap, a.given, b.given))
         for a, b in zip(base.seen, observed.seen, strict=False)
         if a.module == b.module
     ]
@@ -126,5 +131,5 @@ def first_difference(base: Observation, other: Observation) -> str | None:
 
 def first_not_finite(observed: Observation) -> str:
     """Return the first module that makes NaN or infinity, apart from masks, whose owners give finite results."""
-    calls = [CallPair(seen.module, not seen.taken.is_finite, not seen.given.is_finite) for seen in observed.seen]
+    calls = [CallPair(seen.module, not seen.taken().is_finite, not seen.given().is_finite) for seen in observed.seen]
     return first_divergence(calls, 0) or ""

@@ -14,12 +14,7 @@ from graphdiff.record.reach.coverage import Tracing
 from graphdiff.record.torch import values
 from graphdiff.record.torch.calling import call_model, prepared, set_mode, writable_copy
 from graphdiff.record.torch.inventory import Inventory
-from graphdiff.record.torch.preserve import (
-    changed,
-    contents_of,
-    random_state,
-    without_autocast,
-)
+from graphdiff.record.torch.preserve import Contents, SavedModel, random_state, without_autocast
 from graphdiff.record.torch.rng import DeterministicRng
 from graphdiff.record.torch.running import noise
 from graphdiff.record.torch.running.guards import GuardWatcher
@@ -29,7 +24,6 @@ from graphdiff.record.torch.running.observation import Detail, Observation
 from graphdiff.record.torch.running.sketching import as_reals, exact_bytes, sketch
 from graphdiff.record.torch.running.substitution import ModelTensors, Substitution
 from graphdiff.record.torch.tracing.forward import Arguments
-from graphdiff.record.torch.tracing.intercept import shadow_forwards
 from graphdiff.record.torch.tracing.outputs import cached_outputs, named_outputs, plain_outputs
 from graphdiff.record.weights import Weights
 
@@ -56,6 +50,17 @@ class TorchBackend:
         self.scenario_guards: GuardWatcher | None = None  # it sees every run while a scenario is recorded
         self.runs: dict[str, Run] = {}  # those of the probe, by their variation; the first has none
         self.outside_outline: set[str] = set()  # the modules that a run with `Detail.OUTLINE` does not note
+        self.watcher = ModuleWatcher(inventory)
+        self._saved: SavedModel | None = None
+
+    @contextlib.contextmanager
+    def holding(self) -> Iterator[None]:
+        """Meanwhile only runs touch the model, so it is saved once for all of them."""
+        self._saved = SavedModel(self.inventory)
+        try:
+            yield
+        finally:
+            self._saved = None
 
     def run(
         self,
@@ -67,8 +72,10 @@ class TorchBackend:
     ) -> Observation:
         """Return what the model's last call showed. Raise ModelError if one of its calls fails."""
         script = inputs if callable(inputs) else partial(self._repeated_calls, inputs, conditions, detail)
-        with Tracing(False), prepared(self.inventory, conditions.salt), without_autocast():
-            return script(Session(self, weights, conditions, guards))
+        with Tracing(False), prepared(self._saved or SavedModel(self.inventory), conditions.salt), without_autocast():
+            session = Session(self, weights, conditions, guards)
+            with self.watcher.watching(session.substitution, self.outside_outline):
+                return script(session)
 
     def trace(
         self,
@@ -137,30 +144,32 @@ class Session:
         self.new_rng: Callable[[int], DeterministicRng] = DeterministicRng
         self.substitution.watchers = [each for each in (guards, backend.scenario_guards) if each and conditions.widens]
         self.substitution.running = self.running
-        self._watcher = ModuleWatcher(self.substitution, self.running, backend.outside_outline)
+        self._watcher = backend.watcher
         with self.substituting():
             set_mode(backend.inventory, conditions.mode)
-        shadow_forwards(backend.inventory, self._watcher.watched)
 
     def call(
         self, arguments: Arguments, detail: Detail = Detail.NONE, entry: Callable[..., Any] | None = None
     ) -> Observation:
         """Call the model, or `entry` in its place."""
         substitution, inventory, observed = self.substitution, self._backend.inventory, self._watcher.start(detail)
-        substitution.rng, before = self.new_rng(self._conditions.salt), random_state()
-        contents = contents_of(inventory) if Detail.AXES | Detail.SKETCHES in detail else []
+        substitution.rng = self.new_rng(self._conditions.salt)
+        notes_effects = Detail.EFFECTS in detail or Detail.AXES | Detail.SKETCHES in detail
+        contents, before = (Contents(inventory), random_state()) if notes_effects else (None, None)
         versions = [(tensor, tensor._version) for _, tensor in values.input_tensors(arguments)]
         has_autograd = self._conditions.has_autograd
         observed.result = call_model(entry or inventory.entry, arguments, has_autograd, self.substituting())
-        self._watcher.detail = Detail.NONE  # a backward pass may call checkpointed modules again
-        observed.is_random = substitution.rng.was_asked or random_state() != before
+        self._watcher.stop()  # a backward pass may call checkpointed modules again
         observed.outputs = {name: as_reals(substitution.wide(each)) for name, each in named_outputs(observed.result)}
         if self._backend.compares_plain_outputs:
             observed.plain_outputs = plain_outputs(observed.result)
             if cached := substitution.wide(cached_outputs(observed.result)):
                 observed.plain_outputs.append(torch.cat([as_reals(each).double().flatten() for each in cached]))
         is_overwritten = any(tensor._version != version for tensor, version in versions)
-        observed.keeps_state = is_overwritten or substitution.has_written_state() or bool(changed(contents))
+        observed.keeps_state = is_overwritten or substitution.has_written_state()
+        if contents:
+            observed.keeps_state |= contents.has_changed()
+            observed.is_random = substitution.rng.was_asked or random_state() != before
         return observed
 
     @contextlib.contextmanager

@@ -1,15 +1,18 @@
 """Note what goes into and comes out of each module during a run."""
 
+import contextlib
 import weakref
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 
 from graphdiff.graph.probe import ModuleCall
 from graphdiff.record.reach.coverage import Tracing
 from graphdiff.record.torch import values
+from graphdiff.record.torch.inventory import Inventory
 from graphdiff.record.torch.running.observation import (
     GIVEN,
     TAKEN,
@@ -21,50 +24,77 @@ from graphdiff.record.torch.running.observation import (
 )
 from graphdiff.record.torch.running.sketching import as_reals, sketch_of_sample, with_rank
 from graphdiff.record.torch.running.substitution import Substitution
+from graphdiff.record.torch.tracing.intercept import Forward, Shadows
 
 _unwatched = torch._C.DisableTorchFunction
 
 _MOST_CALLS = 4  # of one module; a recurrent cell may have thousands
 _MOST_TENSORS = 3
 _SAMPLED = 4  # positions on each other axis
+_MOST_DEFERRED = 8 << 20  # bytes of small tensors that are copied, since that is quicker than a summary
+_T = TypeVar("_T")
 
 
 class ModuleWatcher:
     """Summarises what goes into and comes out of each module."""
 
-    def __init__(self, substitution: Substitution, running: list[str], outside_outline: set[str]) -> None:
-        self.substitution, self.running, self._outside_outline = substitution, running, outside_outline
+    def __init__(self, inventory: Inventory) -> None:
+        self._shadows = Shadows(inventory, self._watched)
+        self._substitution: Substitution | None = None
+        self._running, self._outside_outline = [""], set[str]()
         self.start(Detail.NONE)
+
+    @contextlib.contextmanager
+    def watching(self, substitution: Substitution, outside_outline: set[str]) -> Iterator[None]:
+        """Watch the calls of one run. Afterwards none of its tensors is held here."""
+        self._substitution, self._running, self._outside_outline = substitution, substitution.running, outside_outline
+        self._shadows.install()
+        try:
+            yield
+        finally:
+            self._substitution, self._running = None, [""]
+            self.start(Detail.NONE)
 
     def start(self, detail: Detail) -> Observation:
         """Begin a new call of the model, and return the observation that it will fill."""
-        self.observed, self.detail, self.running[:] = Observation(), detail, [""]
+        self._observed, self._running[:] = Observation(), [""]
+        self._is_noting = bool(detail & ~Detail.EFFECTS)
+        # A test of a flag is slow, and these are asked for each module.
+        self._has_axes, self._has_sketches = Detail.AXES in detail, Detail.SKETCHES in detail
+        self._has_tensors, self._has_gradients = Detail.TENSORS in detail, Detail.GRADIENTS in detail
+        self._has_ranks = Detail.RANKS in detail
         self._skipped = self._outside_outline if Detail.OUTLINE in detail else set()
         self._counts: Counter[str] = Counter()
-        self._known: dict[int, tuple[weakref.ref[torch.Tensor], int, int]] = {}  # a result is the next one's input
-        return self.observed
+        self._known: dict[tuple[int, object], tuple[weakref.ref[torch.Tensor], int, Any]] = {}
+        self._deferred = 0
+        return self._observed
 
-    def watched(self, path: str, _: torch.nn.Module, forward: Callable[..., Any]) -> Callable[..., Any]:
+    def stop(self) -> None:
+        self._is_noting = False
+
+    def _watched(self, path: str, _: torch.nn.Module, forward: Forward) -> Forward:
         def watched(*args: Any, **kwargs: Any) -> Any:
-            self._counts[path] += 1
-            self.running.append(path)
-            is_noted = self.detail and self._counts[path] <= _MOST_CALLS and path not in self._skipped
-            result = self._noted(path, forward, args, kwargs) if is_noted else forward(*args, **kwargs)
-            self.running.pop()
+            self._running.append(path)
+            if self._is_noting and path not in self._skipped and self._counts.get(path, 0) < _MOST_CALLS:
+                result = self._noted(path, forward, args, kwargs)
+            else:
+                result = forward(*args, **kwargs)
+            self._running.pop()
             return result
 
         return watched
 
-    def _noted(self, path: str, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _noted(self, path: str, forward: Forward, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call a module, and note what the current detail asks for."""
-        observed, detail, kept, gradients = self.observed, self.detail, KeptCall(path, {}), KeptCall(path, {})
+        observed, kept, gradients = self._observed, KeptCall(path, {}), KeptCall(path, {})
+        self._counts[path] += 1
         with Tracing(False), _unwatched():
-            arguments = self._tensors([args, kwargs])
-            taken = _axis_summary(arguments if Detail.AXES in detail else [])
-            inputs = self._sketched(arguments) if Detail.SKETCHES in detail else ()
-            if Detail.TENSORS in detail and arguments:
-                kept.tensors[TAKEN] = as_reals(arguments[0]).clone()
-            if Detail.GRADIENTS in detail:
+            arguments = self._tensors(args[0] if len(args) == 1 and not kwargs else [args, kwargs])
+            taken = self._axes(arguments if self._has_axes else [])
+            inputs = self._sketched(arguments) if self._has_sketches else ()
+            if self._has_tensors and arguments:
+                kept.tensors[TAKEN] = self._once(_copy, arguments[0])
+            if self._has_gradients:
                 observed.gradients.append(gradients)
                 if arguments and (first := arguments[0]).requires_grad and first.layout == torch.strided:
                     own = _keeping_gradient(first.view_as(first), gradients, TAKEN)  # other readers' gradients stay out
@@ -74,31 +104,62 @@ class ModuleWatcher:
         with Tracing(False), _unwatched():
             if not (outputs := self._tensors(result)):
                 return result
-            if Detail.AXES in detail:
-                observed.seen.append(ObservedCall(path, taken, _axis_summary(outputs)))
-            if Detail.SKETCHES in detail:
+            if self._has_axes:
+                observed.seen.append(ObservedCall(path, taken, self._axes(outputs)))
+            if self._has_sketches:
                 observed.calls.append(ModuleCall(path, inputs, self._sketched(outputs)))
-            if Detail.TENSORS in detail:
-                kept.tensors[GIVEN] = as_reals(outputs[0]).clone()
+            if self._has_tensors:
+                kept.tensors[GIVEN] = self._once(_copy, outputs[0])
                 observed.kept.append(kept)
-            if Detail.GRADIENTS in detail and outputs[0].requires_grad:
+            if self._has_gradients and outputs[0].requires_grad:
                 _keeping_gradient(outputs[0], gradients, GIVEN)
         return result
 
     def _tensors(self, value: Any) -> list[torch.Tensor]:
         """Return the first few tensors in a value, or none under vmap, where a tensor has no values of its own."""
+        assert self._substitution
         found = values.tensors(value)[:_MOST_TENSORS]
-        return [] if any(values.unwrapped(tensor) is not tensor for tensor in found) else self.substitution.wide(found)
+        if any(map(torch._C._functorch.is_functorch_wrapped_tensor, found)):
+            return []
+        return list(map(self._substitution.wide, found))
+
+    def _once(self, make: Callable[[torch.Tensor], _T], tensor: torch.Tensor) -> _T:
+        """Return what `make` gives for a tensor. One module's result is the next one's input, and is not read twice."""
+        if tensor.is_inference():  # it has no version that would show a write
+            return make(tensor)
+        known = self._known.get((id(tensor), make))
+        if not known or known[0]() is not tensor or known[1] != tensor._version:
+            known = self._known[id(tensor), make] = weakref.ref(tensor), tensor._version, make(tensor)
+        made: _T = known[2]
+        return made
 
     def _sketched(self, tensors: list[torch.Tensor]) -> tuple[int, ...]:
-        for tensor in tensors:
-            known, version = self._known.get(id(tensor)), 0 if tensor.is_inference() else tensor._version
-            if not known or known[0]() is not tensor or known[1] != version or tensor.is_inference():
-                summary = sketch_of_sample(tensor)
-                summary = with_rank(summary, tensor.dim()) if Detail.RANKS in self.detail else summary
-                place = self.observed.sketches.setdefault(summary, len(self.observed.sketches))
-                self._known[id(tensor)] = weakref.ref(tensor), version, place
-        return tuple(self._known[id(tensor)][2] for tensor in tensors)
+        return tuple([self._once(self._place_of_sketch, tensor) for tensor in tensors])
+
+    def _place_of_sketch(self, tensor: torch.Tensor) -> int:
+        summary = sketch_of_sample(tensor)
+        if self._has_ranks:
+            summary = with_rank(summary, tensor.dim())
+        return self._observed.sketches.setdefault(summary, len(self._observed.sketches))
+
+    def _axes(self, tensors: list[torch.Tensor]) -> Callable[[], AxisSummary]:
+        return self._once(self._deferred_axes, tensors[0]) if tensors else _no_axes
+
+    def _deferred_axes(self, tensor: torch.Tensor) -> Callable[[], AxisSummary]:
+        reals = as_reals(tensor)
+        if self._deferred + reals.nbytes <= _MOST_DEFERRED:
+            self._deferred += reals.nbytes
+            return partial(_axis_summary, reals.clone())
+        summary = _axis_summary(reals)
+        return lambda: summary
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    return as_reals(tensor).clone()
+
+
+def _no_axes() -> AxisSummary:
+    return AxisSummary(True, [])
 
 
 def _keeping_gradient(tensor: torch.Tensor, call: KeptCall, key: str) -> torch.Tensor:
@@ -110,9 +171,9 @@ def _keeping_gradient(tensor: torch.Tensor, call: KeptCall, key: str) -> torch.T
     return tensor
 
 
-def _axis_summary(tensors: list[torch.Tensor]) -> AxisSummary:
-    if not tensors or not (tensor := as_reals(tensors[0])).numel():
-        return AxisSummary(True, [])
+def _axis_summary(tensor: torch.Tensor) -> AxisSummary:
+    if not tensor.numel():
+        return _no_axes()
     steps = [slice(None, None, -(-size // _SAMPLED)) for size in tensor.shape]
     lines = (tensor[(*steps[:axis], slice(None), *steps[axis + 1 :])].movedim(axis, 0) for axis in range(tensor.dim()))
     return AxisSummary(bool(tensor.sum().isfinite()), [line.reshape(len(line), -1).double().sum(1) for line in lines])

@@ -1,5 +1,6 @@
 """What one call of a model showed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Flag, auto
 from typing import Any, NamedTuple
@@ -21,8 +22,8 @@ class ObservedCall(NamedTuple):
     """One call of a module, by its first argument and its first result."""
 
     module: str
-    taken: AxisSummary
-    given: AxisSummary
+    taken: Callable[[], AxisSummary]  # most are never asked for
+    given: Callable[[], AxisSummary]
 
 
 class KeptCall(NamedTuple):
@@ -44,6 +45,7 @@ class Detail(Flag):
     RANKS = auto()  # with sketches
     TENSORS = auto()
     GRADIENTS = auto()
+    EFFECTS = auto()  # whether the call drew random numbers, and whether it changed an attribute
     OUTLINE = auto()  # with others: in a large model, only the modules that are not torch's own layers
 
 

@@ -12,6 +12,7 @@ from graphdiff.record.torch.running import noise
 
 _STRETCH = 1 << 14  # values that are projected at once, and that a sample holds at most
 _MOST_MARKS = 8
+_FEWEST_IN_STEPS = 1024
 _MASKED = math.asinh(MASKED_IN_SKETCHES)
 
 
@@ -33,8 +34,19 @@ def as_reals(tensor: torch.Tensor) -> torch.Tensor:
 
 def compressed(tensor: torch.Tensor) -> torch.Tensor:
     """Return large values by their logarithm, and masked ones smaller still, so that they do not drown the rest."""
-    values = tensor.cpu().double().nan_to_num(ENDLESS / 7).clamp_(-ENDLESS, ENDLESS).asinh_()
+    values = tensor.cpu().double()
+    if values.numel() and float(values.abs().max()) < -MASKED_IN_SKETCHES:
+        return _asinh(values)
+    values = _asinh(values.nan_to_num(ENDLESS / 7).clamp_(-ENDLESS, ENDLESS))
     return values.where(values > _MASKED, values / 50)
+
+
+def _asinh(values: torch.Tensor) -> torch.Tensor:
+    """Return `values.asinh()`. torch has no vector kernel for it, so on many values these steps are quicker."""
+    if values.numel() < _FEWEST_IN_STEPS:
+        return values.asinh()
+    squares = values * values
+    return squares.div_((squares + 1).sqrt_().add_(1)).add_(values.abs()).log1p_().copysign_(values)
 
 
 def sketch(tensor: torch.Tensor, marks: int = _MOST_MARKS) -> Sketch:
@@ -56,17 +68,25 @@ def _sampled_places(count: int) -> torch.Tensor:
         return torch.arange(_STRETCH, device="cpu") * 2_654_435_761 % count  # a prime step meets every row and column
 
 
+@functools.lru_cache(maxsize=64)
+def _factors(stretches: int, marks: int) -> torch.Tensor:
+    with torch.inference_mode(False):
+        return noise.uniform("stretches", (stretches, marks), 0.5).add_(1)
+
+
 def _projected(flat: torch.Tensor, count: int, marks: int) -> Sketch:
-    values = compressed(flat)
-    if not len(values) or not (largest := float(values.abs().max())):
+    values, taken = compressed(flat), flat.numel()
+    if not taken or not (largest := float(values.abs().max())):
         return Sketch(count, 0.0, (0.0,) * marks)
     values /= largest  # tiny values would underflow when squared
-    stretches = values.split(_STRETCH)
-    factors = noise.uniform("stretches", (len(stretches), marks), 0.5).add_(1)
-    sums = torch.stack([_directions()[:marks, : len(part)] @ part for part in stretches]).mul_(factors).sum(0)
-    length = float(values.norm())
-    size = length * largest / math.sqrt(len(values))
-    return Sketch(count, float(f"{size:.8g}"), tuple(round(mark / length, 8) + 0.0 for mark in sums.tolist()))
+    if taken <= _STRETCH:
+        sums = _directions()[:marks, :taken].mv(values).mul_(_factors(1, marks)[0])
+    else:
+        parts = [_directions()[:marks, : part.numel()].mv(part) for part in values.split(_STRETCH)]
+        sums = torch.stack(parts).mul_(_factors(len(parts), marks)).sum(0)
+    length = math.sqrt(values.dot(values))
+    size = length * largest / math.sqrt(taken)
+    return Sketch(count, float(f"{size:.8g}"), tuple([round(mark / length, 8) + 0.0 for mark in sums.tolist()]))
 
 
 def exact_bytes(tensor: torch.Tensor) -> bytes:

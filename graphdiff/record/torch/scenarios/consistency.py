@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 
 import torch
 
-from graphdiff.compare.runs.divergence import CallPair, first_divergence
+from graphdiff.compare.runs.divergence import LazyCallPair, first_divergence
 from graphdiff.graph.distance import Distance, Incomparable
 from graphdiff.graph.scenarios import NOT_FINITE, Consistency
 from graphdiff.record.torch.running.observation import GIVEN, TAKEN, KeptCall, Observation
@@ -49,12 +50,13 @@ def _error(measured: Distance) -> float | None:
     return None if isinstance(measured, Incomparable) else min(measured, NOT_FINITE)
 
 
-def _paired_calls(reference: Observation, other: Observation, measure: Measure) -> Iterator[CallPair]:
-    """Pair the nth call of each module with its nth call in the reference, if their outputs correspond."""
+def _paired_calls(reference: Observation, other: Observation, measure: Measure) -> Iterator[LazyCallPair]:
+    """Pair the nth call of each module with its nth call in the reference."""
+    measured = cache(measure)  # tensors go by identity, and a module's input is mostly another's output
 
     def error(was: KeptCall, now: KeptCall, key: str) -> float | None:
         is_known = key in was.tensors and key in now.tensors and was.tensors[key].numel()
-        return _error(measure(was.tensors[key], now.tensors[key])) if is_known else None
+        return _error(measured(was.tensors[key], now.tensors[key])) if is_known else None
 
     earlier: dict[str, list[KeptCall]] = {}
     for call in reference.kept:
@@ -65,5 +67,4 @@ def _paired_calls(reference: Observation, other: Observation, measure: Measure) 
         if counts[call.module] > len(earlier.get(call.module, ())):
             continue
         was = earlier[call.module][counts[call.module] - 1]
-        if (given := error(was, call, GIVEN)) is not None:
-            yield CallPair(call.module, error(was, call, TAKEN) or 0.0, given)
+        yield LazyCallPair(call.module, partial(error, was, call, TAKEN), partial(error, was, call, GIVEN))

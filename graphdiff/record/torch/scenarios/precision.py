@@ -1,6 +1,7 @@
 """Measure the error in float16, in bfloat16 and under autocast, on usual, large, zero, long and shifted inputs."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -13,7 +14,7 @@ from graphdiff.graph.scenarios import NOT_FINITE, Consistency, Omission, Unmade
 from graphdiff.record.backend import Inputs, ModelError
 from graphdiff.record.torch.running.observation import Detail
 from graphdiff.record.torch.running.substitution import lacks_a_kernel
-from graphdiff.record.torch.scenarios.consistency import consistency, first_output
+from graphdiff.record.torch.scenarios.consistency import consistency, first_output, of_distance
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.weights import WeightDraw, Weights
 
@@ -22,6 +23,7 @@ _SCALES = (32, 90, 256)  # a factor of 8 in a square, such as an attention's sca
 _LONG = 640  # bfloat16 cannot count past 256, and gets a third of these positions wrong
 _OFFSET = 24  # in deviations; bfloat16 then keeps the values to 4% of that, and their squares only to steps of 4
 _LARGEST_SHIFTED = 10**7  # values of a table, which is then drawn in full
+_NO_ERROR = tolerances.NO_ERROR["float64"]
 
 
 class _Case(NamedTuple):
@@ -88,8 +90,10 @@ def _far_from_zero(stage: Stage, floats: list[str]) -> _Case | None:
 
 def _checks(stage: Stage, case: _Case) -> Iterator[Consistency | Unmade]:
     """Yield the error of each narrow format against the wide run. Whole numbers have none."""
+    run = partial(stage.backend.run, case.weights, case.inputs)
+    exact_in_full = cache(partial(run, stage.conditions, Detail.TENSORS))
     try:
-        exact = stage.backend.run(case.weights, case.inputs, stage.conditions, Detail.TENSORS)
+        exact = run(stage.conditions)
     except ModelError as error:
         yield from (Consistency(trial, None, error.module) for trial in case.trials)
         return
@@ -99,7 +103,7 @@ def _checks(stage: Stage, case: _Case) -> Iterator[Consistency | Unmade]:
         dtype, autocast = _FORMATS[name]
         conditions = stage.conditions._replace(dtype=dtype, widens=False, autocast=autocast)
         try:
-            narrow = stage.backend.run(case.weights, case.inputs, conditions, Detail.TENSORS)
+            narrow = run(conditions)
         except ModelError as error:
             if lacks_a_kernel(error.__cause__):
                 yield Unmade(trial, Omission.NO_KERNEL, error.module or "the model")
@@ -108,8 +112,12 @@ def _checks(stage: Stage, case: _Case) -> Iterator[Consistency | Unmade]:
             continue
         if first_output(exact).isnan().any():
             yield Consistency(trial, NOT_FINITE)
-        else:
-            yield consistency(trial, exact, narrow, _typical_distance, tolerances.NO_ERROR["float64"], 0.25)
+            continue
+        check = of_distance(trial, _typical_distance(first_output(exact), first_output(narrow)), _NO_ERROR)
+        if check.error and check.error > tolerances.PRECISION_FLOOR:  # no smaller one is ever reported
+            narrow = run(conditions, Detail.TENSORS)
+            check = consistency(trial, exact_in_full(), narrow, _typical_distance, _NO_ERROR, 0.25)
+        yield check
 
 
 def _typical_distance(exact: torch.Tensor, narrow: torch.Tensor) -> Distance:

@@ -10,7 +10,7 @@ from graphdiff.graph.ops import QUANTISER, SCALES
 from graphdiff.record.torch import values
 from graphdiff.record.torch.calling import call_model, prepared, set_mode, writable_copy
 from graphdiff.record.torch.inventory import Inventory, StateEntry
-from graphdiff.record.torch.preserve import WriteGuard, random_state_outside_torch
+from graphdiff.record.torch.preserve import SavedModel, WriteGuard, random_state_outside_torch
 from graphdiff.record.torch.quantised import granularity_of, quantiser_of
 from graphdiff.record.torch.tracing.call_recorder import CallRecorder
 from graphdiff.record.torch.tracing.custom_functions import watching_custom_functions
@@ -40,7 +40,11 @@ def _discarded(_: None) -> torch.Tensor:
 def _run(tape: Tape, inventory: Inventory, inputs: Arguments, mode: str, seed: int, autocasts: bool) -> None:
     held = [state.tensor for state in inventory.state.values() if state.tensor is not None]
     can_learn = not any(tensor.is_inference() for tensor in held)
-    with torch.inference_mode(not can_learn), prepared(inventory, seed) as guard:
+    with (
+        torch.inference_mode(not can_learn),
+        prepared(saved := SavedModel(inventory), seed),
+        saved.new_guard() as guard,
+    ):
         args, kwargs = values.replaced(inputs, lambda given: writable_copy(given, given.requires_grad))
         if meta_values := MetaValues() if any(tensor.is_meta for tensor in held) else None:
             args, kwargs = values.replaced((args, kwargs), meta_values.moved)

@@ -14,19 +14,28 @@ from graphdiff.record.torch.tracing.call_recorder import CallRecorder
 from graphdiff.record.torch.tracing.tape import Tape
 from graphdiff.record.torch.values import mapped, one_or_many, tensors
 
+Forward = Callable[..., Any]
 
-def shadow_forwards(
-    inventory: Inventory, wrap: Callable[[str, torch.nn.Module, Callable[..., Any]], Callable[..., Any]]
-) -> None:
-    """Replace each module's `forward` until `model_preserved` ends. A hook would miss a direct call of `forward`."""
-    for path, module in inventory.modules.values():
-        own = vars(module)
-        own.pop("_compiled_call_impl", None)
-        if inner := wrapped_name(module):
-            own["forward"] = getattr(module, inner)
-        elif callable(forward := getattr(module, "forward", None)):
-            wrapped = wrap(path, module, forward)
-            own["forward"] = wrapped if is_scripted(module) else functools.wraps(forward)(wrapped)
+
+class Shadows:
+    """Replaces each module's `forward` until the model is restored. A hook would miss a direct call of `forward`."""
+
+    def __init__(self, inventory: Inventory, wrap: Callable[[str, torch.nn.Module, Forward], Forward]) -> None:
+        self._modules = [(path, module, wrapped_name(module)) for path, module in inventory.modules.values()]
+        self._wrap = wrap
+        self._made: dict[str, tuple[Forward, Forward]] = {}
+
+    def install(self) -> None:
+        for path, module, inner in self._modules:
+            own = vars(module)
+            own.pop("_compiled_call_impl", None)
+            if inner:
+                own["forward"] = getattr(module, inner)
+            elif callable(forward := getattr(module, "forward", None)):
+                if path not in self._made or self._made[path][0] != forward:  # `train` may choose another
+                    wrapped = self._wrap(path, module, forward)
+                    self._made[path] = forward, wrapped if is_scripted(module) else functools.wraps(forward)(wrapped)
+                own["forward"] = self._made[path][1]
 
 
 def watch_modules(inventory: Inventory, recorder: CallRecorder) -> None:
@@ -34,7 +43,7 @@ def watch_modules(inventory: Inventory, recorder: CallRecorder) -> None:
         is_opaque = path in inventory.opaque or is_scripted(module)
         return _watched(forward, path, recorder, inventory if is_opaque else None, is_scripted(module))
 
-    shadow_forwards(inventory, wrap)
+    Shadows(inventory, wrap).install()
 
 
 def _watched(
