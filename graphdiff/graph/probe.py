@@ -46,6 +46,7 @@ class Trace(Struct, frozen=True, omit_defaults=True):
     failed_in: str | None = None  # the module that raised an error; the trace is then empty
     digits: int = 8  # of the modules' sketches
     shapes: tuple[tuple[int, ...], ...] = ()  # of the outputs
+    left_out: str = ""  # the repeats that a long run skipped; two runs can be compared only if it is the same
 
     def __post_init__(self) -> None:
         if any(place >= len(self.sketches) for call in self.calls for place in call.inputs + call.outputs):
@@ -164,6 +165,7 @@ class ScenarioRecord(Struct, frozen=True, omit_defaults=True):
     backward_state: tuple[tuple[str, Sketch], ...] = ()  # the saved values that the backward pass wrote, by module
     left: tuple[LeftValue, ...] = ()
     repeats_noise: tuple[str, ...] = ()  # the modules whose noise is the same in every step
+    no_gradient: tuple[str, ...] = ()  # the trainable parameters that the backward pass gave none, or only zeros
 
 
 class Probe(Struct, frozen=True, omit_defaults=True):

@@ -264,7 +264,7 @@ class _ScenarioJudge:
 
     def _compared(self, was: ScenarioRecord, now: ScenarioRecord, trial: str) -> Agreement | Doubt:
         before, after = was.traces.get(trial), now.traces.get(trial)
-        if not before or not after or before.inputs != after.inputs:
+        if not before or not after or (before.inputs, before.left_out) != (after.inputs, after.left_out):
             return Doubt.OTHER_INPUTS if self.is_one_method else Doubt.OLDER_SNAPSHOT
         if not self.has_same_draws and not self.results.is_converted:
             return Doubt.OTHER_INPUTS if self.is_one_method else Doubt.OLDER_SNAPSHOT

@@ -42,7 +42,10 @@ def record(stage: Stage) -> ScenarioRecord | None:
         return None
     cases = {case.trials[0]: case for case in _cases(stage) if any(map(stage.wants, case.trials))}
     taken, left_out = stage.chosen({name: [case.inputs] * (1 + len(case.formats)) for name, case in cases.items()}, 1)
-    made = [each for name in taken for each in _checks(stage, cases[name])]
+    made: list[Consistency | Unmade] = []
+    for name in taken:
+        with stage.sparing(cases[name].inputs):
+            made += _checks(stage, cases[name])
     unmade = [cut._replace(trial=trial) for cut in left_out for trial in cases[cut.trial].trials]
     unmade += [each for each in made if isinstance(each, Unmade)]
     checks = tuple(each for each in made if isinstance(each, Consistency))

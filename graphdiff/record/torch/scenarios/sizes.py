@@ -52,7 +52,10 @@ def _named(batch: int, others: list[Lengths], own: Lengths) -> dict[str, tuple[i
 
 def _trace(stage: Stage, inputs: Inputs) -> Trace:
     """Return a run's trace, with the rank of each output in its count, so that a lost axis of size 1 shows."""
-    trace = stage.backend.trace(stage.weights, inputs, stage.conditions, _DETAIL, stage.guards)
+    with stage.sparing(inputs):
+        trace = stage.backend.trace(stage.weights, inputs, stage.conditions, _DETAIL, stage.guards)
+    if stage.skips_repeats(inputs):
+        trace = replace(trace, left_out=stage.repeats.left_out)
     ranked = zip(trace.outputs, trace.shapes, strict=True)
     outputs = tuple((name, with_rank(summary, len(shape))) for (name, summary), shape in ranked)
     return stage.stored(replace(trace, outputs=outputs))

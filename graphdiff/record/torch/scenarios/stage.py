@@ -1,5 +1,6 @@
 """What every scenario starts from: the model's backend, its drawn weights, and inputs of any size."""
 
+import contextlib
 import inspect
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,13 +14,14 @@ from graphdiff.graph.costs import costs_of
 from graphdiff.graph.model import SNAPSHOT, Graph
 from graphdiff.graph.ops import REARRANGING
 from graphdiff.graph.probe import Flow, Trace
-from graphdiff.graph.scenarios import Omission, Unmade
+from graphdiff.graph.scenarios import DEFAULT_SCENARIO_LIMIT, Omission, Unmade
 from graphdiff.graph.visibility import FORWARD_PASS
 from graphdiff.record.backend import Conditions, Inputs
 from graphdiff.record.torch.running.backend import TorchBackend
 from graphdiff.record.torch.running.drawn_inputs import DrawnInputs
 from graphdiff.record.torch.running.guards import GuardWatcher
 from graphdiff.record.torch.scenarios.layout import InputLayout
+from graphdiff.record.torch.scenarios.repeats import Repeats
 from graphdiff.record.torch.tracing.construction import RecipeFacts
 from graphdiff.record.torch.tracing.tape import Tape
 from graphdiff.record.weights import WeightDraw, Weights
@@ -27,6 +29,8 @@ from graphdiff.record.weights import WeightDraw, Weights
 # These are in FLOPs of equal time. Drawing a weight took about 100 in GPT-2 and 200 in ResNet-50, at 20 GFLOP/s.
 _COST_OF_A_CALL, _COST_OF_A_WEIGHT = 2_000_000, 100
 _COST_OF_A_VALUE = 100  # that a factored layer takes or gives, with the ops around it, in a Llama of 7B
+_LONG_SEQUENCE = 512
+_LONG_RUNS_IN_THE_LIMIT = 500  # by default a long run may take about half a second
 _SMALL_IMAGE, _SHORT_SEQUENCE = 64, 32
 
 
@@ -54,16 +58,21 @@ class Stage:
     shared: dict[str, Any] = field(default_factory=dict)  # runs that several scenarios read
     repeats_rows: bool = False  # other sizes repeat the inputs' rows, for a model that checks their sums or order
     only: frozenset[str] | None = None  # the trials to make, if not all are wanted
+    factored: set[str] = field(default_factory=set)  # the names of the weights that were drawn as factors
+
+    def __post_init__(self) -> None:
+        # A copy with other weights keeps the names, so that it makes the same trials.
+        drawn = {name for name, draw in self.weights.items() if isinstance(draw, WeightDraw) and draw.rank}
+        self.factored = self.factored or drawn
+
+    @cached_property
+    def repeats(self) -> Repeats:
+        return Repeats(self.backend.inventory, self.tape.nodes)
 
     @cached_property
     def conditions(self) -> Conditions:
         """Those of a run in eval mode with no backward pass."""
         return self.first_conditions._replace(mode="eval", has_autograd=self.tape.takes_derivatives)
-
-    @cached_property
-    def factored(self) -> set[str]:
-        """The names of the weights that have factors."""
-        return {name for name, draw in self.weights.items() if isinstance(draw, WeightDraw) and draw.rank}
 
     @cached_property
     def layout(self) -> InputLayout | None:
@@ -118,6 +127,22 @@ class Stage:
 
     def cost_of(self, inputs: Inputs) -> int:
         """Return an estimate of one run's operations. It is computed, not timed, so it is the same on every machine."""
+        cost = self._full_cost(inputs)
+        return int(cost * self.repeats.share) if self.skips_repeats(inputs) else cost
+
+    def skips_repeats(self, inputs: Inputs) -> bool:
+        """Return True for a long sequence that is costly even on factors."""
+        if not self.factored or not self.layout or len(self.layout.lengths) != 1:
+            return False
+        [length] = self.layout.sizes_in(inputs)[1]
+        most = max(self.limit, DEFAULT_SCENARIO_LIMIT) / _LONG_RUNS_IN_THE_LIMIT
+        return length > _LONG_SEQUENCE and length != self.layout.lengths[0] and self._full_cost(inputs) > most
+
+    def sparing(self, inputs: Inputs) -> contextlib.AbstractContextManager[None]:
+        """Return the context for a trial's runs on these inputs, in which they cost what `cost_of` says."""
+        return self.repeats.skipped() if self.skips_repeats(inputs) else contextlib.nullcontext()
+
+    def _full_cost(self, inputs: Inputs) -> int:
         given = self.example.values()
         share = max((inputs[name].numel() / max(given[name].numel(), 1) for name in given if name in inputs), default=1)
         return int(self._fixed_cost + self._flops * share)
