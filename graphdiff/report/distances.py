@@ -63,6 +63,11 @@ def _runs(comparison: Comparison) -> Iterator[_Run]:
         yield _run("plain run", weights, results.profile, differs, first)
     if results.further_profile:
         yield _run(f"further run: {results.run}", weights, results.further_profile, True, first)
+    for variant in comparison.variants:
+        own = variant.comparison.results if variant.comparison else None
+        if own and (profile := own.further_profile or own.profile):
+            setting = f"with {variant.what}"
+            yield _run(setting, f"{weights}, {setting}", profile, own.answer is Answer.DIFFERENT, own.diverges_at)
     for name, outcome in comparison.scenarios.items():
         if not isinstance(outcome, Unknown) and outcome.profile:
             differs = isinstance(outcome, Different) and not outcome.is_mending

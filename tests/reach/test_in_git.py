@@ -128,9 +128,8 @@ def test_the_hook_refreshes_a_snapshot_for_unreached_code_and_an_acceptance_hold
     assert stored.check()[0] == 1  # stale
     stored.write({".git/hooks/pre-commit": "#!/bin/sh\ngraphdiff snapshot --hook\n"})
     (stored.path / ".git/hooks/pre-commit").chmod(0o755)
-    assert "Added to the commit: net.dot" in stored.git("commit", "-m", "crop")
-    assert stored.run("diff", "HEAD^:net.dot", "HEAD:net.dot").returncode == 1
-    stored.git("reset", "--soft", "HEAD^")
+    assert "net.dot: refreshed" in stored.shell("git", "commit", "-m", "crop").stdout
+    assert stored.run("diff", "HEAD:net.dot", "net.dot").returncode == 1
     assert stored.check("--fail-on", "warning")[0] == 1
     assert stored.run("accept").returncode == 0
     code, dumps = stored.check("--fail-on", "warning")
