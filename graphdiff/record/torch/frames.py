@@ -2,9 +2,9 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from functools import lru_cache
-from types import CodeType, FrameType
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
+from types import CodeType, FrameType, FunctionType, MethodType
 
 from graphdiff.record.reads import is_installed
 from graphdiff.record.torch.inventory import Inventory
@@ -25,6 +25,22 @@ def is_library(file: str) -> bool:
 
 def is_own(file: str) -> bool:
     return not is_library(file)
+
+
+def has_own_code(values: Iterable[object]) -> bool:
+    """Return True if one of these is a function of the user's, or an instance of one of the user's classes."""
+    modules = set()
+    for value in values:
+        if isinstance(value, partial):
+            value = value.func
+        is_definition = isinstance(value, (FunctionType, MethodType, type))
+        modules.add(getattr(value if is_definition else type(value), "__module__", None) or "")
+    for name in modules:
+        if name == "__main__" or name not in sys.modules:
+            return True
+        if (file := getattr(sys.modules[name], "__file__", None)) and is_own(file):
+            return True
+    return False
 
 
 def user_frames(outermost: CodeType = _ENTRY) -> Iterator[FrameType]:

@@ -63,7 +63,8 @@ class SavedModel:
         self._buffers = [(each.data, each.data.clone()) for each in plain if not stored_type(each)]
 
     def new_guard(self) -> WriteGuard:
-        return WriteGuard({id(tensor): tensor for tensor in (*self._tensors, *self.contents.tensors())}.values())
+        loose = (item for item in self.contents.items() if isinstance(item, torch.Tensor))
+        return WriteGuard({id(tensor): tensor for tensor in (*self._tensors, *loose)}.values())
 
     def restore(self) -> None:
         for data, values in self._buffers:
@@ -106,9 +107,8 @@ class Contents:
                 else:
                     self._empty.append(container)
 
-    def tensors(self) -> list[torch.Tensor]:
-        contents = (entry[1] for entry in (*self._attributes, *self._filled))
-        return [item for content in contents for item in _items(content) if isinstance(item, torch.Tensor)]
+    def items(self) -> list[Any]:
+        return [item for entry in (*self._attributes, *self._filled) for item in _items(entry[1])]
 
     def has_changed(self) -> bool:
         if any(self._empty) or any(_ids(now) != ids for now, _, ids in self._filled):
@@ -124,9 +124,6 @@ class Contents:
         for container, content, ids in self._filled:
             if _ids(container) != ids:
                 _refill(container, content)
-
-
-contents_of, changed = Contents, Contents.has_changed
 
 
 def _refill(container: Any, content: Any) -> None:

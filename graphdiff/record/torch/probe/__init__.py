@@ -35,6 +35,7 @@ from graphdiff.record.torch.values import input_tensors
 from graphdiff.record.weights import Draws, draw_for, seeded_by_order
 
 _SMALL = 3_000_000  # weights and results; one run of such a model takes about 50 ms
+_FIRST_DETAIL = Detail.AXES | Detail.SKETCHES | Detail.EFFECTS
 
 
 class FirstRun(NamedTuple):
@@ -92,7 +93,12 @@ def _probe_on(
     idle = idle_tensors(tape, inventory, held, recipe.origin_of)
     backend = TorchBackend(inventory, held + idle, inputs, tape.written)
     try:
-        with warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.enable_grad():
+        with (
+            warnings.catch_warnings(action="ignore"),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            backend.holding(ran_own_code=bool(tape.sites or tape.module_sites or recipe.usage)),
+        ):
             first = _first_run(backend, tape, held, how.mode, plan)
             backend.choose_outline(first.observed)
             quick = _on_factors(backend, first, plan)
@@ -141,7 +147,7 @@ def _first_run(backend: TorchBackend, tape: Tape, held: list[HeldTensor], mode: 
             weights, guards = plan.for_first_run(_draws(held, all_positive)), GuardWatcher()
             try:
                 example = DrawnInputs(backend.example, tape, style)
-                observed = backend.run(weights, example.values(), conditions, Detail.AXES | Detail.SKETCHES, guards)
+                observed = backend.run(weights, example.values(), conditions, _FIRST_DETAIL, guards)
             except (ModelError, NoValuesError) as error:
                 failures.append(error)
                 continue

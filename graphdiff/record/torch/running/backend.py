@@ -13,6 +13,7 @@ from graphdiff.record.backend import Conditions, Inputs, ModelError, Run
 from graphdiff.record.reach.coverage import Tracing
 from graphdiff.record.torch import values
 from graphdiff.record.torch.calling import call_model, prepared, set_mode, writable_copy
+from graphdiff.record.torch.frames import has_own_code
 from graphdiff.record.torch.inventory import Inventory
 from graphdiff.record.torch.preserve import Contents, SavedModel, random_state, without_autocast
 from graphdiff.record.torch.rng import DeterministicRng
@@ -51,12 +52,14 @@ class TorchBackend:
         self.runs: dict[str, Run] = {}  # those of the probe, by their variation; the first has none
         self.outside_outline: set[str] = set()  # the modules that a run with `Detail.OUTLINE` does not note
         self.watcher = ModuleWatcher(inventory)
+        self.is_traced = True  # counting which code ran slows a library's code too, and tells nothing about that
         self._saved: SavedModel | None = None
 
     @contextlib.contextmanager
-    def holding(self) -> Iterator[None]:
-        """Meanwhile only runs touch the model, so it is saved once for all of them."""
+    def holding(self, ran_own_code: bool) -> Iterator[None]:
+        """Meanwhile only runs touch the model, so it is saved and searched once for all of them."""
         self._saved = SavedModel(self.inventory)
+        self.is_traced = ran_own_code or has_own_code([self.inventory.root, *self._saved.contents.items()])
         try:
             yield
         finally:
@@ -154,8 +157,7 @@ class Session:
         """Call the model, or `entry` in its place."""
         substitution, inventory, observed = self.substitution, self._backend.inventory, self._watcher.start(detail)
         substitution.rng = self.new_rng(self._conditions.salt)
-        notes_effects = Detail.EFFECTS in detail or Detail.AXES | Detail.SKETCHES in detail
-        contents, before = (Contents(inventory), random_state()) if notes_effects else (None, None)
+        contents, before = (Contents(inventory), random_state()) if Detail.EFFECTS in detail else (None, None)
         versions = [(tensor, tensor._version) for _, tensor in values.input_tensors(arguments)]
         has_autograd = self._conditions.has_autograd
         observed.result = call_model(entry or inventory.entry, arguments, has_autograd, self.substituting())
@@ -186,7 +188,7 @@ class Session:
             _default(default if conditions.dtype else torch.get_default_dtype()),
             autocast,
             self.substitution,
-            Tracing(True),
+            Tracing(self._backend.is_traced),
         ):
             try:
                 yield

@@ -13,6 +13,7 @@ from graphdiff.record.weights import WeightDraw
 _POOL = 1_048_573  # a prime, so that no row of a matrix repeats another
 _STEP_IN_A_STACK = 1009  # a prime, so that no row of one matrix is a row of the next
 _FEWEST_SHARED, _MOST_SHARED, _MOST_SHARED_BYTES = 1 << 18, 1 << 23, 192 << 20
+_MOST_SMALL, _MOST_SMALL_BYTES = 1 << 14, 24 << 20  # a larger weight is drawn as quickly as it is copied
 
 
 @functools.cache
@@ -25,12 +26,12 @@ def _pool() -> torch.Tensor:
 
 def uniform(seed: str, shape: Sequence[int], spread: float = 1.0) -> torch.Tensor:
     """Return numbers that are uniform between -spread and spread."""
-    start = _start(seed)
-    pool, drawn, done = _pool(), torch.empty(math.prod(shape), dtype=torch.float64, device="cpu"), 0
-    while done < len(drawn):
-        stretch = pool[start : start + len(drawn) - done]
-        torch.mul(stretch, spread, out=drawn[done : done + len(stretch)])
-        start, done = 0, done + len(stretch)
+    start, count = _start(seed), math.prod(shape)
+    drawn, done = torch.empty(count, dtype=torch.float64, device="cpu"), 0
+    while done < count:
+        taken = min(count - done, _POOL - start)
+        torch.mul(_pool()[start : start + taken], spread, out=drawn[done : done + taken])
+        start, done = 0, done + taken
     return drawn.view(tuple(shape))
 
 
@@ -81,16 +82,25 @@ def drawn(draw: WeightDraw) -> torch.Tensor:
 
 
 class SharedDraws:
-    """Gives read-only weights as views of one scaled pool for each spread, which spares copying them in every run."""
+    """Spares drawing the weights anew in every run. Small ones are kept, and large ones are views of a scaled pool."""
 
     def __init__(self) -> None:
         self._pools: dict[tuple[float, torch.dtype], torch.Tensor] = {}
+        self._small: dict[tuple[WeightDraw, torch.dtype], torch.Tensor] = {}
+        self._small_bytes = 0
 
-    def drawn(self, draw: WeightDraw, dtype: torch.dtype) -> torch.Tensor:
+    def drawn(self, draw: WeightDraw, dtype: torch.dtype, may_be_written: bool) -> torch.Tensor:
         """Return the same values as `drawn`, in this dtype."""
+        if (kept := self._small.get((draw, dtype))) is not None:
+            return kept.clone()  # a write through `data` would not show in its version
         count, start, key = math.prod(draw.shape), _start(draw.seed), (draw.spread, dtype)
-        if draw.centre or draw.is_complex or draw.has_either_sign or not _FEWEST_SHARED < count < _MOST_SHARED:
-            return drawn(draw).to(dtype.to_complex() if draw.is_complex else dtype)
+        is_plain = not (draw.centre or draw.is_complex or draw.has_either_sign)
+        if may_be_written or not is_plain or not _FEWEST_SHARED < count < _MOST_SHARED:
+            values = drawn(draw).to(dtype)
+            if count <= _MOST_SMALL and self._small_bytes < _MOST_SMALL_BYTES and not values.is_inference():
+                self._small[draw, dtype] = values.clone()
+                self._small_bytes += values.nbytes
+            return values
         if len(self._pools.get(key, ())) < _POOL + count:
             if sum(pool.nbytes for pool in self._pools.values()) > _MOST_SHARED_BYTES:
                 self._pools.clear()

@@ -12,7 +12,7 @@ from graphdiff.record.torch.running import noise
 
 _STRETCH = 1 << 14  # values that are projected at once, and that a sample holds at most
 _MOST_MARKS = 8
-_FEWEST_IN_STEPS = 1024
+_FEWEST_IN_STEPS, _MOST_AT_ONCE = 1 << 10, 1 << 15
 _MASKED = math.asinh(MASKED_IN_SKETCHES)
 
 
@@ -34,11 +34,23 @@ def as_reals(tensor: torch.Tensor) -> torch.Tensor:
 
 def compressed(tensor: torch.Tensor) -> torch.Tensor:
     """Return large values by their logarithm, and masked ones smaller still, so that they do not drown the rest."""
+    if tensor.numel() > _MOST_AT_ONCE:  # each step below makes a copy
+        whole = torch.empty(tensor.shape, dtype=torch.float64, device="cpu")
+        for place, part in zip(
+            whole.view(-1).split(_MOST_AT_ONCE), tensor.reshape(-1).split(_MOST_AT_ONCE), strict=True
+        ):
+            place.copy_(compressed(part.detach()))
+        return whole
     values = tensor.cpu().double()
-    if values.numel() and float(values.abs().max()) < -MASKED_IN_SKETCHES:
+    if values.numel() and _largest(values) < -MASKED_IN_SKETCHES:
         return _asinh(values)
     values = _asinh(values.nan_to_num(ENDLESS / 7).clamp_(-ENDLESS, ENDLESS))
     return values.where(values > _MASKED, values / 50)
+
+
+def _largest(values: torch.Tensor) -> float:
+    lowest, highest = torch.aminmax(values)
+    return max(-lowest.item(), highest.item())
 
 
 def _asinh(values: torch.Tensor) -> torch.Tensor:
@@ -76,7 +88,7 @@ def _factors(stretches: int, marks: int) -> torch.Tensor:
 
 def _projected(flat: torch.Tensor, count: int, marks: int) -> Sketch:
     values, taken = compressed(flat), flat.numel()
-    if not taken or not (largest := float(values.abs().max())):
+    if not taken or not (largest := _largest(values)):
         return Sketch(count, 0.0, (0.0,) * marks)
     values /= largest  # tiny values would underflow when squared
     if taken <= _STRETCH:

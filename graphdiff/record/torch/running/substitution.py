@@ -10,10 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
+from graphdiff.graph.ops import CAST
 from graphdiff.record.backend import Conditions
 from graphdiff.record.reach.coverage import Tracing
 from graphdiff.record.torch.rng import DeterministicRng
 from graphdiff.record.torch.running import factors, noise
+from graphdiff.record.torch.running.depthwise import depthwise_convolution
 from graphdiff.record.torch.running.factored_weight import FactoredWeight
 from graphdiff.record.torch.running.guards import GUARD_OPS, GuardWatcher
 from graphdiff.record.torch.tracing import calls
@@ -24,7 +26,9 @@ _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 _COMPLEX = (torch.complex64, torch.complex128)
 _PRODUCTS = frozenset(("linear", "conv", "conv_transpose", "matmul", "addmm"))
 _CASTS = frozenset((torch.Tensor.double, torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16))
-_ONLY_ASKING = frozenset(("shape", "size", "dim", "ndim", "numel", "device", "is_cuda", "is_meta", "len"))
+_ABOUT_SHAPE = frozenset(("shape", "size", "dim", "ndim", "numel", "len"))
+_ONLY_ASKING = _ABOUT_SHAPE | {"device", "is_cuda", "is_meta"}
+_AS_THEY_ARE = frozenset((int, float, bool, str, slice, type(None)))
 _UNWRITTEN = frozenset(("empty", "empty_like", "new_empty"))
 _CPU = torch.device("cpu")
 
@@ -69,6 +73,8 @@ class Substitution(TorchFunctionMode):
         name = calls.name_of(func)
         if name.spelling == "dtype":
             return self._nominal_dtype(args[0])
+        if name.spelling in _ABOUT_SHAPE and args and self._is_activation(args[0]):
+            return func(*args, **kwargs)
         if args and (draw := self._draws.get(id(args[0]))):
             if name.spelling in _ONLY_ASKING:
                 return func(torch.empty(()).expand(draw.shape), *args[1:], **kwargs)
@@ -76,13 +82,15 @@ class Substitution(TorchFunctionMode):
                 self.keep(args[0], self.wide(args[0]).clone())
         if func is F.embedding and len(args) > 1 and kwargs.get("max_norm") is None and (table := self._table(args[1])):
             return self._rows(table, self.wide(args[0]))
-        for watcher in self.watchers:
-            watcher.note_rounding(self.running[-1], name.spelling, (*args, *kwargs.values()), self._tensors.dtype)
+        if self.watchers and (name.op == CAST or "dtype" in kwargs or torch.dtype in map(type, args)):
+            for watcher in self.watchers:
+                watcher.note_rounding(self.running[-1], name.spelling, (*args, *kwargs.values()), self._tensors.dtype)
         if func is torch.Tensor.cuda:
             return self.wide(args[0])
         if func in _CASTS and self._conditions.widens:
             return self.wide(args[0]).to(self._dtype)
-        args, kwargs = self.wide(args), {key: self.wide(value) for key, value in kwargs.items()}
+        args = [value if type(value) in _AS_THEY_ARE else self.wide(value) for value in args]
+        kwargs = {key: self.wide(value) for key, value in kwargs.items()} if kwargs else {}
         if name.spelling == "to":
             args = [_CPU if isinstance(value, str) else value for value in args]
         if kwargs.get("device") is not None:
@@ -94,6 +102,8 @@ class Substitution(TorchFunctionMode):
             return self.rng.call(func, args, kwargs)
         if name.op in _PRODUCTS and not self._conditions.widens:
             return _rounded_product(func, args, kwargs)
+        if name.op == "conv" and not kwargs and (convolved := depthwise_convolution(args)) is not None:
+            return convolved
         if name.spelling in _UNWRITTEN:
             return _filled(func(*args, **kwargs))
         if name.spelling == "grouped_mm":
@@ -105,15 +115,20 @@ class Substitution(TorchFunctionMode):
     def wide(self, value: Any) -> Any:
         """Return what a call gets in the place of this argument."""
         if isinstance(value, torch.Tensor):
-            return self._wide_tensor(value)
+            is_ready = self._is_activation(value) and value.dtype is self._dtype and value.is_cpu
+            return value if is_ready else self._wide_tensor(value)
         if type(value) in (tuple, list):
-            return type(value)(map(self.wide, value))
+            return type(value)([each if type(each) in _AS_THEY_ARE else self.wide(each) for each in value])
         if isinstance(value, torch.dtype):
             return self._wider.get(value, value)
         return _CPU if isinstance(value, torch.device) else value
 
     def has_written_state(self) -> bool:
         return any(copy._version != version for copy, version in self._versions)
+
+    def _is_activation(self, tensor: torch.Tensor) -> bool:
+        """Return True if no drawn values and no copy stand in for a tensor."""
+        return id(tensor) not in self._tensors.held and id(tensor) not in self._copies
 
     def _nominal_dtype(self, tensor: torch.Tensor) -> torch.dtype:
         """Return the dtype that the tensor would have in a plain run, as far as that is known."""
@@ -156,8 +171,7 @@ class Substitution(TorchFunctionMode):
                 return self.keep(tensor, factors.drawn(draw).to(dtype))
             if draw.rank:
                 return factors.drawn(draw).to(dtype) if draw.centre else FactoredWeight(factors.factors_of(draw, dtype))
-            may_be_written = self._conditions.mode == "train" or draw.is_complex
-            return noise.drawn(draw).to(dtype) if may_be_written else self._tensors.shared.drawn(draw, dtype)
+            return self._tensors.shared.drawn(draw, dtype, may_be_written=self._conditions.mode == "train")
         may_be_shared = id(tensor) not in self._tensors.held or not self._conditions.dtype  # a copy doubles the memory
         if may_be_shared and tensor.dtype == dtype and tensor.is_cpu:
             return tensor

@@ -10,7 +10,7 @@ from graphdiff.graph.distance import distance
 from graphdiff.graph.probe import LeftValue, ScenarioRecord, Variation
 from graphdiff.graph.scenarios import Consistency
 from graphdiff.record.backend import Inputs, ModelError
-from graphdiff.record.torch.preserve import changed, contents_of, seeded
+from graphdiff.record.torch.preserve import seeded
 from graphdiff.record.torch.running import factors
 from graphdiff.record.torch.running.backend import Session
 from graphdiff.record.torch.running.factored_weight import FactoredWeight
@@ -61,16 +61,9 @@ def _smaller_inputs(stage: Stage) -> Iterator[Inputs]:
 
 def _first_taken(stage: Stage, candidates: Iterator[Inputs]) -> tuple[Inputs | None, bool]:
     """Return the first inputs that the model takes, and whether it writes state on them."""
-
-    def call(session: Session) -> Observation:
-        contents = contents_of(stage.backend.inventory)
-        observed = session.call(stage.backend.arguments(inputs, stage.conditions))
-        observed.keeps_state |= bool(changed(contents))
-        return observed
-
     for inputs in candidates:
         with contextlib.suppress(ModelError):
-            return inputs, stage.backend.run(stage.weights, call, stage.conditions).keeps_state
+            return inputs, stage.backend.run(stage.weights, inputs, stage.conditions, Detail.EFFECTS).keeps_state
     return None, False
 
 

@@ -8,7 +8,7 @@ import torch
 from graphdiff.graph.names import parent
 from graphdiff.graph.probe import Sketch, Trace, digest
 from graphdiff.record.backend import Conditions, ModelError
-from graphdiff.record.torch.preserve import changed, contents_of, random_state_outside_torch
+from graphdiff.record.torch.preserve import Contents, random_state_outside_torch
 from graphdiff.record.torch.running import noise
 from graphdiff.record.torch.running.backend import Session, inputs_digest
 from graphdiff.record.torch.running.factored_weight import trainable
@@ -93,7 +93,7 @@ def _both_passes(stage: Stage, session: Session, arguments: Callable[[], Argumen
     expected = NoiseWithDraws(0, session.running)
     session.new_rng = lambda salt: expected
     leaves, before = _swap_in_leaves(stage, session), _saved_buffers(stage, session)
-    left, contents = LeftValues(stage.backend.inventory), contents_of(stage.backend.inventory)
+    left, contents = LeftValues(stage.backend.inventory), Contents(stage.backend.inventory)
     outside = random_state_outside_torch()
     observed = session.call(arguments(), Detail.SKETCHES | Detail.GRADIENTS | Detail.OUTLINE)
     if random_state_outside_torch() != outside:
@@ -109,7 +109,7 @@ def _both_passes(stage: Stage, session: Session, arguments: Callable[[], Argumen
     # The next step may reach this one's hooks, through a loss that the model sums up.
     observed.gradients = [KeptCall(call.module, dict(call.tensors)) for call in observed.gradients]
     following = None
-    if expected.draws or expected.sampled or changed(contents) or session.substitution.has_written_state():
+    if expected.draws or expected.sampled or contents.has_changed() or session.substitution.has_written_state():
         following = next_step(session, arguments(), inputs, expected, left, list(leaves.values()))
     return TrainingStep(observed, trace, expected, gradients, state, backward_state, following)
 
