@@ -191,7 +191,7 @@ def _live_diff(old: Any, new: Any, strict: bool, example: Any, converter: Callab
     # Scenarios are worth their time only if both sides can have them.
     has_probes = all(graph is None or graph.probe for graph in stored)
     how, args = Recording() if has_probes else Recording(scenarios=()), () if example is None else example
-    before, after = (live.captured(side, args, None, how) if callable(side) else None for side in (old, new))
+    before, after = (live.captured(side, args, None, how, run) if callable(side) else None for side in (old, new))
     found, notes = None, []
     if before and after and live.needs_port(before, after, converter):
         found = live.ported(before, after, how, converter)

@@ -28,7 +28,9 @@ class LivePort(NamedTuple):
     convert: Callable[[StateDict], dict[str, Any]]
 
 
-def captured(model: Any, args: Any, kwargs: Mapping[str, Any] | None, how: Recording) -> Captured:
+def captured(
+    model: Any, args: Any, kwargs: Mapping[str, Any] | None, how: Recording, needs_weights: bool = False
+) -> Captured:
     """Record a module, a method of one, or a recipe. A recipe that gives only a model gets these arguments."""
     if is_model(model) or not callable(model):
         return capture(model, args, kwargs, how)
@@ -38,7 +40,7 @@ def captured(model: Any, args: Any, kwargs: Mapping[str, Any] | None, how: Recor
         made = model()
         return (made[0] if isinstance(made, tuple | list) else made, args) if has_example else made
 
-    return record_recipe(lambda: recipe, how, kwargs=kwargs)[0]
+    return record_recipe(lambda: recipe, how, kwargs=kwargs, needs_weights=needs_weights)[0]
 
 
 def recorded_variants(

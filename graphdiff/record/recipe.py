@@ -98,7 +98,8 @@ def _recorded(job: Job, branch_off: Callable[[], Job] | None, copier: Copier | N
         return _imported(member.target)
 
     how = job.how._replace(scenarios=()) if work else job.how
-    captured, classes = entry.record_recipe(load, how, job.inputs, owns_process=True)
+    needs_weights = isinstance(task, RunAsShipped)
+    captured, classes = entry.record_recipe(load, how, job.inputs, owns_process=True, needs_weights=needs_weights)
     port = work(captured) if work else None
     reads = watcher.finish()
     is_self_contained = job.sources is None or verify_origin(job, classes, watcher.opened)
@@ -169,7 +170,7 @@ def _answer_for(error: BaseException, job: Job) -> JobAnswer:
         said, places = error.msg, [(error.filename, error.lineno)]
     fault, words = f"{type(error).__name__}: {said}", said.lower().replace("_", " ").split()
     if "meta" in words:
-        fault += " (code that reads a tensor's values cannot run on the meta device)"
+        fault += " (a large model is built on the meta device, where its weights have no values)"
     elif "cuda" in words or "nvidia" in words:
         fault += " (recording needs no GPU: build the model and its inputs on the CPU)"
     if not places:

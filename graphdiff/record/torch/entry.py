@@ -10,21 +10,26 @@ import torch
 from graphdiff.errors import GraphdiffError
 from graphdiff.graph.code import Variant
 from graphdiff.graph.example import Example
+from graphdiff.graph.probe import Obstacle
 from graphdiff.graph.recording import Recording
 from graphdiff.record.origin import ModelClass
 from graphdiff.record.reach.coverage import Coverage
-from graphdiff.record.torch import Captured, capture
+from graphdiff.record.torch import Captured, capture, is_model
 from graphdiff.record.torch.examples import with_examples
 from graphdiff.record.torch.frames import is_own
 from graphdiff.record.torch.inventory import Inventory
 from graphdiff.record.torch.preserve import seeded
 from graphdiff.record.torch.running.held import attribute_tensors
 from graphdiff.record.torch.running.sketching import exact_bytes
+from graphdiff.record.torch.tracing import weightless
 from graphdiff.record.torch.tracing.building import BuildSites
 from graphdiff.record.torch.tracing.construction import ConstructionWatcher, Origin, RecipeFacts
 from graphdiff.record.torch.tracing.provenance import is_typed_in
+from graphdiff.record.torch.tracing.weightless import Allocator
+from graphdiff.record.torch.values import replaced, tensors
 from graphdiff.record.torch.variants import NoSuchVariantError, Overrides, named_call, settings_of, varied_call
 
+_MOST_REBUILT = 8 << 30  # bytes of weights; a larger model is never built with them unasked
 _USAGES = ("step", "masked")
 
 
@@ -46,24 +51,60 @@ def record_recipe(
     examples: Sequence[Example] = (),
     owns_process: bool = False,
     kwargs: Mapping[str, Any] | None = None,
+    needs_weights: bool = False,
 ) -> tuple[Captured, list[ModelClass]]:
     """Return the graph of the model that a recipe builds, and the classes of its modules. `load` imports the recipe.
 
     With `owns_process`, no tensor is older than that import, so one that torch did not make was loaded from a file.
-    The model gets `kwargs` beside the recipe's inputs.
+    The model gets `kwargs` beside the recipe's inputs. A large one gets no weights, unless `needs_weights`.
     """
+    load_once, allocator = cache(load), Allocator()
+    watcher = ConstructionWatcher(None if needs_weights else allocator)
+    record = partial(_recorded, load_once, watcher, how, examples, owns_process, kwargs)
+    try:
+        recorded = record()
+        if not 0 < allocator.left_out <= _MOST_REBUILT or not _misses_weights(recorded[0], watcher):
+            return recorded
+    except Exception:  # some code cannot do without values, as when it hands a weight to NumPy
+        is_loaded = load_once.cache_info().currsize
+        if not is_loaded or not allocator.has_interfered or allocator.left_out > _MOST_REBUILT:
+            raise
+    watcher.allocator = None
+    return record()
+
+
+def _misses_weights(captured: Captured, watcher: ConstructionWatcher) -> bool:
+    """Return True if the weights that were left out have cost the snapshot something."""
+    if captured.graph.probe and captured.graph.probe.obstacle in (Obstacle.NO_VALUES, Obstacle.OWN_FAULT):
+        return True
+    # The probe uses random whole numbers as they are, and skipping the weights' draws has made them others.
+    kept = (each.tensor for each in captured.stage.backend.held if not each.is_real) if captured.stage else ()
+    return any(watcher.origin_of(tensor) is Origin.RANDOM for tensor in kept)
+
+
+def _recorded(
+    load: Callable[[], Callable[[], Any]],
+    watcher: ConstructionWatcher,
+    how: Recording,
+    examples: Sequence[Example],
+    owns_process: bool,
+    kwargs: Mapping[str, Any] | None,
+) -> tuple[Captured, list[ModelClass]]:
     if owns_process:
         torch.manual_seed(how.seed)  # also for a GPU that has not started, where seeding cannot be undone
     with seeded(how.seed), contextlib.ExitStack() as patches:
-        sites, watcher, coverage = BuildSites(), ConstructionWatcher(), Coverage(is_own)
+        sites, coverage = BuildSites(), Coverage(is_own)
         with watcher.watching():
             recipe = load()
+            if watcher.allocator:  # only from here on, since an import cannot be made again
+                watcher.allocator.budget = weightless.BUDGET
             overrides = Overrides(_wanted_settings(how.variant, recipe, examples))
             if how.variant:
                 patches.enter_context(overrides.applying())
             with coverage.watching():
                 made = sites.watch(recipe)
         model, inputs, extras = _parts(made, examples, owns_process)
+        inputs = _filled(model, inputs, watcher)
         added: list[str] = []
         if how.variant and how.variant.name in extras.calls:
             model, added = (
@@ -72,12 +113,14 @@ def record_recipe(
             )
         elif how.variant:
             model, inputs, added = varied_call(model, inputs, how.variant, overrides)
-        rebuilt = cache(partial(_rebuilt_tensors, recipe, how.seed + 1))
+        rebuilt = cache(partial(_rebuilt_tensors, recipe, how.seed + 1, watcher.allocator))
 
         def origin_of(name: str, tensor: torch.Tensor) -> Origin:
             origin = watcher.origin_of(tensor)
             if origin is not Origin.LITERAL:
                 return Origin.LOADED if origin is Origin.UNKNOWN and owns_process else origin
+            if tensor.is_meta:
+                return Origin.UNKNOWN
             if tensor.is_floating_point() and is_typed_in(tensor):
                 return Origin.COMPUTED
             if (twin := rebuilt().get(name)) is None:
@@ -92,6 +135,13 @@ def record_recipe(
             raise NoSuchVariantError("it has no such setting")
         captured.graph.add_facts(variant=", ".join(done))
     return captured, _classes_of(model)
+
+
+def _filled(model: Any, inputs: Any, watcher: ConstructionWatcher) -> Any:
+    """Give the model the values that its code computes, and return the inputs with theirs."""
+    if is_model(model):
+        watcher.fill(getattr(model, "__self__", model))
+    return replaced(inputs, watcher.with_values) if any(each.is_meta for each in tensors(inputs)) else inputs
 
 
 def _wanted_settings(
@@ -130,11 +180,17 @@ def _extras(given: Any) -> _Extras:
     return _Extras({name: given[name] for name in _USAGES if name in given}, by_text, calls)
 
 
-def _rebuilt_tensors(recipe: Callable[[], Any], seed: int) -> dict[str, torch.Tensor]:
+def _rebuilt_tensors(recipe: Callable[[], Any], seed: int, first: Allocator | None) -> dict[str, torch.Tensor]:
     """Build the model under another seed, and return its tensors that do not train. What stays equal was computed."""
     with contextlib.suppress(Exception), seeded(seed):  # a recipe need not work twice
-        made = recipe()
+        if first and first.has_interfered:
+            watcher = ConstructionWatcher(Allocator(first.budget))
+            with watcher.watching():
+                made = recipe()
+        else:
+            watcher, made = ConstructionWatcher(), recipe()
         model: Any = made[0] if isinstance(made, tuple | list) else made
+        _filled(model, (), watcher)
         inventory = Inventory(getattr(model, "__self__", model), ())
         state = [(entry.names[0], entry.tensor) for entry in inventory.state.values() if entry.tensor is not None]
         return {name: t for name, t in (*state, *attribute_tensors(inventory)) if not t.requires_grad and not t.is_meta}

@@ -93,7 +93,9 @@ def initial_tensors(new: Captured, conversion: Conversion) -> dict[str, torch.Te
     with running(new) as stage:
         held = stage.backend.inventory.checkpoint()
         kept = (each for each in conversion.new if each.keys and (each.name in conversion.kept or not each.is_weight))
-        return {each.name: held[each.name][1].detach().clone() for each in kept}
+        built = {each.name: held[each.name][1].detach() for each in kept}
+        watcher = stage.recipe.watcher
+        return {name: (watcher.with_values(tensor) if watcher else tensor).clone() for name, tensor in built.items()}
 
 
 def attempted(work: Callable[[], _Result]) -> _Result | None:

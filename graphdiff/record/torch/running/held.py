@@ -78,8 +78,12 @@ def held_tensors(
         is_trained = held.is_saved and not held.is_parameter and id(held.tensor) in written_in_training()
         return id(held.tensor) in tape.written or is_trained
 
+    def is_blank_parameter(held: HeldTensor) -> bool:
+        is_blank = held.is_parameter and held.tensor.is_meta
+        return is_blank and origin_of(held.name, held.tensor) is not Origin.COMPUTED
+
     def judged(held: HeldTensor) -> Provenance | None:
-        is_weight = held.tensor.requires_grad or held.node in statistics or (held.is_parameter and held.tensor.is_meta)
+        is_weight = held.tensor.requires_grad or held.node in statistics or is_blank_parameter(held)
         if (is_weight and held.is_real) or held.node in quantised or stored_type(held.tensor):
             return Provenance.LEARNED
         return None if held.tensor.is_meta else _provenance(held, origin_of(held.name, held.tensor), is_written)

@@ -8,7 +8,8 @@ from graphdiff.graph.probe import ScenarioRecord
 from graphdiff.graph.scenarios import InitialValues, Omission
 from graphdiff.record.torch.running.sketching import as_reals, exact_bytes, sketch_of_sample
 from graphdiff.record.torch.scenarios.stage import Stage
-from graphdiff.record.torch.tracing.construction import Contents, Origin
+from graphdiff.record.torch.tracing.construction import ConstructionWatcher, Contents, Origin
+from graphdiff.record.torch.tracing.replay import Sample
 from graphdiff.record.torch.values import storage_of
 
 _MOST_SAMPLES = 1 << 16
@@ -37,8 +38,9 @@ def record(stage: Stage) -> ScenarioRecord | None:
         contents = watcher.contents_of(tensor)
         is_typed_in = contents.origin is Origin.LITERAL and stage.recipe.origin_of(name, tensor) is Origin.COMPUTED
         origin = Origin.COMPUTED if is_typed_in else watcher.origin_of(tensor)
-        start = _start_of(name, tensor, contents, origin)
-        if start and start.kurtosis and (numbers := _some_numbers(tensor)):
+        values = _values_of(tensor, watcher) if origin <= Origin.RANDOM else None
+        start = _start_of(name, values, contents, origin) if origin <= Origin.RANDOM and tensor.numel() else None
+        if start and start.kurtosis and values and (numbers := _some_numbers(values.values)):
             first_name, first = firsts.setdefault(numbers, (name, tensor))
             if storage_of(first) != storage_of(tensor):  # tied weights are one, and no copies
                 start = replace(start, copy_of=first_name)
@@ -47,26 +49,32 @@ def record(stage: Stage) -> ScenarioRecord | None:
     return ScenarioRecord(starts=starts) if starts else None
 
 
+def _values_of(tensor: torch.Tensor, watcher: ConstructionWatcher) -> Sample | None:
+    """Return a tensor's values. For one on meta they are made here, and only a sample of them where that will do."""
+    if tensor.is_meta and watcher.allocator:
+        size = _COMPARED if watcher.contents_of(tensor).law else _MOST_SAMPLES
+        if sample := watcher.allocator.replay.sample_of(tensor, size):
+            return sample
+    tensor = watcher.with_values(tensor)
+    return None if tensor.is_meta else Sample(tensor, None)
+
+
 def _some_numbers(tensor: torch.Tensor) -> bytes:
     """Return values from all over a tensor, or none if they are so few that another could have them by chance."""
-    if tensor.is_meta:
-        return b""
     flat = as_reals(tensor).flatten()
     sample = flat[:: len(flat) // _COMPARED + 1].cpu()
     return exact_bytes(sample) if len(sample.unique()) >= _FEWEST_DISTINCT else b""
 
 
-def _start_of(name: str, tensor: torch.Tensor, contents: Contents, origin: Origin) -> InitialValues | None:
-    """Return where a parameter starts, or None if it was loaded or has no values."""
-    if origin > Origin.RANDOM or not tensor.numel():
-        return None
+def _start_of(name: str, sample: Sample | None, contents: Contents, origin: Origin) -> InitialValues | None:
+    """Return where a parameter starts, or None if it has no values."""
     if contents.is_unwritten:
         return InitialValues(name, 0.0, 0.0, is_unwritten=True)
     if (law := contents.law) and law.deviation:
         return InitialValues(name, _short(law.mean), _short(law.deviation), law.kurtosis)
-    if tensor.is_meta:
+    if not sample:
         return None
-    flat = as_reals(tensor).flatten()
+    flat = as_reals(sample.values).flatten()
     step = len(flat) // _MOST_SAMPLES + 1
     values = (
         (flat if step == 1 else flat[torch.arange(_MOST_SAMPLES, device=flat.device) * 2_654_435_761 % len(flat)])
@@ -85,6 +93,7 @@ def _start_of(name: str, tensor: torch.Tensor, contents: Contents, origin: Origi
     kurtosis = float(((values - mean) / deviation).pow(4).mean()) if deviation else 3.0
     zeros = len(flat) - int(flat.count_nonzero())
     zeros = zeros if zeros > 3 + _CHANCE_ZEROS * len(flat) else 0
+    zeros = zeros if sample.zeros is None else sample.zeros
     return InitialValues(name, _short(mean), _short(deviation), round(kurtosis, 1), samples, zeros)
 
 

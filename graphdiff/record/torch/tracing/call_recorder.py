@@ -52,10 +52,7 @@ class CallRecorder(TorchFunctionMode):
         for tensor in written + (tensors(args[1:2]) if kwargs.get("max_norm") is not None else []):
             self.guard.before_write(tensor)
         self.tape.takes_derivatives |= name.spelling in ("grad", "backward") and inspect.isfunction(func)
-        meta_values = self.meta_values
-        result = self._run(
-            lambda: meta_values.call(func, args, kwargs, written) if meta_values else func(*args, **kwargs)
-        )
+        result = self._run(lambda: self._call(func, args, kwargs, written))
         self.tape.sized_calls += name.op in SIZED_BY_VALUES or (name.op == "where" and len(args) + len(kwargs) == 1)
         if self.is_paused or name.spelling in _NO_OPS:
             return result
@@ -101,6 +98,12 @@ class CallRecorder(TorchFunctionMode):
             self.tape.note_write(tensor, node)
         return result
 
+    def _call(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], written: list[torch.Tensor]) -> Any:
+        if not self.meta_values:
+            return func(*args, **kwargs)
+        with self.paused():  # it uses a custom function, which is none of the model's
+            return self.meta_values.call(func, args, kwargs, written)
+
     def _packed_tensors(self) -> list[torch.Tensor]:
         own = (state.tensor for state in self.packed if is_within(state.names[0], self.tape.modules[-1]))
         return [tensor for tensor in own if tensor is not None]
@@ -132,11 +135,7 @@ class CallRecorder(TorchFunctionMode):
             return tensor
         if tensor.layout != torch.strided or tensor.is_nested:
             return tensor.clone()
-        copy: torch.Tensor = (
-            self.meta_values.call(torch.Tensor.view_as, (tensor, tensor), {}, [])
-            if self.meta_values
-            else tensor.view_as(tensor)
-        )
+        copy: torch.Tensor = self._call(torch.Tensor.view_as, (tensor, tensor), {}, [])
         return copy
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,9 +17,11 @@ from graphdiff.record.reach.coverage import Coverage
 from graphdiff.record.torch.preserve import patched, random_state_outside_torch
 from graphdiff.record.torch.tracing.building import BuildSites
 from graphdiff.record.torch.tracing.calls import written_by_schema
+from graphdiff.record.torch.tracing.replay import OVERWRITING, op_name
+from graphdiff.record.torch.tracing.weightless import Allocator, replace_meta_tensors
 from graphdiff.record.torch.values import tensors
 
-_OVERWRITING = frozenset(("copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_", "exponential_"))
+_MOST_FILLED = 2 << 30  # bytes of buffers, in all
 
 
 class Origin(IntEnum):
@@ -51,8 +54,9 @@ class Contents:
 
 
 class ConstructionWatcher(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, allocator: Allocator | None = None) -> None:
         super().__init__()
+        self.allocator = allocator  # without one, each tensor is made where the recipe says
         self._storages: weakref.WeakKeyDictionary[Any, Contents] = weakref.WeakKeyDictionary()
         self._is_loading = self._has_python_randomness = False
         self.has_trained = False  # the recipe made a backward pass
@@ -66,10 +70,12 @@ class ConstructionWatcher(TorchDispatchMode):
         real, before = torch.nn.Module.load_state_dict, random_state_outside_torch()
 
         def load_state_dict(*args: Any, **kwargs: Any) -> Any:
-            with patched(self, "_is_loading", True):
+            with patched(self, "_is_loading", True), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*copying from a non-meta parameter")
                 return real(*args, **kwargs)
 
-        with patched(torch.nn.Module, "load_state_dict", load_state_dict), self:
+        placing = self.allocator.placing() if self.allocator else contextlib.nullcontext()
+        with patched(torch.nn.Module, "load_state_dict", load_state_dict), placing, self:
             yield
         self._has_python_randomness |= random_state_outside_torch() != before
 
@@ -78,13 +84,40 @@ class ConstructionWatcher(TorchDispatchMode):
         origin = self._origin(tensor)
         return Origin.LITERAL if origin is Origin.COMPUTED and self._has_python_randomness else origin
 
+    def with_values(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Return what a tensor on meta would be on the CPU. Any other, or one that cannot be made, stays."""
+        if not self.allocator or not tensor.is_meta or _storage(tensor) is None:
+            return tensor
+        if (values := self.allocator.replay.values_of(tensor)) is None:
+            return tensor
+        self._set(values, self.contents_of(tensor))
+        if isinstance(tensor, torch.nn.Parameter):
+            return torch.nn.Parameter(values, tensor.requires_grad)
+        return values.requires_grad_(tensor.requires_grad)
+
+    def fill(self, model: torch.nn.Module) -> None:
+        """Give values to all of a model's tensors on meta but its weights, which the probe draws."""
+        room = _MOST_FILLED
+
+        def filled(tensor: torch.Tensor) -> torch.Tensor:
+            nonlocal room
+            is_learned = isinstance(tensor, torch.nn.Parameter) and self._origin(tensor) > Origin.LITERAL
+            if tensor.requires_grad or (is_learned and tensor.is_floating_point()) or tensor.nbytes > room:
+                return tensor
+            room -= tensor.nbytes
+            return self.with_values(tensor)
+
+        if self.allocator and self.allocator.has_interfered:
+            replace_meta_tensors(model, filled)
+
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        kwargs, name = kwargs or {}, getattr(func, "__name__", "").partition(".")[0]
-        if name == "copy_" and self._origin(args[0]) <= Origin.LITERAL and _are_equal(args[0], args[1]):
+        kwargs, name = kwargs or {}, op_name(func)
+        may_be_computed = name == "copy_" and self._origin(args[0]) <= Origin.LITERAL
+        if may_be_computed and _are_equal(self.with_values(args[0]), args[1]):
             return func(*args, **kwargs)  # a checkpoint holds what the code computes too
-        result = func(*args, **kwargs)
+        result = self.allocator.call(func, args, kwargs) if self.allocator else func(*args, **kwargs)
         if name == "lift_fresh":
             self._set(result, Contents(Origin.LITERAL))
         elif name != "set_" and not getattr(func, "is_view", True):
@@ -93,7 +126,7 @@ class ConstructionWatcher(TorchDispatchMode):
 
     def _note(self, func: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> None:
         written = written_by_schema(func, args, kwargs)
-        overwrites = name in _OVERWRITING or "out" in kwargs
+        overwrites = name in OVERWRITING or "out" in kwargs
         operands = [] if name.startswith("new_") or name.endswith("_like") else tensors([args, dict(kwargs)])
         read = (each for each in operands if not (overwrites and any(each is target for target in written)))
         origin = max(map(self._origin, read), default=Origin.COMPUTED)

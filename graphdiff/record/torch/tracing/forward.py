@@ -46,8 +46,7 @@ def _run(tape: Tape, inventory: Inventory, inputs: Arguments, mode: str, seed: i
         saved.new_guard() as guard,
     ):
         args, kwargs = values.replaced(inputs, lambda given: writable_copy(given, given.requires_grad))
-        if meta_values := MetaValues() if any(tensor.is_meta for tensor in held) else None:
-            args, kwargs = values.replaced((args, kwargs), meta_values.moved)
+        meta_values = MetaValues() if any(tensor.is_meta for tensor in held) else None
         recorder = CallRecorder(tape, guard, mode == "train", meta_values, autocasts)
         recorder.packed = [state for state in inventory.state.values() if state.is_packed]
         with recorder, recorder.paused():  # a module's own `train` may write to its weights

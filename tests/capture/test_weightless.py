@@ -1,0 +1,133 @@
+"""A model on the meta device, or one that is too large for memory, gets the snapshot that it would get on the CPU."""
+
+import copy
+
+import pytest
+import torch
+import transformers
+from torch import nn
+
+import graphdiff
+from graphdiff.graph.recording import Recording
+from graphdiff.record.torch.entry import record_recipe
+from graphdiff.record.torch.tracing import weightless
+
+WIDTH, IDS = 260, torch.arange(12).view(2, 6)  # a square of that width is just too large to be computed at once
+
+
+class Net(nn.Module):
+    def __init__(self, base=100.0, start=nn.init.trunc_normal_, scale=2.0):
+        super().__init__()
+        self.embed = nn.Embedding(WIDTH, WIDTH, padding_idx=0)
+        self.layers = nn.ModuleList(nn.Linear(WIDTH, WIDTH) for _ in range(2))
+        start(self.layers[1].weight)
+        self.rates = torch.linspace(0.5, 1, 2).tolist()
+        self.scale = torch.tensor([scale])
+        self.register_buffer("mask", torch.ones(WIDTH, WIDTH).tril(), persistent=False)
+        angles = torch.arange(WIDTH)[:, None] / base ** torch.linspace(0, 1, WIDTH)
+        self.places = nn.Parameter(torch.zeros(WIDTH, WIDTH), requires_grad=False)
+        self.places[:, ::2] = angles[:, ::2].sin()
+
+    def forward(self, ids):
+        count = ids.size(1)
+        x = self.mask[:count, :count] @ (self.embed(ids) * self.scale + self.places[:count])
+        for layer, rate in zip(self.layers, self.rates, strict=True):
+            x = x + rate * layer(x).tanh()
+        return x
+
+
+@pytest.fixture
+def no_budget(monkeypatch):
+    monkeypatch.setattr(weightless, "BUDGET", 0)
+
+
+def recipe(device="cpu", build=Net, **options):
+    def example():
+        with torch.device(device):
+            return build(**options), IDS
+
+    return example
+
+
+def snapshot(example):
+    return graphdiff.snapshot(example, scenarios=["initial-weights"])
+
+
+def on_meta(example, **options):
+    captured, _ = record_recipe(lambda: example, Recording(scenarios=()), **options)
+    return [name for name, tensor in captured.inventory.root.named_parameters() if tensor.is_meta]
+
+
+def assert_same(old, new):
+    diff = graphdiff.diff(old, new)
+    assert (diff.verdict, diff.to_dict()["changes"], graphdiff.check(diff, config={})) == ("same", [], [])
+
+
+def test_meta_and_a_full_budget_give_the_snapshot_of_the_cpu(monkeypatch):
+    real = graphdiff.snapshot(recipe())
+    assert_same(real, graphdiff.snapshot(recipe("meta")))
+    assert not on_meta(recipe())
+    monkeypatch.setattr(weightless, "BUDGET", 5 * WIDTH**2)
+    assert on_meta(recipe()) == ["layers.0.weight", "layers.1.weight"]
+    assert not on_meta(recipe(), needs_weights=True)
+    assert_same(real, graphdiff.snapshot(recipe()))
+
+
+@pytest.mark.parametrize("edit", [{"base": 101.0}, {"scale": 2.5}])
+def test_what_the_code_computes_is_compared(edit):
+    assert graphdiff.diff(snapshot(recipe("meta")), snapshot(recipe("meta", **edit))).results == "different"
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda weight: nn.init.trunc_normal_(weight, a=-1, b=1),
+        nn.init.zeros_,
+        nn.init.xavier_uniform_,
+        lambda weight: nn.init.trunc_normal_(weight).data[:, :100].zero_(),
+    ],
+)
+def test_initial_weights_are_compared(start):
+    edited = snapshot(recipe("meta", start=start))
+    assert (
+        graphdiff.diff(snapshot(recipe("meta")), edited).to_dict()["scenarios"]["initial-weights"]["results"]
+        == "different"
+    )
+    assert_same(snapshot(recipe(start=start)), edited)
+
+
+def test_terabytes_of_copied_layers_are_built_at_no_cost(no_budget):
+    def example():
+        layer = nn.Linear(10**6, 10**6, bias=False)
+        return nn.Sequential(layer, copy.deepcopy(layer)).to("cpu").bfloat16(), torch.randn(1, 10**6).bfloat16()
+
+    assert graphdiff.snapshot(example, probe=False).nodes["1.weight"]["shape"] == (10**6, 10**6)
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_a_recipe_may_load_a_checkpoint(assign, tmp_path, monkeypatch):
+    torch.save(Net().state_dict(), tmp_path / "net.pt")
+
+    def example():
+        model = Net()
+        model.load_state_dict(torch.load(tmp_path / "net.pt"), assign=assign)
+        return model, IDS
+
+    real = snapshot(example)
+    monkeypatch.setattr(weightless, "BUDGET", 0)
+    assert_same(real, snapshot(example))
+
+
+def test_code_that_needs_the_weights_gets_them(no_budget):
+    def through_numpy(weight):
+        weight.detach().numpy()[:] = 0.5
+
+    assert not on_meta(recipe(start=through_numpy))
+
+
+def test_routed_experts_run_on_meta():
+    sizes = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 1, "vocab_size": 600}
+    for way in ("eager", "grouped_mm"):
+        config = transformers.MixtralConfig(**sizes, num_attention_heads=8, experts_implementation=way)
+        sides = (recipe(device, transformers.MixtralForCausalLM, config=config) for device in ("cpu", "meta"))
+        assert_same(*map(snapshot, sides))
