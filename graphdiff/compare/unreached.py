@@ -1,14 +1,25 @@
 """Find the code that changed and that no run reached. Outputs that agree say nothing about it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from difflib import SequenceMatcher
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
 from graphdiff.graph import tolerances
-from graphdiff.graph.code import MARKER, Definition, DefinitionKind, Gap, ModelCode, Need, Needs, Unrun
+from graphdiff.graph.code import (
+    MARKER,
+    Attribute,
+    Definition,
+    DefinitionKind,
+    Gap,
+    ModelCode,
+    Need,
+    Needs,
+    Reading,
+    Unrun,
+)
 from graphdiff.graph.distance import gap
 from graphdiff.graph.names import last, parent
 
@@ -23,6 +34,7 @@ class CodeChange(Enum):
     REMOVED = auto()  # `piece` is then the one that follows in the new version
     CONSTANT = auto()
     ATTRIBUTE = auto()
+    ATTRIBUTE_GONE = auto()
     OPTION_GONE = auto()
     OPTION_RENAMED = auto()
     OTHER_DEFAULT = auto()
@@ -48,7 +60,7 @@ class Unreached(NamedTuple):
 class CodeComparison(NamedTuple):
     has_changed: bool = False  # in any way, whether it ran or not
     unreached: tuple[Unreached, ...] = ()
-    counts_of_one: tuple[str, ...] = ()  # the settings that changed code reads, and that hide an order while they are 1
+    other_values: tuple[Need, ...] = ()  # for the settings whose one value may hide what changed code does with them
 
 
 class _Edit(NamedTuple):
@@ -67,8 +79,30 @@ def compare_code(old: ModelCode | None, new: ModelCode | None, runs_agree: bool)
     found = _Changes(old, new, runs_agree)
     unreached = (*found.pieces(), *found.signatures(), *found.attributes())
     edits = [edit for edit in found.edits if edit.gone or edit.come]
-    counts = (name for edit in edits if edit.old and edit.new for name in edit.new.counts_of_one)
-    return CodeComparison(bool(unreached or edits), unreached, tuple(dict.fromkeys(counts)))
+    return CodeComparison(bool(unreached or edits), unreached, _other_values(old, new, edits))
+
+
+def _other_values(old: ModelCode, new: ModelCode, edits: Sequence[_Edit]) -> tuple[Need, ...]:
+    """Return other values for the settings that only the old or the new lines read, and then for idle ones."""
+    before = [each for edit in edits for each in _read_at(edit.old, edit.gone)]
+    after = [each for edit in edits for each in _read_at(edit.new, edit.come)]
+    one_sided = {each.other for each in before} ^ {each.other for each in after}
+    # A count of 1 also shapes the tensors that the changed lines are given.
+    around = [each for edit in edits if edit.old and edit.new for each in edit.new.readings if each.other.value == "2"]
+    wanted = [each.other for each in (*before, *after) if each.other in one_sided]
+    wanted += [each.other for each in (*after, *around) if each.is_idle]
+    known = [{each.other for one in code.definitions for each in one.readings} for code in (old, new)]
+    options = [{each.name for one in code.definitions for each in one.options} for code in (old, new)]
+    return tuple(
+        need
+        for need in dict.fromkeys(wanted)
+        if all(need in read or need.name in offered for read, offered in zip(known, options, strict=True))
+    )
+
+
+def _read_at(definition: Definition | None, places: Collection[int]) -> list[Reading]:
+    readings = definition.readings if definition else ()
+    return [each for each in readings if any(place in places for place in each.pieces)]
 
 
 class _Changes:
@@ -99,12 +133,21 @@ class _Changes:
         for now in self.new.attributes:
             was = before.get(now.name, now)
             gaps = map(gap, was.tables, now.tables)
-            if was.digest != now.digest or max(gaps, default=0) > tolerances.LONG_TABLE:
-                reader = next(each for each in self.new.definitions if each.name == now.reader)
-                unrun = _unrun(reader)[now.piece]
+            edit, reader = next((each, each.new) for each in self.edits if each.new and each.new.name == now.reader)
+            unrun = _unrun(reader)[now.piece]
+            if not now.digest:
+                if now.piece not in edit.come and self._was_set(now, edit):
+                    about = (last(now.name),)
+                    yield Unreached(CodeChange.ATTRIBUTE_GONE, reader.file, reader.name, *_placed(unrun), about)
+            elif was.digest != now.digest or max(gaps, default=0) > tolerances.LONG_TABLE:
                 marks = [f"{mark:.3f}" for table in now.tables[:1] for mark in table.marks[:2]]
                 about, digest = (last(now.name),), " ".join([now.digest, *marks])
                 yield Unreached(CodeChange.ATTRIBUTE, reader.file, reader.name, *_placed(unrun), about, digest)
+
+    def _was_set(self, attribute: Attribute, edit: _Edit) -> bool:
+        """Return True if the old version had the code that reads an attribute, and did not miss that attribute."""
+        missed = {last(each.name) for each in self.old.attributes if not each.digest}
+        return bool(edit.old) and last(attribute.name) not in missed
 
     def _come(self, edit: _Edit, new: Definition) -> Iterator[Unreached]:
         unrun, words = _unrun(new), new.digests.split()
@@ -113,7 +156,7 @@ class _Changes:
         has_moved_an_end = edit.old and MARKER in (edit.old.digests.split()[place] for place in edit.gone)
         has_only_ends = all(words[place] == MARKER for place in edit.come)
         for place in edit.come:
-            if place not in unrun or self._needs_something_new(unrun[place].needs):
+            if place not in unrun or self._is_for_new_callers(unrun[place], edit):
                 continue
             if words[place] == MARKER and not (has_moved_an_end and has_only_ends):
                 continue
@@ -143,6 +186,11 @@ class _Changes:
 
     def _is_inherited(self, method: Definition) -> bool:
         return any(not edit.old and edit.new and last(edit.new.name) == last(method.name) for edit in self.edits)
+
+    def _is_for_new_callers(self, unrun: Unrun, edit: _Edit) -> bool:
+        if unrun.gap is Gap.NOT_CHOSEN:  # a further entry is a further word for an option
+            return unrun.piece not in edit.gone.values()
+        return self._needs_something_new(unrun.needs)
 
     def _needs_something_new(self, needs: Needs) -> bool:
         def is_new(need: Need) -> bool:

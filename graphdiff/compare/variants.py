@@ -11,10 +11,10 @@ from graphdiff.compare.library import Library, is_settled_by
 from graphdiff.compare.outcomes import Answer, Difference, Different, Doubt, Fault, Same, Unknown, verdict
 from graphdiff.compare.runs.portability import give_the_same, loads_as_it_is
 from graphdiff.compare.unreached import Unreached, compare_code
-from graphdiff.graph.code import Need, Variant
+from graphdiff.graph.code import Variant
 from graphdiff.graph.model import Graph
 
-_MOST_FOR_CODE, _MOST_COUNTS = 4, 2  # each costs as much as recording both versions again
+_MOST_FOR_CODE, _MOST_VALUES = 4, 2  # each costs as much as recording both versions again
 
 
 class RecordedVariant(NamedTuple):
@@ -49,8 +49,8 @@ def variants_for(old: Graph, new: Graph, library: Library | None = None) -> list
     wanted = Counter(group for each in unreached for group in each.needs[:1] if group)
     wanted.update({group: 0 for each in unreached for group in each.needs[1:] if group})
     for_code = [Variant(group) for group, _ in wanted.most_common(_MOST_FOR_CODE)]
-    counts = [Variant((Need(name, "2"),)) for name in code.counts_of_one[:_MOST_COUNTS]]
-    return list(dict.fromkeys([*new.code.named_variants, *for_code, *counts]))
+    values = [Variant((need,)) for need in code.other_values[:_MOST_VALUES]]
+    return list(dict.fromkeys([*new.code.named_variants, *for_code, *values]))
 
 
 def with_variants(comparison: Comparison, recorded: Sequence[RecordedVariant]) -> Comparison:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from graphdiff.graph.probe import Sketch
 
 CALL = "()"  # the value of a need for a method
+ATTRIBUTE = "self."  # starts the name of a need for a flag that no argument decides
 MARKER = "-"  # stands for the digests of the end of a block
 
 
@@ -18,6 +19,7 @@ class Gap(StrEnum):
     ONE_WAY = "one way"  # a test, or a part of one, had the same outcome every time
     BOUND = "bound"  # a test went both ways, which does not tell where its bound lies
     CHECK = "check"  # an assertion, or a test that only raises an error
+    NOT_CHOSEN = "not chosen"  # an entry of a table that is looked up by a word which no run gave
     UNUSED = "unused"  # it ran, and only code with another gap reads what it assigned
 
 
@@ -45,6 +47,14 @@ class Option(Struct, frozen=True, array_like=True):
     was_used: bool  # some run read it while it had that default
 
 
+class Reading(Struct, frozen=True, array_like=True):
+    """A flag or a number that had one value in all runs, with the pieces that read it."""
+
+    other: Need  # another value for it
+    is_idle: bool  # it was a count or a factor of 1, or a rate of 0, which hides what is done with it
+    pieces: tuple[int, ...]
+
+
 class DefinitionKind(StrEnum):
     FUNCTION = "function"
     METHOD = "method"  # of a class of the model's modules
@@ -61,7 +71,7 @@ class Definition(Struct, frozen=True, omit_defaults=True):
     unrun: tuple[Unrun, ...] = ()
     options: tuple[Option, ...] = ()
     settings: tuple[str, ...] = ()  # the other parameters, and the fields of configurations that it reads
-    counts_of_one: tuple[str, ...] = ()  # the settings that it reads, and that were 1
+    readings: tuple[Reading, ...] = ()
     words: tuple[str, ...] = ()  # the texts that its tests compare a setting with
 
     @property
@@ -75,7 +85,7 @@ class Attribute(Struct, frozen=True, omit_defaults=True):
     name: str  # as in Net.levels
     reader: str  # the first definition that reads it
     piece: int
-    digest: str  # of plain values and of the shapes of tables
+    digest: str  # of plain values and of the shapes of tables; empty if nothing ever sets the attribute
     tables: tuple[Sketch, ...] = ()
 
 

@@ -26,6 +26,7 @@ class Role(Enum):
     STATEMENT = auto()  # or an arm of an expression
     TEST = auto()
     CHECK = auto()  # an assertion, or a test that only raises an error
+    ENTRY = auto()  # of a dict whose keys are words
     END = auto()  # of a block
 
 
@@ -38,6 +39,7 @@ class Piece:
     if_true: Sequence[ast.AST] = ()  # what a test leads to
     arms: set[ast.AST] = field(default_factory=set)
     kind: str = ""  # of a compound statement
+    statement: "Piece | None" = None  # that holds an entry's table
 
     def nodes(self) -> Iterator[ast.AST]:
         todo = list(self.parts)
@@ -55,9 +57,12 @@ def pieces_of(definition: Sequence[ast.stmt]) -> list[Piece]:
     return pieces
 
 
-def digests_of(pieces: Sequence[Piece]) -> list[str]:
-    """Return a word for each piece: a digest with the names of locals, and one that renaming them leaves as it is."""
-    origins = _origins_of_locals(pieces)
+def digests_of(pieces: Sequence[Piece], constants: Mapping[str, str] | None = None) -> list[str]:
+    """Return a word for each piece: a digest with the names of locals, and one that renaming them leaves as it is.
+
+    In the second, the names in `constants` are replaced by the given words.
+    """
+    origins = _origins_of_locals(pieces, constants or {})
     return [MARKER if each.role is Role.END else f"{digest(each, {})}:{digest(each, origins)}" for each in pieces]
 
 
@@ -83,10 +88,22 @@ def _add_block(pieces: list[Piece], block: Iterable[ast.AST], guards: Guards) ->
             continue
         if isinstance(node, ast.Assert) or (isinstance(node, ast.If) and not node.orelse and _only_raises(node.body)):
             pieces.append(Piece(Role.CHECK, node.lineno, [node.test], guards, kind=type(node).__name__))
+        elif isinstance(node, ast.If) and (choice := _as_expression(node)):
+            _add_statement(pieces, choice, guards)
         elif isinstance(node, ast.If):
             guards = _add_if(pieces, node, guards)
         else:
             _add_statement(pieces, node, guards)
+
+
+def _as_expression(node: ast.If) -> ast.stmt | None:
+    """Return `a = b if c else d` for the statement that spells it out, so that the two have the same digests."""
+    match node.body, node.orelse:
+        case [ast.Assign([target], first)], [ast.Assign([other], second)] if ast.dump(target) == ast.dump(other):
+            return ast.copy_location(ast.Assign([target], ast.IfExp(node.test, first, second)), node)
+        case [ast.Return(ast.expr() as first)], [ast.Return(ast.expr() as second)]:
+            return ast.copy_location(ast.Return(ast.IfExp(node.test, first, second)), node)
+    return None
 
 
 def _add_if(pieces: list[Piece], node: ast.If, guards: Guards) -> Guards:
@@ -136,10 +153,22 @@ def _add_piece(pieces: list[Piece], piece: Piece) -> None:
             arms = [(value, (*piece.guards, (first, isinstance(node.op, ast.And)))) for value in node.values[1:]]
         elif isinstance(node, ast.Lambda):
             arms = [(node.body, piece.guards)]
+        elif _is_table(node):
+            piece.arms.add(node)
+            for key, value in zip(node.keys, node.values, strict=True):
+                assert key
+                _add_piece(pieces, Piece(Role.ENTRY, key.lineno, [key, value], piece.guards, statement=piece))
+            continue
         for arm, guards in arms:
             piece.arms.add(arm)
             _add_piece(pieces, Piece(Role.STATEMENT, arm.lineno, [arm], guards))
         todo += reversed([child for child in ast.iter_child_nodes(node) if child not in piece.arms])
+
+
+def _is_table(node: ast.AST) -> TypeGuard[ast.Dict]:
+    if not isinstance(node, ast.Dict) or not node.keys:
+        return False
+    return all(isinstance(key, ast.Constant) and isinstance(key.value, str) for key in node.keys)
 
 
 def _is_only_words(node: ast.AST) -> bool:
@@ -167,10 +196,10 @@ def _without_words(node: ast.AST) -> ast.AST:
     return node
 
 
-def _origins_of_locals(pieces: Sequence[Piece]) -> dict[str, str]:
+def _origins_of_locals(pieces: Sequence[Piece], constants: Mapping[str, str]) -> dict[str, str]:
     """Return for each local a word that tells it by where it is first assigned."""
     targets = [[node.id for node in piece.nodes() if is_assigned_name(node)] for piece in pieces]
-    unnamed = {name: "" for names in targets for name in names}
+    unnamed = {**constants} | {name: "" for names in targets for name in names}
     origins: dict[str, str] = {}
     for piece, names in zip(pieces, targets, strict=True):
         first = [name for name in dict.fromkeys(names) if name not in origins]
@@ -178,7 +207,7 @@ def _origins_of_locals(pieces: Sequence[Piece]) -> dict[str, str]:
         while any(known.startswith(f"{origin} ") for known in origins.values()):  # two locals may start alike
             origin += "'"
         origins |= {name: f"{origin} {place}" for place, name in enumerate(first)}
-    return origins
+    return {**constants} | origins
 
 
 def is_assigned_name(node: ast.AST) -> TypeGuard[ast.Name]:

@@ -36,6 +36,8 @@ def unreached_text(found: Unreached) -> str:
             return "changed, and no run shows its effect"
         case CodeChange.ATTRIBUTE:
             return f"{name} holds other values, which no run used"
+        case CodeChange.ATTRIBUTE_GONE:
+            return f"still reads {name}, which nothing sets any more"
         case CodeChange.REMOVED:
             return f"removed code that ran only with {needs}" if needs else "removed code that no run took"
     match found.gap:
@@ -45,6 +47,8 @@ def unreached_text(found: Unreached) -> str:
             return f"changed code runs only with {needs}" if needs else "changed code never ran"
         case Gap.ONE_WAY:
             return "a changed test went only one way" + (f"; the other needs {needs}" if needs else "")
+        case Gap.NOT_CHOSEN:
+            return f"a changed entry is looked up only with {needs}" if needs else "no run looked up a changed entry"
         case Gap.BOUND:
             return "a changed test has a bound that the runs may not have met"
         case Gap.CHECK:

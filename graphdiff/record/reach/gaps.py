@@ -19,12 +19,14 @@ def gaps_in(pieces: Sequence[Piece], runs_of: RunsOf) -> dict[Piece, Gap]:
     for before, piece in zip([None, *pieces], pieces, strict=False):
         if piece.role is Role.END:
             gap = Gap.NEVER_RAN if before and gaps.get(before) is Gap.NEVER_RAN else None
+        elif piece.statement:  # the compiler may give the entries of a table no instructions of their own
+            gap = gaps.get(piece.statement)
         else:
             gap = _gap(piece, runs_of)
         if gap:
             gaps[piece] = gap
     while unused := _unused_assignments(pieces, gaps):
-        gaps |= dict.fromkeys(unused, Gap.UNUSED)
+        gaps |= dict.fromkeys([*unused, *(each for each in pieces if each.statement in unused)], Gap.UNUSED)
     return gaps
 
 

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,12 +12,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from graphdiff.graph.code import CALL, Definition, DefinitionKind, Gap, Need, Needs, Option, Unrun
-from graphdiff.graph.pieces import Function, Piece, Role, digest, digests_of, parameters_of, pieces_of
+from graphdiff.graph.code import CALL, Definition, DefinitionKind, Gap, Need, Needs, Option, Reading, Unrun
+from graphdiff.graph.pieces import Function, Piece, Role, digest, digests_of, is_assigned_name, parameters_of, pieces_of
 from graphdiff.graph.syntax import Syntax
 from graphdiff.record.reach.coverage import Coverage
 from graphdiff.record.reach.gaps import gaps_in, never_taken
-from graphdiff.record.reach.needs import Settings, all_of, words_in
+from graphdiff.record.reach.needs import Settings, all_of, literal, words_in
+from graphdiff.record.reach.seen import SeenValues
 
 Opener = Callable[[str], tuple[str, Syntax] | None]  # from a file to its path in the project, and its syntax
 _ONLY_DESCRIBING = ("__repr__", "__str__", "extra_repr")
@@ -62,7 +64,8 @@ class Found:
 
 class CodeFinder:
     def __init__(self, coverage: Coverage, opener: Opener, classes: Iterable[type], saw_construction: bool) -> None:
-        self._coverage, self._open = coverage, opener
+        self._coverage, self._open, self._seen = coverage, opener, SeenValues(coverage)
+        self._choosers: dict[Piece, str] = {}  # for an entry of a table, the setting by which it is looked up
         self.found: dict[tuple[str, str], Found] = {}
         self._constructors: dict[str, list[Function]] = {}  # by the class's name, with those of its bases
         for kind in dict.fromkeys(classes):
@@ -76,12 +79,22 @@ class CodeFinder:
             if not hasattr(value, "_modules"):
                 self._add(_namespace_of(type(value)), type(value).__qualname__, kind=DefinitionKind.FIELDS)
         self._add_what_gaps_name()
+        for found in list(self.found.values()):
+            self._note_look_ups(found)
+        self._add_what_gaps_name()
 
     @cached_property
     def names_that_ran(self) -> set[str]:
         """The names and attributes that pieces without a gap read."""
         nodes = (node for found in self.found.values() for _, node in found.nodes_read(in_gaps=False))
         return {getattr(node, "id", "") or getattr(node, "attr", "") for node in nodes}
+
+    @cached_property
+    def names_set(self) -> set[object]:
+        """The attributes that any piece assigns, and all texts, since `register_buffer` takes a name as one."""
+        nodes = [node for found in self.found.values() for piece in found.pieces for node in piece.nodes()]
+        assigned = {node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)}
+        return {*assigned, *(node.value for node in nodes if isinstance(node, ast.Constant))}
 
     def definitions(self) -> tuple[Definition, ...]:
         described = (self._described(found) for found in self.found.values())
@@ -164,13 +177,44 @@ class CodeFinder:
         if name not in namespace or isinstance(value := namespace[name], ModuleType):
             return []
         if isinstance(value, type):
-            return self._add_class(value, are_methods=False)
+            methods = self._add_class(value, are_methods=False)
+            return [each for each in methods if each.kind is not DefinitionKind.METHOD]  # a caller calls those
         if callable(value) and (function := self._add(_namespace_of(value), str(getattr(value, "__qualname__", "")))):
             return [function]
         if name in read_by_runs and not callable(value):  # the runs show a change to a constant that they read
             return []
+        return self._constant(namespace, name)
+
+    def _constant(self, namespace: dict[str, Any], name: str) -> list[Found]:
+        """Add and return the statements that make a global name, also if it was imported."""
+        value = namespace[name]
         homes = (home for home in (namespace, *self._own_namespaces) if name in home and home[name] is value)
         return next(([found] for home in homes if (found := self._add(home, name))), [])
+
+    def _note_look_ups(self, found: Found) -> None:
+        """Give a gap to each entry of a table that a function looks words up in, unless the runs gave its word."""
+        settings = self._settings(found)
+        for piece in found.pieces:
+            for table, key in filter(None, map(_look_up, piece.nodes())):
+                for holder, entry in self._entries(found, piece, table):
+                    word = getattr(entry.parts[0], "value", "")
+                    if piece in found.gaps or word not in self._seen.words:
+                        holder.gaps[entry] = Gap.NOT_CHOSEN
+                        self._choosers[entry] = (settings and piece not in found.gaps and settings.setting(key)) or ""
+                    elif holder is not found:
+                        holder.gaps.pop(entry, None)
+
+    def _entries(self, found: Found, piece: Piece, table: ast.expr) -> list[tuple[Found, Piece]]:
+        """Return the entries of a table that is written in place, or that a local or a constant holds."""
+        if not isinstance(table, ast.Name):
+            return [(found, each) for each in found.pieces if each.statement is piece and table in piece.arms]
+        is_global = isinstance(found.namespace.get(table.id), dict)
+        return [
+            (holder, each)
+            for holder in [found, *(self._constant(found.namespace, table.id) if is_global else [])]
+            for each in holder.pieces
+            if each.statement and (holder is not found or table.id in _assigned_names(each.statement))
+        ]
 
     @cached_property
     def _own_namespaces(self) -> list[dict[str, Any]]:
@@ -185,8 +229,8 @@ class CodeFinder:
             for place, piece in enumerate(found.pieces)
             if piece in found.gaps
         )
-        digests, options = " ".join(digests_of(found.pieces)), tuple(self._options(found))
-        definition = Definition(opened[0], found.name, found.kind, digests, unrun, options)
+        digests = " ".join(digests_of(found.pieces, self._constants.get(found.file)))
+        definition = Definition(opened[0], found.name, found.kind, digests, unrun, tuple(self._options(found)))
         settings = self._settings(found)
         if not settings or not isinstance(node, Function):
             return definition
@@ -194,18 +238,36 @@ class CodeFinder:
         return replace(
             definition,
             settings=_once([*required, *settings.fields_read()]),
-            counts_of_one=_once(name for name in settings.read() if name in self._ones),
+            readings=self._readings(found, settings),
             words=_once(words_in(node)),
         )
 
+    @cached_property
+    def _constants(self) -> dict[str, dict[str, str]]:
+        """For each file, a word for each of its constants that tells it by its value and not by its name."""
+        words: dict[str, dict[str, str]] = defaultdict(dict)
+        for found in self.found.values():
+            if found.kind is DefinitionKind.CONSTANT:
+                words[found.file][found.name] = " ".join(word[-6:] for word in digests_of(found.pieces))
+        return words
+
+    def _readings(self, found: Found, settings: Settings) -> tuple[Reading, ...]:
+        readers = defaultdict(list)
+        for place, piece in enumerate(found.pieces):
+            for name in settings.read_by(piece):
+                readers[name].append(place)
+        return tuple(filter(None, (self._seen.reading(name, tuple(readers[name])) for name in sorted(readers))))
+
     def _settings(self, found: Found) -> Settings | None:
         node, constructors = found.nodes[0], self._constructors.get(found.name.rpartition(".")[0], [])
-        return Settings(node, constructors, self._plain_names) if isinstance(node, Function) else None
+        return Settings(node, constructors, self._seen.plain_names) if isinstance(node, Function) else None
 
     def _needs(self, found: Found, piece: Piece) -> Needs:
         """Return what would reach a piece, or make a test go the way that it never went."""
         conditions: list[Needs] = []
         owner, _, name = found.name.rpartition(".")
+        if self._choosers.get(piece):
+            return ((Need(self._choosers[piece], literal(piece.parts[0])),),)
         if found.named_by:
             conditions.append(self._needs(*found.named_by) or ((),))
         elif not found.was_entered and found.kind is DefinitionKind.METHOD and owner and not name.startswith("_"):
@@ -214,24 +276,6 @@ class CodeFinder:
             conditions += [settings.needs(test, outcome) for test, outcome in _closed_tests(found, piece)]
         needs = all_of(conditions)
         return needs if any(needs) else ()
-
-    @cached_property
-    def _plain_names(self) -> set[str]:
-        return {name for each in self._coverage.entered.values() for name, values in each.arguments.items() if values}
-
-    @cached_property
-    def _ones(self) -> set[str]:
-        """The names of the constructors' arguments and the configurations' fields that were always 1."""
-        seen: dict[str, list[Any]] = {}
-        for entered in self._coverage.entered.values():
-            if entered.code.co_name == "__init__":
-                for name, values in entered.arguments.items():
-                    seen.setdefault(name, []).extend(values)
-        for configuration in self._coverage.objects.values():
-            if not hasattr(configuration, "_modules"):
-                for name, value in getattr(configuration, "__dict__", {}).items():
-                    seen.setdefault(name, []).append(value)
-        return {name for name, values in seen.items() if values and all(type(v) is int and v == 1 for v in values)}
 
     def _options(self, found: Found) -> Iterator[Option]:
         node = found.nodes[0]
@@ -277,6 +321,18 @@ def _closed_tests(found: Found, piece: Piece) -> list[tuple[ast.expr, bool]]:
     elif found.gaps[piece] is Gap.ONE_WAY:
         closed.append((piece, never_taken(piece, True, runs_of)))
     return [(test.parts[0], outcome) for test, outcome in closed if isinstance(test.parts[0], ast.expr)]
+
+
+def _look_up(node: ast.AST) -> tuple[ast.expr, ast.expr] | None:
+    """Return the table and the key in `table[key]` or `table.get(key)`, unless the key is a constant."""
+    match node:
+        case ast.Subscript(table, key, ast.Load()) | ast.Call(ast.Attribute(table, "get"), [key, *_]):
+            return None if isinstance(key, ast.Constant) else (table, key)
+    return None
+
+
+def _assigned_names(piece: Piece) -> set[str]:
+    return {node.id for node in piece.nodes() if is_assigned_name(node)}
 
 
 def _value_of(node: ast.expr, namespace: dict[str, Any]) -> Any:

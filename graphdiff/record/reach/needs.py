@@ -3,10 +3,11 @@
 import ast
 import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 from itertools import product
 
-from graphdiff.graph.code import Need, Needs
-from graphdiff.graph.pieces import Function, parameters_of
+from graphdiff.graph.code import ATTRIBUTE, Need, Needs
+from graphdiff.graph.pieces import Function, Piece, Role, parameters_of
 
 _MOST_GROUPS = 4
 _MOST_STEPS = 4  # from a local to an attribute to a constructor's local to its argument
@@ -40,7 +41,10 @@ class Settings:
         if name := self.setting(test):
             return ((Need(name, repr(wanted)),),)
         if steps and (assigned := self._assigned(test)):
-            return assigned[0].needs(assigned[1], wanted, steps - 1)
+            needs = assigned[0].needs(assigned[1], wanted, steps - 1)
+            if isinstance(test, ast.Attribute) and not any(needs):  # as in `self.flash = hasattr(F, ...)`
+                return ((Need(ATTRIBUTE + test.attr, repr(wanted)),),)
+            return needs
         return (tuple(map(Need, dict.fromkeys(self._settings_in(test, steps)))),)
 
     def setting(self, node: ast.AST, steps: int = _MOST_STEPS) -> str | None:
@@ -52,9 +56,11 @@ class Settings:
         holder, field = _field_access(node)
         return field if holder and self._is_configuration(holder) else None
 
-    def read(self) -> list[str]:
-        """Return all the settings that the function reads, also through attributes and locals."""
-        return list(dict.fromkeys(self._settings_in(self._function, _MOST_STEPS)))
+    def read_by(self, piece: Piece) -> set[str]:
+        """Return the settings that a piece reads, also through attributes and locals."""
+        if piece.role is Role.HEADER:
+            return set()
+        return {name for part in piece.parts for name in self._settings_in(part, _MOST_STEPS)}
 
     def fields_read(self) -> list[str]:
         """Return the fields of configurations that the function reads."""
@@ -80,12 +86,13 @@ class Settings:
             return None
         wanted = ast.unparse(node)
         for function in functions:
-            for target, value in _assignments(function):
-                if ast.unparse(target) == wanted:
-                    return Settings(function, self._constructors, self._plain_names), value
+            if value := _first_values(function).get(wanted):
+                return Settings(function, self._constructors, self._plain_names), value
         return None
 
     def _settings_in(self, node: ast.AST, steps: int) -> Iterator[str]:
+        if isinstance(getattr(node, "ctx", None), ast.Store):
+            return
         if name := self.setting(node):
             yield name
         elif steps and (assigned := self._assigned(node)):
@@ -107,19 +114,20 @@ def words_in(function: Function) -> list[str]:
     """Return the short texts that the function compares something with, as literals."""
     compared = [part for node in ast.walk(function) if isinstance(node, ast.Compare) for part in ast.walk(node)]
     texts = [node for node in compared if isinstance(node, ast.Constant) and isinstance(node.value, str)]
-    return list(filter(None, map(_literal, texts)))
+    return list(filter(None, map(literal, texts)))
 
 
 def _values(operator: ast.cmpop, other: ast.expr, wanted: bool) -> list[str]:
     """Return literals for which a comparison comes out as wanted. An empty one stands for a value that is not known."""
     if isinstance(operator, ast.Eq | ast.Is if wanted else ast.NotEq | ast.IsNot):
-        return [_literal(other)]
+        return [literal(other)]
     if isinstance(operator, ast.In if wanted else ast.NotIn) and isinstance(other, ast.Tuple | ast.List | ast.Set):
-        return list(map(_literal, other.elts)) or [""]
+        return list(map(literal, other.elts)) or [""]
     return [""]
 
 
-def _literal(node: ast.expr) -> str:
+def literal(node: ast.AST) -> str:
+    """Return the text of a short constant, and else nothing."""
     is_short = isinstance(node, ast.Constant) and _WORD.fullmatch(str(node.value))
     return ast.unparse(node) if is_short else ""
 
@@ -134,6 +142,11 @@ def _field_access(node: ast.AST) -> tuple[ast.expr | None, str]:
         case ast.Call(func=ast.Attribute(value=holder, attr="get" | "pop"), args=[ast.Constant(str(field)), *_]):
             return holder, field
     return None, ""
+
+
+@lru_cache(maxsize=256)
+def _first_values(function: Function) -> dict[str, ast.expr]:
+    return {ast.unparse(target): value for target, value in reversed(list(_assignments(function)))}
 
 
 def _assignments(function: Function) -> Iterator[tuple[ast.expr, ast.expr]]:

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from graphdiff.errors import GraphdiffError
-from graphdiff.graph.code import CALL, Variant
+from graphdiff.graph.code import ATTRIBUTE, CALL, Variant
 from graphdiff.record.torch import values
 from graphdiff.record.torch.frames import is_own
 from graphdiff.record.torch.preserve import patched
@@ -26,11 +26,16 @@ class NoSuchVariantError(GraphdiffError):
 
 
 class Overrides:
-    """Gives settings other values wherever a module of the project takes them: as arguments, or in a configuration."""
+    """Gives settings other values where a module of the project first takes them: as arguments, or in a configuration.
+
+    What that module hands on is left as it is, since a change may lie in just that.
+    """
 
     def __init__(self, wanted: Mapping[str, Any]) -> None:
         self._wanted = wanted  # Ellipsis stands for any other value than the present one
         self.applied: dict[str, Any] = {}
+        self._taken: set[str] = set()  # by the calls that are under way
+        self._built_with: set[str] = set()
 
     @contextlib.contextmanager
     def applying(self) -> Iterator[None]:
@@ -40,7 +45,19 @@ class Overrides:
             # A recipe may import or define its classes only when it is called.
             on_subclass = classmethod(lambda kind, **_: self._wrap_methods(kind, patches))
             patches.enter_context(patched(nn.Module, "__init_subclass__", on_subclass))
+            if any(name.startswith(ATTRIBUTE) for name in self._wanted):
+                patches.enter_context(patched(nn.Module, "__setattr__", self._setting_flags(nn.Module.__setattr__)))
             yield
+
+    def _setting_flags(self, set_attribute: Callable[..., None]) -> Callable[..., None]:
+        def setting_flags(module: nn.Module, name: str, value: Any) -> None:
+            if type(value) is bool:
+                flags = {ATTRIBUTE + name: value}
+                self._set_in(flags, set())
+                [value] = flags.values()
+            set_attribute(module, name, value)
+
+        return setting_flags
 
     def _wrap_methods(self, kind: type, patches: contextlib.ExitStack) -> None:
         for name, method in list(vars(kind).items()):
@@ -57,17 +74,31 @@ class Overrides:
         def overriding(*args: Any, **kwargs: Any) -> Any:
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
-            self._set_in(bound.arguments, is_constructor)
+            outer = self._taken
+            left_alone = outer if is_constructor else outer | self._built_with
+            taken = self._set_in(bound.arguments, left_alone, is_constructor)
             if is_constructor:
-                for value in list(bound.arguments.values()):
+                for name, value in bound.arguments.items():
+                    if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+                        self._offer_keywords(value, method, left_alone)
                     if not isinstance(value, nn.Module | torch.Tensor) and not callable(value):
-                        self._set_fields(value)
-            return method(*bound.args, **bound.kwargs)
+                        bound.arguments[name], fields = self._with_fields(value, left_alone)
+                        taken |= fields
+                self._built_with |= taken
+            self._taken = outer | taken
+            try:
+                return method(*bound.args, **bound.kwargs)
+            finally:
+                self._taken = outer
 
         return overriding
 
-    def _set_in(self, settings: MutableMapping[str, Any], is_constructor: bool = True) -> None:
-        for name in self._wanted.keys() & settings.keys():
+    def _set_in(
+        self, settings: MutableMapping[str, Any], left_alone: set[str], is_constructor: bool = True
+    ) -> set[str]:
+        """Set those that are wanted, and return their names."""
+        names = (self._wanted.keys() & settings.keys()) - left_alone
+        for name in sorted(names):
             may_be_a_tensor = not is_constructor and self._wanted[name] is ... and settings[name] is None
             if name not in self.applied and not may_be_a_tensor:
                 value = _other_value(settings[name], self._wanted[name])
@@ -75,16 +106,28 @@ class Overrides:
                     self.applied[name] = value
             if name in self.applied:
                 settings[name] = self.applied[name]
+        return names & self.applied.keys()
 
-    def _set_fields(self, configuration: Any) -> None:
+    def _offer_keywords(self, keywords: dict[str, Any], method: Callable[..., Any], left_alone: set[str]) -> None:
+        """Add to `**kwargs` what the method reads from them, as in `kwargs.get("flash")`."""
+        for name, wanted in self._wanted.items():
+            if wanted is not ... and name not in left_alone and name in inspect.unwrap(method).__code__.co_consts:
+                keywords[name] = self.applied[name] = wanted
+
+    def _with_fields(self, configuration: Any, left_alone: set[str]) -> tuple[Any, set[str]]:
+        """Return a configuration with the wanted values, and the names of the fields that were set."""
         if isinstance(configuration, MutableMapping):
-            self._set_in(configuration)
-            return
-        fields = {name: getattr(configuration, name) for name in self._wanted if hasattr(configuration, name)}
-        self._set_in(fields)
-        for name in fields.keys() & self.applied.keys():
-            with contextlib.suppress(AttributeError, TypeError):  # a property, or a named tuple
+            return configuration, self._set_in(configuration, left_alone)
+        is_tuple = isinstance(configuration, tuple)
+        offered: Any = getattr(configuration, "_fields", ()) if is_tuple else self._wanted
+        fields = {name: getattr(configuration, name) for name in offered if hasattr(configuration, name)}
+        names = self._set_in(fields, left_alone)
+        if is_tuple and names:
+            return configuration._replace(**fields), names
+        for name in names:
+            with contextlib.suppress(AttributeError, TypeError):  # a property
                 object.__setattr__(configuration, name, fields[name])
+        return configuration, names
 
 
 def settings_of(variant: Variant) -> dict[str, Any]:
@@ -96,9 +139,10 @@ def varied_call(model: Any, inputs: Any, variant: Variant, overrides: Overrides)
     """Return the entry and its inputs as the variant wants them, and a text for each method or tensor that it adds."""
     root, added = getattr(model, "__self__", model), []
     for name in (need.name for need in variant.needs if need.value == CALL):
-        if not _calls_the_model(root, name):
+        given = _by_name(model, inputs)
+        if not _calls_the_model(root, name) and not _takes_the_example(root, name, given):
             raise NoSuchVariantError(f"{name} is no method that calls the model")
-        model, inputs = getattr(root, name), _required_arguments(getattr(root, name), _by_name(model, inputs))
+        model, inputs = getattr(root, name), _required_arguments(getattr(root, name), given)
         added.append(f"{name}()")
     parameters = _parameters(model)
     for name, wanted in settings_of(variant).items():
@@ -158,8 +202,8 @@ def _required_arguments(method: Any, given: dict[str, Any]) -> dict[str, Any]:
 def _with_tensor(entry: Any, inputs: dict[str, Any], name: str) -> dict[str, Any]:
     """Return the inputs with the first tensor for an optional argument that the model takes."""
     first = next(iter(values.tensors(inputs)), torch.zeros(1))
-    real = torch.ones(first.shape[:2], dtype=torch.bool)
-    for candidate in (first.clone(), real, real.long(), torch.zeros(first.shape[:1], dtype=torch.long)):
+    real, pixels = _mask(first.shape[:2]), _mask(first.shape[:-1])
+    for candidate in (first.clone(), real, real.long(), pixels, torch.zeros(first.shape[:1], dtype=torch.long)):
         with (
             contextlib.suppress(Exception),
             torch.no_grad(),
@@ -169,10 +213,30 @@ def _with_tensor(entry: Any, inputs: dict[str, Any], name: str) -> dict[str, Any
     raise NoSuchVariantError(f"no tensor was found that fits {name}")
 
 
+def _mask(shape: torch.Size) -> torch.Tensor:
+    """Return a mask without the last position of the last sample, since one that hides nothing shows nothing."""
+    mask = torch.ones(shape, dtype=torch.bool)
+    mask.view(-1)[-1:] = mask.numel() == 1
+    return mask
+
+
+def _takes_the_example(root: nn.Module, name: str, given: Mapping[str, Any]) -> bool:
+    """Return True for a method of the project whose required arguments the example has, under the same names."""
+    if not _own_method(root, name):
+        return False
+    required = {name for name, each in _parameters(getattr(root, name)).items() if each.default is each.empty}
+    return bool(required) and required <= given.keys()
+
+
+def _own_method(root: nn.Module, name: str) -> Callable[..., Any] | None:
+    method = inspect.unwrap(getattr(type(root), name, None) or print)
+    return method if inspect.isfunction(method) and is_own(method.__code__.co_filename) else None
+
+
 def _calls_the_model(root: nn.Module, name: str, seen: frozenset[str] = frozenset()) -> bool:
     """Return True if a method of the project calls the model or a layer. One that saves or loads is never run."""
-    method = inspect.unwrap(getattr(type(root), name, None) or print)
-    if name in seen or not inspect.isfunction(method) or not is_own(method.__code__.co_filename):
+    method = _own_method(root, name)
+    if name in seen or not method:
         return False
     nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(method)))))
     for called in (node.func for node in nodes if isinstance(node, ast.Call)):

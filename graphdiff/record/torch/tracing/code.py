@@ -37,11 +37,19 @@ def model_code(coverage: Coverage, opener: Opener, inventory: Inventory, recipe:
         for place, node in found.nodes_read(in_gaps=True):
             names = _attribute_names(node)
             key = ".".join([owner, *names])
-            if holders and names and names[-1] not in finder.names_that_ran and key not in attributes:
+            if holders and len(names) == 1 and _is_never_set(names[0], holders, finder):
+                attributes.setdefault(key, Attribute(key, found.name, place, ""))
+            elif holders and names and names[-1] not in finder.names_that_ran and key not in attributes:
                 words, tables = _described(holders, names, recipe.origin_of)
                 if words:
                     attributes[key] = Attribute(key, found.name, place, digest(repr(words)), tuple(tables))
     return ModelCode(finder.definitions(), tuple(attributes[key] for key in sorted(attributes)), recipe.variants)
+
+
+def _is_never_set(name: str, holders: Sequence[tuple[str, torch.nn.Module]], finder: CodeFinder) -> bool:
+    if name in finder.names_set:
+        return False
+    return all(_held(each, [name]) is ... and name not in (*each._parameters, "training") for _, each in holders)
 
 
 def _name_of(kind: type) -> str:

@@ -1,0 +1,134 @@
+"""Kinds of change from public repositories, in which an option or a table hides the effect from the example."""
+
+import sys
+import types
+
+import pytest
+
+import graphdiff
+
+MODEL = """\
+from collections import namedtuple
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+Shape = namedtuple("Shape", "width squashed")
+ACTIVATIONS = {"relu": F.relu, "tanh": torch.tanh}
+SOURCES = {"small": "a.pt"}
+
+class Block(nn.Module):
+    def __init__(self, width, scaled=False, eps=1e-5, **more):
+        super().__init__()
+        self.scaled, self.norm = scaled, nn.LayerNorm(width, eps=eps)
+        self.shifted = more.get("shifted", False)
+        self.fused = hasattr(F, "silu")
+
+    def forward(self, x):
+        x = self.norm(x) * (3 if self.scaled else 1)
+        if self.shifted:
+            x = x + 5
+        if self.fused:
+            return F.silu(x)
+        return x * x.sigmoid()
+
+class Net(nn.Module):
+    def __init__(self, shape, activation="relu", scaled=False, eps=1e-5, leak=0.0):
+        super().__init__()
+        self.shape, self.activation, self.leak = shape, ACTIVATIONS[activation], leak
+        self.fc, self.block = nn.Linear(shape.width, 4), Block(4, scaled=scaled, eps=eps)
+
+    def forward(self, x, keep=None):
+        y = self.block(self.activation(self.fc(x))) + self.leak * x
+        if self.shape.squashed:
+            y = y.clamp(-0.1, 0.1)
+        if keep is not None:
+            y = y.masked_fill(~keep[..., None], 0)
+        return y
+
+    def export(self, path):
+        torch.save(self.leak, path)
+
+    def set_slow(self, is_slow):
+        if is_slow:
+            self.speed = 1
+        else:
+            self.speed = 2
+
+    @classmethod
+    def pretrained(cls, name):
+        return torch.load(SOURCES[name])
+
+def example():
+    return Net(Shape(4, False)), torch.randn(2, 8, 4)
+"""
+
+
+@pytest.fixture
+def change(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def recipe(name, code):
+        (path := tmp_path / f"{name}.py").write_text(code)
+        module = types.ModuleType(name)
+        module.__file__ = str(path)
+        monkeypatch.setitem(sys.modules, name, module)
+        exec(compile(code, str(path), "exec"), vars(module))
+        return module.example
+
+    def changed(*edits):
+        code = MODEL
+        for old, new in zip(edits[::2], edits[1::2], strict=True):
+            assert old in code
+            code = code.replace(old, new)
+        return graphdiff.diff(recipe("old", MODEL), recipe("new", code))
+
+    return changed
+
+
+HIDDEN = {
+    "a flag that is not handed on": ("scaled=scaled, ", "", "scaled=True"),
+    "a number that is not handed on": (", eps=eps)\n\n", ")\n\n", "eps="),
+    "a rate of zero": ("+ self.leak * x", "- self.leak * x", "leak=0.25"),
+    "an entry of a table": ("torch.tanh}", "torch.sigmoid}", "activation='tanh'"),
+    "a field of a named tuple": ("clamp(-0.1, 0.1)", "clamp(-0.2, 0.2)", "squashed=True"),
+    "one of further keywords": ("x + 5", "x + 6", "shifted=True"),
+    "a flag that no argument decides": ("x * x.sigmoid()", "x * x.tanh()", "self.fused=False"),
+    "a mask": ("None], 0)", "None], 1)", "keep"),
+}
+
+
+@pytest.mark.parametrize("name", HIDDEN)
+def test_a_variant_shows_what_the_example_hides(name, change):
+    old, new, what = HIDDEN[name]
+    found = change(old, new)
+    assert (found.results, found.verdict) == ("same", "different"), str(found)
+    assert any(what in each["what"] and each["results"] == "different" for each in found.to_dict()["variants"])
+
+
+HARMLESS = {
+    "a further entry": ('"tanh": torch.tanh', '"tanh": torch.tanh, "gelu": F.gelu'),
+    "a further entry that no run reads": ('"a.pt"', '"a.pt", "large": "b.pt"'),
+    "a constant renamed": ("SOURCES", "FILES"),
+    "a statement as an expression": (
+        "if is_slow:\n            self.speed = 1\n        else:\n            self.speed = 2",
+        "self.speed = 1 if is_slow else 2",
+    ),
+    "a right rewrite of a fallback": ("x * x.sigmoid()", "torch.sigmoid(x) * x"),
+}
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_a_harmless_change_is_the_same(name, change):
+    found = change(*HARMLESS[name])
+    assert found.verdict == "same", str(found)
+
+
+def test_unchanged_code_that_reads_an_attribute_which_is_gone_is_listed(change):
+    found = change("self.leak = shape", "self.rate = shape", "self.leak * x", "self.rate * x")
+    [listed] = found.to_dict()["unreached"]
+    assert listed["where"] == "Net.export" and "still reads leak" in listed["message"]
+
+
+def test_a_changed_entry_that_no_run_reads_is_listed(change):
+    assert [each["where"] for each in change("a.pt", "b.pt").to_dict()["unreached"]] == ["SOURCES"]
