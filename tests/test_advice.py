@@ -12,6 +12,8 @@ import graphdiff
 from graphdiff.cli.app import app
 from graphdiff.wording import notes, results, scenarios
 
+RECORDING = ("diff", "check", "accept", "convert", "show", "log", "snapshot")  # an option alone is for any of these
+
 
 def test_a_note_names_the_command_that_has_an_option():
     commands = typer.main.get_command(app).commands
@@ -20,7 +22,9 @@ def test_a_note_names_the_command_that_has_an_option():
     assert advising
     for sentence in advising:
         assert "--" not in re.sub(r"`.*?`", "", sentence), sentence
-        for name, words in re.findall(r"`(?:graphdiff )?([\w-]+)(.*?)`", sentence):
+        advice = re.findall(r"`(?:graphdiff )?(\w[\w-]*)(.*?)`", re.sub("`--.*?`", "", sentence))
+        advice += [(name, words) for words in re.findall("`(--.*?)`", sentence) for name in RECORDING]
+        for name, words in advice:
             options = {option for parameter in commands[name].params for option in parameter.opts}
             assert set(re.findall(r"--[\w-]+", words)) <= options, sentence
 

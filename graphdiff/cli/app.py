@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from graphdiff.cli import accept, canon, check, convert, diff, git_diff, init, log, show, snapshot
+from graphdiff.cli.limits import with_limits
 from graphdiff.cli.plain_values import PlainValuesCommand, PlainValuesGroup
 from graphdiff.cli.terminal import TROUBLE, complain
 from graphdiff.errors import GraphdiffError, GraphdiffWarning
@@ -35,12 +36,12 @@ def _add(name: str, command: Callable[..., None], example: str, **settings: Any)
     app.command(name, cls=PlainValuesCommand, help=text, short_help=summary, **settings)(command)
 
 
-_add("diff", diff.run, "diff --model model.py:example main")
-_add("check", check.run, "check --base main")
-_add("accept", accept.run, 'accept --reason "wider head"')
-_add("convert", convert.run, "convert old.pt -o new.pt --model model.py:example")
-_add("show", show.run, "show model.onnx")
-_add("log", log.run, "log model.dot")
+_add("diff", with_limits(diff.run), "diff --model model.py:example main")
+_add("check", with_limits(check.run), "check --base main")
+_add("accept", with_limits(accept.run), 'accept --reason "wider head"')
+_add("convert", with_limits(convert.run), "convert old.pt -o new.pt --model model.py:example")
+_add("show", with_limits(show.run), "show model.onnx")
+_add("log", with_limits(log.run), "log model.dot")
 _add("snapshot", snapshot.run, "snapshot model.py:example -o model.dot")
 _add("init", init.run, "init model.py:example")
 _add("canon", canon.run, "canon model.dot")

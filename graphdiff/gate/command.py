@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from graphdiff import shell
+from graphdiff.graph.recording import given_limits
 
 
 def accept_command(inputs: Sequence[str], paths: Sequence[str], fail_on: str | None, program: str = "graphdiff") -> str:
     """Return the command line. It needs --fail-on only for info, since `accept` always records warnings."""
     level = ["--fail-on", "info"] if fail_on == "info" else []
     separator = ["--"] if any(path.startswith("-") for path in paths) else []
-    return shell.command_line([program, "accept", *inputs, *level, *separator, *paths])
+    limits = [f"--{name.replace('_', '-')}={limit}" for name, limit in given_limits.get().items()]
+    return shell.command_line([program, "accept", *inputs, *limits, *level, *separator, *paths])
 
 
 def program_name() -> str:

@@ -1,7 +1,9 @@
 """How a snapshot is taken."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from graphdiff.graph.code import Variant
 from graphdiff.graph.probe import DEFAULT_LIMIT
@@ -17,6 +19,10 @@ class Recording(NamedTuple):
     scenarios: tuple[str, ...] = tuple(map(str, Scenario))
     scenario_limit: int = DEFAULT_SCENARIO_LIMIT
     variant: Variant | None = None
+
+
+# The limits on the command line, by their fields. They override those of every recipe.
+given_limits: ContextVar[Mapping[str, Any]] = ContextVar("given_limits", default=MappingProxyType({}))
 
 
 def chosen_scenarios(choice: bool | str | Iterable[str]) -> tuple[str, ...]:

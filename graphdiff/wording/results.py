@@ -27,8 +27,8 @@ RUN_SENTENCES = {
     ),
     RunCaveat.PROBE_OFF: "Results are unknown: the {0} snapshot was taken with the probe off.",
     RunCaveat.PROBE_TOO_LARGE: (
-        "Results are unknown: the {0} model was not probed, since its {1} weights and results are over the limit. "
-        "Raise it with `snapshot --probe-limit` or that key in the configuration, or use a smaller example."
+        "Results are unknown: the {0} model was not probed, since the {1} values of one run are over the limit. "
+        "Record it with `--probe-limit {2}`, or use a smaller example."
     ),
     RunCaveat.PROBE_FAILED: (
         "Results are unknown: the {0} model did not run on drawn weights ({1}). GRAPHDIFF_DEBUG=1 shows why."

@@ -50,7 +50,7 @@ WHERE: dict[Check, str] = {
 }
 _TRIALS_AS_SUBJECTS = (Scenario.TRAINING, Scenario.DECODING, Scenario.PADDING, Scenario.HISTORY)
 _REASONS: dict[Reason, str] = {
-    Omission.TOO_COSTLY: "over the limit; `snapshot --scenario-limit {}`, or that key in the configuration, raises it",
+    Omission.TOO_COSTLY: "over the limit; record with `--scenario-limit {}`",
     Omission.FAILED: "{}; GRAPHDIFF_DEBUG=1 shows why",
     Omission.OWN_FAULT: "graphdiff itself failed, with {}; GRAPHDIFF_DEBUG=1 shows where",
     Omission.TOO_SHORT: "the example has under 4 positions",

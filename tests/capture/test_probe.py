@@ -91,7 +91,7 @@ def on_meta():
     ("make", "reason"),
     [
         (lambda: snap(plain, probe=False), "with the probe off"),
-        (lambda: snap(plain, probe_limit=10), "Raise it with `snapshot --probe-limit`"),
+        (lambda: snap(plain, probe_limit=10), "Record it with `--probe-limit 20B`"),
         (lambda: snap(only_on_its_example), "AssertionError in the model"),
         (lambda: snap(on_meta()), "values of scale"),
         (lambda: snap(Three(b=torch.jit.script(nn.Linear(4, 4)))), "b is TorchScript"),

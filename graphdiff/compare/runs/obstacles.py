@@ -6,7 +6,7 @@ from graphdiff.compare.caveats import Note
 from graphdiff.compare.comparison import Comparison, Judgement, Results
 from graphdiff.compare.outcomes import Answer, Different, Doubt, Inapplicable, Pass, Unknown
 from graphdiff.compare.runs.caveats import RunCaveat
-from graphdiff.graph.probe import Obstacle, Probe
+from graphdiff.graph.probe import DEFAULT_LIMIT, Obstacle, Probe
 
 if TYPE_CHECKING:
     from graphdiff.weights.conversion import Port
@@ -24,6 +24,11 @@ _OBSTACLES = {
 
 
 def obstacle_note(probe: Probe, side: str) -> Note:
+    if probe.obstacle is Obstacle.TOO_LARGE:
+        count = probe.about.replace(",", "")
+        needed = int(count) * 11 // 10 if count.isdecimal() and len(count) < 20 else 0  # the other side may be larger
+        enough = f"{-(-max(needed, DEFAULT_LIMIT) // 10**9)}B"
+        return Note(RunCaveat.PROBE_TOO_LARGE, (side, probe.about, enough))
     return Note(_OBSTACLES[probe.obstacle or Obstacle.FAILED], (side, probe.about))
 
 
