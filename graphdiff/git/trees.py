@@ -73,6 +73,16 @@ class Tree:
         return sorted({path for path, _ in self.blobs.items() ^ other.blobs.items()})
 
 
+def importable_modules(tree: Tree) -> set[str]:
+    """Return the names under which a tree's Python code can be imported, from its root or from any plain folder."""
+    names = set()
+    for path in (path for path in tree.blobs if path.endswith(".py")):
+        parts = path.removesuffix(".py").split("/")
+        packages = (depth for depth in range(1, len(parts)) if "/".join([*parts[:depth], "__init__.py"]) in tree.blobs)
+        names.update([parts[0], parts[next(packages, len(parts)) - 1]])
+    return names
+
+
 def of_commit(repository: Repository, commit: str | None, label: str) -> Tree:
     """Return a commit's files. With no commit, return the empty tree that comes before the first one."""
     tree = Tree(repository, label, {}, f"{(commit or '')[:10]}:", (commit,) if commit else ())

@@ -14,6 +14,7 @@ import msgspec
 from graphdiff import shell
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats.dot import stable_writer
+from graphdiff.graph.facts import StandIn
 from graphdiff.graph.target import parse_target
 from graphdiff.record import require_numpy, require_torch
 from graphdiff.record.blocking import blocked_by
@@ -37,16 +38,23 @@ def answer_to(job: Job, branch_off: Callable[[], Job] | None = None) -> JobAnswe
         return _recorded(job, branch_off, copier)
     except GraphdiffError as error:
         answer = JobAnswer(fault=str(error), is_placed=bool(error.source), is_absent=isinstance(error, AbsentError))
+        answer.lacking = _stand_in_for(error)
         if copier and (cause := error.__cause__ or error.__context__):
             answer.blocked = blocked_by(cause, job, copier)
     except (Exception, SystemExit) as error:
         if os.environ.get("GRAPHDIFF_DEBUG"):
             traceback.print_exc()
         answer = _answer_for(error, job)
+        answer.lacking = _stand_in_for(error)
         answer.blocked = blocked_by(error, job, copier) if copier else None
     look_at_environment()  # the recipe may have set variables that only this process knows
     answer.fault = redacted(answer.fault.replace(os.path.join(job.folder, ""), "")).encode(errors="replace").decode()
     return answer
+
+
+def _stand_in_for(error: BaseException) -> StandIn | None:
+    stand_ins = sys.modules.get("graphdiff.record.torch.stand_ins")  # it is there once the recipe has started
+    return stand_ins.stand_in_for(error) if stand_ins else None
 
 
 def _recorded(job: Job, branch_off: Callable[[], Job] | None, copier: Copier | None) -> JobAnswer:
@@ -57,6 +65,7 @@ def _recorded(job: Job, branch_off: Callable[[], Job] | None, copier: Copier | N
         return JobAnswer(drift=measured(job.task, job.shared))
     require_torch()
     from graphdiff.record.torch import Captured, entry
+    from graphdiff.record.torch.stand_ins import StandIns
 
     task = job.task
     work: Callable[[Captured], Port | None] | None = None
@@ -84,6 +93,7 @@ def _recorded(job: Job, branch_off: Callable[[], Job] | None, copier: Copier | N
     sys.path[:0] = filter(os.path.isdir, (os.getcwd(), os.path.abspath("src")))
     sys.path.append(job.folder)  # for a model in a subfolder that imports from the root
     watcher = ReadWatcher(job.folder, job.shared, copier)
+    stand_ins = StandIns(job.stand_ins, job.own_modules)
     if isinstance(task, ListMembers):
         return JobAnswer(listed=_listed(_imported(job.target)()), reads=watcher.finish())
 
@@ -99,8 +109,10 @@ def _recorded(job: Job, branch_off: Callable[[], Job] | None, copier: Copier | N
 
     how = job.how._replace(scenarios=()) if work else job.how
     needs_weights = isinstance(task, RunAsShipped)
-    captured, classes = entry.record_recipe(load, how, job.inputs, owns_process=True, needs_weights=needs_weights)
-    port = work(captured) if work else None
+    with stand_ins.refusing_misuse():
+        captured, classes = entry.record_recipe(load, how, job.inputs, owns_process=True, needs_weights=needs_weights)
+        port = work(captured) if work else None
+    stand_ins.name_in(captured.graph)
     reads = watcher.finish()
     is_self_contained = job.sources is None or verify_origin(job, classes, watcher.opened)
     dot = "" if work else stable_writer.render(captured.graph, is_private=True)
@@ -171,8 +183,8 @@ def _answer_for(error: BaseException, job: Job) -> JobAnswer:
     fault, words = f"{type(error).__name__}: {said}", said.lower().replace("_", " ").split()
     if "meta" in words:
         fault += " (a large model is built on the meta device, where its weights have no values)"
-    elif "cuda" in words or "nvidia" in words:
-        fault += " (recording needs no GPU: build the model and its inputs on the CPU)"
+    elif "cuda" in words or "nvidia" in words or any(f"{os.sep}triton{os.sep}" in f.filename for f in frames):
+        fault += " (recording needs no GPU, and runs no kernels for one: build the model with the project's plain path)"
     if not places:
         return JobAnswer(fault=fault, is_broken=not job.loan)
     file, line = places[-1]

@@ -20,7 +20,7 @@ from graphdiff.config.loading import nearest_config
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats import read_data
 from graphdiff.git.repository import Repository
-from graphdiff.git.trees import Tree, TreeKind
+from graphdiff.git.trees import Tree, TreeKind, importable_modules, of_commit
 from graphdiff.graph.code import Variant
 from graphdiff.graph.model import Graph
 from graphdiff.graph.recording import Recording
@@ -106,6 +106,8 @@ class Recorder:
         )
         self._shared_paths = cache(partial(_shared_paths, self._root))
         self._files_of = cache(partial(files_of, self._root))
+        self._repository, self._sides = repository, set[Tree]()
+        self._modules_of = cache(importable_modules)
         self.cached_sides: dict[str, None] = {}  # the labels of the sides that the cache answered for
 
     def __enter__(self) -> "Recorder":
@@ -120,6 +122,7 @@ class Recorder:
         A revision that lacks the recipe borrows it from `today`.
         """
         sides = {id(side): side for _, side in wanted}
+        self._sides.update([today, *sides.values()])
         if len(wanted) < _FEWEST_IN_A_LIBRARY * len(sides):
             return self._results([self._request(model, side, today) for model, side in wanted])
         results: dict[int, Recorded | UnbuiltError] = {}
@@ -252,14 +255,24 @@ class Recorder:
             missing = _check_out(side, first)
             if first.loan and not lend(first.loan, first.folder):
                 first.loan = None
+        own_modules = self._own_modules(side)
         for request in requests:
             request.job.folder, request.job.loan, request.missing = first.folder, first.loan, missing
-            request.job.access = first.access
+            request.job.access, request.job.own_modules = first.access, own_modules
             request.running = self._running(request.job, request.model.name, main) if shares_import else main
         if members := [request.running for request in requests if request.running and shares_import]:
             main.job = structs.replace(first, members=tuple(member.folder.name for member in members))
         for running in (*members, main):
             self._worker.start(running)
+
+    def _own_modules(self, side: Tree | None) -> frozenset[str]:
+        """Return the modules that the project has in any of the versions at hand, or at its last commit."""
+        sides = filter(None, (side, self._head, *self._sides))
+        return frozenset(name for each in sides for name in self._modules_of(each))
+
+    @cached_property
+    def _head(self) -> Tree | None:
+        return self._repository and of_commit(self._repository, self._repository.commit("HEAD"), "HEAD")
 
     def _collect(self, request: _Request) -> None:
         """Take a job's answer if it is there, and keep it in the cache."""
@@ -269,6 +282,9 @@ class Recorder:
         shutil.rmtree(request.running.folder, ignore_errors=True)
         if answer.blocked and (access := job.access.after(answer.blocked)):
             job.access, request.running = access, None
+            return
+        if answer.lacking and answer.lacking not in job.stand_ins:
+            job.stand_ins, request.running = (*job.stand_ins, answer.lacking), None
             return
         request.answer = answer
         if answer.fault:
@@ -333,7 +349,7 @@ def _libraries(requests: list[_Request]) -> list[list[_Request]]:
     for number, group in enumerate(groups.values()):
         if len(group) >= _FEWEST_IN_A_LIBRARY:
             for request in (request for request in group if not request.answer):
-                libraries.setdefault((number, repr(request.job.access)), []).append(request)
+                libraries.setdefault((number, repr(request.job.access), request.job.stand_ins), []).append(request)
     return list(libraries.values())
 
 

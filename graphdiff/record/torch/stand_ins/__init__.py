@@ -3,8 +3,9 @@
 They change the process for good, so only the worker's jobs get them.
 """
 
+import contextlib
 import traceback
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from graphdiff.graph.facts import StandIn
 from graphdiff.graph.model import Graph
@@ -23,10 +24,14 @@ class StandIns:
         if StandIn.RANKS in wanted:
             one_rank.install()
 
-    def refuse_if_misused(self) -> None:
-        """Raise if the model used an absent package, even if something caught the error at the time."""
-        if self._importer.misuses:
-            raise self._importer.misuses[0]
+    @contextlib.contextmanager
+    def refusing_misuse(self) -> Iterator[None]:
+        """Raise afterwards if the model used an absent package, even if something caught the error at the time."""
+        try:
+            yield
+        finally:
+            if self._importer.misuses:
+                raise self._importer.misuses[0]
 
     def name_in(self, graph: Graph) -> None:
         used = sorted({*self._wanted, *self._importer.attention})
