@@ -70,6 +70,7 @@ def checked(repo, old, new):
     repo.commit({"model.py": model(**old), ".gitignore": "__pycache__"})
     repo.write({"model.py": model(**new)})
     done = repo.run("check", "--model", "model:example", CUDA_VISIBLE_DEVICES="")
+    print(done.stdout, done.stderr)
     return done.returncode, " ".join((done.stdout + done.stderr).split())
 
 
@@ -107,19 +108,19 @@ def test_packages_that_the_model_does_not_need_are_inert(repo):
 @pytest.mark.parametrize(
     "use",
     [
-        {"forward": "kernels.scale_(y)"},
-        {"forward": "y = y * kernels.SCALE"},
-        {"forward": "y = F.linear(y, kernels.table())"},
-        {"forward": "if self.training and kernels.IS_NOISY: y = -y"},
-        {"built": "self.norm = kernels.Norm(48)", "forward": "y = self.norm(y)"},
-        {"top": "import kernels\nclass Norm(kernels.Norm): ...", "built": "self.norm = Norm()"},
+        {"forward": "fast_ops.scale_(y)"},
+        {"forward": "y = y * fast_ops.SCALE"},
+        {"forward": "y = F.linear(y, fast_ops.table())"},
+        {"forward": "if self.training and fast_ops.IS_NOISY: y = -y"},
+        {"built": "self.norm = fast_ops.Norm(48)", "forward": "y = self.norm(y)"},
+        {"top": "import fast_ops\nclass Norm(fast_ops.Norm): ...", "built": "self.norm = Norm()"},
     ],
 )
 def test_a_package_that_the_model_needs_is_named(repo, use):
-    repo.write({"model.py": model(**{"top": "import kernels", **use})})
+    repo.write({"model.py": model(**{"top": "import fast_ops", **use})})
     done = repo.run("snapshot", "model:example")
     assert done.returncode == 2 and "Traceback" not in done.stderr
-    assert "model.py:" in done.stderr and "kernels cannot be imported here" in done.stderr
+    assert "model.py:" in done.stderr and "fast_ops cannot be imported here" in done.stderr
 
 
 def test_a_deleted_module_of_the_project_gets_no_stand_in(repo):

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from graphdiff.graph.facts import StandIn
+from graphdiff.record.torch.entry import record_recipe
 from graphdiff.record.torch.frames import is_own, user_frames
 from graphdiff.record.torch.stand_ins import flash_attn, xformers
 from graphdiff.record.torch.stand_ins.inert import AbsentPackageError, Inert
@@ -45,7 +46,7 @@ class Importer:
             is_absent = isinstance(error, ModuleNotFoundError) and error.name == package
             if not (is_absent or package in _ATTENTION) or not self._may_replace(package):
                 raise
-            if any(map(survives_failed_import, user_frames())):
+            if any(map(survives_failed_import, user_frames(record_recipe.__code__))):
                 raise
             return reduce(getattr, name.split(".")[1:] if fromlist else (), self._stand_in(package))
         if package in _ATTENTION and self._may_replace(package) and not torch.cuda.is_available():
