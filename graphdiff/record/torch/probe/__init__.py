@@ -3,6 +3,7 @@
 import contextlib
 import math
 import warnings
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -27,6 +28,7 @@ from graphdiff.record.torch.running.held import HeldTensor, Provenance, idle_ten
 from graphdiff.record.torch.running.observation import Detail, Observation
 from graphdiff.record.torch.running.sketching import exact_bytes, sketch
 from graphdiff.record.torch.scenarios import run_scenarios
+from graphdiff.record.torch.scenarios.layout import InputLayout
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.torch.tracing.construction import RecipeFacts
 from graphdiff.record.torch.tracing.forward import Arguments
@@ -35,6 +37,7 @@ from graphdiff.record.torch.values import input_tensors
 from graphdiff.record.weights import Draws, draw_for, seeded_by_order
 
 _SMALL = 3_000_000  # weights and results; one run of such a model takes about 50 ms
+_MOST_SAMPLES, _MOST_ROWS = 4, 32  # of a shortened example of images, and of any other
 _FIRST_DETAIL = Detail.AXES | Detail.SKETCHES | Detail.EFFECTS
 
 
@@ -101,7 +104,7 @@ def _probe_on(
         ):
             first = _first_run(backend, tape, held, how.mode, plan)
             backend.choose_outline(first.observed)
-            quick = _on_factors(backend, first, plan)
+            quick = _quick_run(backend, first, plan)
             found, varied = _probed(backend, first, quick, held, tape, plan.size)
             if found.obstacle:
                 return found, None
@@ -159,15 +162,30 @@ def _first_run(backend: TorchBackend, tape: Tape, held: list[HeldTensor], mode: 
     raise failures[-1]
 
 
-def _on_factors(backend: TorchBackend, first: FirstRun, plan: Plan) -> FirstRun:
-    """Return the first run on the scenarios' weights. They stay dense if the model needs a full rank, as to invert."""
+def _quick_run(backend: TorchBackend, first: FirstRun, plan: Plan) -> FirstRun:
+    """Return the first run on the scenarios' weights and on a short example, as far as the model takes those.
+
+    The weights stay dense if the model needs a full rank, as to invert.
+    """
     weights = plan.for_scenarios(first.weights)
+    examples = list(_shortened(first.example)) if plan.shortens else []
     if weights != first.weights:
+        examples.append(first.example)
+    for example in examples:
         with contextlib.suppress(ModelError):
-            observed = backend.run(weights, first.example.values(), first.conditions, Detail.AXES)
+            observed = backend.run(weights, example.values(), first.conditions, Detail.AXES)
             if observed.is_finite or not first.observed.is_finite:
-                return first._replace(weights=weights, observed=observed)
+                return first._replace(example=example, weights=weights, observed=observed)
     return first
+
+
+def _shortened(example: DrawnInputs) -> Iterator[DrawnInputs]:
+    if layout := InputLayout.of(example, ()):
+        # No run has shown yet which axis holds the samples, so the first may be a sequence.
+        batch = min(layout.batch, _MOST_SAMPLES if len(layout.lengths) > 1 else _MOST_ROWS)
+        for inputs in layout.shortened(example.values(), batch):
+            if inputs[layout.main.name].shape != layout.main.value.shape:
+                yield example.with_values(inputs)
 
 
 def _draws(held: list[HeldTensor], all_positive: bool) -> Draws:
@@ -187,12 +205,12 @@ def _probed(
     example, weights, conditions, base, guards = first
 
     def rerun(changed: dict[str, torch.Tensor], salt: int = 0) -> Observation:
-        return backend.run(quick.weights, example.values(changed), conditions._replace(salt=salt), Detail.AXES)
+        return backend.run(quick.weights, quick.example.values(changed), conditions._replace(salt=salt), Detail.AXES)
 
     announce("probing the behaviour")
     flows: tuple[Flow, ...] = ()
     with contextlib.suppress(ModelError):  # the model need not take every input
-        flows = tuple(behaviour.flows(example, quick.observed, rerun))
+        flows = tuple(behaviour.flows(quick.example, quick.observed, rerun))
     # A sample that stood still while another changed shows that the model repeats itself.
     again = rerun({}) if base.plain_outputs or all(flow.reach is Reach.LATER for flow in flows) else None
     if again and (module := behaviour.first_difference(quick.observed, again)) is not None:

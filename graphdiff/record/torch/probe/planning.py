@@ -13,6 +13,7 @@ from graphdiff.record.weights import Draws, with_factors
 _FEWEST_FOR_FACTORS = 1 << 24  # weights of a model; a ResNet-18 has fewer, and a ResNet-50 more
 # Weights and results. Snapshots of format 3 and their acceptances hold dense runs up to this size, so it must stay.
 _MOST_DENSE = 10**9
+_MOST_UNSHORTENED = 1 << 25  # values that a run computes; a ResNet-50 has twice as many for two images, and takes 0.3 s
 
 
 class Plan(NamedTuple):
@@ -21,6 +22,7 @@ class Plan(NamedTuple):
     factors_first_run: bool  # and with it each run whose outputs are stored
     factors_scenarios: bool  # and the runs that tell the model's behaviour
     is_forced: bool
+    shortens: bool  # the example, for the runs that tell the model's behaviour
 
     def for_first_run(self, draws: Draws) -> Draws:
         return with_factors(draws, self.is_forced) if self.factors_first_run else draws
@@ -38,4 +40,5 @@ def plan_for(tape: Tape, held: list[HeldTensor], draws: Draws, limit: int) -> Pl
     most_dense = limit if limit < DEFAULT_LIMIT else _MOST_DENSE  # format 3 was dense up to any limit that was set
     factors_first_run = is_forced or size > most_dense
     factors_scenarios = factors_first_run or spared >= _FEWEST_FOR_FACTORS
-    return Plan(size, size - spared, factors_first_run, factors_scenarios, is_forced)
+    computed = size - sum(each.tensor.numel() for each in held)
+    return Plan(size, size - spared, factors_first_run, factors_scenarios, is_forced, computed > _MOST_UNSHORTENED)

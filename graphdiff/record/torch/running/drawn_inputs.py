@@ -1,5 +1,6 @@
 """Draw a model's inputs. People write zeros for an example, and zeros or equal tokens hide most edits."""
 
+import copy
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from enum import Enum, auto
@@ -76,6 +77,12 @@ class DrawnInputs:
         """Return every input by its name, with some of them changed."""
         own = {each.name: each.value for each in self.inputs} | dict(changed or {})
         return own | {twin: own[name] for twin, name in self.twins.items()}
+
+    def with_values(self, changed: Mapping[str, torch.Tensor]) -> "DrawnInputs":
+        """Return inputs of the same kinds with these values, which may have other shapes."""
+        other = copy.copy(self)
+        other.inputs = [each._replace(value=changed[each.name]) for each in self.inputs]
+        return other
 
     def data(self) -> list[DrawnInput]:
         """Return the inputs that hold samples: the drawn ones, and ids that a guard or an offset kept from being so."""

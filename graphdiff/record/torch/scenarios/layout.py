@@ -1,7 +1,7 @@
 """Find the batch axis and the length axes of a model's inputs, and draw inputs of other sizes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -12,6 +12,8 @@ from graphdiff.record.torch.running import noise
 from graphdiff.record.torch.running.drawn_inputs import DrawnInput, DrawnInputs
 
 _MOST_CHANNELS = 4  # of an image that has them last
+_SHORT_SEQUENCE, _SMALL_IMAGE, _SMALL_VOLUME = 32, 64, 32
+_SHORT_SIGNAL = 4096  # samples of sound; strides of some hundreds leave a dozen frames
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,18 @@ class InputLayout:
         """Return the batch size and the lengths that these inputs have."""
         main = inputs[self.main.name]
         return main.size(self.batch_axis), tuple(main.size(axis) for axis in self.length_axes)
+
+    def shortened(self, inputs: Inputs, batch: int) -> Iterator[dict[str, torch.Tensor]]:
+        """Yield the inputs with this batch size and short axes, the smallest first. Only the shapes decide."""
+        shape, axes = self.main.value.shape, self.length_axes
+        longest = _SMALL_IMAGE if len(axes) > 1 else _SHORT_SEQUENCE
+        cuts = [(axes, longest)]
+        if len(axes) > 1 and len(shape) > 4:  # a volume or a video, whose depth lies before its height
+            cuts.insert(0, ((axes[0] - 1, *axes), _SMALL_VOLUME))
+        elif len(shape) > 1 and len(shape) - 1 not in axes and shape[-1] > _SHORT_SIGNAL:
+            cuts.insert(0, ((len(shape) - 1,), _SHORT_SIGNAL))
+        for cut, most in cuts:
+            yield replace(self, length_axes=cut).resized(inputs, batch, [min(shape[axis], most) for axis in cut])
 
     def resized(self, inputs: Inputs, batch: int, lengths: Sequence[int]) -> dict[str, torch.Tensor]:
         """Return the inputs with another batch size and other lengths. Masks and lengths are stretched to fit."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from graphdiff.graph.costs import costs_of
+from graphdiff.graph.costs import Costs, costs_of
 from graphdiff.graph.model import SNAPSHOT, Graph
 from graphdiff.graph.ops import REARRANGING
 from graphdiff.graph.probe import Flow, Trace
@@ -31,7 +31,6 @@ _COST_OF_A_CALL, _COST_OF_A_WEIGHT = 2_000_000, 100
 _COST_OF_A_VALUE = 100  # that a factored layer takes or gives, with the ops around it, in a Llama of 7B
 _LONG_SEQUENCE = 512
 _LONG_RUNS_IN_THE_LIMIT = 500  # by default a long run may take about half a second
-_SMALL_IMAGE, _SHORT_SEQUENCE = 64, 32
 
 
 class TooCostlyError(Exception):
@@ -83,11 +82,10 @@ class Stage:
     def inputs(self) -> Inputs:
         """The example with two samples at most, and shortened if it is costly and the model takes that."""
         inputs = {name: value for name, value in self.varied.items() if isinstance(value, torch.Tensor)}
-        if not (layout := self.layout) or self.cost_of(inputs) < 10 * len(self.tape.nodes) * _COST_OF_A_CALL:
+        if not (layout := self.layout) or self._dense_cost < 10 * len(self.tape.nodes) * _COST_OF_A_CALL:
             return inputs
-        batch, longest = min(layout.batch, 2), _SMALL_IMAGE if len(layout.lengths) > 1 else _SHORT_SEQUENCE
-        for lengths in (tuple(min(size, longest) for size in layout.lengths), layout.lengths):
-            smaller = layout.resized(inputs, batch, lengths)
+        batch = min(layout.batch, 2)
+        for smaller in (*layout.shortened(inputs, batch), layout.resized(inputs, batch, layout.lengths)):
             if 3 * self.cost_of(smaller) > self.limit or self.takes(smaller):  # no scenario makes fewer runs
                 return smaller
         return inputs
@@ -175,9 +173,20 @@ class Stage:
         return trace.shortened(Trace((), (), ()))
 
     @cached_property
+    def _costs(self) -> Costs | None:
+        return costs_of(Graph(self.tape.nodes, SNAPSHOT, FORWARD_PASS, ordered=True))
+
+    @cached_property
+    def _dense_cost(self) -> int:
+        """That of the example without factors, which make products cheap and leave the activations as large."""
+        weights = sum(math.prod(draw.shape) for name, draw in self.weights.items() if name not in self.tables)
+        flops = self._costs.total.flops if self._costs else 0
+        return len(self.tape.nodes) * _COST_OF_A_CALL + weights * _COST_OF_A_WEIGHT + flops
+
+    @cached_property
     def _flops(self) -> int:
         nodes = self.tape.nodes
-        if not (costs := costs_of(Graph(nodes, SNAPSHOT, FORWARD_PASS, ordered=True))):
+        if not (costs := self._costs):
             return 0
         total, factored = 0, {each.node for each in self.backend.held if each.name in self.factored}
         for index, (node, cost) in enumerate(zip(nodes, costs.by_node, strict=True)):
