@@ -9,17 +9,21 @@ import pytest
 import torch
 from torch import nn
 
+import graphdiff
 from graphdiff.compare.runs.divergence import LazyCallPair, first_divergence
 from graphdiff.record.torch import values
 from graphdiff.record.torch.frames import has_own_code
-from graphdiff.record.torch.running import noise
-from graphdiff.record.torch.running.depthwise import depthwise_convolution
+from graphdiff.record.torch.probe import planning
+from graphdiff.record.torch.running import convolutions, noise
 from graphdiff.record.torch.running.sketching import compressed
+from graphdiff.record.torch.scenarios import stage
 from graphdiff.record.weights import WeightDraw
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_a_depthwise_convolution_has_torchs_values_layout_and_gradients(seed):
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("groups", [1, 27])
+def test_a_convolution_in_parts_has_torchs_values_layout_and_gradients(seed, groups, monkeypatch):
+    monkeypatch.setattr(convolutions, "_MOST_COPIED", 500)
     chance, axes = random.Random(seed), seed % 3 + 1
 
     def drawn(low, high):
@@ -28,10 +32,11 @@ def test_a_depthwise_convolution_has_torchs_values_layout_and_gradients(seed):
     data = torch.randn(2, 27, *drawn(5, 8), dtype=torch.float64)
     if axes < 3 and seed % 2:
         data = data.movedim(1, -1).contiguous().movedim(-1, 1)
-    weight = torch.randn(27, 1, *drawn(1, 3), dtype=torch.float64, requires_grad=True)
+    weight = torch.randn(27, 27 // groups, *drawn(2, 3), dtype=torch.float64, requires_grad=True)
     bias = torch.randn(27, dtype=torch.float64) if seed % 4 else None
-    args = data.requires_grad_(), weight, bias, drawn(1, 3), drawn(0, 2), drawn(1, 2), 27
-    ours, theirs = depthwise_convolution(args), getattr(torch, f"conv{axes}d")(*args)
+    args = data.requires_grad_(), weight, bias, drawn(1, 3), drawn(0, 2), drawn(1, 2), groups
+    func = getattr(torch, f"conv{axes}d")
+    ours, theirs = convolutions.convolved(func, args), func(*args)
     torch.testing.assert_close(ours, theirs)
     assert ours.is_contiguous() or not theirs.is_contiguous()
     gradients = [torch.autograd.grad(each.square().sum(), (data, weight)) for each in (ours, theirs)]
@@ -40,7 +45,8 @@ def test_a_depthwise_convolution_has_torchs_values_layout_and_gradients(seed):
 
 def test_torch_is_left_to_refuse_an_image_that_is_smaller_than_its_kernel():
     data, weight = torch.randn(1, 9, 2, 2).double(), torch.randn(9, 1, 3, 3).double()
-    assert depthwise_convolution((data, weight, None, (1, 1), (0, 0), (1, 1), 9)) is None
+    with pytest.raises(RuntimeError, match="Kernel size"):
+        convolutions.convolved(torch.conv2d, (data, weight, None, (1, 1), (0, 0), (1, 1), 9))
 
 
 @pytest.mark.parametrize("count", [5, 2_000, 70_000])
@@ -91,3 +97,38 @@ def test_own_code_is_told_from_a_librarys():
     assert not has_own_code([nn.Linear(2, 2), torch.relu, nn.functional.gelu, nn.ReLU, {}, sys, 3])
     assert has_own_code([lambda x: x])
     assert has_own_code([type("Own", (nn.Linear,), {"__module__": __name__})(2, 2)])
+
+
+class Noting(nn.Module):
+    """Notes the shapes that it is called with. Its fault is to mix the samples."""
+
+    def __init__(self, layer, seen, mixes):
+        super().__init__()
+        self.layer, self.note, self.mixes = layer, seen.append, mixes
+
+    def forward(self, x):
+        self.note(tuple(x.shape))
+        return self.layer(x - x.mean(0) if self.mixes else x).mean(-1)
+
+
+@pytest.mark.parametrize(
+    ("layer", "given", "short"),
+    [
+        (lambda: nn.Conv3d(1, 1, 1, 4), (2, 1, 40, 36, 34), (2, 1, 32, 32, 32)),
+        (lambda: nn.Conv2d(1, 1, 1, 4), (2, 1, 70, 80), (2, 1, 64, 64)),
+        (lambda: nn.Conv1d(1, 1, 9, 9), (2, 1, 9000), (2, 1, 4096)),
+        (lambda: nn.Linear(3, 3), (2, 100, 3), (2, 32, 3)),
+        (lambda: nn.Linear(5000, 3), (2, 100, 5000), (2, 32, 5000)),
+    ],
+)
+def test_a_costly_example_is_shortened_and_a_fault_still_shows(layer, given, short, monkeypatch):
+    monkeypatch.setattr(planning, "_MOST_UNSHORTENED", -1)
+    monkeypatch.setattr(stage, "_COST_OF_A_CALL", 0)
+    seen = []
+    new, old = (
+        graphdiff.snapshot(Noting(layer(), seen, mixes), torch.randn(given), scenarios=["training"])
+        for mixes in (True, False)
+    )
+    assert seen[-1] == short
+    assert seen.count(given) <= 2 * 5  # the recording, and the first and the large run on both draws
+    assert "batch-mixing" in [violation.rule for violation in graphdiff.check(graphdiff.diff(old, new))]

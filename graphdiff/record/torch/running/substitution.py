@@ -15,7 +15,7 @@ from graphdiff.record.backend import Conditions
 from graphdiff.record.reach.coverage import Tracing
 from graphdiff.record.torch.rng import DeterministicRng
 from graphdiff.record.torch.running import factors, noise
-from graphdiff.record.torch.running.depthwise import depthwise_convolution
+from graphdiff.record.torch.running.convolutions import convolved
 from graphdiff.record.torch.running.factored_weight import FactoredWeight
 from graphdiff.record.torch.running.guards import GUARD_OPS, GuardWatcher
 from graphdiff.record.torch.tracing import calls
@@ -102,8 +102,8 @@ class Substitution(TorchFunctionMode):
             return self.rng.call(func, args, kwargs)
         if name.op in _PRODUCTS and not self._conditions.widens:
             return _rounded_product(func, args, kwargs)
-        if name.op == "conv" and not kwargs and (convolved := depthwise_convolution(args)) is not None:
-            return convolved
+        if name.op == "conv" and not kwargs:
+            return convolved(func, args)
         if name.spelling in _UNWRITTEN:
             return _filled(func(*args, **kwargs))
         if name.spelling == "grouped_mm":
