@@ -26,7 +26,7 @@ from graphdiff.graph.names import last, parent
 _RENAMED = 0.6  # the share of its pieces that a definition under another name must have kept
 
 
-_UNRUN = (Gap.NOT_CALLED, Gap.NEVER_RAN)
+_UNRUN = (Gap.NOT_CALLED, Gap.NEVER_RAN, Gap.UNSEEN)
 
 
 class CodeChange(Enum):
@@ -130,10 +130,15 @@ class _Changes:
 
     def attributes(self) -> Iterator[Unreached]:
         before = {each.name: each for each in self.old.attributes}
+        readers = {
+            (edit.new.name, each.piece): (edit, edit.new) for edit in self.edits if edit.new for each in edit.new.unrun
+        }
         for now in self.new.attributes:
             was = before.get(now.name, now)
             gaps = map(gap, was.tables, now.tables)
-            edit, reader = next((each, each.new) for each in self.edits if each.new and each.new.name == now.reader)
+            edit, reader = readers.get((now.reader, now.piece), (None, None))
+            if not edit or not reader:  # a merge may have taken the two lines from other snapshots
+                continue
             unrun = _unrun(reader)[now.piece]
             if not now.digest:
                 if now.piece not in edit.come and self._was_set(now, edit):

@@ -20,6 +20,7 @@ class Gap(StrEnum):
     BOUND = "bound"  # a test went both ways, which does not tell where its bound lies
     CHECK = "check"  # an assertion, or a test that only raises an error
     NOT_CHOSEN = "not chosen"  # an entry of a table that is looked up by a word which no run gave
+    UNSEEN = "unseen"  # it ran compiled, or on numbers taken out of a tensor, where no limit is watched
     UNUSED = "unused"  # it ran, and only code with another gap reads what it assigned
 
 

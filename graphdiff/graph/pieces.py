@@ -7,6 +7,7 @@ leave no trace. The code is parsed, never run.
 """
 
 import ast
+import contextlib
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -77,6 +78,28 @@ def parameters_of(function: Function) -> dict[str, ast.expr | None]:
     positional = [*arguments.posonlyargs, *arguments.args]
     defaults = [*[None] * (len(positional) - len(arguments.defaults)), *arguments.defaults, *arguments.kw_defaults]
     return {each.arg: default for each, default in zip([*positional, *arguments.kwonlyargs], defaults, strict=True)}
+
+
+def defaults_of(definition: ast.stmt) -> dict[str, ast.expr]:
+    """Return the defaults of a function's parameters, or of a class's fields."""
+    if isinstance(definition, Function):
+        return {name: default for name, default in parameters_of(definition).items() if default}
+    defaults = {}
+    if isinstance(definition, ast.ClassDef):
+        for statement in definition.body:
+            match statement:
+                case ast.AnnAssign(ast.Name(name), _, ast.expr() as default) | ast.Assign([ast.Name(name)], default):
+                    defaults[name] = default
+    return defaults
+
+
+def default_text(default: ast.expr) -> str:
+    """Return a number, a switch or None as it is written, and else "#" and a digest."""
+    with contextlib.suppress(ValueError, TypeError):  # it is no literal
+        value = ast.literal_eval(default)
+        if value is None or isinstance(value, int | float):
+            return repr(value)
+    return f"#{digest(Piece(Role.STATEMENT, 0, [default]), {})}"
 
 
 Guards = Sequence[tuple[Piece, bool]]

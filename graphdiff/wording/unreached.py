@@ -38,7 +38,7 @@ def unreached_text(found: Unreached) -> str:
             return f"{name} holds other values, which no run used"
         case CodeChange.ATTRIBUTE_GONE:
             return f"still reads {name}, which nothing sets any more"
-        case CodeChange.REMOVED:
+        case CodeChange.REMOVED if found.gap is not Gap.UNSEEN:
             return f"removed code that ran only with {needs}" if needs else "removed code that no run took"
     match found.gap:
         case Gap.NOT_CALLED if found.needs in ((), ((Need(last(found.where), CALL),),)):
@@ -49,6 +49,8 @@ def unreached_text(found: Unreached) -> str:
             return "a changed test went only one way" + (f"; the other needs {needs}" if needs else "")
         case Gap.NOT_CHOSEN:
             return f"a changed entry is looked up only with {needs}" if needs else "no run looked up a changed entry"
+        case Gap.UNSEEN:
+            return "changed in code that cannot be seen into, where a limit may never have acted"
         case Gap.BOUND:
             return "a changed test has a bound that the runs may not have met"
         case Gap.CHECK:

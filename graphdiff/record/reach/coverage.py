@@ -130,7 +130,7 @@ class Coverage:
 
         def on_instruction(code: CodeType, offset: int) -> Any:
             counts = self.entered[id(code)].counts
-            counts[offset] += 1
+            counts[offset] = min(counts[offset] + 1, _MOST_COUNTED)
             return monitoring.DISABLE if counts[offset] >= _MOST_COUNTED else None
 
         monitoring.use_tool_id(tool, "graphdiff")
@@ -172,15 +172,15 @@ class Coverage:
 
 
 def _counter(counts: Counter[int], theirs: TraceFunction | None) -> TraceFunction:
-    """Return the trace function of one frame. After a hot loop it counts only the first instruction of each line."""
+    """Return the trace function of one frame. It passes over the instructions of a line that has run often enough."""
 
     def count(frame: FrameType, event: str, argument: Any) -> TraceFunction:
         if event == "opcode":
-            counts[frame.f_lasti] += 1
-            frame.f_trace_opcodes = counts[frame.f_lasti] < _MOST_COUNTED
+            if counts[frame.f_lasti] < _MOST_COUNTED:
+                counts[frame.f_lasti] += 1
             return count
-        if event == "line" and not frame.f_trace_opcodes:
-            counts[frame.f_lasti] += 1
+        if event == "line":
+            frame.f_trace_opcodes = counts[frame.f_lasti] < _MOST_COUNTED
         if theirs:
             theirs(frame, event, argument)
         return count

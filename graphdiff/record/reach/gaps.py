@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from graphdiff.graph.code import Gap
 from graphdiff.graph.pieces import Piece, Role, is_assigned_name
+from graphdiff.record.reach.unseen import unwatched_limits
 
 RunsOf = Callable[[Sequence[ast.AST]], int]
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
@@ -25,6 +26,7 @@ def gaps_in(pieces: Sequence[Piece], runs_of: RunsOf) -> dict[Piece, Gap]:
             gap = _gap(piece, runs_of)
         if gap:
             gaps[piece] = gap
+    gaps = dict.fromkeys(unwatched_limits(pieces), Gap.UNSEEN) | gaps
     while unused := _unused_assignments(pieces, gaps):
         gaps |= dict.fromkeys([*unused, *(each for each in pieces if each.statement in unused)], Gap.UNUSED)
     return gaps
@@ -69,7 +71,7 @@ def _unused_assignments(pieces: Sequence[Piece], gaps: dict[Piece, Gap]) -> list
 
     sound = [piece for piece in pieces if piece not in gaps]
     # What only an assertion reads, such as a size, would make every tidying of it a doubt.
-    doubted = [piece for piece in pieces if gaps.get(piece) not in (None, Gap.CHECK)]
+    doubted = [piece for piece in pieces if gaps.get(piece) not in (None, Gap.CHECK, Gap.UNSEEN)]
     only_in_gaps = read_by(doubted) - read_by(sound)
     unused = []
     for piece in sound:

@@ -7,13 +7,22 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from msgspec.structs import replace
 
 from graphdiff.graph.code import CALL, Definition, DefinitionKind, Gap, Need, Needs, Option, Reading, Unrun
-from graphdiff.graph.pieces import Function, Piece, Role, digest, digests_of, is_assigned_name, parameters_of, pieces_of
+from graphdiff.graph.pieces import (
+    Function,
+    Piece,
+    default_text,
+    defaults_of,
+    digests_of,
+    is_assigned_name,
+    parameters_of,
+    pieces_of,
+)
 from graphdiff.graph.syntax import Syntax
 from graphdiff.record.reach.coverage import Coverage
 from graphdiff.record.reach.gaps import gaps_in, never_taken
@@ -63,7 +72,15 @@ class Found:
 
 
 class CodeFinder:
-    def __init__(self, coverage: Coverage, opener: Opener, classes: Iterable[type], saw_construction: bool) -> None:
+    def __init__(
+        self,
+        coverage: Coverage,
+        opener: Opener,
+        classes: Iterable[type],
+        saw_construction: bool,
+        compiled: Iterable[type] = (),
+    ) -> None:
+        """`compiled` are the classes whose methods ran as TorchScript."""
         self._coverage, self._open, self._seen = coverage, opener, SeenValues(coverage)
         self._choosers: dict[Piece, str] = {}  # for an entry of a table, the setting by which it is looked up
         self.found: dict[tuple[str, str], Found] = {}
@@ -78,6 +95,8 @@ class CodeFinder:
         for value in coverage.objects.values():
             if not hasattr(value, "_modules"):
                 self._add(_namespace_of(type(value)), type(value).__qualname__, kind=DefinitionKind.FIELDS)
+        self._compiled: set[Found] = set()
+        self._add_compiled(compiled)
         self._add_what_gaps_name()
         for found in list(self.found.values()):
             self._note_look_ups(found)
@@ -144,6 +163,25 @@ class CodeFinder:
             self.found[file, name] = Found(file, name, kind, nodes, namespace, self._coverage)
         return self.found.get((file, name))
 
+    def _add_compiled(self, classes: Iterable[type]) -> None:
+        """Add the code that the runs used, and that Python never entered since it was compiled."""
+        used = [found for kind in dict.fromkeys(classes) for found in self._add_class(kind, are_methods=True)]
+        used = [found for found in used if not found.name.endswith(".__init__")]
+        for found in list(self.found.values()):
+            for _, node in found.nodes_read(in_gaps=False):
+                used += [
+                    each
+                    for name in _compiled(node, found.namespace)
+                    for each in self._named(found.namespace, name, set())
+                ]
+        for found in used:
+            self._mark_compiled(found)
+
+    def _mark_compiled(self, found: Found) -> None:
+        if Gap.NOT_CALLED in found.gaps.values():
+            found.gaps.update(dict.fromkeys(found.pieces, Gap.UNSEEN))
+            self._compiled.add(found)
+
     def _add_what_gaps_name(self) -> None:
         read_by_runs = {getattr(node, "id", "") for each in self.found.values() for _, node in each.nodes_read(False)}
         done: set[Found] = set()
@@ -154,6 +192,8 @@ class CodeFinder:
                     for named in [*self._named(found.namespace, node, read_by_runs), *self._methods_named(node)]:
                         if not named.was_entered and not named.named_by and not found.is_named_through(named):
                             named.named_by = found, found.pieces[place]
+                            if found in self._compiled:
+                                self._mark_compiled(named)
 
     def _methods_named(self, node: ast.AST) -> Iterator[Found]:
         """Yield the methods that an attribute may be: of a module, or of a helper such as a cache."""
@@ -279,29 +319,22 @@ class CodeFinder:
 
     def _options(self, found: Found) -> Iterator[Option]:
         node = found.nodes[0]
-        if isinstance(node, Function):
-            calls = [each for each in self._coverage.entered.values() if each.code.co_filename == found.file]
-            calls = [each for each in calls if each.code.co_qualname.replace(".<locals>", "") == found.name]
-            for name, default in parameters_of(node).items():
-                if default:
-                    yield self._option(name, default, [value for each in calls for value in each.arguments[name]])
-        elif isinstance(node, ast.ClassDef):
-            instances = [each for each in self._coverage.objects.values() if type(each).__name__ == node.name]
-            for field in node.body:
-                match field:
-                    case ast.AnnAssign(ast.Name(name), _, ast.expr() as default) | ast.Assign(
-                        [ast.Name(name)], default
-                    ):
-                        yield self._option(name, default, [getattr(each, name, None) for each in instances])
+        calls = [each for each in self._coverage.entered.values() if each.code.co_filename == found.file]
+        calls = [each for each in calls if each.code.co_qualname.replace(".<locals>", "") == found.name]
+        for name, default in defaults_of(node).items():
+            if isinstance(node, ast.ClassDef):
+                instances = (each for each in self._coverage.objects.values() if type(each).__name__ == node.name)
+                seen = [getattr(each, name, None) for each in instances]
+            else:
+                seen = [value for each in calls for value in each.arguments[name]]
+            yield Option(name, default_text(default), _is_among(default, seen) and name in self.names_that_ran)
 
-    def _option(self, name: str, default: ast.expr, seen: Sequence[Any]) -> Option:
-        text, was_seen = f"#{digest(Piece(Role.STATEMENT, 0, [default]), {})}", False
-        with contextlib.suppress(ValueError, TypeError):  # it is no literal
-            value = ast.literal_eval(default)
-            was_seen = any(type(each) is type(value) and each == value for each in seen)
-            if value is None or isinstance(value, int | float):
-                text = repr(value)
-        return Option(name, text, was_seen and name in self.names_that_ran)
+
+def _is_among(default: ast.expr, seen: Sequence[Any]) -> bool:
+    with contextlib.suppress(ValueError, TypeError):  # it is no literal
+        value = ast.literal_eval(default)
+        return any(type(each) is type(value) and each == value for each in seen)
+    return False
 
 
 def _outermost(name: str, entered: set[str]) -> str:
@@ -321,6 +354,15 @@ def _closed_tests(found: Found, piece: Piece) -> list[tuple[ast.expr, bool]]:
     elif found.gaps[piece] is Gap.ONE_WAY:
         closed.append((piece, never_taken(piece, True, runs_of)))
     return [(test.parts[0], outcome) for test, outcome in closed if isinstance(test.parts[0], ast.expr)]
+
+
+def _compiled(node: ast.AST, namespace: dict[str, Any]) -> Sequence[ast.expr]:
+    """Return the functions that a call compiles, or the compiled function that it calls."""
+    if not isinstance(node, ast.Call):
+        return []
+    if getattr(node.func, "attr", "") == "script":
+        return [each for each in node.args if isinstance(_value_of(each, namespace), FunctionType)]
+    return [node.func] if type(_value_of(node.func, namespace)).__name__ == "ScriptFunction" else []
 
 
 def _look_up(node: ast.AST) -> tuple[ast.expr, ast.expr] | None:

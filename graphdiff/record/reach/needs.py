@@ -8,6 +8,7 @@ from itertools import product
 
 from graphdiff.graph.code import ATTRIBUTE, Need, Needs
 from graphdiff.graph.pieces import Function, Piece, Role, parameters_of
+from graphdiff.redaction import is_secret_name
 
 _MOST_GROUPS = 4
 _MOST_STEPS = 4  # from a local to an attribute to a constructor's local to its argument
@@ -36,7 +37,8 @@ class Settings:
                 return all_of(operands)
             return tuple(group for each in operands for group in each)[:_MOST_GROUPS]
         if isinstance(test, ast.Compare) and len(test.ops) == 1 and (name := self.setting(test.left)):
-            values = _values(test.ops[0], test.comparators[0], wanted)
+            is_secret = is_secret_name(name) or _names_a_secret(test)
+            values = [""] if is_secret else _values(test.ops[0], test.comparators[0], wanted)
             return tuple((Need(name, value),) for value in values)[:_MOST_GROUPS]
         if name := self.setting(test):
             return ((Need(name, repr(wanted)),),)
@@ -112,9 +114,18 @@ def all_of(conditions: Sequence[Needs]) -> Needs:
 
 def words_in(function: Function) -> list[str]:
     """Return the short texts that the function compares something with, as literals."""
-    compared = [part for node in ast.walk(function) if isinstance(node, ast.Compare) for part in ast.walk(node)]
+    tests = [node for node in ast.walk(function) if isinstance(node, ast.Compare) and not _names_a_secret(node)]
+    compared = [part for node in tests for part in ast.walk(node)]
     texts = [node for node in compared if isinstance(node, ast.Constant) and isinstance(node.value, str)]
     return list(filter(None, map(literal, texts)))
+
+
+def _names_a_secret(test: ast.Compare) -> bool:
+    """Return True for a test such as `self.password == "..."` or `env["API_KEY"] == "..."`."""
+    sides = (
+        side for side in (test.left, *test.comparators) if not isinstance(side, ast.Constant | ast.Tuple | ast.List)
+    )
+    return any(is_secret_name(name) for side in sides for name in re.findall(r"\w+", ast.unparse(side)))
 
 
 def _values(operator: ast.cmpop, other: ast.expr, wanted: bool) -> list[str]:

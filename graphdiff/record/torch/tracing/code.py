@@ -25,9 +25,10 @@ _MOST_ITEMS = 64
 def model_code(coverage: Coverage, opener: Opener, inventory: Inventory, recipe: RecipeFacts) -> ModelCode | None:
     """Return the description, or None if the model has no code of the project's own."""
     modules = list(inventory.modules.values())
-    finder = CodeFinder(
-        coverage, opener, [type(module) for _, module in modules], saw_construction=bool(recipe.coverage)
-    )
+    classes = [type(module) for _, module in modules]
+    scripted = (vars(module).get("_concrete_type") for _, module in modules)
+    compiled = [each.py_class for each in scripted if each and each.py_class]  # a loaded module has no class
+    finder = CodeFinder(coverage, opener, classes, bool(recipe.coverage), compiled)
     if not finder.found:
         return None
     attributes: dict[str, Attribute] = {}
