@@ -73,6 +73,16 @@ def test_a_missing_snapshot_fails_with_the_command_that_writes_it(project):
     assert "0 snapshots written" in project.run(UPDATE)[1]
 
 
+def test_changed_code_that_did_not_run_is_a_warning_with_its_line(project):
+    method = "    def crop(self, x):\n        return x[:{}]\n\n    def forward"
+    project.edit("    def forward", method.format(8))
+    project.run(UPDATE)
+    project.edit("    def forward", method.format(4))
+    code, out = project.run()
+    assert code == 0 and "code-unreached" in out and "test_net.py:11: Net.crop: changed" in out
+    assert "1 snapshot written" in project.run(UPDATE)[1]
+
+
 def test_a_right_refactor_passes_and_writes_nothing(project):
     project.run(UPDATE)
     stored = project.stored.read_bytes()

@@ -2,6 +2,8 @@
 
 import copy
 import math
+import sys
+import types
 from functools import cache
 
 import pytest
@@ -188,3 +190,32 @@ def test_a_conversion_that_is_only_offered_shows_its_steps(open_report):
     page = open_report(transposed())
     assert page.inner_text("h1").startswith("Results differ")
     assert page.locator(".model > .steps code").all_inner_texts() == ["a.weight = a.weight.permute(1, 0)"]
+
+
+GATED = """import torch
+class Net(torch.nn.Linear):
+    def forward(self, x, gated=False):
+        if gated:
+            x = x.{0}()
+        return super().forward(x)
+    def squash(self, x, bound):
+        return x.{0}() * bound
+def example():
+    return Net(4, 4), torch.ones(2, 4)
+"""
+
+
+def test_variants_and_unreached_lines_are_on_the_page(open_report, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recipes = []
+    for gate in ("tanh", "sigmoid"):
+        (path := tmp_path / f"{gate}.py").write_text(GATED.format(gate))
+        monkeypatch.setitem(sys.modules, gate, module := types.ModuleType(gate))
+        module.__file__ = str(path)
+        exec(compile(path.read_text(), str(path), "exec"), vars(module))
+        recipes.append(module.example)
+    page = open_report(graphdiff.diff(*recipes))
+    expect(page.locator(".undrawn li")).to_contain_text(["with gated=True", "sigmoid.py:8"])
+    expect(page.locator(".recipe")).to_contain_text("model.squash(x=x, bound=...)")
+    expect(page.locator('#runs [aria-pressed="true"]')).to_have_text("≠ with gated=True")
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
