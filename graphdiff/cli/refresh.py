@@ -20,7 +20,7 @@ from graphdiff.git.trees import Tree
 from graphdiff.graph.probe import Obstacle
 from graphdiff.graph.versions import is_current
 from graphdiff.record.borrowing import file_of
-from graphdiff.record.code_changes import has_outdated_anchors
+from graphdiff.record.code_changes import has_outdated_code
 from graphdiff.record.models import Model, chosen
 from graphdiff.record.recorder import Recorded, Recorder, UnbuiltError
 from graphdiff.record.staleness import snapshot_text, staleness_of, stored_graph, tells_inputs
@@ -114,7 +114,7 @@ def _refreshed(
             advice = "`graphdiff snapshot --rewrite` removes them"
             terminal.complain(f"{path} has runs that give back the values of a small input; {advice}", "note")
         is_stale = rewrite or staleness_of(analysis.comparison)
-        if not is_stale and (check or not tree or not has_outdated_anchors(stored, path, tree)):
+        if not is_stale and (check or not tree or not has_outdated_code(stored, path, tree)):
             if graph.probe and graph.probe.by_name and not (stored.probe and stored.probe.by_name):
                 terminal.complain(f"{path} has no probe; `graphdiff snapshot --rewrite` adds it", "note")
             elif graph.probe and graph.probe.by_name and not is_current(stored):

@@ -105,15 +105,17 @@ def _verify_unrun(
             if model.recipe.lister and paths and not _is_chosen(path, model, paths):
                 continue
             graph = FileVersion(head, head.link_target(path) or path, path).graph_or_none
-            if graph and (edited := changes.edited_statement(graph)):
-                place = f"{edited.scope} in {edited.file}" if edited.scope else edited.file
+            if graph and (edited := changes.edited_place(graph)):
+                file, scope = edited
+                place = f"{scope} in {file}" if scope else file
                 verdict.add_stale(Stale(path, f"did not follow an edit to {place}", _REFRESH))
                 continue
             was_taken_again = base.blobs.get(path) != head.blobs.get(path)
             if was_taken_again and not (graph and changes.lacks_statements_of(graph)):
                 continue
             anchored = {anchor.file for anchor in graph.anchors()} if graph else set()
-            touched = changes.reached_from([*recipe_files, *anchored])
+            defining = {each.file for each in graph.code.definitions} if graph and graph.code else set()
+            touched = changes.reached_from([*recipe_files, *anchored, *defining])
             if has_other_recipe:
                 touched.append("its recipe")
             if touched:

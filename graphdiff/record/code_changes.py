@@ -7,14 +7,34 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import cache, cached_property
+from typing import NamedTuple
 
 from graphdiff.git.trees import Tree, TreeKind, of_commit
 from graphdiff.graph.anchors import Anchor
+from graphdiff.graph.code import Definition, DefinitionKind
 from graphdiff.graph.model import Graph
+from graphdiff.graph.pieces import default_text, defaults_of, digests_of, pieces_of
 from graphdiff.graph.syntax import LARGEST_FILE, Syntax, parsed
 from graphdiff.record.states import NO_DATA
 
 _OWN_FOLDER = ".graphdiff/"
+
+
+class _Outline(NamedTuple):
+    """What a snapshot stores of a definition, as far as that can be worked out without running it."""
+
+    digests: list[str]
+    defaults: dict[str, str]
+
+    def is_spelt_like(self, other: "_Outline") -> bool:
+        return self._half(0) == other._half(0) and self.defaults == other.defaults
+
+    def is_like(self, other: "_Outline") -> bool:
+        """Return True if at most the names of locals differ."""
+        return self.is_spelt_like(other) or (self._half(-1) == other._half(-1) and self.defaults == other.defaults)
+
+    def _half(self, which: int) -> list[str]:
+        return [word.split(":")[which] for word in self.digests]
 
 
 class CodeChanges:
@@ -31,20 +51,29 @@ class CodeChanges:
         links = {path for path, _ in before.links.items() ^ after.links.items() if not path.endswith(NO_DATA)}
         return [*files, *sorted(links), *self._changed_submodules()]
 
-    def edited_statement(self, snapshot: Graph) -> Anchor | None:
-        """Return a statement that made a part of the snapshot, and was edited or deleted by this change.
+    def edited_place(self, snapshot: Graph) -> tuple[str, str] | None:
+        """Return the file and the function of code that this change edited, and that the snapshot shows as it was.
 
-        Moving it or renaming its variables is no edit.
+        Moving it or renaming its variables is no edit. A snapshot without digests knows only the statements of its ops.
         """
         before, after = self._before.blobs, self._after.blobs
+        definitions = snapshot.code.definitions if snapshot.code else ()
+        changed = (each for each in definitions if before.get(each.file) != after.get(each.file))
+        places = [(each.file, each.name) for each in changed if self._is_left_behind(each)]
         anchors = (anchor for anchor in snapshot.anchors() if before.get(anchor.file) != after.get(anchor.file))
-        return min(filter(self._is_edited, anchors), key=lambda anchor: (anchor.file, anchor.scope), default=None)
+        places += [(anchor.file, anchor.scope) for anchor in anchors if self._is_edited(anchor)]
+        return min(places, default=None)
 
     def lacks_statements_of(self, snapshot: Graph) -> bool:
         """Return True if a changed file is not as it was when the snapshot was taken, if only in a variable's name."""
         for anchor in snapshot.anchors():
             syntax = self._syntax(self._after, anchor.file) if anchor.file in self.paths else None
             if syntax and not syntax.like(anchor.scope, anchor.statement):
+                return True
+        definitions = snapshot.code.definitions if snapshot.code else ()
+        for each in definitions:
+            now = _outline(self._syntax(self._after, each.file), each) if each.file in self.paths else None
+            if now and not now.is_spelt_like(_stored_outline(each)):
                 return True
         return False
 
@@ -72,6 +101,10 @@ class CodeChanges:
             return []
         command = ["--literal-pathspecs", "diff-index", "--name-only", "-z", before.commits[0], "--"]
         return before.repository.records(*command, *before.submodules)
+
+    def _is_left_behind(self, stored: Definition) -> bool:
+        old, new = (_outline(self._syntax(tree, stored.file), stored) for tree in (self._before, self._after))
+        return bool(old and new and old.is_like(_stored_outline(stored)) and not old.is_like(new))
 
     def _is_edited(self, anchor: Anchor) -> bool:
         old, new = self._syntax(self._before, anchor.file), self._syntax(self._after, anchor.file)
@@ -114,12 +147,25 @@ class CodeChanges:
         return names
 
 
+def _stored_outline(stored: Definition) -> _Outline:
+    return _Outline(stored.digests.split(), {option.name: option.default for option in stored.options})
+
+
+def _outline(syntax: Syntax | None, stored: Definition) -> _Outline | None:
+    """Return the outline that a stored definition has in this file, or None if it is not there."""
+    nodes = syntax.definitions(stored.name) if syntax else []
+    if not nodes:
+        return None
+    digests = [] if stored.kind is DefinitionKind.FIELDS else digests_of(pieces_of(nodes))
+    return _Outline(digests, {name: default_text(default) for name, default in defaults_of(nodes[0]).items()})
+
+
 def _syntax(tree: Tree, path: str) -> Syntax | None:
     return parsed(tree.read(path, LARGEST_FILE + 1))
 
 
-def has_outdated_anchors(snapshot: Graph, path: str, working_tree: Tree) -> bool:
-    """Return True if a statement of the snapshot was edited since its last commit.
+def has_outdated_code(snapshot: Graph, path: str, working_tree: Tree) -> bool:
+    """Return True if code that the snapshot describes was edited since its last commit.
 
     A check that cannot run the code fails such a snapshot, so it has to be written again even if the model is the same.
     """
@@ -128,4 +174,4 @@ def has_outdated_anchors(snapshot: Graph, path: str, working_tree: Tree) -> bool
         commit = repository.line("--literal-pathspecs", "rev-list", "-1", "HEAD", "--", repository.relative(path))
         if not commit:
             return False
-        return CodeChanges(of_commit(repository, commit, "HEAD"), working_tree).edited_statement(snapshot) is not None
+        return CodeChanges(of_commit(repository, commit, "HEAD"), working_tree).edited_place(snapshot) is not None

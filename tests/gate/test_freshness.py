@@ -15,8 +15,10 @@ MODEL = """\
 import torch
 from sizes import WIDTH
 
+SPAN = 8
+
 class Net(torch.nn.Module):
-    def __init__(self):
+    def __init__(self, gain=1):
         super().__init__()
         self.fc = torch.nn.Linear(4, WIDTH)
 
@@ -24,12 +26,16 @@ class Net(torch.nn.Module):
         y = self.fc(x)
         return y + y.relu()
 
+    def crop(self, x):
+        return x[:SPAN]
+
 def example():
     return Net(), torch.ones(2, 4)
 """
 CONFIG = '[snapshots.net]\nmodel = "model:example"\nscenarios = false\n'
 EDITED = MODEL.replace("relu", "tanh")
 RESPELT = MODEL.replace("y + y.relu()", "torch.add(y, torch.relu(y))")
+INSERTED = MODEL.replace("        return y +", "        y = y.contiguous()\n        return y +")
 RENAMED = MODEL.replace("y = ", "out = ").replace("y + y", "out + out")
 
 
@@ -100,6 +106,9 @@ def test_no_code_is_run_while_none_changed(project, runs_nothing, files):
     [
         ({"model.py": EDITED}, False, False),
         ({"model.py": MODEL.replace("4, WIDTH", "4, 9")}, False, False),
+        ({"model.py": INSERTED}, False, False),
+        ({"model.py": MODEL.replace("gain=1", "gain=2")}, False, False),
+        ({"model.py": MODEL.replace("SPAN = 8", "SPAN = 4")}, False, False),
         ({"model.py": RENAMED}, True, True),
         ({"model.py": "from layers import example", "layers.py": MODEL}, True, True),
         ({"sizes.py": "WIDTH = 5"}, True, True),
@@ -114,7 +123,7 @@ def test_without_torch_the_code_is_read(project, no_torch, files, passes, is_tol
     assert (found.passed, bool(found.unchecked)) == (passes, is_told)
 
 
-@pytest.mark.parametrize(("code", "said"), [(RESPELT, "refreshed"), (RENAMED, "up to date")])
+@pytest.mark.parametrize(("code", "said"), [(RESPELT, "refreshed"), (INSERTED, "refreshed"), (RENAMED, "up to date")])
 def test_without_torch_a_harmless_edit_passes_after_snapshot(project, no_torch, code, said):
     project.commit({"model.py": code})
     assert project.run("snapshot", "--check").returncode == 0

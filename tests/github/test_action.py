@@ -326,7 +326,7 @@ def test_a_stale_snapshot_fails_until_it_is_refreshed(workflow, push, repo, gith
     job = {"PATH": f"{job_python.parent}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": ""}
     event = push({"sub/net.py": MODEL.format(width=9)})
     unrun = workflow(event)
-    assert (unrun.code, "sub/net.dot may not show the code" in unrun.summary) == (0, True)
+    assert (unrun.code, "sub/net.dot did not follow an edit to example" in unrun.summary) == (1, True)
 
     stale = workflow(event, env=job, record="true", fail_on="never")
     assert (stale.code, stale.outputs.get("passed"), stale.outputs.get("errors")) == (1, "false", "1"), stale.log
@@ -339,6 +339,31 @@ def test_a_stale_snapshot_fails_until_it_is_refreshed(workflow, push, repo, gith
     repo.git("switch", "-q", "topic")
     repo.run("snapshot")
     assert workflow(push({}), record="true", python=sys.executable).code == 0
+
+
+GATED = """import torch
+class Net(torch.nn.Linear):
+    def forward(self, x, gated=False):
+        if gated:
+            x = x.{gate}()
+        return super().forward(x)
+def example():
+    return Net(4, 4), torch.zeros(2, 4)
+"""
+
+
+def test_the_variants_of_a_stored_snapshot_are_run_and_annotated_at_their_line(workflow, push, repo):
+    repo.write({"graphdiff.toml": f"{STORED}scenarios = false\n", "net.py": GATED.format(gate="tanh")})
+    repo.run("snapshot")
+    repo.commit()
+    repo.git("switch", "-q", "-C", "topic")
+    repo.write({"net.py": GATED.format(gate="sigmoid")})
+    repo.run("snapshot")
+    result = workflow(push({}), record="true", python=sys.executable)
+    assert (result.code, result.outputs["verdict"], result.outputs["results"]) == (1, "different", "same"), result.log
+    [error] = [line for line in result.obeyed if line.startswith("::error")]
+    assert all(text in error for text in ("file=net.py", "line=5", "with gated=True"))
+    assert "but not with `gated=True`" in result.summary
 
 
 def test_without_record_a_snapshot_that_its_code_left_behind_fails_and_no_code_runs(workflow, push, repo, tmp_path):
