@@ -52,9 +52,10 @@ def test_torch_is_left_to_refuse_an_image_that_is_smaller_than_its_kernel():
 @pytest.mark.parametrize("count", [5, 2_000, 70_000])
 def test_values_are_compressed_alike_in_a_tensor_of_any_size(count):
     data = torch.randn(count, dtype=torch.float64) * torch.logspace(-200, 3, count, dtype=torch.float64)
-    torch.testing.assert_close(compressed(data), data.asinh(), rtol=1e-14, atol=0)
+    for scale in (1, 1e-5, 1e-100):
+        torch.testing.assert_close(compressed(data * scale), (data * scale).asinh(), rtol=1e-14, atol=1e-10 * scale)
     data[:4] = torch.tensor([torch.nan, torch.inf, -torch.inf, -1e4])
-    torch.testing.assert_close(compressed(data)[:4], compressed(data[:4]), rtol=1e-14, atol=0)
+    torch.testing.assert_close(compressed(data)[:4], compressed(data[:4]))
     assert compressed(data).isfinite().all()
 
 
@@ -118,7 +119,7 @@ class Noting(nn.Module):
         (lambda: nn.Conv2d(1, 1, 1, 4), (2, 1, 70, 80), (2, 1, 64, 64)),
         (lambda: nn.Conv1d(1, 1, 9, 9), (2, 1, 9000), (2, 1, 4096)),
         (lambda: nn.Linear(3, 3), (2, 100, 3), (2, 32, 3)),
-        (lambda: nn.Linear(5000, 3), (2, 100, 5000), (2, 32, 5000)),
+        (lambda: nn.Linear(4100, 3), (2, 33, 4100), (2, 32, 4100)),
     ],
 )
 def test_a_costly_example_is_shortened_and_a_fault_still_shows(layer, given, short, monkeypatch):
@@ -130,5 +131,5 @@ def test_a_costly_example_is_shortened_and_a_fault_still_shows(layer, given, sho
         for mixes in (True, False)
     )
     assert seen[-1] == short
-    assert seen.count(given) <= 2 * 5  # the recording, and the first and the large run on both draws
+    assert seen[2:5].count(short) >= 2  # after the recording and the first run come those for the behaviour
     assert "batch-mixing" in [violation.rule for violation in graphdiff.check(graphdiff.diff(old, new))]

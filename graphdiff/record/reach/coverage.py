@@ -9,13 +9,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 _MOST_COUNTED = 2_000  # runs of one instruction; counting a hot loop further would only slow it
 _MOST_CALLS = 64  # of one function, whose arguments are noted
 _TOOL_IDS = (3, 4)  # of sys.monitoring; the others are set aside for debuggers, coverage, profilers and optimisers
 PLAIN = (bool, int, float, str, type(None))
 TraceFunction = Callable[[FrameType, str, Any], Any]
+_T = TypeVar("_T")
 _Place = tuple[int, int]  # a line and a column
 
 
@@ -49,6 +50,17 @@ class Tracing:
     def __exit__(self, *_: object) -> None:
         if _thread.tracer:
             sys.settrace(self._before)
+
+
+def untraced(function: Callable[..., _T], *args: Any) -> _T:
+    """Return a call's result, as under `Tracing(False)`. This is for the hottest path, since it traces fewer frames."""
+    if not _thread.tracer or not (before := sys.gettrace()):
+        return function(*args)
+    sys.settrace(None)
+    try:
+        return function(*args)
+    finally:
+        sys.settrace(before)
 
 
 class Entered:

@@ -95,12 +95,14 @@ def _probe_on(
         return Probe(Obstacle.QUANTISED, packed[0]), None
     idle = idle_tensors(tape, inventory, held, recipe.origin_of)
     backend = TorchBackend(inventory, held + idle, inputs, tape.written)
+    ran_own_code = bool(tape.sites or tape.module_sites or recipe.usage)
+    has_one_path = not (tape.value_reads or tape.drew_random_numbers or inventory.opaque)
     try:
         with (
             warnings.catch_warnings(action="ignore"),
             torch.inference_mode(False),
             torch.enable_grad(),
-            backend.holding(ran_own_code=bool(tape.sites or tape.module_sites or recipe.usage)),
+            backend.holding(ran_own_code, has_one_path),
         ):
             first = _first_run(backend, tape, held, how.mode, plan)
             backend.choose_outline(first.observed)

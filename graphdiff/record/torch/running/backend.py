@@ -51,15 +51,21 @@ class TorchBackend:
         self.scenario_guards: GuardWatcher | None = None  # it sees every run while a scenario is recorded
         self.runs: dict[str, Run] = {}  # those of the probe, by their variation; the first has none
         self.outside_outline: set[str] = set()  # the modules that a run with `Detail.OUTLINE` does not note
+        self.stateless: set[str] = set()  # the digests of inputs on which the model was seen to write nothing
         self.watcher = ModuleWatcher(inventory)
-        self.is_traced = True  # counting which code ran slows a library's code too, and tells nothing about that
+        self._has_own_code = True  # counting which code ran slows a library's code too, and tells nothing about that
+        self._traced: set[Conditions] | None = None  # those in which the example's shapes take a path that was seen
         self._saved: SavedModel | None = None
 
     @contextlib.contextmanager
-    def holding(self, ran_own_code: bool) -> Iterator[None]:
-        """Meanwhile only runs touch the model, so it is saved and searched once for all of them."""
+    def holding(self, ran_own_code: bool, has_one_path: bool) -> Iterator[None]:
+        """Meanwhile only runs touch the model, so it is saved and searched once for all of them.
+
+        `has_one_path` says that Python looked at no tensor's values when the example was recorded.
+        """
         self._saved = SavedModel(self.inventory)
-        self.is_traced = ran_own_code or has_own_code([self.inventory.root, *self._saved.contents.items()])
+        self._has_own_code = ran_own_code or has_own_code([self.inventory.root, *self._saved.contents.items()])
+        self._traced = set() if has_one_path else None
         try:
             yield
         finally:
@@ -76,7 +82,7 @@ class TorchBackend:
         """Return what the model's last call showed. Raise ModelError if one of its calls fails."""
         script = inputs if callable(inputs) else partial(self._repeated_calls, inputs, conditions, detail)
         with Tracing(False), prepared(self._saved or SavedModel(self.inventory), conditions.salt), without_autocast():
-            session = Session(self, weights, conditions, guards)
+            session = Session(self, weights, conditions, guards, self._is_worth_tracing(inputs, conditions))
             with self.watcher.watching(session.substitution, self.outside_outline):
                 return script(session)
 
@@ -90,9 +96,13 @@ class TorchBackend:
     ) -> Trace:
         """Return the summary of a run, or an empty one that names the module which failed."""
         try:
-            return self.run(weights, inputs, conditions, detail, guards).trace(inputs_digest(inputs))
+            observed = self.run(weights, inputs, conditions, detail, guards)
         except ModelError as error:
             return Trace((), (), (), inputs=inputs_digest(inputs), failed_in=error.module)
+        trace = observed.trace(inputs_digest(inputs))
+        if Detail.EFFECTS in detail and not observed.keeps_state:
+            self.stateless.add(trace.inputs)
+        return trace
 
     def takes(self, weights: Weights, inputs: Inputs, conditions: Conditions) -> bool:
         """Return True if the model runs so, and gives finite outputs."""
@@ -122,6 +132,19 @@ class TorchBackend:
         args, kwargs = tree_unflatten([inputs.get(f"@{place}", leaf) for place, leaf in enumerate(leaves)], structure)
         return args, kwargs
 
+    def _is_worth_tracing(self, inputs: Inputs | Script, conditions: Conditions) -> bool:
+        """Return False if a run can reach none of the project's code that an earlier run has not."""
+        if not self._has_own_code:
+            return False
+        if self._traced is None or callable(inputs) or not conditions.widens or conditions.calls > 1:
+            return True
+        given = values.named_inputs(self.example)
+        if any(name not in given or values.shape_of(inputs[name]) != values.shape_of(given[name]) for name in inputs):
+            return True
+        is_new = conditions not in self._traced
+        self._traced.add(conditions)
+        return is_new
+
     def _repeated_calls(
         self, inputs: Inputs, conditions: Conditions, detail: Detail, session: "Session"
     ) -> Observation:
@@ -137,9 +160,14 @@ class Session:
     """Calls the model on one set of weights. What one call leaves in the model is there for the next."""
 
     def __init__(
-        self, backend: TorchBackend, weights: Weights, conditions: Conditions, guards: GuardWatcher | None
+        self,
+        backend: TorchBackend,
+        weights: Weights,
+        conditions: Conditions,
+        guards: GuardWatcher | None,
+        is_traced: bool,
     ) -> None:
-        self._backend, self._conditions = backend, conditions
+        self._backend, self._conditions, self._is_traced = backend, conditions, is_traced
         self.running = [""]  # the modules that are being called, the innermost last
         self.substitution = Substitution(
             {backend.ids[name]: draw for name, draw in weights.items()}, backend.tensors, conditions
@@ -188,7 +216,7 @@ class Session:
             _default(default if conditions.dtype else torch.get_default_dtype()),
             autocast,
             self.substitution,
-            Tracing(self._backend.is_traced),
+            Tracing(self._is_traced),
         ):
             try:
                 yield

@@ -12,7 +12,9 @@ from graphdiff.record.torch.running import noise
 
 _STRETCH = 1 << 14  # values that are projected at once, and that a sample holds at most
 _MOST_MARKS = 8
-_FEWEST_IN_STEPS, _MOST_AT_ONCE = 1 << 10, 1 << 15
+_MOST_AT_ONCE = 1 << 15
+# torch has no vector kernel for asinh. Its formula is three times as quick, and off by up to 2e-16 in each value.
+_FEWEST_IN_STEPS, _LEAST_IN_STEPS = 1 << 11, 0.01
 _MASKED = math.asinh(MASKED_IN_SKETCHES)
 
 
@@ -42,23 +44,18 @@ def compressed(tensor: torch.Tensor) -> torch.Tensor:
             place.copy_(compressed(part.detach()))
         return whole
     values = tensor.cpu().double()
-    if values.numel() and _largest(values) < -MASKED_IN_SKETCHES:
-        return _asinh(values)
-    values = _asinh(values.nan_to_num(ENDLESS / 7).clamp_(-ENDLESS, ENDLESS))
-    return values.where(values > _MASKED, values / 50)
+    largest = _largest(values) if values.numel() else 0.0
+    if not largest < -MASKED_IN_SKETCHES:
+        values = values.nan_to_num(ENDLESS / 7).clamp_(-ENDLESS, ENDLESS).asinh_()
+        return values.where(values > _MASKED, values / 50)
+    if values.numel() < _FEWEST_IN_STEPS or largest < _LEAST_IN_STEPS:
+        return values.asinh()
+    return (values * values).add_(1).sqrt_().add_(values.abs()).log_().copysign_(values)
 
 
 def _largest(values: torch.Tensor) -> float:
     lowest, highest = torch.aminmax(values)
     return max(-lowest.item(), highest.item())
-
-
-def _asinh(values: torch.Tensor) -> torch.Tensor:
-    """Return `values.asinh()`. torch has no vector kernel for it, so on many values these steps are quicker."""
-    if values.numel() < _FEWEST_IN_STEPS:
-        return values.asinh()
-    squares = values * values
-    return squares.div_((squares + 1).sqrt_().add_(1)).add_(values.abs()).log1p_().copysign_(values)
 
 
 def sketch(tensor: torch.Tensor, marks: int = _MOST_MARKS) -> Sketch:

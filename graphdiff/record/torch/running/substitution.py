@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from graphdiff.graph.ops import CAST
 from graphdiff.record.backend import Conditions
-from graphdiff.record.reach.coverage import Tracing
+from graphdiff.record.reach.coverage import untraced
 from graphdiff.record.torch.rng import DeterministicRng
 from graphdiff.record.torch.running import factors, noise
 from graphdiff.record.torch.running.convolutions import convolved
@@ -63,10 +63,9 @@ class Substitution(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        with Tracing(False):
-            result = self._substituted(func, args, kwargs or {})
-            if self.after_call:
-                self.after_call(func, args, kwargs or {}, result)
+        result = untraced(self._substituted, func, args, kwargs or {})
+        if self.after_call:
+            untraced(self.after_call, func, args, kwargs or {}, result)
         return result
 
     def _substituted(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

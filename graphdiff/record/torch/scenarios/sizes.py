@@ -52,8 +52,11 @@ def _named(batch: int, others: list[Lengths], own: Lengths) -> dict[str, tuple[i
 
 def _trace(stage: Stage, inputs: Inputs) -> Trace:
     """Return a run's trace, with the rank of each output in its count, so that a lost axis of size 1 shows."""
+    assert stage.layout
+    is_longest = stage.layout.sizes_in(inputs)[1] == (_VERY_LONG,)
+    detail = _DETAIL | Detail.EFFECTS if is_longest else _DETAIL  # the scenario `history` need not make it again
     with stage.sparing(inputs):
-        trace = stage.backend.trace(stage.weights, inputs, stage.conditions, _DETAIL, stage.guards)
+        trace = stage.backend.trace(stage.weights, inputs, stage.conditions, detail, stage.guards)
     if stage.skips_repeats(inputs):
         trace = replace(trace, left_out=stage.repeats.left_out)
     ranked = zip(trace.outputs, trace.shapes, strict=True)
