@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from graphdiff.behaviour import behaviour_of
+from graphdiff.behaviour.traits import Fact
 from graphdiff.compare import compare, compare_with_nothing
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import Comparison
@@ -58,6 +60,11 @@ class Analysis:
     def groups(self) -> list[Group]:
         """The edits, with the same edit in several places as one group."""
         return find_edits(self.comparison)
+
+    @cached_property
+    def behaviour(self) -> list[Fact]:
+        """How a model behaves that has no old version to be compared with. Any other has none."""
+        return [] if self.comparison.old.nodes else behaviour_of(self.comparison.new.graph)
 
     @cached_property
     def costs(self) -> tuple[Costs | None, Costs | None]:

@@ -27,10 +27,9 @@ from graphdiff.compare.structure.routing import without_routing
 from graphdiff.compare.structure.split_biases import unfold_biases
 from graphdiff.compare.unreached import compare_code
 from graphdiff.graph.drift import Drift
-from graphdiff.graph.fingerprint import outline_digest
+from graphdiff.graph.fingerprint import own_probe
 from graphdiff.graph.model import OP, Graph
 from graphdiff.graph.names import is_within
-from graphdiff.graph.probe import Probe
 from graphdiff.graph.versions import probed_alike
 from graphdiff.match import Matching
 from graphdiff.progress import announce
@@ -54,8 +53,8 @@ def compare(
     ground, matching = _matched(ground, renames, strict)
     announce("checking every node and edge")
     paired = Comparison(
-        Version(ground.old, matching.forward, old.trainable_elements(), _own_probe(old)),
-        Version(ground.new, matching.backward, new.trainable_elements(), _own_probe(new)),
+        Version(ground.old, matching.forward, old.trainable_elements(), own_probe(old)),
+        Version(ground.new, matching.backward, new.trainable_elements(), own_probe(new)),
         notes=ground.notes,
         parameters_only=ground.parameters_only,
         model=tuple(model),
@@ -130,11 +129,6 @@ def _scenario_outcomes(comparison: Comparison) -> list[Outcome]:
     from graphdiff.compare.runs.unexercised import doubted_if_unexercised
 
     return [doubted_if_unexercised(comparison, outcome) for outcome in judge_scenarios(comparison)]
-
-
-def _own_probe(graph: Graph) -> Probe | None:
-    """Return the graph's probe, or None if the graph was edited after it was probed."""
-    return graph.probe if graph.probe and (graph.probe.obstacle or graph.probe.graph == outline_digest(graph)) else None
 
 
 def _unexplained(comparison: Comparison, outcomes: Sequence[Outcome]) -> list[Change]:

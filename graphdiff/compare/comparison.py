@@ -187,8 +187,10 @@ class Comparison:
     def unchecked(self) -> list[Unknown]:
         """The checks that apply to a changed model and were not made, apart from those that the results explain."""
         unknown = [each for each in self.outcomes if isinstance(each, Unknown) and self.has_other_model]
-        is_explained = self.results.answer is not Answer.SAME
-        return [each for each in unknown if not (is_explained and each.reason is Doubt.OTHER_RESULTS)]
+        explained = [Doubt.OTHER_RESULTS] if self.results.answer is not Answer.SAME else []
+        if isinstance(self.scenarios.get(Scenario.TRAINING), Different):
+            explained.append(Doubt.OTHER_TRAINING)
+        return [each for each in unknown if each.reason not in explained]
 
     @property
     def exceptions(self) -> Exceptions:
@@ -196,6 +198,8 @@ class Comparison:
         # Where the results are unknown, the headline has said so already.
         named = Scenario if self.results.answer is Answer.UNKNOWN else Scenario | Variation
         unchecked = (each.check for each in self.unchecked if isinstance(each.check, named))
+        if self.results.answer is Answer.DIFFERENT:  # a model that computes something else is not the old one mended
+            return Exceptions(tuple(self.regressions), (), tuple(unchecked))
         return Exceptions(tuple(self.regressions), tuple(mended), tuple(unchecked))
 
     @property

@@ -60,6 +60,7 @@ class Doubt(Enum):
     """Why two records of a check could not be held against each other."""
 
     OTHER_RESULTS = auto()  # it is compared only where the plain run agrees, on weights of the same names
+    OTHER_TRAINING = auto()  # gradients are compared only where the outputs in train mode agree
     OTHER_INPUTS = auto()
     OTHER_DRAWS = auto()
     NOT_MEASURED = auto()  # it is not clear which outputs correspond
@@ -80,6 +81,7 @@ Reason = Doubt | Omission | RunCaveat
 _EXCUSED = (
     Doubt.OLDER_SNAPSHOT,
     Doubt.OTHER_RESULTS,
+    Doubt.OTHER_TRAINING,
     Doubt.CODE_UNREACHED,
     Doubt.IN_A_VARIANT,
     RunCaveat.CANNOT_RUN,

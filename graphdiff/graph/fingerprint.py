@@ -4,7 +4,7 @@ import hashlib
 import json
 
 from graphdiff.graph.model import STATE_ROLES, Graph
-from graphdiff.graph.probe import digest
+from graphdiff.graph.probe import Probe, digest
 from graphdiff.graph.versions import as_format_2, without_late_buffers
 
 
@@ -25,3 +25,8 @@ def outline_digest(graph: Graph) -> str:
     return digest(
         "".join(sorted(f"{own}{[labels[s][:3] for s in n.inputs]}" for own, n in zip(labels, nodes, strict=True)))
     )
+
+
+def own_probe(graph: Graph) -> Probe | None:
+    """Return the graph's probe, or None if the graph was edited after it was probed."""
+    return graph.probe if graph.probe and (graph.probe.obstacle or graph.probe.graph == outline_digest(graph)) else None

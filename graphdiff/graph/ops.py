@@ -123,6 +123,15 @@ MASK_TESTS = COMPARISONS | _names("cast rsub logical_not")
 # The values of the operands decide how many rows these ops return.
 SIZED_BY_VALUES = _names("nonzero argwhere masked_select unique unique_consecutive nms")
 
+RECURRENT = _names("lstm gru rnn rnn_tanh rnn_relu")
+
+NORMAL_DRAWS, UNIFORM_DRAWS = _names("randn normal"), _names("rand uniform bernoulli")
+_OTHER_DRAWS = _names(
+    """randint randint_like random randperm multinomial exponential gumbel_softmax poisson standard_gamma
+    sample_dirichlet"""
+)
+DRAWS = NORMAL_DRAWS | UNIFORM_DRAWS | _OTHER_DRAWS
+
 # These ops exchange tensors between ranks.
 COLLECTIVES = _names("all_reduce broadcast all_gather reduce_scatter all_to_all")
 
@@ -158,7 +167,7 @@ ON_ATTENTION_WEIGHTS = _names("dropout item mul masked_fill nan_to_num slice")
 MULTIPLY_ADDS: dict[str, multiply_adds.Formula] = {
     **dict.fromkeys(_names("linear matmul bmm mv dot vdot inner scaled_mm int_mm"), multiply_adds.product),
     **dict.fromkeys(_names("addmm baddbmm addmv"), multiply_adds.added_product),
-    **dict.fromkeys(_names("lstm gru rnn rnn_tanh rnn_relu"), multiply_adds.recurrence),
+    **dict.fromkeys(RECURRENT, multiply_adds.recurrence),
     **dict.fromkeys(_names("lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell"), multiply_adds.recurrent_cell),
     CONV: multiply_adds.convolution,
     CONV_TRANSPOSE: multiply_adds.transposed_convolution,
@@ -185,6 +194,14 @@ GIVE_TRUTH = COMPARISONS | _names(
 )
 GIVE_INDICES = _names("arange argmax argmin argsort nonzero argwhere one_hot bucketize searchsorted randint randperm")
 RANKINGS = _names("topk sort max min median kthvalue")  # their second result holds indices
+
+# These ops pass a gradient only for some values.
+GATES = frozenset[str]().union(
+    GUARDS,
+    RANKINGS,
+    _names("relu hardsigmoid hardswish hardshrink softshrink rnn_relu amax amin"),
+    _names("where masked_fill index index_select gather masked_select"),
+)
 
 # These ops hold no matrix product. The cost of an op that is neither here nor in MULTIPLY_ADDS is not known.
 _WITHOUT_PRODUCTS = frozenset[str]().union(

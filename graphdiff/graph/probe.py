@@ -154,6 +154,7 @@ class ScenarioRecord(Struct, frozen=True, omit_defaults=True):
     unmade: tuple[Unmade, ...] = ()
     guessed: str = ""  # the argument whose use was guessed; if no call runs, the guess may be at fault
     mask_form: int = 0  # which of the usual forms a mask was found to take, if its name does not tell
+    fits_another_mask: bool = False  # the form that its name suggests leaks, and another does not
     checks: tuple[Consistency, ...] = ()
     traces: Mapping[str, Trace] = {}  # by trial
     starts: tuple[InitialValues, ...] = ()

@@ -19,6 +19,12 @@ class Scenario(StrEnum):
 
 DEFAULT_SCENARIO_LIMIT = 5 * 10**12  # estimated operations for one scenario; about four minutes
 
+# The stored names of the trials that also tell something about one version by itself.
+RIGHT_PADDING = ("on the right", "on the right at batch size 1", "on the right that holds large values")
+REFILLED_PADDING = "on the left that holds other values"
+OTHER_WEIGHTS = "a change of the weights"
+NARROW_FORMATS = ("float16", "bfloat16", "autocast")
+
 
 class Omission(StrEnum):
     """Why a scenario that could apply did not run."""

@@ -30,6 +30,7 @@ PRECISION_RATIO, PRECISION_FLOOR, UNUSABLE = 8, 0.02, 0.1
 NOISE = 0.01  # of the amount of noise in training
 NO_NOISE = 1e-9  # a smaller amount is rounding
 FAINT_GRADIENT = 1e-3  # of the largest gradient; a smaller one counts less, since it may be rounding around a true zero
+NO_GRADIENT = 1e-13  # likewise; rounding leaves a bias before a batch norm about 1e-16
 STANDARD_ERRORS = 6  # widened for small samples, they keep false alarms about a starting value under one in a million
 
 # Two runs with the models' own weights

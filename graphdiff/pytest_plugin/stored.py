@@ -5,6 +5,7 @@ import warnings
 
 from graphdiff import api, shell
 from graphdiff.analysis import Analysis, analyse
+from graphdiff.behaviour import behaviour_of
 from graphdiff.compare.comparison import Comparison
 from graphdiff.compare.outcomes import Answer
 from graphdiff.config.loading import nearest_config
@@ -20,6 +21,7 @@ from graphdiff.report.inert import printable
 from graphdiff.report.summary import Summary
 from graphdiff.rules import code_unreached
 from graphdiff.rules.evidence import Evidence
+from graphdiff.rules.first_version import warnings_of
 from graphdiff.rules.judge import judge, refuse_if_blank, severities
 from graphdiff.rules.policy import Policy
 from graphdiff.rules.violation import OFF, WARNING, Violation, reaches
@@ -36,7 +38,7 @@ def failure_against(path: str, fresh: DiGraph, command: str, everything: bool) -
         violations += [each for each in _unproven(analysis, policy) if each.rule not in {v.rule for v in violations}]
     failures = [each for each in violations if reaches(each.severity, policy.fail_on)]
     told = [each for each in violations if each in failures or reaches(each.severity, WARNING)]
-    lines = [f"{each.severity}  {each.rule}  {printable(each.message, None if everything else 600)}" for each in told]
+    lines = [_line(each, everything) for each in told]
     if not failures:
         places = [f"\n{printable(f'{row.source}: {row.one_line()}', 600)}" for row in Summary(analysis).unreached]
         for each, line in zip(told, lines, strict=True):
@@ -58,7 +60,16 @@ def update(path: str, fresh: DiGraph) -> bool:
     except OSError as error:
         raise GraphdiffError(f"its folder cannot be made: {error.strerror}", shell.relative(path)) from None
     api.save(fresh, path)
+    if not analysis:
+        policy = nearest_config(os.path.dirname(path)).policy_on_disk(path)
+        for each in warnings_of(behaviour_of(unboxed(from_digraph(fresh))), policy):
+            if reaches(each.severity, WARNING):
+                warnings.warn(_line(each, False), GraphdiffWarning, stacklevel=3)
     return True
+
+
+def _line(violation: Violation, everything: bool) -> str:
+    return f"{violation.severity}  {violation.rule}  {printable(violation.message, None if everything else 600)}"
 
 
 def _analysed(path: str, fresh: DiGraph) -> Analysis | None:

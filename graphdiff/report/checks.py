@@ -46,10 +46,7 @@ def _text_lines(verdict: Verdict, colour: bool, everything: bool) -> Iterator[st
         if dump.analysis:
             yield text.render(Summary(dump.analysis), colour, everything)
         if rows := rule_rows(dump):
-            levels, rules = (max(len(row[column]) for row in rows) for column in (0, 1))
-            for level, rule, message in rows:
-                label = paint(f"{level:<{levels}}  {rule:<{rules}}", _STYLES[level])
-                yield f"{label}  {printable(message, None if everything else 600)}"
+            yield from rule_lines(rows, paint, everything)
             yield ""
     if is_stale_folded:
         yield paint("as stored → as the code gives it", "dim")
@@ -69,6 +66,14 @@ def _text_lines(verdict: Verdict, colour: bool, everything: bool) -> Iterator[st
     if verdict.has_failures:
         yield 'Mend the change, or accept it. A --reason "..." tells reviewers why.'
         yield f"If this is intended: {printable(verdict.accept_command)}"
+
+
+def rule_lines(rows: list[tuple[str, str, str]], paint: text.Paint, everything: bool = False) -> Iterator[str]:
+    """Yield a line for each level, rule and message, in columns."""
+    levels, rules = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
+    for level, rule, message in rows:
+        label = paint(f"{level:<{levels}}  {rule:<{rules}}", _STYLES[level])
+        yield f"{label}  {printable(message, None if everything else 600)}"
 
 
 def _stale_to_tell(verdict: Verdict, is_folded: bool) -> list[Stale]:
@@ -108,13 +113,13 @@ def _dump_data(dump: Checked) -> dict[str, Any]:
         "path": dump.path,
         "status": dump.status,
         **({"old_path": dump.old_path} if dump.status == "renamed" else {}),
-        "violations": list(map(_violation_data, dump.violations)),
-        "accepted": [{**_violation_data(v), "reason": dump.reasons.get(v) or None} for v in dump.accepted],
+        "violations": list(map(violation_data, dump.violations)),
+        "accepted": [{**violation_data(v), "reason": dump.reasons.get(v) or None} for v in dump.accepted],
         **(data.to_dict(Summary(dump.analysis)) if dump.analysis else {"error": str(dump.error)}),
     }
 
 
-def _violation_data(violation: Violation) -> dict[str, Any]:
+def violation_data(violation: Violation) -> dict[str, Any]:
     named = {name: getattr(violation, name) for name in ("rule", "severity", "message")}
     source = {"source": violation.source._asdict()} if violation.source else {}
     return {**named, "subjects": dict(violation.subjects), "line": violation.line, **source}

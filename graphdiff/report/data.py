@@ -1,7 +1,9 @@
 """A comparison as the plain data that `--format json` prints. schema.json describes it."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from graphdiff.behaviour.traits import Fact
 from graphdiff.compare.comparison import Change, Comparison, JudgedVariant, Version
 from graphdiff.compare.outcomes import Different, Same, Unknown
 from graphdiff.compare.structure.edges import unmatched_edges
@@ -13,6 +15,7 @@ from graphdiff.graph.scenarios import Scenario
 from graphdiff.report.finding import Finding
 from graphdiff.report.summary import Summary
 from graphdiff.report.weights import weights_data
+from graphdiff.wording.behaviour import fact_text
 from graphdiff.wording.scenarios import outcome_text
 from graphdiff.wording.unreached import needs_text, unreached_text
 
@@ -38,6 +41,8 @@ def to_dict(summary: Summary, matches: bool = False) -> dict[str, Any]:
     }
     if comparison.scenarios:
         data["scenarios"] = {name.value: _scenario_data(name, result) for name, result in comparison.scenarios.items()}
+    if summary.analysis.behaviour:
+        data["behaviour"] = behaviour_data(summary.analysis.behaviour)
     if comparison.variants:
         data["variants"] = list(map(_variant_data, comparison.variants))
     if comparison.unreached:
@@ -58,6 +63,13 @@ def to_dict(summary: Summary, matches: bool = False) -> dict[str, Any]:
         pairs = ((old.nodes[a], new.nodes[b]) for b, a in enumerate(new.partner) if a >= 0)
         data["matches"] = [{"old": _node_data(x), "new": _node_data(y)} for x, y in pairs]
     return data
+
+
+def behaviour_data(facts: Sequence[Fact]) -> dict[str, Any]:
+    return {
+        fact.trait.value: {"status": fact.status.value, "module": fact.module, "message": fact_text(fact)}
+        for fact in facts
+    }
 
 
 def _scenario_data(name: Scenario, outcome: Same | Different | Unknown) -> dict[str, Any]:

@@ -42,9 +42,11 @@ def render(summary: Summary) -> str:
     return _render_page(summary.heading, [_model_values(summary)])
 
 
-def render_model(graph: Graph) -> str:
+def render_model(graph: Graph, behaviour: Sequence[str] = ()) -> str:
     whole = Version(graph, list(range(len(graph.nodes))), graph.trainable_elements())
-    about = {"answer": model_totals(graph), "costs": model_costs_text(graph)}
+    about: dict[str, Any] = {"answer": model_totals(graph), "costs": model_costs_text(graph)}
+    if behaviour:
+        about |= {"run_lines": behaviour, "has_panel": True}
     return _render_page(
         graph.source, [_model_values(Summary(Analysis(Comparison(whole, whole), graph.source))) | about]
     )

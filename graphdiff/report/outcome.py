@@ -38,7 +38,9 @@ def verdict_headline(verdict: Verdict, quote: Callable[[str], str] = str) -> str
     text = ", ".join(plural(count, noun) for count, noun in counts if count)
     if not text:
         subject = plural(changed, "model") if changed else "no stored model" if verdict.unchecked else "no model"
-        text = f"{subject} changed" + (f"; {plural(len(verdict.moved), 'model')} moved" if verdict.moved else "")
+        added = sum(dump.status == "added" for dump in verdict.dumps)
+        text = plural(added, "new model") if added and added == changed else f"{subject} changed"
+        text += f"; {plural(len(verdict.moved), 'model')} moved" if verdict.moved else ""
     variants, is_same = verdict.variant_answers, verdict.results.answer is Answer.SAME
     if is_same and (any(verdict.exceptions) or verdict.has_unreached or not variants.are_all_same):
         answer = answer_text(verdict.results, verdict.exceptions, variants, verdict.has_unreached, quote)

@@ -13,6 +13,7 @@ from graphdiff.compare.runs.caveats import OLD_UNKNOWN, RunCaveat
 from graphdiff.graph.model import PLAIN_DOT, SNAPSHOT, TORCHVIZ, Node, show_shape
 from graphdiff.report.finding import Finding, finding_of
 from graphdiff.report.unreached import UnreachedRow, recipe_lines, unreached_rows
+from graphdiff.wording.behaviour import holding_line, remark_lines
 from graphdiff.wording.checkpoints import checkpoint_headline
 from graphdiff.wording.costs import costs_text, uncounted_text
 from graphdiff.wording.counts import amount, listing, plural
@@ -114,11 +115,16 @@ class Summary:
         """Return what the runs showed beyond the answer: mendings, failed variants, and a run on own weights."""
         drift = self.comparison.drift
         faults = [fault_text(each) for each in self.comparison.variants if not each.comparison]
-        return [*mending_lines(self.comparison), *faults, *(drift_lines(drift) if drift else [])]
+        return [
+            *remark_lines(self.analysis.behaviour),
+            *mending_lines(self.comparison),
+            *faults,
+            *(drift_lines(drift) if drift else []),
+        ]
 
     def checked_line(self) -> str:
-        """Return the line that says what else is the same, or "" if nothing is."""
-        return checked_text(self.comparison)
+        """Return the line that says what else is the same, or how a new model behaves, or ""."""
+        return checked_text(self.comparison) or holding_line(self.analysis.behaviour)
 
     def costs_line(self) -> str:
         old, new = self.analysis.costs

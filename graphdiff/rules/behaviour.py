@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from graphdiff.graph.model import INPUT, Graph, Shape
+from graphdiff.behaviour.mixing import inputs_by_name
+from graphdiff.graph.model import Graph, Shape
 from graphdiff.graph.probe import Flow, Probe
 from graphdiff.rules.evidence import Evidence
 
@@ -27,5 +28,5 @@ def paired_flows(evidence: Evidence) -> Iterator[tuple[Flow, Flow]]:
 
 
 def input_shape(graph: Graph, name: str) -> Shape:
-    inputs = (graph.nodes[index] for index in graph.having(INPUT))
-    return next((node.shape or () for place, node in enumerate(inputs) if name == (node.name or f"#{place}")), ())
+    index = inputs_by_name(graph).get(name)
+    return () if index is None else graph.nodes[index].shape or ()

@@ -33,6 +33,7 @@ from graphdiff.rules import (
     weights_missing,
 )
 from graphdiff.rules.evidence import Evidence
+from graphdiff.rules.first_version import warnings_of
 from graphdiff.rules.policy import Policy
 from graphdiff.rules.rule import Rule
 from graphdiff.rules.violation import LEVELS, OFF, Violation
@@ -78,6 +79,7 @@ def judge(analysis: Analysis, policy: Policy) -> list[Violation]:
     breaches = ((rule.id, rule.check(evidence)) for rule in RULES if levels[rule.id] != OFF)
     sources = {code_unreached.RULE.id: _first_unreached_line(analysis)}
     violations = [Violation(rule, levels[rule], *breach, sources.get(rule)) for rule, breach in breaches if breach]
+    violations += warnings_of(analysis.behaviour, policy)
     known = {violation.rule for violation in violations}
     for variant in comparison.variants:
         violations += [each for each in _of_variant(analysis, variant, policy) if each.rule not in known]

@@ -10,7 +10,7 @@ from graphdiff.wording.results import module_text
 
 
 def check(evidence: Evidence) -> Breach | None:
-    if not evidence.shows.details:
+    if not evidence.shows.details or not evidence.old.nodes:  # a new model gets a warning
         return None
     old, new = evidence.old, evidence.new
     found = [

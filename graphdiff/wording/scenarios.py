@@ -63,6 +63,7 @@ _REASONS: dict[Reason, str] = {
     Doubt.ONE_SIDED: "only one version made the trial '{}'",
     Doubt.OTHER_MASK: "the two take their masks in other forms",
     Doubt.OTHER_RESULTS: "the plain runs are not known to agree on weights of the same names",
+    Doubt.OTHER_TRAINING: "the two give other outputs in train mode",
     Doubt.OTHER_INPUTS: "the two ran on other inputs, or train other parameters",
     Doubt.OTHER_DRAWS: "the two draw random numbers in other ways, which have no mean to compare",
     Doubt.NOT_MEASURED: "it is not clear which outputs correspond in the trial '{}'",
@@ -141,7 +142,7 @@ def _reason_text(outcome: Unknown) -> str:
 
 
 def _mendings_text(scenario: Scenario, mendings: Sequence[Difference]) -> str:
-    first, when = mendings[0], _when(scenario, mendings[0].trial)
+    first, when = mendings[0], trial_text(scenario, mendings[0].trial)
     before, after = map(_error_text, first.amounts or (0.0, 0.0))
     if first.fault is Fault.RAISES:
         is_subject = first.trial and scenario in _TRIALS_AS_SUBJECTS
@@ -168,7 +169,8 @@ def _error_text(error: float) -> str:
     return "NaN or infinity" if error >= NOT_FINITE else f"{error:.2g}"
 
 
-def _when(scenario: Scenario, trial: str) -> str:
+def trial_text(scenario: Scenario, trial: str) -> str:
+    """Return a trial as part of a sentence, such as "decoding in single steps" or "in float16"."""
     if not trial:
         return WHERE[scenario]
     return {
@@ -200,7 +202,7 @@ def differences_text(scenario: Scenario, differences: Sequence[Difference]) -> s
 
 def _difference_text(scenario: Scenario, difference: Difference) -> str:
     trial, (before, after) = difference.trial, difference.amounts or (0.0, 0.0)
-    when, error = _when(scenario, trial), _error_text(after)
+    when, error = trial_text(scenario, trial), _error_text(after)
     if difference.fault is Fault.RAISES:
         return f"{when} fails" if trial and scenario in _TRIALS_AS_SUBJECTS else f"fails {when}"
     if difference.fault is Fault.OTHER_ERROR and scenario is not Scenario.PRECISION and before >= INCONSISTENT:

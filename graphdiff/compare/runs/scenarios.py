@@ -138,6 +138,8 @@ class _ScenarioJudge:
         else:
             return Inapplicable(name, Doubt.NEVER_HELD)
         if before > _most_error(name, after):
+            if name is Scenario.PRECISION and self.results.answer is Answer.DIFFERENT:
+                return Different(name, self.results.diverges_at)  # another function has another rounding error
             return self._mended(name, fault._replace(module=was.module))
         return regressed(name, [fault] if is_worse else [], profile)
 
@@ -233,7 +235,7 @@ class _ScenarioJudge:
             return self._mended(name, Difference(Fault.NOISE_REDRAWN, was.redrawn_in))
         forward, backward = self._agreement(was, now, "forward"), self._agreement(was, now, "backward")
         if not isinstance(forward, Doubt) and not forward.is_same:
-            backward = Doubt.OTHER_RESULTS
+            backward = Doubt.OTHER_TRAINING
         elif len(was.traces["forward"].outputs) != len(now.traces["forward"].outputs) and self.results.is_converted:
             return Unknown(name, Doubt.NOT_MEASURED, "backward")  # an output that one side lacks sends gradients too
         if _has_finite_gradients(was) != _has_finite_gradients(now):

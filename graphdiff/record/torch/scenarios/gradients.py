@@ -15,7 +15,11 @@ def record(stage: Stage) -> ScenarioRecord | None:
     if not any(parameter.requires_grad for parameter in stage.backend.inventory.root.parameters()):
         return None
     step = training_step(stage)
-    summaries = _summaries(step.gradients)
+    sketches = {
+        name: sketch_of_sample(torch.zeros(1) if each is None else each)
+        for name, each in sorted(step.gradients.items())
+    }
+    summaries = _summaries(sketches)
     own: dict[str, list[torch.Tensor]] = {}
     for name, summary in summaries.items():
         own.setdefault(parent(name), []).append(summary)
@@ -38,14 +42,24 @@ def record(stage: Stage) -> ScenarioRecord | None:
         "backward": stage.stored(trace),
         "forward": Trace((), (), step.trace.outputs, inputs=step.trace.inputs, is_finite=step.trace.is_finite),
     }
-    return ScenarioRecord(traces=traces, sampled=sampled_digest(step), redrawn_in=step.noise.redrawn_in)
+    return ScenarioRecord(
+        traces=traces,
+        sampled=sampled_digest(step),
+        redrawn_in=step.noise.redrawn_in,
+        no_gradient=_without_gradient(step.gradients, sketches) if is_finite else (),
+    )
 
 
-def _summaries(gradients: dict[str, torch.Tensor | None]) -> dict[str, torch.Tensor]:
+def _without_gradient(gradients: dict[str, torch.Tensor | None], sketches: dict[str, Sketch]) -> tuple[str, ...]:
+    """Return the parameters whose gradient is missing, or is only rounding around zero."""
+    floor = tolerances.NO_GRADIENT * max((each.size for each in sketches.values()), default=0)
+    # A sketch is of a sample, which may miss the few rows of a table that were looked up.
+    faint = {name: gradients[name] for name, each in sketches.items() if each.size <= floor}
+    return tuple(name for name, each in faint.items() if each is None or not bool((each.abs() > floor).any()))
+
+
+def _summaries(sketches: dict[str, Sketch]) -> dict[str, torch.Tensor]:
     """Return a few numbers for each parameter's gradient, scaled so that small gradients count as much as large."""
-    sketches = {
-        name: sketch_of_sample(torch.zeros(1) if each is None else each) for name, each in sorted(gradients.items())
-    }
     floor = tolerances.FAINT_GRADIENT * max((each.size for each in sketches.values()), default=0) or 1
     return {
         name: torch.tensor([*each.marks, 0], dtype=torch.float64) * each.size / (each.size + floor)

@@ -8,7 +8,7 @@ import torch
 from graphdiff.graph import tolerances
 from graphdiff.graph.distance import distance
 from graphdiff.graph.probe import LeftValue, ScenarioRecord, Variation
-from graphdiff.graph.scenarios import Consistency
+from graphdiff.graph.scenarios import OTHER_WEIGHTS, Consistency
 from graphdiff.record.backend import Inputs, ModelError
 from graphdiff.record.torch.preserve import seeded
 from graphdiff.record.torch.running import factors
@@ -20,7 +20,7 @@ from graphdiff.record.torch.scenarios.left_values import LeftValues
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.weights import WeightDraw
 
-_LARGER, _SMALLER, _OTHER_WEIGHTS = "a larger input", "a smaller input", "a change of the weights"
+_LARGER, _SMALLER = "a larger input", "a smaller input"
 _LENGTHS = (531, 67)  # past a table of 512 positions, and past one of 64
 _RUNS_ON_THE_EXAMPLE = 10  # for a model that keeps state
 
@@ -130,9 +130,9 @@ def _after_other_weights(stage: Stage) -> Consistency:
     try:
         fresh = backend.run(stage.weights, train_and_evaluate, stage.conditions)
     except ModelError as error:
-        return Consistency(_OTHER_WEIGHTS, None, error.module)
+        return Consistency(OTHER_WEIGHTS, None, error.module)
     weights = {**stage.weights, **earlier}
-    return _held_against(stage, _OTHER_WEIGHTS, fresh, lambda: backend.run(weights, with_history, stage.conditions))
+    return _held_against(stage, OTHER_WEIGHTS, fresh, lambda: backend.run(weights, with_history, stage.conditions))
 
 
 def _own_copy(weight: torch.Tensor) -> torch.Tensor:

@@ -10,7 +10,7 @@ import torch
 from graphdiff.graph import tolerances
 from graphdiff.graph.distance import Distance, Incomparable, distance, gap
 from graphdiff.graph.probe import ScenarioRecord
-from graphdiff.graph.scenarios import Consistency, Omission
+from graphdiff.graph.scenarios import REFILLED_PADDING, RIGHT_PADDING, Consistency, Omission
 from graphdiff.record.backend import Conditions, Inputs, ModelError
 from graphdiff.record.torch.running.backend import Session
 from graphdiff.record.torch.running.observation import Detail, Observation
@@ -57,7 +57,26 @@ def record(stage: Stage) -> ScenarioRecord | None:
     runner = _Runner(stage, layout, mask, inputs)
     both_modes = (stage.conditions, stage.conditions._replace(mode="train"))
     checks = tuple(check for conditions in both_modes for check in runner.checks(conditions))
-    return ScenarioRecord(checks=checks, guessed="" if mask.is_given else mask.keyword, mask_form=form)
+    return ScenarioRecord(
+        checks=checks,
+        guessed="" if mask.is_given else mask.keyword,
+        mask_form=form,
+        fits_another_mask=not (mask.is_given or form) and _fits_another_form(runner, checks),
+    )
+
+
+def _fits_another_form(runner: "_Runner", checks: tuple[Consistency, ...]) -> bool:
+    """Return True if a mask leaks in the form that its name suggests, and does not in another."""
+    leaking = [check.trial for check in checks if check.error and check.trial in (RIGHT_PADDING[0], REFILLED_PADDING)]
+    if not leaking:
+        return False
+    masks = (mask for mask in possible_masks(runner.stage) if mask.keyword == runner.mask.keyword)
+    for other in (runner._replace(mask=mask) for mask in masks):
+        if other.is_neutral():
+            again = (check for check in other.checks(runner.stage.conditions) if check.trial == leaking[0])
+            if next(again).error == 0:
+                return True
+    return False
 
 
 def _fitting(runners: list["_Runner"]) -> int | None:
@@ -123,7 +142,7 @@ class _Runner(NamedTuple):
         if is_training:
             return
         if "left" in self.mask.sides:  # this holds with absolute positions too, which the padding shifts
-            yield "on the left that holds other values", _Setting(1, _PADDED, left), _Setting(2, _PADDED, left)
+            yield REFILLED_PADDING, _Setting(1, _PADDED, left), _Setting(2, _PADDED, left)
         if self.layout.main.value.is_floating_point():
             yield "on the right that holds large values", _ALONE, _Setting(1, _PADDED, 0, _LARGE)
 

@@ -1,0 +1,42 @@
+"""How one model behaves, and the warnings that it gets, for a terminal and for JSON."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphdiff.behaviour import behaviour_of
+from graphdiff.compare.runs.obstacles import obstacle_note
+from graphdiff.graph.model import Graph
+from graphdiff.report import data
+from graphdiff.report.checks import rule_lines, violation_data
+from graphdiff.report.inert import printable
+from graphdiff.report.text import LONGEST_TEXT, painter
+from graphdiff.rules.first_version import warnings_of
+from graphdiff.rules.policy import Policy
+from graphdiff.wording.behaviour import holding_line, remark_lines
+from graphdiff.wording.notes import note_text
+
+
+def text_lines(graph: Graph, policy: Policy, colour: bool = False) -> list[str]:
+    """Return no lines for a graph that shows no behaviour, such as a dump."""
+    facts = behaviour_of(graph)
+    rows = [(each.severity, each.rule, each.message) for each in warnings_of(facts, policy)]
+    lines = [holding_line(facts), *(printable(line, LONGEST_TEXT) for line in remark_lines(facts))]
+    return [*filter(None, lines), *rule_lines(rows, painter(colour))]
+
+
+def notes_of(graph: Graph) -> Sequence[str]:
+    """Return why a snapshot's model was not run, if it was not."""
+    has_obstacle = graph.probe and graph.probe.obstacle
+    return [note_text(obstacle_note(graph.probe, "new"))] if graph.probe and has_obstacle else []
+
+
+def to_dict(graph: Graph, policy: Policy) -> dict[str, Any]:
+    facts = behaviour_of(graph)
+    return {
+        "schema": data.SCHEMA,
+        "model": graph.source,
+        "trainable_parameters": graph.trainable_elements() if graph.shows_parameter_count() else None,
+        "behaviour": data.behaviour_data(facts),
+        "violations": list(map(violation_data, warnings_of(facts, policy))),
+        "notes": list(notes_of(graph)),
+    }
