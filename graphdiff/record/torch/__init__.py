@@ -23,7 +23,7 @@ from graphdiff.graph.names import stem
 from graphdiff.graph.probe import PROBE_VERSION, Obstacle, Probe
 from graphdiff.graph.recording import Recording
 from graphdiff.progress import announce
-from graphdiff.record.reach.coverage import Coverage
+from graphdiff.record.reach.coverage import Coverage, Tracing
 from graphdiff.record.torch import values
 from graphdiff.record.torch.frames import is_own
 from graphdiff.record.torch.inventory import ROOT, Inventory
@@ -88,7 +88,8 @@ def capture(
         coverage, files = recipe.coverage or Coverage(is_own), ProjectFiles()
         with coverage.watching():
             inventory = Inventory(_with_shapes(model, method, inputs, how), how.opaque, method)
-            captured = _captured(inventory, inputs, twins, how, recipe, files)
+            with Tracing(False):  # each call of the model turns it on
+                captured = _captured(inventory, inputs, twins, how, recipe, files)
         captured.graph.code = model_code(coverage, files.opened, inventory, recipe)
     if varying := unrouted(captured.graph):
         message = f"the graph of {', '.join(varying)} can vary from run to run; set opaque = {varying}"

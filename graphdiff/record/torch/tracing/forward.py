@@ -7,6 +7,7 @@ import torch
 from graphdiff.graph.details import Details
 from graphdiff.graph.model import BUFFER, INPUT, PARAMETER, Node
 from graphdiff.graph.ops import QUANTISER, SCALES
+from graphdiff.record.reach.coverage import Tracing
 from graphdiff.record.torch import values
 from graphdiff.record.torch.calling import call_model, prepared, set_mode, writable_copy
 from graphdiff.record.torch.inventory import Inventory, StateEntry
@@ -49,13 +50,13 @@ def _run(tape: Tape, inventory: Inventory, inputs: Arguments, mode: str, seed: i
         meta_values = MetaValues() if any(tensor.is_meta for tensor in held) else None
         recorder = CallRecorder(tape, guard, mode == "train", meta_values, autocasts)
         recorder.packed = [state for state in inventory.state.values() if state.is_packed]
-        with recorder, recorder.paused():  # a module's own `train` may write to its weights
+        with recorder, recorder.paused(), Tracing(True):  # a module's own `train` may write to its weights
             set_mode(inventory, mode)
         _add_leaves(tape, inventory, args, kwargs)
         given_tensors = list(values.named_inputs((args, kwargs)).values())
         watch_modules(inventory, recorder)
         before = random_state_outside_torch()
-        with watching_custom_functions(recorder), watching_modes(inventory, tape):
+        with watching_custom_functions(recorder), watching_modes(inventory, tape), Tracing(True):
             tape.is_running = True
             result = call_model(inventory.entry, (args, kwargs), can_learn, recorder)
             tape.is_running = False
