@@ -52,13 +52,13 @@ class Tracing:
             sys.settrace(self._before)
 
 
-def untraced(function: Callable[..., _T], *args: Any) -> _T:
+def untraced(function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
     """Return a call's result, as under `Tracing(False)`. This is for the hottest path, since it traces fewer frames."""
     if not _thread.tracer or not (before := sys.gettrace()):
-        return function(*args)
+        return function(*args, **kwargs)
     sys.settrace(None)
     try:
-        return function(*args)
+        return function(*args, **kwargs)
     finally:
         sys.settrace(before)
 
@@ -70,6 +70,21 @@ class Entered:
         self.code, self.namespace, self.calls = code, namespace, 0
         self.counts: Counter[int] = Counter()  # by the instruction's offset
         self.arguments: dict[str, list[Any]] = defaultdict(list)  # the plain values that each parameter had
+        self._is_seen = False
+
+    @cached_property
+    def _ends(self) -> list[int]:
+        """The offsets at which the code returns or loops. It has none if the outcomes of a test have to be counted."""
+        instructions = list(dis.get_instructions(self.code))
+        if self.code.co_exceptiontable or any("_IF_" in each.opname for each in instructions):
+            return []
+        return [each.offset for each in instructions if each.opname in ("RETURN_VALUE", "JUMP_BACKWARD")]
+
+    def is_seen(self) -> bool:
+        """Return True if the code has no test and all of it has run, so that a further call can tell nothing."""
+        if not self._is_seen and self.calls > 1 and self._ends:
+            self._is_seen = all(self.counts[offset] for offset in self._ends)
+        return self._is_seen
 
 
 class Coverage:
@@ -171,8 +186,11 @@ class Coverage:
             # Asking a frame for its code raises an audit event, which is slow.
             if not self.is_own(frame.f_globals.get("__file__")) or not self.is_own(frame.f_code.co_filename):
                 return theirs
+            entered = self._enter(frame)
+            if entered.is_seen():
+                return theirs
             frame.f_trace_opcodes = True
-            return _counter(self._enter(frame).counts, theirs)
+            return _counter(entered.counts, theirs)
 
         _thread.tracer = None if other else on_call
         sys.settrace(on_call)

@@ -12,7 +12,7 @@ from graphdiff.graph.scenarios import OTHER_WEIGHTS, Consistency
 from graphdiff.record.backend import Inputs, ModelError
 from graphdiff.record.torch.preserve import seeded
 from graphdiff.record.torch.running import factors
-from graphdiff.record.torch.running.backend import Session
+from graphdiff.record.torch.running.backend import Session, inputs_digest
 from graphdiff.record.torch.running.factored_weight import FactoredWeight
 from graphdiff.record.torch.running.observation import Detail, Observation
 from graphdiff.record.torch.scenarios.consistency import consistency
@@ -62,6 +62,8 @@ def _smaller_inputs(stage: Stage) -> Iterator[Inputs]:
 def _first_taken(stage: Stage, candidates: Iterator[Inputs]) -> tuple[Inputs | None, bool]:
     """Return the first inputs that the model takes, and whether it writes state on them."""
     for inputs in candidates:
+        if inputs_digest(inputs) in stage.backend.stateless:
+            return inputs, False
         with contextlib.suppress(ModelError):
             return inputs, stage.backend.run(stage.weights, inputs, stage.conditions, Detail.EFFECTS).keeps_state
     return None, False
