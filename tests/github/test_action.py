@@ -326,7 +326,7 @@ def test_a_stale_snapshot_fails_until_it_is_refreshed(workflow, push, repo, gith
     job = {"PATH": f"{job_python.parent}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": ""}
     event = push({"sub/net.py": MODEL.format(width=9)})
     unrun = workflow(event)
-    assert (unrun.code, "sub/net.dot did not follow an edit to example" in unrun.summary) == (1, True)
+    assert (unrun.code, "sub/net.dot may not show the code" in unrun.summary) == (0, True)
 
     stale = workflow(event, env=job, record="true", fail_on="never")
     assert (stale.code, stale.outputs.get("passed"), stale.outputs.get("errors")) == (1, "false", "1"), stale.log
