@@ -33,8 +33,8 @@ def mask(graph: Graph, probe: Probe) -> Iterator[Fact]:
         return
     # Causal attention cannot read padding on the right, so its mask is there for that on the left.
     promised: tuple[str, ...] = (*RIGHT_PADDING, REFILLED_PADDING) if has_causal_attention(graph) else RIGHT_PADDING
-    if probe.by_name and not any(probe.by_name.shapes):  # a loss is rightly that of the whole batch
-        promised = RIGHT_PADDING[1:]
+    if probe.by_name and not any(probe.by_name.shapes):  # a loss is that of the whole batch, and of its labels
+        promised = ()
 
     def contradicts(check: Consistency) -> bool:
         return check.trial in promised and probe.random_in is None
