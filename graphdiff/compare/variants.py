@@ -8,10 +8,10 @@ from typing import NamedTuple
 from graphdiff.compare import compare
 from graphdiff.compare.comparison import Comparison, JudgedVariant
 from graphdiff.compare.library import Library, is_settled_by
-from graphdiff.compare.outcomes import Answer, Difference, Different, Doubt, Fault, Same, Unknown, verdict
-from graphdiff.compare.runs.portability import give_the_same, loads_as_it_is
+from graphdiff.compare.outcomes import Answer, Difference, Different, Doubt, Fault, Outcome, Same, Unknown, verdict
+from graphdiff.compare.runs.portability import give_the_same
 from graphdiff.compare.unreached import Unreached, compare_code
-from graphdiff.graph.code import Variant
+from graphdiff.graph.code import Gap, Variant
 from graphdiff.graph.model import Graph
 
 _MOST_FOR_CODE, _MOST_VALUES = 4, 2  # each costs as much as recording both versions again
@@ -39,7 +39,7 @@ class RecordedVariant(NamedTuple):
 
 def variants_for(old: Graph, new: Graph, library: Library | None = None) -> list[Variant]:
     """Return the variants that are worth recording. There are none if the example already shows other results."""
-    if not (old.code and new.code and old.probe and new.probe and loads_as_it_is(old, new)):
+    if not (old.code and new.code and old.probe and new.probe):
         return []
     code = compare_code(old.code, new.code, runs_agree=True)
     if not give_the_same(old.probe, new.probe) or not (code.has_changed or old.probe.graph != new.probe.graph):
@@ -58,8 +58,19 @@ def with_variants(comparison: Comparison, recorded: Sequence[RecordedVariant]) -
     usable = {each.what: each for each in recorded if each.is_usable}
     variants = list(map(_judged, usable.values()))
     reached = [each for each in comparison.unreached if any(_is_reached(each, v.comparison) for v in variants)]
-    outcomes = [each for each in comparison.outcomes if each.check not in reached]
+    outcomes = [_as_far_as_reached(each, variants) for each in comparison.outcomes if each.check not in reached]
     return replace(comparison, variants=variants, outcomes=[*outcomes, *(each.outcome for each in variants)])
+
+
+def _as_far_as_reached(outcome: Outcome, variants: Sequence[JudgedVariant]) -> Outcome:
+    """Return the outcome of a piece whose function only a variant called, with the gap that was left there."""
+    found = outcome.check
+    if not isinstance(found, Unreached) or found.gap is not Gap.NOT_CALLED:
+        return outcome
+    for left in (each for variant in variants if variant.comparison for each in variant.comparison.unreached):
+        if left.identity == found.identity and left.gap is not Gap.NOT_CALLED:
+            return replace(outcome, check=left)
+    return outcome
 
 
 def _judged(recorded: RecordedVariant) -> JudgedVariant:

@@ -80,11 +80,23 @@ def parameters_of(function: Function) -> dict[str, ast.expr | None]:
     return {each.arg: default for each, default in zip([*positional, *arguments.kwonlyargs], defaults, strict=True)}
 
 
+def tuple_fields(definition: ast.stmt) -> dict[str, ast.expr]:
+    """Return the fields in `A = namedtuple("A", "b c")`, each with its default or an ellipsis, and else nothing."""
+    match definition:
+        case ast.Assign(value=ast.Call(ast.Name("namedtuple") | ast.Attribute(attr="namedtuple"), [_, fields], more)):
+            texts = [str(node.value) for node in ast.walk(fields) if isinstance(node, ast.Constant)]
+            names = " ".join(texts).replace(",", " ").split()
+            given = [value for each in more for value in getattr(each.value, "elts", [each.value])]
+            defaults = dict(zip(reversed(names), reversed(given), strict=False))
+            return {name: defaults.get(name, ast.Constant(...)) for name in names}
+    return {}
+
+
 def defaults_of(definition: ast.stmt) -> dict[str, ast.expr]:
     """Return the defaults of a function's parameters, or of a class's fields."""
     if isinstance(definition, Function):
         return {name: default for name, default in parameters_of(definition).items() if default}
-    defaults = {}
+    defaults = tuple_fields(definition)
     if isinstance(definition, ast.ClassDef):
         for statement in definition.body:
             match statement:

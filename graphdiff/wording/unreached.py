@@ -53,6 +53,9 @@ def unreached_text(found: Unreached) -> str:
             return "changed in code that cannot be seen into, where a limit may never have acted"
         case Gap.BOUND:
             return "a changed test has a bound that the runs may not have met"
+        case Gap.CHECK if found.needs and not any(need.value for group in found.needs for need in group):
+            names = dict.fromkeys(need.name for group in found.needs for need in group)
+            return f"a new or changed check may refuse some values of {' and '.join(names)}"
         case Gap.CHECK:
             return f"a new or changed check may refuse {needs or 'what it took before'}"
     return "a changed value is read only by code that no run took"

@@ -33,10 +33,13 @@ class Block(nn.Module):
         return x * x.sigmoid()
 
 class Net(nn.Module):
-    def __init__(self, shape, activation="relu", scaled=False, eps=1e-5, leak=0.0):
+    def __init__(self, shape, activation="relu", scaled=False, eps=1e-5, leak=0.0, ending="none"):
         super().__init__()
         self.shape, self.activation, self.leak = shape, ACTIVATIONS[activation], leak
         self.fc, self.block = nn.Linear(shape.width, 4), Block(4, scaled=scaled, eps=eps)
+        self.last = None
+        if ending == "softmax":
+            self.last = nn.Softmax(-1)
 
     def forward(self, x, keep=None):
         y = self.block(self.activation(self.fc(x))) + self.leak * x
@@ -44,6 +47,8 @@ class Net(nn.Module):
             y = y.clamp(-0.1, 0.1)
         if keep is not None:
             y = y.masked_fill(~keep[..., None], 0)
+        if self.last is not None:
+            y = self.last(y)
         return y
 
     def export(self, path):
@@ -94,6 +99,7 @@ HIDDEN = {
     "a field of a named tuple": ("clamp(-0.1, 0.1)", "clamp(-0.2, 0.2)", "squashed=True"),
     "one of further keywords": ("x + 5", "x + 6", "shifted=True"),
     "a flag that no argument decides": ("x * x.sigmoid()", "x * x.tanh()", "self.fused=False"),
+    "a layer that only an option builds": ("self.last(y)", "self.last(2 * y)", "ending='softmax'"),
     "a mask": ("None], 0)", "None], 1)", "keep"),
 }
 
@@ -109,6 +115,7 @@ def test_a_variant_shows_what_the_example_hides(name, change):
 HARMLESS = {
     "a further entry": ('"tanh": torch.tanh', '"tanh": torch.tanh, "gelu": F.gelu'),
     "a further entry that no run reads": ('"a.pt"', '"a.pt", "large": "b.pt"'),
+    "a further field": ('"width squashed"', '"width squashed depth"', "Shape(4, False)", "Shape(4, False, 3)"),
     "a constant renamed": ("SOURCES", "FILES"),
     "a statement as an expression": (
         "if is_slow:\n            self.speed = 1\n        else:\n            self.speed = 2",
@@ -128,6 +135,11 @@ def test_unchanged_code_that_reads_an_attribute_which_is_gone_is_listed(change):
     found = change("self.leak = shape", "self.rate = shape", "self.leak * x", "self.rate * x")
     [listed] = found.to_dict()["unreached"]
     assert listed["where"] == "Net.export" and "still reads leak" in listed["message"]
+
+
+def test_variants_are_tried_although_a_buffer_is_new(change):
+    buffer = 'self.register_buffer("steps", torch.zeros(1))\n        self.last = None'
+    assert change("self.last = None", buffer, "x + 5", "x + 6").verdict == "different"
 
 
 def test_a_changed_entry_that_no_run_reads_is_listed(change):

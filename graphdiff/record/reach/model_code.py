@@ -22,6 +22,7 @@ from graphdiff.graph.pieces import (
     is_assigned_name,
     parameters_of,
     pieces_of,
+    tuple_fields,
 )
 from graphdiff.graph.syntax import Syntax
 from graphdiff.record.reach.coverage import Coverage
@@ -156,10 +157,10 @@ class CodeFinder:
         """Add a definition by its name in its file, and return it, or None if the project has no such."""
         file, name = file or namespace.get("__file__") or "", name.replace(".<locals>", "")
         if (file, name) not in self.found and (opened := self._open(file)) and (nodes := opened[1].definitions(name)):
-            if not isinstance(nodes[0], Function | ast.ClassDef):
-                kind = DefinitionKind.CONSTANT
-            elif isinstance(nodes[0], ast.ClassDef):
+            if isinstance(nodes[0], ast.ClassDef) or tuple_fields(nodes[0]):
                 kind = DefinitionKind.FIELDS
+            elif not isinstance(nodes[0], Function):
+                kind = DefinitionKind.CONSTANT
             self.found[file, name] = Found(file, name, kind, nodes, namespace, self._coverage)
         return self.found.get((file, name))
 
@@ -203,8 +204,8 @@ class CodeFinder:
             method = f"{each.name}.{node.attr}"
             if each.name.endswith(f".{node.attr}"):
                 yield each
-            elif each.kind is DefinitionKind.FIELDS and (found := self._add(each.namespace, method)):
-                yield found
+            elif each.kind is DefinitionKind.FIELDS and method in self._members(each.namespace, each.name):
+                yield from filter(None, [self._add(each.namespace, method)])
 
     def _named(self, namespace: dict[str, Any], node: ast.AST, read_by_runs: set[str]) -> list[Found]:
         """Add and return the function, the methods or the constant that a name or `module.name` stands for."""

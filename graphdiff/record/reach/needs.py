@@ -42,6 +42,17 @@ class Settings:
             return tuple((Need(name, value),) for value in values)[:_MOST_GROUPS]
         if name := self.setting(test):
             return ((Need(name, repr(wanted)),),)
+        match test:
+            case ast.Compare(ast.Attribute() as held, [ast.Is() | ast.IsNot() as operator], [ast.Constant(None)]):
+                assigned = self._assigned(held)
+                if assigned and isinstance(assigned[1], ast.IfExp):
+                    return self.needs(held, wanted == isinstance(operator, ast.IsNot), steps)
+            case ast.IfExp(condition, _, ast.Constant(None | False)):
+                return self.needs(condition, wanted, steps)
+            case ast.IfExp(condition, ast.Constant(None | False), _):
+                return self.needs(condition, not wanted, steps)
+            case ast.Call(ast.Name("hasattr")):  # the arguments that made an object do not decide this
+                return ((),)
         if steps and (assigned := self._assigned(test)):
             needs = assigned[0].needs(assigned[1], wanted, steps - 1)
             if isinstance(test, ast.Attribute) and not any(needs):  # as in `self.flash = hasattr(F, ...)`
@@ -157,11 +168,28 @@ def _field_access(node: ast.AST) -> tuple[ast.expr | None, str]:
 
 @lru_cache(maxsize=256)
 def _first_values(function: Function) -> dict[str, ast.expr]:
-    return {ast.unparse(target): value for target, value in reversed(list(_assignments(function)))}
+    """Return what each name is first given. What only one block of an `if` fills gets `value if test else None`."""
+    first = {ast.unparse(target): value for target, value in reversed(list(_assignments(function)))}
+    nothing = ast.Constant(None)
+    for node in (each for each in function.body if isinstance(each, ast.If)):
+        if_true, if_false = (_attributes_filled(block) for block in (node.body, node.orelse))
+        for name in if_true.keys() ^ if_false.keys():
+            if isinstance(first[name], ast.Constant) or first[name] in (*if_true.values(), *if_false.values()):
+                first[name] = ast.IfExp(node.test, if_true.get(name, nothing), if_false.get(name, nothing))
+    return first
 
 
-def _assignments(function: Function) -> Iterator[tuple[ast.expr, ast.expr]]:
-    for node in ast.walk(function):
+def _attributes_filled(block: list[ast.stmt]) -> dict[str, ast.expr]:
+    assignments = (each for statement in block for each in _assignments(statement))
+    return {
+        ast.unparse(target): value
+        for target, value in assignments
+        if isinstance(target, ast.Attribute) and getattr(value, "value", True) not in (None, False)
+    }
+
+
+def _assignments(code: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
+    for node in ast.walk(code):
         if isinstance(node, ast.AnnAssign) and node.value:
             yield node.target, node.value
         if not isinstance(node, ast.Assign):
