@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from graphdiff.graph.model import INPUT, PARAMETER, STATE_ROLES, Graph, Node
-from graphdiff.graph.ops import EMBEDDING
+from graphdiff.graph.ops import EMBEDDING, LINEAR_MAPS
 
 
 def is_float(dtype: str | None) -> bool:
@@ -42,7 +42,10 @@ def data_of(graph: Graph, index: int) -> list[int]:
 
 
 def weight_of(graph: Graph, index: int) -> Node | None:
-    """Return the first matrix or kernel that an op reads, or None."""
+    """Return the matrix or kernel that an op applies, or None."""
     matrices = [node for node in state_of(graph, index) if len(node.shape or ()) > 1]
+    is_layer = graph.nodes[index].op in LINEAR_MAPS
+    if is_layer and len(matrices) > 1 and matrices[0] is graph.nodes[graph.nodes[index].inputs[0]]:
+        return matrices[1]  # the first is its input: learned queries, or in a dump one that needs a gradient
     is_look_up = graph.nodes[index].op == EMBEDDING  # its indices may be stored too
     return matrices[-1 if is_look_up else 0] if matrices else None

@@ -22,7 +22,22 @@ def match_nodes(old: Graph, new: Graph, renames: Mapping[str, str]) -> Matching:
     """Pair the nodes. A file does not always say whether a tensor is a parameter, so that does not part a pair."""
     if old.shows.own_weights and new.shows.own_weights and old.shows.details and new.shows.details:
         old, new = _with_one_tensor_role(old), _with_one_tensor_role(new)
-    return match(old, new, renames)
+    matching = match(old, new, renames)
+    if old.shows.conversions or new.shows.conversions:
+        _part_norms_from_biases(old, new, matching.forward, matching.backward)
+        _part_norms_from_biases(new, old, matching.backward, matching.forward)
+    return matching
+
+
+def _part_norms_from_biases(graph: Graph, other: Graph, partner: list[int], other_partner: list[int]) -> None:
+    """Unpair a batch norm's tensor from a layer's bias. Folding the norm makes a new bias of that shape."""
+    of_norms = {source for node in graph.nodes if node.op == ops.BATCH_NORM for source in node.inputs[1:]}
+    biases = {source for node in other.nodes if node.op in ops.LINEAR_MAPS for source in node.inputs[2:]}
+    own_biases = {source for node in graph.nodes if node.op in ops.LINEAR_MAPS for source in node.inputs[2:]}
+    for index in of_norms - own_biases:
+        if graph.nodes[index].role in STATE_ROLES and partner[index] in biases:
+            other_partner[partner[index]] = -1
+            partner[index] = -1
 
 
 def _with_one_tensor_role(graph: Graph) -> Graph:
