@@ -20,10 +20,10 @@
   minimum_pre_commit_version: 3.2.0
 - id: graphdiff-onnx
   name: graphdiff
-  description: The graphdiff hook, with the package that reads ONNX files.
+  description: The graphdiff hook, with the packages that read and run ONNX files.
   entry: graphdiff check --staged --quiet
   language: python
-  additional_dependencies: ["onnx>=1.18"] # on the plain hook, this would break a `language: system` override
+  additional_dependencies: ["onnx>=1.18", "onnxruntime>=1.21"] # on the plain hook, these would break a `language: system` override
   always_run: true
   pass_filenames: false
   verbose: true

@@ -25,6 +25,7 @@ class Drift(Struct, frozen=True):
     not_run: tuple[tuple[str, str], ...] = ()  # the further trials that the old model does not take, each with why
     untried_tables: tuple[str, ...] = ()  # some of their rows changed, and no trial could ask for those
     is_drawn: bool = False  # the inputs were not the user's
+    shares_no_weight: bool = False  # as when a recipe does not load the weights that were exported
     diverges_at: str | None = None
     rounding: str = ""  # the dtype whose rounding explains a distance that would else be a fault
     modules: tuple[tuple[str, float], ...] = ()  # the distance after each module, in forward order

@@ -13,7 +13,7 @@ from graphdiff.progress import announce
 from graphdiff.record.job import Measure, RunAsShipped, Shipped
 from graphdiff.record.recorder import Recorder
 
-REQUIREMENT = "onnxruntime>=1.20"  # as in the extra
+REQUIREMENT = "onnxruntime>=1.21"  # as in the extra
 
 # A PyTorch model stands as the function that carries out its task.
 Runnable = Graph | Callable[[RunAsShipped], None]

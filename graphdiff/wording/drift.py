@@ -48,6 +48,10 @@ def drift_lines(drift: Drift) -> list[str]:
     if drift.obstacle:
         return []
     lines, ranked = [mismatch_text(drift), untried_text(drift)], drift.added_errors
+    if drift.shares_no_weight:
+        lines.append(
+            "None of the model's weights is in the file as it is. Does the recipe load those that were exported?"
+        )
     if len(ranked) >= _FEWEST_RANKED:
         lines.append(f"Of {len(ranked):,} layers that add error, these add the most:")
         lines += [f"  {distance_text(error):<6}  {module_text(module)}" for module, error in ranked[:_MOST_RANKED]]

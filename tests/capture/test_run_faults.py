@@ -234,3 +234,25 @@ def test_a_switch_that_looks_like_padding_hides_nothing(drift):
 def test_a_mask_that_float16_cannot_hold_adds_no_error(drift):
     found = drift(attention(), convert_float_to_float16(attention(), keep_io_types=True))
     assert found.is_same and found.rounding == "float16"
+
+
+@pytest.mark.parametrize("is_loaded", [True, False])
+def test_a_model_without_the_exported_weights_is_told_so(is_loaded):
+    layer = nn.Linear(8, 8, bias=False)
+    weight = layer.weight.detach().numpy().T if is_loaded else normal(8, 8)
+    export = file("h = MatMul(x, w) y = Relu(h)", w=weight)
+    report = str(graphdiff.diff(layer, export, example=torch.zeros(4, 8), run=True))
+    assert ("Does the recipe load" in report) != is_loaded
+    assert "Results differ" in report and "on the example at 4×8 with drawn values" in report
+
+
+@pytest.mark.parametrize("bias", ["b", "shift"])
+def test_the_bias_of_a_folded_norm_is_none_of_its_tensors(bias):
+    w, gain, shift, mean, var = normal(4, 3, 3), normal(4, seed=1), normal(4, seed=2), normal(4), floats(1, 2, 3, 4)
+    ends, scale = "(float[1, 3, 8] x) => (float[1, 4, 6] y)", gain / np.sqrt(var + 1e-5)
+    body = "c = Conv(x, w) y = BatchNormalization(c, gain, shift, mean, var)"
+    apart = file(body, ends, w=w, gain=gain, shift=shift, mean=mean, var=var)
+    folded = file(f"y = Conv(x, w, {bias})", ends, w=w * scale[:, None, None], **{bias: shift - mean * scale})
+    for pair in ((apart, folded), (folded, apart)):
+        report = str(graphdiff.diff(*pair))
+        assert "1 edit" in report and "folded" in report and "other weights" not in report

@@ -41,11 +41,39 @@ MOVE_AXES, PADDING_MASK, NUMBER_LIKE = "graphdiff.MoveAxes", "graphdiff.PaddingM
 
 # ONNX Runtime's own ops have no schema in onnx. A test holds these to the installed runtime.
 _GEMM = {"alpha": 1.0, "transA": 0, "transB": 0}
+_EXPERTS = {
+    "k": 1,
+    "activation_type": b"relu",
+    "activation_alpha": 1.0,
+    "activation_beta": 0.0,
+    "normalize_routing_weights": 0,
+    "use_sparse_mixer": 0,
+    "swiglu_fusion": 0,
+    "swiglu_limit_after_activation": 0,
+}
 CONTRIB_DEFAULTS: dict[str, dict[str, Any]] = {
     "Attention": {"unidirectional": 0, "do_rotary": 0, "past_present_share_buffer": 0, "mask_filter_value": -1e4},
     "MultiHeadAttention": {"unidirectional": 0, "mask_filter_value": -1e4},
-    "GroupQueryAttention": {"local_window_size": -1, "do_rotary": 0, "rotary_interleaved": 0, "softcap": 0.0},
-    "RotaryEmbedding": {"interleaved": 0, "num_heads": 0, "rotary_embedding_dim": 0, "scale": 1.0},
+    "GroupQueryAttention": {
+        "local_window_size": -1,
+        "do_rotary": 0,
+        "rotary_interleaved": 0,
+        "softcap": 0.0,
+        "causal": 1,
+        "qk_output": 0,
+        "smooth_softmax": -1,
+        "sliding_window_cache": 0,
+        "qk_norm_epsilon": 1e-6,
+        "k_quant_type": b"NONE",
+        "v_quant_type": b"NONE",
+    },
+    "RotaryEmbedding": {
+        "interleaved": 0,
+        "num_heads": 0,
+        "rotary_embedding_dim": 0,
+        "scale": 1.0,
+        "is_packed_batching": 0,
+    },
     "EmbedLayerNormalization": {"epsilon": 1e-12},
     "SkipLayerNormalization": {"epsilon": 1e-12},
     "SkipSimplifiedLayerNormalization": {"epsilon": 1e-12},
@@ -55,9 +83,10 @@ CONTRIB_DEFAULTS: dict[str, dict[str, Any]] = {
     "FusedGemm": {**_GEMM, "beta": 1.0},
     "FusedMatMul": {**_GEMM, "transBatchA": 0, "transBatchB": 0},
     "QGemm": _GEMM,
-    "MatMulNBits": {"accuracy_level": 0, "bits": 4},
+    "MatMulNBits": {"accuracy_level": 0, "bits": 4, "weight_prepacked": 0},
     "GatherBlockQuantized": {"bits": 4, "block_size": 128, "gather_axis": 0, "quantize_axis": 1},
-    "MoE": {"k": 1, "activation_type": b"relu", "normalize_routing_weights": 0, "use_sparse_mixer": 0},
+    "MoE": _EXPERTS,
+    "QMoE": {**_EXPERTS, "expert_weight_bits": 4, "quant_type": b"int", "weights_prepacked": -1, "accuracy_level": 0},
 }
 
 

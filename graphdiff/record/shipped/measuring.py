@@ -53,7 +53,7 @@ def measure(old: Side, new: Side, trials: Sequence[Trial]) -> Drift:
         trials=tuple(made),
         failed_trial=0 if chosen.is_same else failed_trial,
         not_run=tuple(not_run),
-        is_drawn=trials[0].is_drawn,
+        is_drawn=all(trial.is_drawn for trial in trials),
         modules=chosen.modules or modules,
     )
 

@@ -21,7 +21,7 @@ from graphdiff.graph.probe import digest
 from graphdiff.record.backend import Activation, Conditions, Inputs, ModelError
 from graphdiff.record.shipped.activations import Array, ArrayObservation, Arrays, linear_sketch
 from graphdiff.record.shipped.onnx_inputs import OF_SIZES, input_forms, tables_of
-from graphdiff.record.shipped.tables import row_marks
+from graphdiff.record.shipped.tables import Corners, corners_of, row_marks
 from graphdiff.record.shipped.trials import input_names
 from graphdiff.record.weights import Weights
 
@@ -63,12 +63,23 @@ class OnnxBackend:
         """The marks of each table's rows. A table whose data is missing is left out, and stops the run itself."""
         marks = {}
         for tensor in tables_of(self._model.graph):
-            own = onnx.TensorProto()
-            own.CopyFrom(tensor)  # reading external data would put it into the model
             with contextlib.suppress(OSError, ValueError, onnx.checker.ValidationError):
-                table = numpy_helper.to_array(own, self._folder)
+                table = self._values_of(tensor)
                 marks[tensor.name] = row_marks(table[0] if len(table) == 1 else table)
         return marks
+
+    @cached_property
+    def corners(self) -> list[Corners]:
+        found = []
+        for tensor in self._model.graph.initializer:
+            if len(tensor.dims) > 1 and all(tensor.dims) and tensor.data_type in (onnx.TensorProto.FLOAT, _HALF):
+                found.append(corners_of(self._values_of(tensor)))
+        return found
+
+    def _values_of(self, tensor: onnx.TensorProto) -> Array:
+        own = onnx.TensorProto()
+        own.CopyFrom(tensor)  # reading external data would put it into the model
+        return numpy_helper.to_array(own, self._folder)
 
     @cached_property
     def _activations(self) -> list[Activation]:

@@ -1,7 +1,8 @@
-"""Find the rows of a table that changed. An example reads a few rows, and says nothing about the others."""
+"""Find the rows of a table that changed, since an example reads only a few, and whether two models share weights."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,3 +50,23 @@ def _moves(old: Array, new: Array) -> Array:
     typical = np.linalg.norm(np.nan_to_num(old), axis=1).mean() or 1.0
     moves: Array = np.linalg.norm(np.nan_to_num(new, nan=1e9) - np.nan_to_num(old, nan=1e9), axis=1) / typical
     return moves
+
+
+class Corners(NamedTuple):
+    """What tells a weight from others, and stays when an exporter transposes it."""
+
+    size: int
+    first: float
+    last: float
+
+
+def corners_of(weight: Any) -> Corners:
+    """Return the corners of an array or a tensor."""
+    rank = len(weight.shape)
+    return Corners(math.prod(weight.shape), weight[(0,) * rank].item(), weight[(-1,) * rank].item())
+
+
+def share_no_weight(old: Sequence[Corners], new: Sequence[Corners]) -> bool:
+    """Return True if two models have weights of the same sizes, and none with the same values."""
+    pairs = [(a, b) for a in old for b in new if a.size == b.size]
+    return bool(pairs) and not any(np.allclose(a, b, rtol=np.finfo(np.float16).eps) for a, b in pairs)

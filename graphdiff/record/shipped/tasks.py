@@ -17,7 +17,7 @@ from graphdiff.record.backend import AS_SHIPPED, OWN_WEIGHTS, Backend, ModelErro
 from graphdiff.record.job import Measure, RunAsShipped, Shipped
 from graphdiff.record.shipped.activations import Arrays
 from graphdiff.record.shipped.measuring import measure
-from graphdiff.record.shipped.tables import changed_tables
+from graphdiff.record.shipped.tables import Corners, changed_tables, share_no_weight
 from graphdiff.record.shipped.trials import Trial, trials_for
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class StoredRuns(NamedTuple):
     trials: list[Trial]
     observations: list[Observation | ModelError]
     tables: Arrays
+    corners: list[Corners]
 
 
 def run_as_shipped(model: "Captured", task: RunAsShipped, shared: str) -> None:
@@ -48,7 +49,9 @@ def run_as_shipped(model: "Captured", task: RunAsShipped, shared: str) -> None:
     else:
         trials = examples if is_old else _stored(other, shared).trials
     observations = shipped.observations(trials, keeps_values=is_old and other.is_file)
-    Path(shared, task.side.path).write_bytes(pickle.dumps(StoredRuns(trials, observations, shipped.tables)))
+    Path(shared, task.side.path).write_bytes(
+        pickle.dumps(StoredRuns(trials, observations, shipped.tables, shipped.corners))
+    )
 
 
 def measured(plan: Measure, shared: str) -> Drift:
@@ -67,8 +70,12 @@ def measured(plan: Measure, shared: str) -> Drift:
         trials = trials_for(examples, [old.forms, new.forms], tables, _taker(old))
     before, after = (side.observations if isinstance(side, StoredRuns) else side for side in (old, new))
     drift = measure(before, after, trials)
-    if drift.obstacle and drift.obstacle[0] == "old" and trials[0].is_drawn and not _fails_to_load(old):
-        return Drift(("old", f"{drift.obstacle[1].rstrip('.')}. The inputs were drawn; {_ADVICE}."))
+    if drift.obstacle:
+        side, reason = drift.obstacle
+        if trials[0].is_drawn and not _fails_to_load(old if side == "old" else new):
+            return Drift((side, f"{reason.rstrip('.')}. The inputs were drawn; {_ADVICE}."))
+    elif not drift.is_same and plan.old.is_file != plan.new.is_file:
+        drift = replace(drift, shares_no_weight=share_no_weight(old.corners, new.corners))
     return replace(drift, untried_tables=_untried([table.name for table in tables], trials, drift))
 
 

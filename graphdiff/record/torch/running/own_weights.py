@@ -11,7 +11,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from graphdiff.record.backend import AS_SHIPPED, OWN_WEIGHTS, Activation, Conditions, Inputs, ModelError, Observation
 from graphdiff.record.shipped.activations import Array, ArrayObservation, Arrays, linear_sketch
-from graphdiff.record.shipped.tables import row_marks
+from graphdiff.record.shipped.tables import Corners, corners_of, row_marks
 from graphdiff.record.shipped.trials import Trial, input_names
 from graphdiff.record.torch import Captured, exclusively, on_cpu, values
 from graphdiff.record.torch.running import observation
@@ -59,7 +59,9 @@ class ShippedModel:
         trials = [Trial(dict(zip(self._names, map(as_array, self._given.values()), strict=True)))]
         if stage and probe and probe.is_lazy:
             drawn = (as_array(stage.varied.get(name, own).to(own.dtype)) for name, own in self._given.items())
-            trials.insert(0, Trial(dict(zip(self._names, drawn, strict=True)), is_drawn=True))
+            trials.insert(
+                0, Trial(dict(zip(self._names, drawn, strict=True)), is_drawn=True, remark="with drawn values")
+            )
         return trials
 
     def observations(self, trials: Sequence[Trial], keeps_values: bool) -> list[Observation | ModelError]:
@@ -82,6 +84,13 @@ class ShippedModel:
                 for path, module in root.named_modules()
                 if isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag) and not module.weight.is_meta
             }
+
+    @cached_property
+    def corners(self) -> list[Corners]:
+        root = self._model.inventory.root
+        with exclusively(root):
+            matrices = [each for each in root.parameters() if each.dim() > 1 and each.numel() and not each.is_meta]
+            return [corners_of(each) for each in matrices if each.is_floating_point()]
 
 
 def read_inputs(path: str) -> Arrays:
