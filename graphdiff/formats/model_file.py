@@ -86,11 +86,20 @@ class FileOnDisk(ModelFile):
         path = os.path.join(os.path.dirname(self.path), name)
         if not self.has_folder or not os.path.isfile(path):
             return None
-        # A download cache makes each file a link into one store, so the folder that this file leads to counts too.
-        homes = os.path.realpath(os.path.dirname(self.path)), os.path.dirname(os.path.realpath(self.path))
-        if not any(Path(path).resolve().is_relative_to(home) for home in homes):
+        if not any(Path(path).resolve().is_relative_to(home) for home in self._homes()):
             raise GraphdiffError(f"names a link that leads outside its folder: {name!r}", self.source)
         return FileOnDisk(path, os.path.join(os.path.dirname(self.source), name))
+
+    def _homes(self) -> list[Path]:
+        """Return the folders in which the files that this one names may lie."""
+        # A download cache makes each file a link into one store, so the folder that this file leads to counts too.
+        homes = [Path(self.path).parent.resolve(), Path(self.path).resolve().parent]
+        # In Hugging Face's cache, large files lie in a store for all repositories.
+        for folder in homes[0].parents:
+            repository = folder.parent
+            if folder.name == "snapshots" and repository.name.startswith(("models--", "datasets--", "spaces--")):
+                homes += [repository / "blobs", repository.parent / "blobs"]
+        return homes
 
 
 class FileInMemory(ModelFile):

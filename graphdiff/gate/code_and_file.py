@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 
 from graphdiff.analysis import Analysis, analyse
 from graphdiff.git import sources
+from graphdiff.git.repository import Repository
 from graphdiff.record.current import current_model
 from graphdiff.record.own_runs import drift_between
 
 
 def is_file(word: str) -> bool:
     """Return True if an argument beside --model names a file, and not a revision."""
+    if os.path.isdir(word):  # a branch may be named like a folder of code
+        return word.endswith("/") or not Repository(os.curdir).commit(word)
     return ":" in word or os.path.isfile(word) or word.endswith((".onnx", ".safetensors", "/"))
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from graphdiff.compare.comparison import ADDED, REMOVED, RENAMED, RESHAPED, REWIRED, Change
 from graphdiff.compare.weights.checkpoint_keys import checkpoint_entries, renamed_by_hooks
+from graphdiff.compare.weights.checkpoints import TIED_TO
 from graphdiff.edits.edit import Edit
 from graphdiff.edits.facts.base import Fact
 from graphdiff.edits.facts.parts import Bias, Trained, Why
@@ -43,7 +44,9 @@ def check(evidence: Evidence) -> Breach | None:
     doubt = (
         " unless they were frozen before" if not evidence.shows.all_state and _may_be_unfrozen(evidence, keys) else ""
     )
+    tied = [node.key for node in evidence.new.nodes if node.attr(TIED_TO) and not evidence.ignores(node.key)]
     groups = (
+        (len(tied), "tied in the model and not in the checkpoint", listing(tied, 2)),
         (len(keys.mismatched), "mismatched", listing(resized, 2)),
         (len(keys.missing), f"missing{doubt}", listing(keys.missing, 2)),
         (len(keys.unexpected), "unexpected", listing(keys.unexpected, 2)),
@@ -52,6 +55,7 @@ def check(evidence: Evidence) -> Breach | None:
         return None
     present = {**{key: y for key, (_, y) in keys.mismatched.items()}, **keys.missing}
     subjects = {key: show_shape(node.shape) for key, node in present.items()} | dict.fromkeys(keys.unexpected, ABSENT)
+    subjects |= dict.fromkeys(tied, "tied")
     line = next((node.lines[0] for node in present.values() if node.lines), None)
     if evidence.comparison.port:
         return Breach(f"old checkpoints need converting: {convert_command(evidence.comparison.model)}", subjects, line)

@@ -52,6 +52,7 @@ def marks_of(state_dict: object) -> str:
 def marked(state_dict: Mapping[Any, Any], marks: str) -> OrderedDict[Any, Any]:
     """Return a copy with these marks. As an attribute they are saved and loaded, and a strict load ignores them."""
     copied = OrderedDict(state_dict)
-    vars(copied).update(getattr(state_dict, "__dict__", {}))  # such as the modules' versions
+    if isinstance(state_dict, OrderedDict):
+        vars(copied).update(vars(state_dict))  # such as the modules' versions
     setattr(copied, MARKS, marks)
     return copied

@@ -1,6 +1,7 @@
 """The headline for a checkpoint against another, or against a model. Nothing is run, so it tells no results."""
 
 from graphdiff.compare.comparison import MODIFIED, Comparison
+from graphdiff.compare.weights.checkpoints import TIED_TO
 from graphdiff.wording.counts import amount, plural
 from graphdiff.wording.weights import weights_text
 
@@ -12,7 +13,10 @@ def checkpoint_headline(comparison: Comparison, edits: int) -> str:
         checkpoint = old if old.graph.shows.only_tensors else new
         is_whole = not (weights and (weights.missing_before if checkpoint is old else weights.missing))
         loads = is_whole and all(change.kind == MODIFIED for change in comparison.changes)
-        parts.insert(0, "The checkpoint loads" if loads else "The checkpoint does not load")
+        answer = "The checkpoint loads" if loads else "The checkpoint does not load"
+        if loads and any(node.attr(TIED_TO) for node in checkpoint.nodes):
+            answer += ", but loses weights: it has different values for keys that the model ties"
+        parts.insert(0, answer)
     elif not edits:
         parts.append("Same keys and shapes")
     if news := weights_text(weights):

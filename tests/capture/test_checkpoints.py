@@ -1,6 +1,5 @@
 """Checkpoints are read and written as torch and safetensors do, a tensor at a time, and never half."""
 
-import argparse
 import json
 import os
 import random
@@ -285,8 +284,6 @@ def test_a_bad_index_is_refused(weight_map, cause):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ({"model": STATE, "args": argparse.Namespace()}, "needs 'argparse.Namespace' to load"),
-        (torch.nn.Linear(1, 1), "needs 'torch.nn.modules.linear.Linear'"),
         (torch.ones(1), "holds no state dict"),
         ({"w": torch.ones(1).expand(1 << 40)}, "larger than the file"),
         ({"w": torch.ones(1, device="meta")}, "not as plain values"),

@@ -1,6 +1,5 @@
 """Files from torch.save as sources, and live models against files."""
 
-import argparse
 import copy
 import warnings
 
@@ -109,12 +108,6 @@ def test_a_state_whose_weights_are_on_other_ranks_is_refused(tmp_path):
     state = {"fc.weight": torch.empty(0), "norm.running_mean": torch.ones(3)}
     with pytest.raises(graphdiff.GraphdiffError, match=r"zero_to_fp32\.py"):
         saved_diff(tmp_path, {"module": state}, {"module": state})
-
-
-def test_a_pickle_that_needs_code_is_refused(tmp_path):
-    torch.save({"args": argparse.Namespace(), "model": network().state_dict()}, tmp_path / "m.pt")
-    with pytest.raises(graphdiff.GraphdiffError, match=r"m\.pt: needs 'argparse\.Namespace'"):
-        graphdiff.load(tmp_path / "m.pt")
 
 
 def test_a_checkpoint_against_a_model_tells_whether_it_loads(tmp_path):

@@ -1,9 +1,11 @@
 """Compare a checkpoint with another, or with the keys that a model loads. Tensors pair by their keys."""
 
+import math
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from typing import Any
 
 from graphdiff.compare.caveats import Caveat, Note
 from graphdiff.compare.comparison import RENAMED, Comparison, Version
@@ -15,10 +17,13 @@ from graphdiff.formats.checkpoints.entries import CheckpointWeights
 from graphdiff.formats.checkpoints.prefixes import fit_keys
 from graphdiff.graph.facts import GraphFacts
 from graphdiff.graph.model import PARAMETER, Graph, Node
-from graphdiff.graph.names import last, numbers
+from graphdiff.graph.names import last, numbers, parent
 
 _Keys = dict[str, Node]
+TIED_TO = "tied to"  # a setting of a key that a model ties to another, and a checkpoint does not
 _NORM_COUNTER = "num_batches_tracked"
+_DEVIATIONS = 4  # the correlation of n unrelated values has the deviation 1/√n, and passes 4 of those once in 30,000
+_CLEAR_CORRELATION = 0.9  # is enough for a tensor with too few values to pass that test
 
 
 def compare_checkpoints(old: Graph, new: Graph) -> Comparison:
@@ -37,6 +42,8 @@ def compare_checkpoints(old: Graph, new: Graph) -> Comparison:
         if x.shape is None or y.shape is None:  # in a missing shard
             x.shape, x.attrs = y.shape, y.attrs = (y.shape, y.attrs) if x.shape is None else (x.shape, x.attrs)
     backward = {now: was for was, now in pairs.items()}
+    _mark_broken_ties(new, after, old, before, backward)
+    _mark_broken_ties(old, before, new, after, pairs)
     sides = _side(old, before, after, pairs), _side(new, after, before, backward)
     left_out += [graph.facts.unseen for graph in (old, new) if graph.shows.only_tensors and graph.facts.unseen]
     about = {Caveat.TIED_KEYS_ABSENT: tied, Caveat.BESIDE_THE_STATE_DICT: left_out}
@@ -81,7 +88,7 @@ def _pairs(before: _Keys, after: _Keys, old: Graph, new: Graph, hooked: dict[str
     signs: list[Callable[[Graph, Node], Hashable]] = [
         lambda _, node: node.key,
         lambda graph, node: (node.shape, _first_values(graph, node)) if old.weights and new.weights else id(node),
-        lambda _, node: (node.shape, last(node.key), *numbers(node.key)),
+        _shape_and_place,
     ]
     for sign in signs:
         taken, alike = set(pairs.values()), defaultdict[Hashable, tuple[list[str], list[str]]](lambda: ([], []))
@@ -90,14 +97,65 @@ def _pairs(before: _Keys, after: _Keys, old: Graph, new: Graph, hooked: dict[str
         for side, (graph, keys, paired) in enumerate(((old, before, pairs), (new, after, taken))):
             for key in (key for key in keys if key not in paired):
                 alike[sign(graph, keys[key])][side].append(key)
-        pairs |= {was[0]: now[0] for was, now in alike.values() if len(was) == len(now) == 1}
+        found = {was[0]: now[0] for was, now in alike.values() if len(was) == len(now) == 1}
+        if sign is _shape_and_place:
+            found = _without_unrelated(found, before, after, old, new)
+        pairs |= found
     return pairs
+
+
+def _shape_and_place(_: Graph, node: Node) -> Hashable:
+    return node.shape, last(node.key), *numbers(node.key)
+
+
+def _without_unrelated(pairs: dict[str, str], before: _Keys, after: _Keys, old: Graph, new: Graph) -> dict[str, str]:
+    """Return the pairs without the layers whose largest tensor has nothing in common with its partner."""
+    layers = defaultdict[tuple[str, str], list[str]](list)
+    for was, now in pairs.items():
+        layers[parent(was), parent(now)].append(was)
+    kept: dict[str, str] = {}
+    for keys in layers.values():
+        largest = max(keys, key=lambda key: before[key].elements)
+        if not _are_unrelated(_first_piece(old, before[largest]), _first_piece(new, after[pairs[largest]])):
+            kept |= {key: pairs[key] for key in keys}
+    return kept
+
+
+def _are_unrelated(first: Any, second: Any) -> bool:
+    """Return True if two tensors' values are known, vary, and correlate no more than chance explains."""
+    if first is None or second is None:
+        return False
+    import numpy as np
+
+    with np.errstate(all="ignore"):
+        x, y = (values.real.astype("f8") for values in (first, second))
+        x, y = x - x.mean(), y - y.mean()
+        correlation = x @ y / (np.linalg.norm(x) * np.linalg.norm(y))
+    return bool(correlation < min(_DEVIATIONS / math.sqrt(len(x)), _CLEAR_CORRELATION))
+
+
+def _first_piece(graph: Graph, node: Node) -> Any:
+    values = graph.weights.values_of(node) if graph.weights else None
+    return next(values.pieces(), None) if values else None
+
+
+def _mark_broken_ties(model: Graph, keys: _Keys, checkpoint: Graph, stored: _Keys, pairs: dict[str, str]) -> None:
+    """Give a setting to the keys that the model ties and the checkpoint does not. Loading keeps only the last."""
+    if model.shows.only_tensors or not checkpoint.weights:
+        return
+    for node in model.nodes:
+        tied = [key for key in checkpoint_names(node) if key in pairs and stored[pairs[key]].shape == node.shape]
+        for key in tied[1:]:
+            from graphdiff.compare.weights.tensor_distance import movement
+
+            first, own = (checkpoint.weights.values_of(stored[pairs[each]]) for each in (tied[0], key))
+            if first and own and movement(first, own).moved:
+                keys[key].attrs, stored[pairs[key]].attrs = {TIED_TO: tied[0]}, {TIED_TO: "nothing"}
 
 
 def _first_values(graph: Graph, node: Node) -> int:
     """Return a checksum of a tensor's start. One with no values, or all alike as an untrained bias, equals no other."""
-    values = graph.weights.values_of(node) if graph.weights else None
-    piece = next(values.pieces(), None) if values else None
+    piece = _first_piece(graph, node)
     return -id(node) if piece is None or (piece == piece[0]).all() else zlib.crc32(piece.tobytes())
 
 

@@ -19,6 +19,11 @@ PICKLE_START = b"\x80"
 _MAIN_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")  # which it loads on top of those
 _TRAINER_FILES = ("training_args.bin", "optimizer.*", "scheduler.*", "scaler.pt", "rng_state*.pth")
+_DISTRIBUTED_SUFFIX = ".distcp"
+_DISTRIBUTED = (
+    "holds pieces from torch.distributed.checkpoint; join them with its dcp_to_torch_save, or with "
+    "`python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER model.pt`"
+)
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+$")
 
 
@@ -60,6 +65,8 @@ def main_name(files: Collection[str], folder: str) -> str:
     choices = indexes or choices  # shards may have any names
     if len(choices) > 1:
         raise GraphdiffError(f"holds both {choices[0]} and {choices[1]}; pass one checkpoint, or its index", folder)
+    if not choices and any(name.endswith(_DISTRIBUTED_SUFFIX) for name in files):
+        raise GraphdiffError(_DISTRIBUTED, folder)
     if not choices:
         raise GraphdiffError(
             "is a folder that holds no checkpoint and no index of shards; pass a file inside it", folder
@@ -70,6 +77,8 @@ def main_name(files: Collection[str], folder: str) -> str:
 def kind_of_file(path: str) -> Kind:
     if os.path.exists(path) and not os.path.isfile(path):
         raise GraphdiffError("is not a regular file, as a checkpoint must be", path)
+    if path.endswith(_DISTRIBUTED_SUFFIX):
+        raise GraphdiffError(_DISTRIBUTED, path)
     head = read_head(path, 64)
     if head.startswith(LFS_POINTER):
         raise GraphdiffError("is a git LFS pointer, not the checkpoint itself; run `git lfs pull`", path)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from graphdiff.errors import GraphdiffError
+from graphdiff.formats.checkpoints.foreign import Foreign, is_array
 
 Route = tuple[Any, ...]  # the keys and indices that lead from a file's content to something inside it
 
@@ -18,8 +19,9 @@ def tensors_in(content: Any, source: str | None = None) -> dict[Route, Any]:
     waiting: list[tuple[Route, Any, tuple[int, ...]]] = [((), content, ())]
     while waiting:
         route, value, around = waiting.pop()
-        if not isinstance(value, Mapping | list | tuple):
-            if route and hasattr(value, "shape") and hasattr(value, "dtype"):
+        if is_array(value) or not isinstance(value, Mapping | list | tuple):
+            is_tensor = is_array(value) or (hasattr(value, "shape") and hasattr(value, "dtype"))
+            if route and is_tensor:
                 found[route] = value
         elif id(value) not in around:
             repeated += len(value) if id(value) in seen else 0
@@ -75,6 +77,9 @@ def at(content: Any, route: Route) -> Any:
 
 def replaced(content: Any, route: Route, value: Any) -> Any:
     """Return a shallow copy of `content` that has `value` at the end of the route."""
+    if isinstance(content, Foreign) and not content.is_plain_dict:
+        cause = f"the weights lie inside a {content.name}, which only its own code can rebuild"
+        raise GraphdiffError(f"{cause}; write a .safetensors file")
     if not route:
         return value
     copied = list(content) if isinstance(content, tuple) else copy.copy(content)

@@ -4,7 +4,6 @@ import ctypes
 import mmap
 import os
 import pickle
-import re
 import sys
 import tempfile
 import warnings
@@ -16,8 +15,10 @@ import torch
 
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import NewFile, read_head
+from graphdiff.formats.checkpoints import unpickling
+from graphdiff.formats.checkpoints.foreign import Foreign, is_array
 from graphdiff.formats.checkpoints.kinds import ZIP_START
-from graphdiff.formats.checkpoints.nesting import Route, tensors_in
+from graphdiff.formats.checkpoints.nesting import Route, at, entries, tensors_in
 
 _LARGEST_EXPANDED = 1 << 28  # bytes; an expanded mask may be larger than its file, but weights never are
 
@@ -28,7 +29,7 @@ class PickleFile:
     def __init__(self, path: str) -> None:
         self.path = path
         self.content, record_sizes = _load(path)
-        self.tensors = tensors_in(self.content, path)
+        self.tensors, self.other_arrays = _with_arrays_of_weights(self.content, tensors_in(self.content, path))
         tensors = [value for value in self.tensors.values() if is_dense(value)]
         if any(tensor.nbytes > max(os.path.getsize(path), _LARGEST_EXPANDED) for tensor in tensors):
             raise GraphdiffError("is damaged: it declares a tensor that is larger than the file", path)
@@ -53,14 +54,51 @@ def _load(path: str) -> tuple[Any, set[int]]:
     try:
         record_sizes = _mappable_record_sizes(path)
         with warnings.catch_warnings(action="ignore"):
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=bool(record_sizes)), record_sizes
-    except GraphdiffError:
-        raise
-    except pickle.UnpicklingError as error:
-        raise GraphdiffError(_refusal(error), path) from None
+            return _unpickled(path, is_mapped=bool(record_sizes)), record_sizes
+    except GraphdiffError as error:
+        raise GraphdiffError(error.cause, path) from None
     except Exception as error:  # a damaged pickle can raise anything
         reason = _first_sentence(str(error)) or type(error).__name__
         raise GraphdiffError(f"is truncated, damaged or not from torch.save ({reason})", path) from None
+
+
+def _unpickled(path: str, is_mapped: bool) -> Any:
+    try:
+        return torch.load(path, "cpu", weights_only=True, mmap=is_mapped)
+    except pickle.UnpicklingError:
+        # The first try must stay: it refuses TorchScript and tar files, which torch would open by other means.
+        return torch.load(path, "cpu", unpickling, weights_only=False, mmap=is_mapped)
+
+
+def _with_arrays_of_weights(content: Any, found: Mapping[Route, Any]) -> tuple[dict[Route, Any], list[Route]]:
+    """Return the tensors, with NumPy's arrays if they fill a dict or a list, and the routes of the other arrays."""
+    homes = {route[:-1] for route, value in found.items() if is_array(value)}
+    filled = {home for home in homes if all((*home, key) in found for key, _ in entries(at(content, home)))}
+    tensors, others = {}, []
+    for route, value in found.items():
+        if not is_array(value):
+            tensors[route] = value
+        elif route[:-1] in filled and (tensor := _tensor_of_array(value)) is not None:
+            tensors[route] = tensor
+        else:
+            others.append(route)
+    return tensors, others
+
+
+def _tensor_of_array(array: Foreign) -> torch.Tensor | None:
+    """Return the values of a pickled NumPy array, or None if they are no plain numbers."""
+    import numpy as np
+
+    try:
+        if array.state is None:  # as protocol 5 has it
+            data, kind, shape, order = array.arguments
+        else:
+            _, shape, kind, is_fortran, data = array.state
+            order = "F" if is_fortran else "C"
+        values = np.frombuffer(data, kind.state[1] + kind.arguments[0]).reshape(shape, order=order)
+        return torch.tensor(values.astype(values.dtype.newbyteorder("=")), device="cpu")
+    except (TypeError, ValueError, AttributeError, LookupError):
+        return None
 
 
 def _mappable_record_sizes(path: str) -> set[int]:
@@ -75,17 +113,12 @@ def _mappable_record_sizes(path: str) -> set[int]:
             raise GraphdiffError("is a compressed archive, which torch.save never writes; unpack it first", path)
         if any(record.header_offset + record.file_size > os.path.getsize(path) for record in archive.infolist()):
             raise GraphdiffError("is damaged: a record reaches past the end of the file", path)
-        byte_order = archive.open(records["byteorder"]).read(8).decode() if "byteorder" in records else "little"
+        byte_order = "little"
+        if "byteorder" in records:
+            del records["byteorder"].CRC  # torch can be told to write no sums, and zipfile would check this one
+            byte_order = archive.open(records["byteorder"]).read(8).decode()
     # torch swaps bytes in place, which releasing the pages would undo.
     return {record.file_size for record in records.values()} if byte_order == sys.byteorder else set()
-
-
-def _refusal(error: pickle.UnpicklingError) -> str:
-    # torch wraps the reason in advice on how to load the file unsafely, and keeps it as the context.
-    reason = str(error.__context__ or error)
-    if needed := re.search(r"GLOBAL (\S+)", reason):
-        return f"needs {needed[1][:200]!r} to load, which could run code; save only tensors and plain values"
-    return f"cannot be loaded with weights_only=True ({_first_sentence(reason)})"
 
 
 def _first_sentence(text: str) -> str:
@@ -137,7 +170,7 @@ def write_pickle(
         content = wrap({key: tensor_over(mapped, *form, starts[key]) for key, form in forms.items()})
         writer = _ReleasingWriter(new.file, mapped, source)
         try:
-            torch.save(content, cast(BinaryIO, writer))
+            torch.save(content, cast(BinaryIO, writer), unpickling)
         finally:
             if writer.failure:
                 raise writer.failure

@@ -17,7 +17,8 @@ def read_checkpoint(file: ModelFile) -> Graph:
     home = _model_route(checkpoint)
     entries = dict.fromkeys(checkpoint.missing, Entry())
     others: dict[Route, dict[Route, StoredTensor]] = {}
-    left_out = []
+    arrays = checkpoint.pickle.other_arrays if checkpoint.pickle else []
+    left_out = [dotted(entry_beside(route, [home])) for route in arrays]
     for route, tensor in checkpoint.tensors.items():
         if route in checkpoint.optimiser:
             left_out.append(dotted(entry_beside(route, [home])))

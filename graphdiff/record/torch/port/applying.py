@@ -23,6 +23,10 @@ _OTHER_CONFIGURATION = (
     "A conversion serves only the configuration that it was verified on. Let the recipe "
     "build the checkpoint's configuration; on the meta device that takes no memory"
 )
+_RENAMED_ON_SAVING = (
+    "If a library renames keys as it loads, as from_pretrained does, load the model with it, "
+    "save its state_dict() with torch.save, and convert that file"
+)
 
 
 class ConvertedState:
@@ -89,7 +93,8 @@ class ConvertedState:
 
     def _source(self, name: str) -> str:
         if name not in self._sources:
-            raise GraphdiffError(f"the checkpoint lacks {name}, which the old model has")
+            advice = f". It has {self.dropped[0]}, which the model lacks. {_RENAMED_ON_SAVING}" if self.dropped else ""
+            raise GraphdiffError(f"the checkpoint lacks {name}, which the old model has{advice}")
         return self._sources[name]
 
     def _as_built(self, name: str) -> torch.Tensor:
