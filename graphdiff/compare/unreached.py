@@ -144,6 +144,8 @@ class _Changes:
                 if now.piece not in edit.come and self._was_set(now, edit):
                     about = (last(now.name),)
                     yield Unreached(CodeChange.ATTRIBUTE_GONE, reader.file, reader.name, *_placed(unrun), about)
+            elif _has_turned(unrun, was, edit):
+                continue
             elif was.digest != now.digest or max(gaps, default=0) > tolerances.LONG_TABLE:
                 marks = [f"{mark:.3f}" for table in now.tables[:1] for mark in table.marks[:2]]
                 about, digest = (last(now.name),), " ".join([now.digest, *marks])
@@ -229,6 +231,12 @@ class _Changes:
     def _has_moved(word: str, edit: _Edit, others: list[tuple[_Edit, str]]) -> bool:
         """Return True if the same piece went from another definition, or came to one."""
         return any(other is not edit and own.partition(":")[0] == word.partition(":")[0] for other, own in others)
+
+
+def _has_turned(test: Unrun, was: Attribute, edit: _Edit) -> bool:
+    """Return True if an attribute's test went one way in each version, and not the same way. The runs show that."""
+    earlier = _unrun(edit.old).get(was.piece) if edit.old and was.reader == edit.old.name else None
+    return bool(earlier and earlier.gap is test.gap is Gap.ONE_WAY and earlier.needs != test.needs)
 
 
 def _paired(

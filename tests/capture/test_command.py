@@ -98,9 +98,9 @@ def test_a_commit_through_both_hooks(project, tmp_path):
     project.stage({"model.py": EDITED})
     stopped = project.shell("git", "commit", "-m", "edit")
     assert stopped.returncode == 1
-    assert re.findall(r"(?m)^[-~+] \S+  +(.+?)(?:  .*)?$", stopped.stdout) == [
+    assert re.findall(r"(?m)^[-~+] .+?  +(.+?)(?:  .*)?$", stopped.stdout) == [
         "width 64 → 96",
-        "skip connection removed",
+        "skip connection removed around block",
     ]
     for command in re.findall(r"(?:If this is intended|Before you commit again): (.*)", stopped.stdout):
         assert project.shell(*shlex.split(command)).returncode == 0

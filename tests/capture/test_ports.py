@@ -417,7 +417,8 @@ def test_the_users_converter_is_verified_in_the_place_of_ours():
     change = turned(converter=lambda state: {"b.weight": state["a.weight"].T, "b.bias": state["a.bias"]})
     assert change.results == "same" and "a.weight" not in change.key_map()
     old = gated()
-    assert "Same results, with your converter" in str(assert_converts(old, gated("halves"), converter=in_place))
+    headline = str(assert_converts(old, gated("halves"), converter=in_place)).splitlines()[1]
+    assert headline.startswith("Same results") and "with your converter" in headline
     assert old.gate.weight.any()
     verified = partial(graphdiff.diff, old, gated("halves"), example=X)
     assert verified(converter=fusing("up", "gate")).results == "different"

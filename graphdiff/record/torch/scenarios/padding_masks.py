@@ -1,9 +1,9 @@
 """Find the argument that tells a model which positions are padding, and the form that it takes."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -55,9 +55,8 @@ def _like(example: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
 
 def possible_masks(stage: Stage) -> Iterator[Mask]:
     """Yield the usual forms of each optional mask whose name does not tell its form."""
-    given = stage.keywords(stage.inputs, stage.conditions)
     for name, each in stage.parameters.items():
-        if name.endswith("mask") and each.default is None and given.get(name) is None:
+        if name.endswith("mask") and each.default is None and _given(stage).get(name) is None:
             for values in (torch.clone, torch.logical_not, _additive):
                 yield from (Mask(name, partial(_shaped, values, axes)) for axes in (2, 1, 0))
 
@@ -73,10 +72,16 @@ def _shaped(values: Callable[[torch.Tensor], torch.Tensor], axes: int, real: tor
 
 def unclear_mask(stage: Stage) -> str | None:
     """Return an argument that seems to tell of padding. One mask for all samples, such as a causal one, cannot."""
-    given = stage.keywords(stage.inputs, stage.conditions)
+    if not all(each.can_vary for each in stage.example.inputs):
+        _given(stage)  # this raises if a mask may be among arguments that have no names
     for name, each in stage.parameters.items():
-        value = given.get(name, each.default)
-        is_shared = isinstance(value, torch.Tensor) and value.dim() > 1 and value.numel() == value.size(-1) ** 2
-        if ("pad" in name or name == "mask") and isinstance(value, torch.Tensor | None) and not is_shared:
-            return name
+        if "pad" in name or name == "mask":
+            value = _given(stage).get(name, each.default)
+            is_shared = isinstance(value, torch.Tensor) and value.dim() > 1 and value.numel() == value.size(-1) ** 2
+            if isinstance(value, torch.Tensor | None) and not is_shared:
+                return name
     return None
+
+
+def _given(stage: Stage) -> Mapping[str, Any]:
+    return stage.keywords(stage.inputs, stage.conditions)
