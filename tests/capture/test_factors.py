@@ -1,13 +1,21 @@
 """Factored weights give what the built weight gives, and large models are checked on them."""
 
+import functools
+import runpy
+import tomllib
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 
+import graphdiff
 from graphdiff.record.torch.running import factors
 from graphdiff.record.torch.running.factored_weight import trainable
 from graphdiff.record.weights import draw_for, with_factors
 
+LARGE = Path(__file__).parent / "large_format_3"  # as the version that wrote format 3 left them
 MATRIX, KERNEL, STACK = (96, 64), (24, 8, 3, 3), (3, 64, 80)
 
 
@@ -110,3 +118,118 @@ def test_a_use_in_half_precision_is_as_near_as_rounding_allows(name):
 def test_factors_give_values_as_large_as_dense_ones():
     draw = draw_of((512, 256))
     assert 0.95 < factors.drawn(draw).std() / factors.drawn(draw._replace(rank=0)).std() < 1.05
+
+
+class Block(nn.Module):
+    def __init__(self, width, window):
+        super().__init__()
+        self.norm, self.up, self.down = nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.window = window
+
+    def activation(self, x):
+        return F.gelu(x)
+
+    def forward(self, x):
+        mixed = x.cumsum(1) / 8
+        mixed = mixed - F.pad(mixed, (0, 0, self.window, 0))[:, : x.size(1)]
+        return x + self.down(self.activation(self.up(self.norm(mixed))))
+
+
+class Tanh(Block):
+    def activation(self, x):
+        return F.gelu(x, approximate="tanh")
+
+
+class Detached(Block):
+    def activation(self, x):
+        return F.gelu(x) + x - x.detach()
+
+
+class Respelled(Block):
+    def forward(self, x):
+        mixed = x.cumsum(1) / 8
+        mixed = mixed - F.pad(mixed, (0, 0, self.window, 0))[:, : x.size(1)]
+        hidden = torch.einsum("bti,oi->bto", self.norm(mixed), self.up.weight) + self.up.bias
+        return x + self.activation(hidden) @ self.down.weight.T + self.down.bias
+
+
+class Huge(nn.Module):
+    """It has over a billion weights."""
+
+    def __init__(self, block=Block, window=256):
+        super().__init__()
+        self.table = nn.Embedding(16_000, 6000)
+        self.blocks = nn.Sequential(*(block(6000, window) for _ in range(4)))
+        self.head = nn.Linear(6000, 16_000, bias=False)
+        self.head.weight = self.table.weight
+
+    def forward(self, ids):
+        return self.head(self.blocks(self.table(ids)))
+
+
+@functools.cache
+def huge(block=Block, window=256, scenarios=("gradients",)):
+    with torch.device("meta"):
+        model = Huge(block, window)
+    return graphdiff.snapshot(model, torch.arange(8).view(2, 4), scenarios=scenarios)
+
+
+def test_every_scenario_of_a_huge_model_runs_and_no_weight_is_built(monkeypatch):
+    monkeypatch.delattr(factors.Factors, "built")
+    snapshot = huge(scenarios=True)
+    found = graphdiff.diff(snapshot, snapshot).to_dict()["scenarios"]
+    assert [found[name]["results"] for name in ("training", "gradients", "sizes", "precision")] == ["same"] * 4
+
+
+def test_a_huge_model_shows_a_faint_edit_and_another_gradient_and_passes_a_rewrite():
+    assert graphdiff.diff(huge(), huge(Tanh)).to_dict()["diverges_at"] == "blocks.0"
+    assert graphdiff.diff(huge(), huge(Respelled)).verdict == "same"
+    found = graphdiff.diff(huge(), huge(Detached)).to_dict()
+    assert (found["results"], found["scenarios"]["gradients"]["results"]) == ("same", "different")
+
+
+def test_a_long_trial_that_skips_repeated_blocks_still_shows_another_window():
+    old, new = huge(scenarios=True), huge(window=300, scenarios=("sizes",))
+    assert "[0, 3]" in old.graph["graphdiff"].probe.scenarios["sizes"].traces["length 531 at batch size 1"].left_out
+    assert graphdiff.diff(old, new).to_dict()["scenarios"]["sizes"]["results"] == "different"
+
+
+def test_a_port_and_its_gradients_are_verified_on_factors(monkeypatch):
+    class Fused(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.both = nn.Linear(24, 48)
+
+        def forward(self, x):
+            gate, up = self.both(x).chunk(2, -1)
+            return gate.sigmoid() * up
+
+    class Apart(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gate, self.up = nn.Linear(24, 24), nn.Linear(24, 24)
+
+        def forward(self, x):
+            return self.gate(x).sigmoid() * self.up(x)
+
+    monkeypatch.setenv("GRAPHDIFF_FACTORS", "all")
+    x = torch.randn(4, 24)
+    found = graphdiff.diff(lambda: (Fused(), x), lambda: (Apart(), x)).to_dict()
+    assert (found["results"], found["scenarios"]["gradients"]["results"]) == ("same", "same")
+
+
+def test_a_large_model_is_compared_with_its_snapshot_of_format_3(tmp_path):
+    source = (LARGE / "model.py").read_text()
+
+    def compared(text):
+        (path := tmp_path / "model.py").write_text(text)
+        example = runpy.run_path(str(path))["example"]
+        return graphdiff.diff(LARGE / "model.dot", graphdiff.snapshot(example, scenarios=["precision"]))
+
+    assert compared(source).verdict == "same"
+    # Only the run on far larger values shows this edit, and an acceptance of format 2 holds its marks.
+    _, accepted = tomllib.loads((LARGE / "accepted.toml").read_text()).values()
+    [violation] = [
+        each for each in graphdiff.check(compared(source.replace("relu(", "relu6("))) if each.rule == "results-changed"
+    ]
+    assert violation.subjects == accepted["results-changed"]
