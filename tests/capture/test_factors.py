@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import graphdiff
+from graphdiff.formats import read_data
 from graphdiff.record.torch.running import factors
 from graphdiff.record.torch.running.factored_weight import trainable
 from graphdiff.record.weights import draw_for, with_factors
@@ -188,9 +189,11 @@ def test_a_huge_model_shows_a_faint_edit_and_another_gradient_and_passes_a_rewri
     assert (found["results"], found["scenarios"]["gradients"]["results"]) == ("same", "different")
 
 
-def test_a_long_trial_that_skips_repeated_blocks_still_shows_another_window():
+def test_a_long_trial_that_skips_repeated_blocks_still_shows_another_window(tmp_path):
     old, new = huge(scenarios=True), huge(window=300, scenarios=("sizes",))
-    assert "[0, 3]" in old.graph["graphdiff"].probe.scenarios["sizes"].traces["length 531 at batch size 1"].left_out
+    graphdiff.save(new, tmp_path / "new.dot")
+    stored = read_data((tmp_path / "new.dot").read_bytes(), "new.dot").probe
+    assert "[0, 3]" in stored.scenarios["sizes"].traces["length 531 at batch size 1"].left_out
     assert graphdiff.diff(old, new).to_dict()["scenarios"]["sizes"]["results"] == "different"
 
 
