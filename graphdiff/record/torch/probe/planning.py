@@ -10,7 +10,8 @@ from graphdiff.record.torch.running.held import HeldTensor
 from graphdiff.record.torch.tracing.tape import Tape
 from graphdiff.record.weights import Draws, with_factors
 
-_FEWEST_FOR_FACTORS = 1 << 24  # weights of a model; a ResNet-18 has fewer, and a ResNet-50 more
+# Weights of a model. Snapshots of format 3 hold scenarios up to about this size, and a ResNet-50's take 3 s without.
+_FEWEST_FOR_FACTORS = 50_000_000
 # Weights and results. Snapshots of format 3 and their acceptances hold dense runs up to this size, so it must stay.
 _MOST_DENSE = 10**9
 _MOST_UNSHORTENED = 1 << 25  # values that a run computes; a ResNet-50 has twice as many for two images, and takes 0.3 s

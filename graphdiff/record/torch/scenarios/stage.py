@@ -31,6 +31,7 @@ _COST_OF_A_CALL, _COST_OF_A_WEIGHT = 2_000_000, 100
 _COST_OF_A_VALUE = 100  # that a factored layer takes or gives, with the ops around it, in a Llama of 7B
 _LONG_SEQUENCE = 512
 _LONG_RUNS_IN_THE_LIMIT = 500  # by default a long run may take about half a second
+_DENSE_ALLOWANCE = 3  # times as long; snapshots of format 3 hold whole runs up to that
 
 
 class TooCostlyError(Exception):
@@ -129,11 +130,12 @@ class Stage:
         return int(cost * self.repeats.share) if self.skips_repeats(inputs) else cost
 
     def skips_repeats(self, inputs: Inputs) -> bool:
-        """Return True for a long sequence that is costly even on factors."""
-        if not self.factored or not self.layout or len(self.layout.lengths) != 1:
+        """Return True for a long sequence that is costly."""
+        if not self.layout or len(self.layout.lengths) != 1:
             return False
         [length] = self.layout.sizes_in(inputs)[1]
         most = max(self.limit, DEFAULT_SCENARIO_LIMIT) / _LONG_RUNS_IN_THE_LIMIT
+        most *= 1 if self.factored else _DENSE_ALLOWANCE
         return length > _LONG_SEQUENCE and length != self.layout.lengths[0] and self._full_cost(inputs) > most
 
     def sparing(self, inputs: Inputs) -> contextlib.AbstractContextManager[None]:
