@@ -64,7 +64,7 @@ def _first_taken(stage: Stage, candidates: Iterator[Inputs]) -> tuple[Inputs | N
     for inputs in candidates:
         if inputs_digest(inputs) in stage.backend.stateless:
             return inputs, False
-        with contextlib.suppress(ModelError):
+        with contextlib.suppress(ModelError), stage.sparing(inputs):
             return inputs, stage.backend.run(stage.weights, inputs, stage.conditions, Detail.EFFECTS).keeps_state
     return None, False
 
@@ -91,7 +91,8 @@ def _fresh_run(stage: Stage) -> tuple[Observation, tuple[LeftValue, ...]]:
 
 def _after_input(stage: Stage, trial: str, earlier: Inputs, fresh: Observation) -> Consistency:
     def calls(session: Session) -> Observation:
-        session.call(stage.backend.arguments(earlier, stage.conditions))
+        with stage.sparing(earlier):
+            session.call(stage.backend.arguments(earlier, stage.conditions))
         return _example_call(stage, session, Detail.TENSORS)
 
     return _held_against(stage, trial, fresh, lambda: stage.backend.run(stage.weights, calls, stage.conditions))
