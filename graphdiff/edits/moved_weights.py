@@ -32,8 +32,9 @@ def move_edits(comparison: Comparison) -> list[Edit]:
     is_same = comparison.results.answer is Answer.SAME
     for version, owners, side in ((comparison.old, old_owners, "old"), (comparison.new, new_owners, "new")):
         homes = {_home(getattr(move, side), move): number for number, move in reversed(list(enumerate(moves)))}
-        for index, home in _ops_within(version, homes.keys()) if is_same else ():
-            owners.setdefault(index, homes[home])
+        if is_same:
+            for index, home in _ops_within(version, homes.keys()):
+                owners.setdefault(index, homes[home])
 
     def owner(change: Change) -> int | None:
         own = [new_owners.get(change.new), old_owners.get(change.old)]

@@ -21,9 +21,10 @@ def new_since(base: Tree, head: Tree, left_over: Collection[str] = ()) -> list[A
     fresh = [path for path in _files_in(head) if head.blobs[path] != base.blobs.get(path) and path not in left_over]
     found = [acceptance for path in fresh for acceptance in _parse_file(head, path)]
     found += _deleted_by_accept(base, head) if found else []
-    for path in _files_in(base) if found else ():
-        with contextlib.suppress(GraphdiffError):
-            spent.update((old.id, entry) for old in _parse_file(base, path) for entry in old.entries)
+    if found:
+        for path in _files_in(base):
+            with contextlib.suppress(GraphdiffError):
+                spent.update((old.id, entry) for old in _parse_file(base, path) for entry in old.entries)
     return [replace(new, entries=tuple(item for item in new.entries if (new.id, item) not in spent)) for new in found]
 
 

@@ -87,9 +87,10 @@ def of_commit(repository: Repository, commit: str | None, label: str) -> Tree:
     """Return a commit's files. With no commit, return the empty tree that comes before the first one."""
     tree = Tree(repository, label, {}, f"{(commit or '')[:10]}:", (commit,) if commit else ())
     by_mode = {_FILE: tree.blobs, _LINK: tree.links, _SUBMODULE: tree.submodules}
-    for record in repository.records("ls-tree", "-r", "-z", "--full-tree", commit) if commit else ():
-        about, _, path = record.partition("\t")
-        by_mode[about[:3]][path] = about.rpartition(" ")[2]
+    if commit:
+        for record in repository.records("ls-tree", "-r", "-z", "--full-tree", commit):
+            about, _, path = record.partition("\t")
+            by_mode[about[:3]][path] = about.rpartition(" ")[2]
     return tree
 
 

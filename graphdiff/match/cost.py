@@ -47,9 +47,10 @@ class Side:
         self.weight = [-1] * len(graph.nodes)  # for each layer, its leaf of highest rank
         ranks = [len(node.shape or ()) for node in graph.nodes]
         for leaf, users in enumerate(self.consumers):
-            for user in users if self.is_leaf[leaf] else ():
-                if self.weight[user] < 0 or ranks[leaf] > ranks[self.weight[user]]:
-                    self.weight[user] = leaf
+            if self.is_leaf[leaf]:
+                for user in users:
+                    if self.weight[user] < 0 or ranks[leaf] > ranks[self.weight[user]]:
+                        self.weight[user] = leaf
         # Equal for nodes that differ in nothing but their names.
         self.forms = [
             code((label, first, weight < 0, node.shape, tuple(node.attrs.items()) if node.attrs else ()), len(codes))

@@ -42,12 +42,13 @@ def _text_lines(verdict: Verdict, colour: bool, everything: bool) -> Iterator[st
     is_folded, is_stale_folded = (not everything and each.is_folded for each in (overview, of_stale))
     if is_folded:
         yield from folded.text_lines(overview, paint)
-    for dump in [] if is_folded else verdict.dumps:
-        if dump.analysis:
-            yield text.render(Summary(dump.analysis), colour, everything)
-        if rows := rule_rows(dump):
-            yield from rule_lines(rows, paint, everything)
-            yield ""
+    if not is_folded:
+        for dump in verdict.dumps:
+            if dump.analysis:
+                yield text.render(Summary(dump.analysis), colour, everything)
+            if rows := rule_rows(dump):
+                yield from rule_lines(rows, paint, everything)
+                yield ""
     if is_stale_folded:
         yield paint("as stored → as the code gives it", "dim")
         yield from folded.text_lines(of_stale, paint)

@@ -134,16 +134,17 @@ class MergedGraph:
                 is_tied = old >= 0 and any(len(version.consumers[s]) > 1 for s in node.inputs if version.nodes[s].name)
                 box.lines.append(place_text(self._context.old_places.of(old) if is_tied else place))
         notes = []
-        for number in self.changes_of[unit] if box.status == CHANGED else ():
-            change = self.summary.comparison.changes[number]
-            subject, what = self.summary.comparison.node_of(change), self.summary.change_row(number)[2]
-            label = last(subject.name or subject.role) if subject.role in STATE_ROLES else ""
-            if change.kind == REPLACED:
-                box.bare_title = f"{layer_text(layer_at(self.old.graph, old))} → {box.bare_title}"
-            elif change.kind == RENAMED:
-                notes.append(RENAMED)
-            else:
-                notes.append(f"{label} {what if change.kind in (RESHAPED, MODIFIED) else change.kind}".strip())
+        if box.status == CHANGED:
+            for number in self.changes_of[unit]:
+                change = self.summary.comparison.changes[number]
+                subject, what = self.summary.comparison.node_of(change), self.summary.change_row(number)[2]
+                label = last(subject.name or subject.role) if subject.role in STATE_ROLES else ""
+                if change.kind == REPLACED:
+                    box.bare_title = f"{layer_text(layer_at(self.old.graph, old))} → {box.bare_title}"
+                elif change.kind == RENAMED:
+                    notes.append(RENAMED)
+                else:
+                    notes.append(f"{label} {what if change.kind in (RESHAPED, MODIFIED) else change.kind}".strip())
         box.lines += list(dict.fromkeys(notes))[:_MOST_NOTES]
         return box
 

@@ -27,11 +27,14 @@ def check(evidence: Evidence) -> Breach | None:
         elif not isinstance(edit.fact, Adapter | Trained | OtherModel | IdiomChanged) and not count_ops(
             evidence.new, come, BLENDS
         ):
-            for a in gone if count_ops(evidence.old, gone, LINEAR_MAPS) <= 2 else ():  # more layers are a block
-                starts = _starts_of_joined_paths(evidence, a)
-                if len(starts) > 1 and (_UNSEEN not in starts or (not come and _is_only_join(evidence, gone))):
-                    places.append(evidence.old_places.of(a))
-                    doubt = " (or an added constant: torchviz does not draw the input)" if _UNSEEN in starts else doubt
+            if count_ops(evidence.old, gone, LINEAR_MAPS) <= 2:  # more layers are a block
+                for a in gone:
+                    starts = _starts_of_joined_paths(evidence, a)
+                    if len(starts) > 1 and (_UNSEEN not in starts or (not come and _is_only_join(evidence, gone))):
+                        places.append(evidence.old_places.of(a))
+                        doubt = (
+                            " (or an added constant: torchviz does not draw the input)" if _UNSEEN in starts else doubt
+                        )
     if not places:
         return None
     return Breach(f"skip connection removed: {fold_places(places)}{doubt}", subjects_at(places, "removed"))

@@ -148,10 +148,11 @@ class _Search:
         proposal, current = self.proposal, self.proposal.choices[place]
         old, new = proposal.old[proposal.partners[place]], proposal.new[place]
         tried = [pair_rows(old, new, current.rows)]
-        for layout in other_layouts(old, new) if new[0].kind is LayerKind.PRODUCT else ():
-            if (pairs := pair_rows(old, new, layout)) not in tried and len(pairs) >= len(tried[0]):
-                tried.append(pairs)
-                yield current._replace(rows=layout)
+        if new[0].kind is LayerKind.PRODUCT:
+            for layout in other_layouts(old, new):
+                if (pairs := pair_rows(old, new, layout)) not in tried and len(pairs) >= len(tried[0]):
+                    tried.append(pairs)
+                    yield current._replace(rows=layout)
         for factor in _folded_factors(old, new):
             yield from (current._replace(factor=(layer, factor)) for layer in range(min(len(old), _POOLS_BACK)))
 

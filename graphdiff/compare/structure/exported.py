@@ -65,12 +65,13 @@ def settings_that_act(x: Node, y: Node) -> tuple[dict[str, str], dict[str, str]]
     if before == after:
         return before, after
     modes = {_MODES.get(own["mode"], own["mode"]) for own in (before, after) if "mode" in own}
-    for own in (before, after) if x.op in (ops.INTERPOLATE, ops.GRID_SAMPLE) and modes else ():
-        if "mode" in own:
-            own["mode"] = _MODES.get(own["mode"], own["mode"])
-        for key, mode in _ONLY_IN_MODE.items():
-            if modes != {mode}:
-                own.pop(key, None)
+    if x.op in (ops.INTERPOLATE, ops.GRID_SAMPLE) and modes:
+        for own in (before, after):
+            if "mode" in own:
+                own["mode"] = _MODES.get(own["mode"], own["mode"])
+            for key, mode in _ONLY_IN_MODE.items():
+                if modes != {mode}:
+                    own.pop(key, None)
     if before.get(ops.OPEN_SIZES) != after.get(ops.OPEN_SIZES) and differ_only_in_made_up_names(x, y):
         before.pop(ops.OPEN_SIZES, None)
         after.pop(ops.OPEN_SIZES, None)

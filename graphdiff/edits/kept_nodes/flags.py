@@ -33,8 +33,9 @@ def flag_edits(context: Context, structural: list[EditDraft]) -> list[EditDraft]
             cut_off[cause] += 1
     for cause, count in cut_off.items():
         cause.remark(GradientCut(count))
-    for adapter in causes.adapters if causes.froze_for_adapters else ():
-        adapter.remark(BaseFrozen())
+    if causes.froze_for_adapters:
+        for adapter in causes.adapters:
+            adapter.remark(BaseFrozen())
     return [_flag_edit(context, settings, numbers) for settings, numbers in alone.items()]
 
 

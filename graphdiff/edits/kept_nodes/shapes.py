@@ -98,10 +98,12 @@ class _Causes:
         (edit.effects if edit.changes else edit.changes).extend(self.numbers[b] for b in members)
         for b in members:
             self.owner[b] = edit
-            for resize in self.resizes[b] if spreads else ():
-                self.by_resize.setdefault(resize, edit)
-            for user in self.new.consumers[b] if self.new.nodes[b].role in STATE_ROLES else ():
-                self.owner.setdefault(user, edit)
+            if spreads:
+                for resize in self.resizes[b]:
+                    self.by_resize.setdefault(resize, edit)
+            if self.new.nodes[b].role in STATE_ROLES:
+                for user in self.new.consumers[b]:
+                    self.owner.setdefault(user, edit)
         return edit
 
     def _cause(self, b: int) -> EditDraft | None:

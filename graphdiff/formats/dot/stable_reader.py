@@ -53,8 +53,9 @@ def read(dot: Dot) -> Graph | None:
     graph.probe, graph.glossary = upgraded(_probe(dot)), _record(dot, GLOSSARY, Glossary) or Glossary()
     anchors, graph.module_anchors = spread(_records(dot, SOURCES, Uses, "table of sources"))
     graph.code = _code(dot)
-    for name, node in nodes.items() if anchors else ():
-        node.anchor = anchors.get(_decoded(name))
+    if anchors:
+        for name, node in nodes.items():
+            node.anchor = anchors.get(_decoded(name))
     return graph
 
 

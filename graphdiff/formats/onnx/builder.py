@@ -65,12 +65,13 @@ class NodeBuilder:
         if isinstance(operand, int):
             return operand
         index, start = operand.source, self.nodes[operand.source].shape
-        for shape, axes in operand.steps(start) if start is not None and operand.shape is not None else ():
-            attrs = None if axes is None else {"dims": text(axes)}
-            index = self.op(
-                RESHAPE if axes is None else PERMUTE, [index], TensorType(shape, operand.dtype), attrs
-            ).source
-            self.nodes[index].spelling = None
+        if start is not None and operand.shape is not None:
+            for shape, axes in operand.steps(start):
+                attrs = None if axes is None else {"dims": text(axes)}
+                index = self.op(
+                    RESHAPE if axes is None else PERMUTE, [index], TensorType(shape, operand.dtype), attrs
+                ).source
+                self.nodes[index].spelling = None
         return index
 
     def weight(self, value: Value, role: str, module: str | None = None) -> int:

@@ -20,15 +20,16 @@ def count_parameters(uses: Iterable[tuple[Node, Tensor]]) -> None:
         # A layer that is called again, or in another branch, may get its own copy of a weight from the exporter.
         first = by_name.setdefault((node.name, node.shape), node) if node.name else node
         count = 0
-        for part in () if tensor.is_constant or _is_copy(node, first) else tensor.origin.parts:
-            copy = 0
-            # Exporters merge untrained weights, which hold one value throughout, although they are not tied.
-            if (part, 0) in counted and part.is_uniform:
-                copy = times_read[part, tensor.origin.cut]
-            times_read[part, tensor.origin.cut] += 1
-            if (part, copy) not in counted:
-                counted.add((part, copy))
-                count += part.parameters // _repeats(part)
+        if not (tensor.is_constant or _is_copy(node, first)):
+            for part in tensor.origin.parts:
+                copy = 0
+                # Exporters merge untrained weights, which hold one value throughout, although they are not tied.
+                if (part, 0) in counted and part.is_uniform:
+                    copy = times_read[part, tensor.origin.cut]
+                times_read[part, tensor.origin.cut] += 1
+                if (part, copy) not in counted:
+                    counted.add((part, copy))
+                    count += part.parameters // _repeats(part)
         if count != node.elements:
             node.add_file_details(parameters=count)
 

@@ -161,7 +161,10 @@ def patched(owner: Any, name: str, value: Any) -> Iterator[None]:
     try:
         yield
     finally:
-        setattr(owner, name, earlier) if had else delattr(owner, name)
+        if had:
+            setattr(owner, name, earlier)
+        else:
+            delattr(owner, name)
 
 
 def without_autocast() -> contextlib.ExitStack:

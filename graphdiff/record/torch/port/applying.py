@@ -107,9 +107,12 @@ def _shared_dtype(sources: Mapping[str, torch.dtype], step: steps.Step) -> torch
     """Return the dtype that holds all the sources' values. Raise for quantised ones that would be computed with."""
     moving = steps.Key | steps.Fill | steps.Permute | steps.Reshape | steps.Take | steps.Join | steps.Broadcast
     only_moves = len(set(sources.values())) == 1 and all(isinstance(each, moving) for each in steps.walk(step))
-    for key, dtype in () if only_moves else sources.items():
-        if dtype.itemsize == 1 or not (dtype.is_floating_point or dtype.is_complex):
-            raise GraphdiffError(f"{key} is {dtype}, in which it cannot be converted; use an unquantised checkpoint")
+    if not only_moves:
+        for key, dtype in sources.items():
+            if dtype.itemsize == 1 or not (dtype.is_floating_point or dtype.is_complex):
+                raise GraphdiffError(
+                    f"{key} is {dtype}, in which it cannot be converted; use an unquantised checkpoint"
+                )
     return functools.reduce(torch.promote_types, set(sources.values()))
 
 

@@ -57,14 +57,15 @@ def _cases(stage: Stage) -> Iterator[_Case]:
     assert layout
     yield _Case("", stage.weights, inputs, tuple(_FORMATS))
     floats = [name for name in inputs if name in layout.drawn and inputs[name].is_floating_point()]
-    for scale in reversed(_SCALES) if floats or stage.tables else ():
-        tables = {
-            name: draw._replace(spread=draw.spread * scale)
-            for name, draw in stage.weights.items()
-            if name in stage.tables and isinstance(draw, WeightDraw)
-        }
-        larger = {**inputs, **{name: inputs[name] * scale for name in floats}}
-        yield _Case(f" on inputs times {scale}", {**stage.weights, **tables}, larger, ("float16",))
+    if floats or stage.tables:
+        for scale in reversed(_SCALES):
+            tables = {
+                name: draw._replace(spread=draw.spread * scale)
+                for name, draw in stage.weights.items()
+                if name in stage.tables and isinstance(draw, WeightDraw)
+            }
+            larger = {**inputs, **{name: inputs[name] * scale for name in floats}}
+            yield _Case(f" on inputs times {scale}", {**stage.weights, **tables}, larger, ("float16",))
     if layout.main.name in floats:
         zeroed = inputs[layout.main.name].clone()
         zeroed.select(layout.batch_axis, -1).zero_()

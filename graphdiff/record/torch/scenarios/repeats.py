@@ -95,8 +95,9 @@ def _stacks(inventory: Inventory, nodes: Sequence[Node]) -> Iterator[Stack]:
     """Yield the lists of blocks that form a chain and keep its shape. The first of each kind and the last are kept."""
     inside: dict[str, list[int]] = {}
     for index, node in enumerate(nodes):
-        for path in prefixes(node.module) if node.op and node.module else ():
-            inside.setdefault(path, []).append(index)
+        if node.op and node.module:
+            for path in prefixes(node.module):
+                inside.setdefault(path, []).append(index)
 
     def follows(earlier: list[int], later: list[int]) -> bool:
         made = set(earlier)

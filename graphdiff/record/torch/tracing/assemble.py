@@ -26,8 +26,9 @@ def _live(nodes: list[Node]) -> list[bool]:
     """Return for each node whether an output depends on it. Checks and logging differ by device, and are left out."""
     live = [node.role == OUTPUT for node in nodes]
     for index in reversed(range(len(live))):
-        for source in nodes[index].inputs if live[index] else ():
-            live[source] = True
+        if live[index]:
+            for source in nodes[index].inputs:
+                live[source] = True
     return live
 
 

@@ -107,9 +107,10 @@ def _note_changes(tape: Tape, inventory: Inventory, guard: WriteGuard) -> None:
     held = {id(state.tensor) for state in inventory.state.values()}
     tape.written = guard.written() | (held - now)
     names = {name for state in inventory.state.values() for name in state.names}
-    for name, (_, value) in inventory.checkpoint().items() if now - held else ():
-        if name not in names and isinstance(value, torch.Tensor):
-            attrs = {"dtype": values.dtype_of(value)}
-            tape.late_buffers.append(
-                Node(BUFFER, None, name, values.shape_of(value), attrs, details=Details(late=True))
-            )
+    if now - held:
+        for name, (_, value) in inventory.checkpoint().items():
+            if name not in names and isinstance(value, torch.Tensor):
+                attrs = {"dtype": values.dtype_of(value)}
+                tape.late_buffers.append(
+                    Node(BUFFER, None, name, values.shape_of(value), attrs, details=Details(late=True))
+                )

@@ -34,9 +34,10 @@ def mark_used_in_training(tape: Tape, inventory: Inventory, training: TrainingRu
     """Mark the parameters that are idle in eval mode and still learn, such as an auxiliary head's."""
     idle = {key: node for key, index in tape.state_nodes.items() if (node := tape.nodes[index]).trainable}
     idle = {key: node for key, node in idle.items() if node.attr("unused")}
-    for key, node in idle.items() if tape.mode_readers else ():
-        if not training.tape or id(inventory.state[key].tensor) in training.tape.reached:
-            node.add_details(trains=True)
+    if tape.mode_readers:
+        for key, node in idle.items():
+            if not training.tape or id(inventory.state[key].tensor) in training.tape.reached:
+                node.add_details(trains=True)
 
 
 def note_autocast_dtypes(tape: Tape, inventory: Inventory, inputs: Arguments, mode: str, seed: int) -> None:

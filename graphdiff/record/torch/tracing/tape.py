@@ -199,8 +199,9 @@ def autograd_steps(starts: Iterable[Any], stop: Mapping[Any, Any]) -> list[Any]:
     steps = list(dict.fromkeys(step for step in starts if step is not None))
     seen = set(steps)
     for step in steps:
-        for earlier, _ in () if step in stop else step.next_functions:
-            if earlier is not None and earlier not in seen:
-                seen.add(earlier)
-                steps.append(earlier)
+        if step not in stop:
+            for earlier, _ in step.next_functions:
+                if earlier is not None and earlier not in seen:
+                    seen.add(earlier)
+                    steps.append(earlier)
     return steps

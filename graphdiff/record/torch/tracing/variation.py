@@ -46,10 +46,11 @@ def mark_varying_rows(tape: Tape) -> None:
     unsteady = Dependents(tape.nodes, _is_unsteady)
     sources = {index for index, nodes in tape.sized_by_values.items() if any(unsteady[node] for node in nodes)}
     sources |= tape.opaque_and_sized
-    for index, node in enumerate(tape.nodes) if sources else ():
-        if index in sources or not sources.isdisjoint(node.inputs[:1] if node.op in SCATTERS else node.inputs):
-            sources.add(index)
-            node.add_details(rows_vary=True)
+    if sources:
+        for index, node in enumerate(tape.nodes):
+            if index in sources or not sources.isdisjoint(node.inputs[:1] if node.op in SCATTERS else node.inputs):
+                sources.add(index)
+                node.add_details(rows_vary=True)
 
 
 def _is_unsteady(node: Node) -> bool:
