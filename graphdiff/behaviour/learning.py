@@ -40,8 +40,9 @@ def trained(graph: Graph, probe: Probe) -> Iterator[Fact]:
     # Training may use a result that eval mode drops: in a loss that a module keeps, or as the scale of noise.
     if _keeps_a_loss(probe) or (training.noise and graph.facts.training):
         starved = [index for index in starved if walker.users[index]]
-    cancelled = _cancelled(walker, starved, without)
-    faults = [index for index in starved if graph.nodes[index].attr("gradient") == LOST or index in cancelled]
+    lost = {index for index in starved if graph.nodes[index].attr("gradient") == LOST}
+    excused = _unlucky(walker, without) - _cut_off(walker) - lost
+    faults = [index for index in starved if index not in excused]
     if faults and not _keeps_a_loss(probe):
         yield Fact(Trait.TRAINED, Status.CONTRADICTED, names=_layers(graph, faults, without))
     elif starved:
@@ -67,45 +68,65 @@ def _adds(walker: Walker, reader: int, index: int) -> bool:
     return walker.op(reader) in (ops.ADD, ops.CAT) or (len(own) > 1 and own[-1] == index)
 
 
-def _cancelled(walker: Walker, starved: list[int], without: set[int]) -> set[int]:
-    """Return the parameters whose gradient is zero for all weights and inputs, as far as the graph tells.
-
-    The gradient ends between a parameter and the nodes that are known to get one. An op there that passes it only for
-    some values may be at fault, such as a ReLU that is dead on drawn weights.
-    """
-    nodes = walker.nodes
-    learning = [index for index, node in enumerate(nodes) if node.learns and index not in without]
-    with_gradient = set(learning)
-    for index in learning:
-        if len(users := set(walker.users[index])) == 1 and not users <= with_gradient:
-            with_gradient |= users
-            learning += users
-    is_noisy = Dependents(nodes, lambda node: node.op in ops.DRAWS)  # a step of training has noise at its mean
-    is_excused: dict[int, bool] = {}
+def _cut_off(walker: Walker) -> set[int]:
+    """Return the nodes from which every path leads into an op that has no slope."""
+    found: set[int] = set()
     for index in reversed(walker.graph.inputs_first()):
-        node = nodes[index]
-        reads_noise = any(is_noisy[source] and not walker.carries_data[source] for source in node.inputs)
-        is_gate = node.op in ops.GATES or _attends_to_one(walker, index)
-        further = (is_excused.get(user, False) for user in walker.users[index])
-        is_excused[index] = reads_noise or (index not in with_gradient and (is_gate or any(further)))
+        users = walker.users[index]
+        if _is_flat(walker, index) or (users and found.issuperset(users)):
+            found.add(index)
+    return found
+
+
+def _is_flat(walker: Walker, index: int) -> bool:
+    node, axis = walker.nodes[index], walker.number(index, "dim")
+    if node.op in ops.SOFTMAXES and node.shape and axis is not None:
+        # Attention to a single position would not be flat on a longer example.
+        return node.shape[int(axis)] == 1 and not _is_attention(walker, index)
+    return node.op in ops.STEPS
+
+
+def _is_attention(walker: Walker, index: int) -> bool:
+    if walker.op(index) != ops.SOFTMAX:
+        return walker.op(index) in ops.ATTENTION
+    scores = walker.path(index, walker.data, ops.SHAPING | ops.ON_ATTENTION_SCORES, ops.PRODUCTS)
+    return bool(scores) and len(walker.data(scores[-1])) > 1
+
+
+def _unlucky(walker: Walker, without: set[int]) -> set[int]:
+    """Return the nodes that may lack a gradient only on drawn weights and inputs.
+
+    The gradient ends between such a node and those that are known to get one. An op there that passes it only for
+    some values may be the cause, such as a dead ReLU or attention that picks one key. So may an operand of zeros.
+    """
+    known = _with_gradient(walker, without)
+    is_noisy = Dependents(walker.nodes, lambda node: node.op in ops.DRAWS)
+    gated: set[int] = set()
+    for index in reversed(walker.graph.inputs_first()):
+        # A step of training has noise at its mean, which may be zero.
+        reads_noise = any(is_noisy[each] and not walker.carries_data[each] for each in walker.nodes[index].inputs)
+        is_gate = walker.op(index) in ops.GATES or _is_attention(walker, index)
+        if reads_noise or (index not in known and (is_gate or not gated.isdisjoint(walker.users[index]))):
+            gated.add(index)
 
     def may_read_zeros(reader: int) -> bool:
         sources = (walker.source(each, ops.PASS_THROUGH) for each in walker.data(reader))
-        is_after_gate = any(walker.op(each) in ops.GATES and each not in with_gradient for each in sources)
-        return is_after_gate or any(each in with_gradient for each in walker.state(reader))
+        is_after_gate = any(walker.op(each) in ops.GATES and each not in known for each in sources)
+        return is_after_gate or not known.isdisjoint(walker.state(reader))
 
-    return {index for index in starved if not is_excused[index] and not any(map(may_read_zeros, walker.users[index]))}
+    return gated | {index for index in without if any(map(may_read_zeros, walker.users[index]))}
 
 
-def _attends_to_one(walker: Walker, index: int) -> bool:
-    """Return True for attention to a single position, which a longer example would not have."""
-    node = walker.nodes[index]
-    if node.op == ops.FUSED_ATTENTION and len(node.inputs) > 1:
-        return (walker.nodes[node.inputs[1]].shape or ())[-2:-1] == (1,)
-    scores = node.op == ops.SOFTMAX and walker.path(
-        index, walker.data, ops.SHAPING | ops.ON_ATTENTION_SCORES, ops.PRODUCTS
-    )
-    return bool(scores) and (node.shape or ())[-1:] == (1,)
+def _with_gradient(walker: Walker, without: set[int]) -> set[int]:
+    """Return the parameters that get a gradient, and the nodes through which all of one's must come."""
+    todo = [index for index, node in enumerate(walker.nodes) if node.learns and index not in without]
+    found = set(todo)
+    for index in todo:
+        users = set(walker.users[index])
+        if len(users) == 1 and not users <= found:
+            found |= users
+            todo += users
+    return found
 
 
 def _layers(graph: Graph, faults: list[int], without: set[int]) -> tuple[str, ...]:

@@ -195,6 +195,9 @@ GIVE_TRUTH = COMPARISONS | _names(
 GIVE_INDICES = _names("arange argmax argmin argsort nonzero argwhere one_hot bucketize searchsorted randint randperm")
 RANKINGS = _names("topk sort max min median kthvalue")  # their second result holds indices
 
+SOFTMAXES = _names("softmax log_softmax softmin gumbel_softmax")
+STEPS = _names("round floor ceil trunc sign sgn")  # their gradient is zero
+
 # These ops pass a gradient only for some values.
 GATES = frozenset[str]().union(
     GUARDS,
