@@ -132,8 +132,8 @@ class _Linker:
         others = other.nodes[version.partner[user]].inputs
         if len(operands) != len(others) or len(operands) > _MOST_OPERANDS_OF_A_LAYER:
             return False
-        twin = others[operands.index(index)]
-        return other.is_alone(twin) and other.nodes[twin].role in STATE_ROLES
+        counterpart = others[operands.index(index)]
+        return other.is_alone(counterpart) and other.nodes[counterpart].role in STATE_ROLES
 
     def _link_rewired(self, change: Change) -> None:
         """Join rewired nodes that exchange a source or feed each other, since they are one move."""

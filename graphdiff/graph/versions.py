@@ -35,9 +35,9 @@ def is_current(graph: Graph) -> bool:
 def in_one_format(old: Graph, new: Graph) -> tuple[Graph, Graph]:
     """Return both graphs as the older one's format recorded them."""
     if is_current(old) != is_current(new):
-        has_twins = any(node.details.same_as is not None for graph in (old, new) for node in graph.nodes)
+        has_duplicates = any(node.details.same_as is not None for graph in (old, new) for node in graph.nodes)
         old, new = as_format_2(old), as_format_2(new)
-        if has_twins:
+        if has_duplicates:
             old, new = _without_repeated_calls(old), _without_repeated_calls(new)
     if old.shows.details and new.shows.details:
         return old, new
@@ -50,11 +50,13 @@ def as_format_2(graph: Graph) -> Graph:
         return graph
     graph = replace(graph, nodes=[_node_as_format_2(node) for node in graph.nodes])
     inputs = graph.having(INPUT)
-    twins = {index: inputs[first] for index in inputs if (first := graph.nodes[index].details.same_as) is not None}
-    for twin, first in twins.items():  # format 2 kept the last keyword
+    duplicates = {index: inputs[first] for index in inputs if (first := graph.nodes[index].details.same_as) is not None}
+    for duplicate, first in duplicates.items():  # format 2 kept the last keyword
         graph.nodes[first] = graph.nodes[first].reading([])
-        graph.nodes[first].name = graph.nodes[twin].name or graph.nodes[first].name
-    return graph.keeping([i for i in range(len(graph.nodes)) if i not in twins], twins) if twins else graph
+        graph.nodes[first].name = graph.nodes[duplicate].name or graph.nodes[first].name
+    return (
+        graph.keeping([i for i in range(len(graph.nodes)) if i not in duplicates], duplicates) if duplicates else graph
+    )
 
 
 def without_late_buffers(graph: Graph) -> Graph:
@@ -66,13 +68,15 @@ def without_late_buffers(graph: Graph) -> Graph:
 def _without_repeated_calls(graph: Graph) -> Graph:
     """Return the graph with equal calls on an input made once. Code may skip one if it gets the same tensor twice."""
     first: dict[object, int] = {}
-    twins = {}
+    duplicates = {}
     for index, node in enumerate(graph.nodes):
         if node.role == OP and len(node.inputs) == 1 and graph.nodes[node.inputs[0]].role == INPUT:
-            twin = first.setdefault((node.op, node.module, node.shape, str(node.attrs), *node.inputs), index)
-            if twin != index:
-                twins[index] = twin
-    return graph.keeping([i for i in range(len(graph.nodes)) if i not in twins], twins) if twins else graph
+            duplicate = first.setdefault((node.op, node.module, node.shape, str(node.attrs), *node.inputs), index)
+            if duplicate != index:
+                duplicates[index] = duplicate
+    return (
+        graph.keeping([i for i in range(len(graph.nodes)) if i not in duplicates], duplicates) if duplicates else graph
+    )
 
 
 def _node_as_format_2(node: Node) -> Node:

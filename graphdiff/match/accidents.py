@@ -66,26 +66,28 @@ class _View:
         beside = self._free_neighbours(other)
         same = next((index for index in beside if _op_with_leaf_shapes(there, index) == kind), None)
         if same is None and here.labels[own] != there.labels[other]:
-            same = self._free_twin(own, beside)
+            same = self._free_counterpart(own, beside)
         if same is not None:
             self._relink(own, same)
         elif self._is_one_of_its_parts(own, other):
             self._relink(own, None)
         elif self._is_first_factor(own, other):
             siblings = [user for user in self._beside(other) if not there.leaves(user)]
-            self._relink(own, self._free_twin(own, siblings, or_relative=True))
+            self._relink(own, self._free_counterpart(own, siblings, or_relative=True))
 
     def pair_prepared_weights(self) -> None:
-        """Pair a weight with its twin that the layer now reads through one more op, such as a slice or a mask."""
+        """Pair a weight with its counterpart that the layer reads through one more op, such as a slice or a mask."""
         here, there = self.here, self.there
         for leaf in [index for index, partner in enumerate(self.partners) if partner < 0 and here.is_leaf[index]]:
             layers = [self.partners[user] for user in here.consumers[leaf][:1] if self.partners[user] >= 0]
             steps = [step for layer in layers for step in there.inputs[layer][:HUB] if self.back[step] < 0]
-            for twin in (twin for step in steps if len(there.inputs[step]) == 1 for twin in there.leaves(step)):
-                own, other = here.nodes[leaf], there.nodes[twin]
+            for counterpart in (
+                counterpart for step in steps if len(there.inputs[step]) == 1 for counterpart in there.leaves(step)
+            ):
+                own, other = here.nodes[leaf], there.nodes[counterpart]
                 is_same = (own.role, own.name) == (other.role, other.name) and (own.name or own.shape == other.shape)
-                if self.back[twin] < 0 and is_same:
-                    self.pairing.link(*self._pair(leaf, twin))
+                if self.back[counterpart] < 0 and is_same:
+                    self.pairing.link(*self._pair(leaf, counterpart))
                     break
 
     def _prefer_same_call(self, own: int, other: int) -> None:
@@ -112,12 +114,14 @@ class _View:
         sources = [source for source in self.there.inputs[other] if not self.there.is_leaf[source]]
         return self.there.consumers[sources[0]][:HUB] if sources else []
 
-    def _free_twin(self, own: int, options: list[int], or_relative: bool = False) -> int | None:
+    def _free_counterpart(self, own: int, options: list[int], or_relative: bool = False) -> int | None:
         """Return an unpaired option with the same op as `own`, or with `or_relative` one of its family."""
         node, nodes = self.here.nodes[own], self.there.nodes
         free = [y for y in options if self.back[y] < 0 and nodes[y].role == node.role]
-        twins = [y for y in free if nodes[y].op == node.op]
-        return next(iter(twins or [y for y in free if or_relative and family(nodes[y].op) == family(node.op)]), None)
+        counterparts = [y for y in free if nodes[y].op == node.op]
+        return next(
+            iter(counterparts or [y for y in free if or_relative and family(nodes[y].op) == family(node.op)]), None
+        )
 
     def _is_one_of_its_parts(self, own: int, other: int) -> bool:
         """Whether the partner and unpaired layers beside it add up to this layer, as q, k and v do to qkv."""

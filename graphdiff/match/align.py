@@ -241,8 +241,8 @@ class _Aligner:
             unpaired.setdefault(new.side.forms[leaf], []).append(leaf)
         left = []
         for leaf in before:
-            if twins := unpaired.get(old.side.forms[leaf]):
-                twins.pop()
+            if counterparts := unpaired.get(old.side.forms[leaf]):
+                counterparts.pop()
             else:
                 left.append(leaf)
         by_rank: dict[int, list[int]] = {}

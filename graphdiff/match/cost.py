@@ -165,8 +165,10 @@ class Problem:
         old, new = self.old, self.new
         if module := old.nodes[a].module:
             return module == new.nodes[b].module
-        twins = (new.by_name.get(old.nodes[leaf].name or "", -1) for leaf in old.inputs[a][:HUB] if old.is_leaf[leaf])
-        return any(twin >= 0 and new.edges(twin, b) for twin in twins)
+        counterparts = (
+            new.by_name.get(old.nodes[leaf].name or "", -1) for leaf in old.inputs[a][:HUB] if old.is_leaf[leaf]
+        )
+        return any(counterpart >= 0 and new.edges(counterpart, b) for counterpart in counterparts)
 
     def form_cost(self, a: int, b: int) -> int:
         """Return the cost of a pair, without that of its names."""
@@ -255,10 +257,10 @@ class Pairing:
         old, new, forward = self.old, self.new, self.forward
         kept = 0
         for source in set(old.inputs[a]):
-            if (twin := forward[source]) >= 0 and (count := new.edges(twin, b)):
+            if (counterpart := forward[source]) >= 0 and (count := new.edges(counterpart, b)):
                 kept += 1 if count == 1 else min(count, old.edges(source, a))
         for target in set(old.consumers[a]):
-            if (twin := forward[target]) >= 0 and target != a and (count := new.edges(b, twin)):
+            if (counterpart := forward[target]) >= 0 and target != a and (count := new.edges(b, counterpart)):
                 kept += 1 if count == 1 else min(count, old.edges(a, target))
         return 2 * UNIT * (1 + kept) - self.problem.node_cost(a, b)
 
@@ -268,19 +270,21 @@ class Pairing:
         if b < 0 or len(inputs) < 2 or not self.problem.order_counts(a, b):
             return 0
         slots = {source: slot for slot, source in reversed(list(enumerate(self.new.inputs[b])))}
-        kept = [slots[twin] for source in dict.fromkeys(inputs) if (twin := self.forward[source]) in slots]
+        kept = [
+            slots[counterpart] for source in dict.fromkeys(inputs) if (counterpart := self.forward[source]) in slots
+        ]
         return sum(first > second for first, second in pairwise(kept))
 
     def unsettled(self) -> list[int]:
         """The old nodes that have no partner, differ from it, or read other inputs than it does."""
         old, new, forward = self.old, self.new, self.forward
-        twin_of, found = forward.__getitem__, []
+        counterpart_of, found = forward.__getitem__, []
         for a, b in enumerate(forward):
             if b < 0 or old.nodes[a].name != new.nodes[b].name or old.forms[a] != new.forms[b]:
                 if b < 0 or self.problem.node_cost(a, b) > HINT:
                     found.append(a)
                     continue
-            inputs = list(map(twin_of, old.inputs[a]))
+            inputs = list(map(counterpart_of, old.inputs[a]))
             if inputs != new.inputs[b] and (self.problem.order_counts(a, b) or sorted(inputs) != sorted(new.inputs[b])):
                 found.append(a)
         return found

@@ -39,15 +39,15 @@ def _undo_unlike_pairs(pairing: Pairing) -> None:
         if b in unlike_new or pairing.backward[b] < 0:
             loose.setdefault((new.nodes[b].module, new.forms[b]), []).append(b)
     for a in old.graph.having(OP):
-        twins = loose.get((old.nodes[a].module, old.forms[a]), []) if a in unlike or forward[a] < 0 else []
-        twin = next((b for b in twins[:HUB] if a in unlike or b in unlike_new), None)
-        if twin is None:
+        candidates = loose.get((old.nodes[a].module, old.forms[a]), []) if a in unlike or forward[a] < 0 else []
+        chosen = next((b for b in candidates[:HUB] if a in unlike or b in unlike_new), None)
+        if chosen is None:
             continue
-        twins.remove(twin)
-        for x, y in ((a, forward[a]), (pairing.backward[twin], twin)):
+        candidates.remove(chosen)
+        for x, y in ((a, forward[a]), (pairing.backward[chosen], chosen)):
             if x >= 0 and y >= 0:
                 pairing.unlink(x, y)
-        pairing.link(a, twin)
+        pairing.link(a, chosen)
 
 
 def _move_pairs(here: Side, there: Side, partners: list[int], back: list[int]) -> None:
@@ -75,8 +75,8 @@ def _move_pairs(here: Side, there: Side, partners: list[int], back: list[int]) -
         if partner < 0 or here.weight[index] >= 0 or not (names := counterpart(here.nodes[index].module or "")):
             continue
         holder, module = names
-        twins = free.get((module, here.forms[index]))
+        candidates = free.get((module, here.forms[index]))
         # Modules without tensors may be renumbered unseen, so only a pair that leaves its holder is moved.
-        if twins and there.holder(there.nodes[partner].module or "") != holder:
-            twin = twins.pop()
-            partners[index], back[twin], back[partner] = twin, index, -1
+        if candidates and there.holder(there.nodes[partner].module or "") != holder:
+            chosen = candidates.pop()
+            partners[index], back[chosen], back[partner] = chosen, index, -1

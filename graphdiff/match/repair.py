@@ -89,11 +89,13 @@ class _Search:
             found += [
                 (x, y)
                 for slot, x in enumerate(old.inputs[a])
-                if (twin := pairing.forward[x]) >= 0
+                if (counterpart := pairing.forward[x]) >= 0
                 for y in (
-                    new.inputs[b][:HUB] if pairing.problem.node_cost(x, twin) > HINT else new.inputs[b][slot : slot + 1]
+                    new.inputs[b][:HUB]
+                    if pairing.problem.node_cost(x, counterpart) > HINT
+                    else new.inputs[b][slot : slot + 1]
                 )
-                if y != twin and old.labels[x] == new.labels[y]
+                if y != counterpart and old.labels[x] == new.labels[y]
             ]
         return found
 

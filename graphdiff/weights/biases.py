@@ -16,22 +16,22 @@ Pair = tuple[Pool, Pool, Choices]
 def with_biases_moved(pairs: Sequence[Pair]) -> list[Pair]:
     """Return the pairs, with each old bias that has no place added to that of the other term of its sum."""
     biases: dict[int, Step] = {}  # by their layer's first row
-    homeless: dict[int, Row] = {}  # by the row that takes it in
+    unplaced: dict[int, Row] = {}  # by the row that takes it in
     for old, new, choices in pairs:
         if any(_bias(layer) and any(layer.summands) for layer in old) and not all(layer.chain for layer in new):
             for (target, _), (place, row) in pair_rows(old, new, choices.rows).items():
                 layer = old[place]
                 if (bias := _bias(layer)) and not new[target].chain and layer.summands and layer.summands[row]:
-                    biases[layer.first_row], homeless[layer.summands[row]] = bias, (layer.first_row, row)
+                    biases[layer.first_row], unplaced[layer.summands[row]] = bias, (layer.first_row, row)
 
     def taking_in(layer: Layer) -> Layer:
-        sources = [homeless.get(layer.first_row + row) for row in range(len(layer.summands))]
+        sources = [unplaced.get(layer.first_row + row) for row in range(len(layer.summands))]
         if not any(sources) or (layer.chain and not _bias(layer)):
             return layer
         moved = gathered({source[0]: biases[source[0]] for source in sources if source}, sources)
         return replace(layer, chain=[RowOp(RowOpKind.SHIFT, (steps.add(_bias(layer) or steps.fill(0), moved),))])
 
-    return [(list(map(taking_in, old)) if homeless else old, new, choices) for old, new, choices in pairs]
+    return [(list(map(taking_in, old)) if unplaced else old, new, choices) for old, new, choices in pairs]
 
 
 def _bias(layer: Layer) -> Step | None:

@@ -89,7 +89,7 @@ class Port(Struct, frozen=True):
     runs: Mapping[str, tuple[Trace, Trace]]  # the old and the new trace, by the run's name; the first run has none
     scenarios: Mapping[str, ScenarioRecord] = {}  # of the new model, for those that depend on the weights
     idle_guards: tuple[IdleGuard, ...] = ()  # of the new model
-    crowded: tuple[Trace, Trace] | None = None  # a run on a larger batch, where the example leaves experts idle
+    enlarged_batch: tuple[Trace, Trace] | None = None  # a run on a larger batch, where the example leaves experts idle
     is_given: bool = False  # the user's own function converted
 
 
@@ -111,9 +111,9 @@ def completed(
         sibling = f"{homes.get(parent(entry.name), '')}.{last(entry.name)}".lstrip(".")
         names = (sibling if parent(entry.name) in homes else entry.name, entry.name)
         found = (each for name in names if (each := before.get(name)) and name not in used)
-        if twin := next((each for each in found if _can_stand_for(each, entry)), None):
-            values[entry.name] = steps.key(twin.name, twin.shape)
-            used.add(twin.name)
+        if counterpart := next((each for each in found if _can_stand_for(each, entry)), None):
+            values[entry.name] = steps.key(counterpart.name, counterpart.shape)
+            used.add(counterpart.name)
         else:
             values[entry.name] = steps.Initial(entry.shape, (), entry.name)
     kept = [entry for entry in new if entry.is_weight and isinstance(values[entry.name], steps.Initial)]

@@ -27,13 +27,13 @@ def folded(old: Sequence[Layer], new: Sequence[Pool]) -> list[Layer]:
     absorbed = {layer.follows[0] for index, layer in enumerate(old) if layer.follows and layers[index] is not layer}
     layers = {index: layer for index, layer in layers.items() if index not in absorbed}
 
-    spare, crowded = _spare_layers(layers, new)
+    spare, overfull = _spare_layers(layers, new)
     sums: dict[int, list[int]] = {}
     for index, layer in layers.items():
         sums.setdefault(layer.adds_to[0] if layer.adds_to else index, []).append(index)
     for terms in (terms for terms in sums.values() if len(terms) > 1):
         terms.sort(key=lambda index: id(layers[index]) in spare)
-        branches = {index for index in terms if id(layers[index]) in spare | crowded}
+        branches = {index for index in terms if id(layers[index]) in spare | overfull}
         for main, index in combinations(terms, 2):  # a residual sum also has terms that read other inputs
             if (
                 index in branches
@@ -112,9 +112,9 @@ def _spare_layers(layers: dict[int, Layer], new: Sequence[Pool]) -> tuple[set[in
     """Return the ids of the layers whose pool has no partner, and of those whose pool has more rows than that."""
     pools = pools_of(list(layers.values()))
     room = {a: sum(layer.rows for layer in new[b]) for b, a in pair_pools(pools, new).items()}
-    crowded = (pool for a, pool in enumerate(pools) if sum(layer.rows for layer in pool) > room.get(a, math.inf))
+    overfull = (pool for a, pool in enumerate(pools) if sum(layer.rows for layer in pool) > room.get(a, math.inf))
     spare = (pool for a, pool in enumerate(pools) if a not in room)
-    return {id(layer) for pool in spare for layer in pool}, {id(layer) for pool in crowded for layer in pool}
+    return {id(layer) for pool in spare for layer in pool}, {id(layer) for pool in overfull for layer in pool}
 
 
 def _collapsed(layer: Layer) -> tuple[Step, Step]:

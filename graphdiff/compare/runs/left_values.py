@@ -22,11 +22,11 @@ def other_left_values(old: Sequence[LeftValue], new: Sequence[LeftValue], tolera
         if now and gap(was.values, now.values) > tolerance and not _is_rearranged(was, now, tolerance):
             yield Difference(Fault.OTHER_LEFT_VALUES, parent(was.name), attribute=was.name)
         elif was.is_loss:
-            twins = [now] if now else [each for each in new if gap(was.values, each.values) <= tolerance]
-            if not twins:
+            counterparts = [now] if now else [each for each in new if gap(was.values, each.values) <= tolerance]
+            if not counterparts:
                 yield Difference(Fault.LOSS_GONE, parent(was.name), attribute=was.name)
-            elif not any(_trains_alike(was, twin, tolerance) for twin in twins):
-                yield Difference(Fault.OTHER_LOSS_GRADIENTS, parent(was.name), attribute=twins[0].name)
+            elif not any(_trains_alike(was, counterpart, tolerance) for counterpart in counterparts):
+                yield Difference(Fault.OTHER_LOSS_GRADIENTS, parent(was.name), attribute=counterparts[0].name)
 
 
 def _is_rearranged(old: LeftValue, new: LeftValue, tolerance: float) -> bool:

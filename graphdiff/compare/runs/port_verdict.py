@@ -93,13 +93,13 @@ def _conversion_notes(port: Port, results: Results) -> Iterator[Note]:
 class _PortJudge(Judge):
     def __init__(self, comparison: Comparison, port: Port, old: Probe, new: Probe) -> None:
         super().__init__(comparison, old, new)
-        self._is_comparable, self._crowded = comparable_modules(port.conversion), port.crowded
+        self._is_comparable, self._enlarged_batch = comparable_modules(port.conversion), port.enlarged_batch
 
     def judgement(self) -> Judgement:
         judged = super().judgement()
-        if not (judged.results.runs_agree and self._crowded):
+        if not (judged.results.runs_agree and self._enlarged_batch):
             return judged
-        found = self.compared(*self._crowded, further_tolerance(self.tolerance, Variation.VARIED))
+        found = self.compared(*self._enlarged_batch, further_tolerance(self.tolerance, Variation.VARIED))
         if found.is_same:
             return judged
         results = Results(Answer.DIFFERENT, found.diverges_at, differing=found.differing, profile=found.profile)

@@ -110,7 +110,9 @@ def _idle_limits(side: EditedSide, other: EditedSide) -> Iterator[Unexercised]:
     """Yield the clamps, thresholds and the like that only this version has, and that never acted though they could."""
     assert side.probe and other.probe
     for guard in (guard for guard in side.idle if guard.kind in _CAVEATS):
-        if any(_is_one_guard(guard, twin) for twin in other.probe.idle_guards) or not side.could_act(guard):
+        if any(_is_one_guard(guard, counterpart) for counterpart in other.probe.idle_guards) or not side.could_act(
+            guard
+        ):
             continue
         if guard.tensor and other.probe.is_upgraded and not side.is_edited(guard):  # that probe did not watch it
             continue
@@ -294,8 +296,8 @@ def _settled_by(side: EditedSide, other: EditedSide, index: int) -> int | None:
         return None
     partner = side.version.partner
     for place in (partner[index], *other.edited):
-        twin = decision_at(other.nodes, other.ranges, place) if place >= 0 else None
-        if twin and twin.source == partner[own.source] and own.is_like(twin):
+        counterpart = decision_at(other.nodes, other.ranges, place) if place >= 0 else None
+        if counterpart and counterpart.source == partner[own.source] and own.is_like(counterpart):
             # Another decision may stand in for this one only if it goes to the same place.
             readers = {partner[reader] for reader in side.version.consumers[index]}
             if place == partner[index] or readers == set(other.version.consumers[place]):

@@ -64,12 +64,12 @@ class _Reduction:
         self._tables: dict[int, Sketch] = {}
 
     def path(self, keeps_inputs: bool) -> DataPath:
-        twins: dict[object, int] = {}  # exporters merge an op that is computed twice
+        first_of: dict[object, int] = {}  # exporters merge an op that is computed twice
         first: dict[int, int] = {}
         for index in self._graph.forward_order():
             node = self._nodes[index]
             key = node.op, node.shape, *(first.get(s, s) for s in node.inputs), frozenset((node.attrs or {}).items())
-            first[index] = twins.setdefault(key, index) if node.op and not self._is_live_dropout(node) else index
+            first[index] = first_of.setdefault(key, index) if node.op and not self._is_live_dropout(node) else index
             if first[index] in self._step_of:
                 self._step_of[index] = self._step_of[first[index]]
             else:

@@ -131,12 +131,14 @@ def _counting_constants_alike(side: Version, other: Version) -> Version:
     """Return the side with no parameters counted for a tensor whose values the other file holds as a constant."""
     nodes, trainable = list(side.nodes), side.trainable
     for index, node in enumerate(side.nodes):
-        own, twin = node.stored, None if side.is_alone(index) else other.nodes[side.partner[index]].stored
-        if not (node.trainable and own and twin and twin.is_constant and own.summary and twin.summary):
+        own, counterpart = node.stored, None if side.is_alone(index) else other.nodes[side.partner[index]].stored
+        if not (
+            node.trainable and own and counterpart and counterpart.is_constant and own.summary and counterpart.summary
+        ):
             continue
-        is_quantised = own.scales and not twin.scales  # quantisers round tables too
+        is_quantised = own.scales and not counterpart.scales  # quantisers round tables too
         if node.parameters and (
-            is_quantised or gap(own.summary.sketch, twin.summary.sketch) < tolerances.HALF_PRECISION
+            is_quantised or gap(own.summary.sketch, counterpart.summary.sketch) < tolerances.HALF_PRECISION
         ):
             trainable -= node.parameters
             nodes[index] = structs.replace(node)

@@ -129,8 +129,8 @@ def kept_its_weight(comparison: Comparison, side: Version, layer: int) -> bool:
     other = comparison.new if side is comparison.old else comparison.old
     if side.is_alone(layer):
         return False
-    own, twin = weight_of(side.graph, layer), weight_of(other.graph, side.partner[layer])
-    return bool(own and twin and have_same_bytes(own, twin))
+    own, counterpart = weight_of(side.graph, layer), weight_of(other.graph, side.partner[layer])
+    return bool(own and counterpart and have_same_bytes(own, counterpart))
 
 
 def have_same_bytes(x: Node, y: Node) -> bool:

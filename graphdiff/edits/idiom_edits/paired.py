@@ -62,10 +62,17 @@ def idiom_pairs(context: Context) -> Iterator[tuple[Idiom, Idiom]]:
         taken: set[tuple[Kind, int]] = set()
         left = []
         for idiom in after:
-            twins = (known.get((idiom.kind, key)) for key in keys(context.new, idiom, True))
-            if twin := next((twin for twin in twins if twin and (twin.kind, twin.anchor) not in taken), None):
-                taken.add((twin.kind, twin.anchor))
-                yield twin, idiom
+            counterparts = (known.get((idiom.kind, key)) for key in keys(context.new, idiom, True))
+            if counterpart := next(
+                (
+                    counterpart
+                    for counterpart in counterparts
+                    if counterpart and (counterpart.kind, counterpart.anchor) not in taken
+                ),
+                None,
+            ):
+                taken.add((counterpart.kind, counterpart.anchor))
+                yield counterpart, idiom
             else:
                 left.append(idiom)
         before, after = [idiom for idiom in before if (idiom.kind, idiom.anchor) not in taken], left

@@ -14,8 +14,8 @@ def recognise(part: RegionPart) -> EditDraft | None:
     holders = part.holders()
     if part.ops or len(part.state) != 1 or not holders or not _is_bias(part, holders[0]):
         return None
-    twin = part.other.nodes[part.version.partner[holders[0]]]
-    why = Why.EXISTS if part.graph.shows.all_state else _WHY.get(twin.attr("bias") or "", Why.EITHER)
+    counterpart = part.other.nodes[part.version.partner[holders[0]]]
+    why = Why.EXISTS if part.graph.shows.all_state else _WHY.get(counterpart.attr("bias") or "", Why.EITHER)
     return EditDraft(Bias(part.is_new, why), [part.places.of(holders[0])])
 
 

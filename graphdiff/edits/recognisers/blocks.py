@@ -30,11 +30,11 @@ def _named_blocks(part: RegionPart, named: list[str]) -> Blocks | None:
 
 def _unnamed_blocks(part: RegionPart) -> Blocks | None:
     """Return the fact if the ops repeat, resemble their neighbours, or hold more than two layers."""
-    count, has_twin = part.modules.repeats(part.ops)
-    if not (has_twin or count > 1 or len(part.layers) > 2):
+    count, is_like_neighbour = part.modules.repeats(part.ops)
+    if not (is_like_neighbour or count > 1 or len(part.layers) > 2):
         return None
     steps = steps_of(part.graph, part.ops[: len(part.ops) // count])
-    return replace(_blocks_fact(part, count), steps=steps, is_like_neighbour=has_twin)
+    return replace(_blocks_fact(part, count), steps=steps, is_like_neighbour=is_like_neighbour)
 
 
 def _blocks_fact(part: RegionPart, count: int) -> Blocks:

@@ -83,13 +83,13 @@ def capture(
         raise GraphdiffError(f"the mode must be 'eval' or 'train', not {how.mode!r}")
     if isinstance(args, Mapping) and kwargs is None:
         args, kwargs = (), args
-    inputs, twins = values.separated((tuple(args) if type(args) in (tuple, list) else (args,), dict(kwargs or {})))
+    inputs, aliases = values.separated((tuple(args) if type(args) in (tuple, list) else (args,), dict(kwargs or {})))
     with exclusively(model):
         coverage, files = recipe.coverage or Coverage(is_own), ProjectFiles()
         with coverage.watching():
             inventory = Inventory(_with_shapes(model, method, inputs, how), how.opaque, method)
             with Tracing(False):  # each call of the model turns it on
-                captured = _captured(inventory, inputs, twins, how, recipe, files)
+                captured = _captured(inventory, inputs, aliases, how, recipe, files)
         captured.graph.code = model_code(coverage, files.opened, inventory, recipe)
     if varying := unrouted(captured.graph):
         message = f"the graph of {', '.join(varying)} can vary from run to run; set opaque = {varying}"
@@ -100,7 +100,7 @@ def capture(
 def _captured(
     inventory: Inventory,
     inputs: Arguments,
-    twins: dict[int, int],
+    aliases: dict[int, int],
     how: Recording,
     recipe: RecipeFacts,
     files: ProjectFiles,
@@ -108,7 +108,7 @@ def _captured(
     announce("recording the model")
     run = inventory, inputs, how.mode, how.seed
     tape = record(*run)
-    for place, first in twins.items():  # the inputs are the first nodes
+    for place, first in aliases.items():  # the inputs are the first nodes
         tape.nodes[place].add_details(same_as=first)
     mark_state(tape, inventory)
     variation.mark_varying_rows(tape)
@@ -139,8 +139,8 @@ def _with_shapes(model: torch.nn.Module, method: str, inputs: Arguments, how: Re
     if not any(map(torch.nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
         return model
     lazy = {id(b): torch.nn.UninitializedBuffer() for b in model.buffers() if torch.nn.parameter.is_lazy(b)}
-    twin = copy.deepcopy(model, lazy)  # torch cannot copy a lazy buffer
+    initialised = copy.deepcopy(model, lazy)  # torch cannot copy a lazy buffer
     args, kwargs = values.replaced(inputs, torch.Tensor.clone)
     with seeded(how.seed), torch.inference_mode(False), torch.no_grad():
-        getattr(twin.train(how.mode == "train"), method)(*args, **kwargs)
-    return twin
+        getattr(initialised.train(how.mode == "train"), method)(*args, **kwargs)
+    return initialised

@@ -29,7 +29,7 @@ class Reference(NamedTuple):
     runs: dict[str, tuple[Run, Trace]]
     scenario_run: Run
     search_run: Run  # the one that gave the wiring
-    crowded: Trace | None  # of that run, if its batch had to be enlarged
+    enlarged_batch: Trace | None  # of that run, if its batch had to be enlarged
     input_names: list[str]
     undrawn: dict[str, torch.Tensor]  # the saved tensors that are no weights, by their keys
     trainable: list[str]  # the names of the weights that get gradients

@@ -80,12 +80,14 @@ def port_of(old: Reference, new: Captured, how: Recording, converter: Converter 
             again, how._replace(scenarios=tuple(s for s in how.scenarios if s in _REPEATED_SCENARIOS))
         )
         scenarios |= carried_gradients(old, again, how, convert)
-        crowded = (
-            (old.crowded, backend.trace(weights_for(first.weights), first.inputs, first.conditions))
-            if old.crowded
+        enlarged_batch = (
+            (old.enlarged_batch, backend.trace(weights_for(first.weights), first.inputs, first.conditions))
+            if old.enlarged_batch
             else None
         )
-        return Port(conversion, (old.graph, digest_of(new)), runs, scenarios, guards.idle(), crowded, bool(converter))
+        return Port(
+            conversion, (old.graph, digest_of(new)), runs, scenarios, guards.idle(), enlarged_batch, bool(converter)
+        )
 
 
 def initial_tensors(new: Captured, conversion: Conversion) -> dict[str, torch.Tensor]:

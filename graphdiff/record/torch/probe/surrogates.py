@@ -59,7 +59,7 @@ def example_for_sharing(stage: Stage, how: Recording) -> Arguments | None:
 
 
 def _example_with(stage: Stage, changed: dict[str, torch.Tensor]) -> Arguments:
-    changed = changed | {twin: changed[name] for twin, name in stage.example.twins.items() if name in changed}
+    changed = changed | {alias: changed[name] for alias, name in stage.example.aliases.items() if name in changed}
     named = values.named_inputs(stage.backend.example)
     by_id = {id(named[name]): value.to(named[name].device, copy=True) for name, value in changed.items()}
     example: Arguments = values.replaced(stage.backend.example, lambda given: by_id.get(id(given), given))

@@ -97,9 +97,9 @@ class Variations:
                     each.name,
                     iter([each.value.flatten().index_fill(0, _LAST, each.ignored_label).view_as(each.value)]),
                 )
-        for twin, name in self._example.twins.items():
+        for alias, name in self._example.aliases.items():
             if own[name].can_vary:
-                yield twin, iter([own[name].varied()])
+                yield alias, iter([own[name].varied()])
         for place, value in enumerate(tree_leaves(self._backend.example)):
             if type(value) is int and value == 0:  # such as a position to start from
                 yield f"@{place}", iter([3, 1])
@@ -108,7 +108,7 @@ class Variations:
 
     def _large(self) -> Inputs:
         floats = {each.name for each in self._example.inputs if each.can_vary and not each.choices}
-        floats |= {twin for twin, name in self._example.twins.items() if name in floats}
+        floats |= {alias for alias, name in self._example.aliases.items() if name in floats}
         return {name: _enlarged(value) if name in floats else value for name, value in self.varied.items()}
 
     def _given(self) -> Inputs | None:

@@ -66,7 +66,7 @@ class DrawnInputs:
             for source in node.inputs:
                 self._readers.setdefault(source, []).append(index)
         # One tensor that is given for two arguments, as ids are for labels, is drawn once.
-        self.twins = {named[place][0]: named[own][0] for place, own in enumerate(first) if own != place}
+        self.aliases = {named[place][0]: named[own][0] for place, own in enumerate(first) if own != place}
         self._is_alone, self._facts, self._seen = len(set(first)) == 1, list[str](), Counter[str]()
         self.inputs = [
             self._input(*named[own], [place for place in range(len(named)) if first[place] == own])
@@ -76,7 +76,7 @@ class DrawnInputs:
     def values(self, changed: Mapping[str, torch.Tensor] | None = None) -> dict[str, Any]:
         """Return every input by its name, with some of them changed."""
         own = {each.name: each.value for each in self.inputs} | dict(changed or {})
-        return own | {twin: own[name] for twin, name in self.twins.items()}
+        return own | {alias: own[name] for alias, name in self.aliases.items()}
 
     def with_values(self, changed: Mapping[str, torch.Tensor]) -> "DrawnInputs":
         """Return inputs of the same kinds with these values, which may have other shapes."""

@@ -43,7 +43,10 @@ class InputLayout:
             lengths = (rank - 3, rank - 2) if has_channels_last else (rank - 2, rank - 1)
         names = {each.name for each in drawn}
         return cls(
-            main, batch_axis, lengths, frozenset(names | {twin for twin, of in example.twins.items() if of in names})
+            main,
+            batch_axis,
+            lengths,
+            frozenset(names | {alias for alias, of in example.aliases.items() if of in names}),
         )
 
     @property

@@ -51,5 +51,5 @@ def note_autocast_dtypes(tape: Tape, inventory: Inventory, inputs: Arguments, mo
     for key, context in contexts.items():
         with contextlib.suppress(RuntimeError), context():
             cast = [node for node in record(inventory, inputs, mode, seed, autocasts=True).nodes if node.role == OUTPUT]
-            for node, twin in zip(outputs, cast, strict=False):
-                node.add_details(**{key: twin.details.dtype})
+            for node, cast_output in zip(outputs, cast, strict=False):
+                node.add_details(**{key: cast_output.details.dtype})
