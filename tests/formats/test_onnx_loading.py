@@ -97,4 +97,4 @@ def test_other_formats_do_not_import_onnx():
 def test_the_extra_the_hook_and_the_action_ask_for_the_same_onnx():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     hook = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())[-1]
-    assert extras["onnx"] == hook["additional_dependencies"] == [REQUIREMENT]
+    assert extras["onnx"] == [REQUIREMENT] and extras["run"] == hook["additional_dependencies"]

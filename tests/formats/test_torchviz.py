@@ -4,11 +4,10 @@ import re
 
 import pytest
 import torch
-from helpers import FIXTURES, HEADER, OLD, Op, Weight, dump, kinds, linear, notes, written
+from helpers import FIXTURES, HEADER, OLD, Op, Weight, dump, kinds, linear, notes, run, written
 from torch import nn
 
 import graphdiff
-from graphdiff.graph.operands import weight_of
 
 
 def test_the_canonical_graph_has_no_plumbing_and_no_address():
@@ -162,7 +161,6 @@ def test_any_other_digraph_loads_by_its_labels():
     assert kinds(old, new.replace("Conv", "Dense")) == {"replaced": 1}
 
 
-def test_an_input_that_needs_a_gradient_is_not_the_weight():
-    graph = graphdiff.loads(dump(nn.Linear(5, 7), torch.ones(3, 5, requires_grad=True)))
-    (layer,) = (index for index, node in enumerate(graph.nodes) if node.op == "linear")
-    assert weight_of(graph, layer).shape == (7, 5)
+def test_an_input_that_needs_a_gradient_is_not_the_weight(tmp_path):
+    (tmp_path / "m.dot").write_text(dump(nn.Linear(5, 7), torch.ones(3, 5, requires_grad=True)))
+    assert "linear 5→7" in run("show", tmp_path / "m.dot").stdout
