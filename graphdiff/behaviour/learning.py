@@ -106,7 +106,9 @@ def _unlucky(walker: Walker, without: set[int]) -> set[int]:
         # A step of training has noise at its mean, which may be zero.
         reads_noise = any(is_noisy[each] and not walker.carries_data[each] for each in walker.nodes[index].inputs)
         is_gate = walker.op(index) in ops.GATES or _is_attention(walker, index)
-        if reads_noise or (index not in known and (is_gate or not gated.isdisjoint(walker.users[index]))):
+        may_pick_another = is_gate and len(walker.nodes[index].inputs) > 1
+        leads_to_gate = is_gate or not gated.isdisjoint(walker.users[index])
+        if reads_noise or may_pick_another or (leads_to_gate and index not in known):
             gated.add(index)
 
     def may_read_zeros(reader: int) -> bool:
