@@ -84,7 +84,7 @@ def test_stored_members_are_files_in_a_folder_and_equal_a_lone_recording(tmp_pat
     library = Library(tmp_path, store="true")
     assert library.run("snapshot", "zoo/deep*").stdout == "zoo/deep1.dot: written\nzoo/deep2.dot: written\n"
     assert library.run("snapshot").stdout.count("up to date") == 2
-    alone = library.run("snapshot", "zoo:create('wide1', extra=1)", "--input", "2x4", "--scenarios", "none")
+    alone = library.run("snapshot", "zoo:create('wide2', extra=0)", "--input", "2x4", "--scenarios", "none")
     assert alone.stdout == (library.path / "zoo/wide2.dot").read_text()
     assert "relu" in library.run("show", "--model", "zoo/deep2").stdout
     assert "stands for 4 models" in library.run("diff", "--model", "zoo").stderr
