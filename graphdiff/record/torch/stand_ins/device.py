@@ -37,7 +37,7 @@ def install() -> None:
     for kind in _KINDS:
         setattr(torch.cuda, f"{kind}Tensor", getattr(torch, f"{kind}Tensor"))
     torch.cuda.device = lambda *_: contextlib.nullcontext()  # type: ignore[assignment, misc]
-    torch.cuda.is_available = _is_cuda_demanded  # type: ignore[assignment]
+    torch.cuda.is_available = _is_cuda_demanded
     torch.serialization.register_package(0, lambda storage: None, lambda storage, location: storage)
     _move_last_argument(DeviceContext, "__init__")  # it acts below every other mode
     _move_last_argument(torch, "set_default_tensor_type")

@@ -29,7 +29,7 @@ class Importer:
         self.misuses: list[AbsentPackageError] = []
 
     def install(self) -> None:
-        builtins.__import__ = self._import  # type: ignore[assignment]
+        builtins.__import__ = self._import
 
     def _import(
         self,

@@ -34,7 +34,7 @@ def install() -> None:
     def wrap(self: Any, module: torch.nn.Module, *_: Any, **__: Any) -> None:
         real_wrap(self, module)  # the other arguments are about devices and buckets
 
-    torch.nn.parallel.DistributedDataParallel.__init__ = wrap  # type: ignore[assignment, method-assign]
+    torch.nn.parallel.DistributedDataParallel.__init__ = wrap  # type: ignore[method-assign]
     vars(dist).update(
         init_process_group=_ignore,
         destroy_process_group=_ignore,
@@ -88,7 +88,7 @@ def _exchange(name: str, target: torch.Tensor, source: torch.Tensor, reduction: 
 def _op(name: str) -> Callable[..., torch.Tensor]:
     def op(target: torch.Tensor, source: torch.Tensor | None = None, reduction: str | None = None) -> torch.Tensor:
         if has_torch_function((target, source)):
-            return handle_torch_function(op, (target, source), target, source, reduction)  # type: ignore[no-any-return]
+            return handle_torch_function(op, (target, source), target, source, reduction)
         if source is not None:
             target.detach().copy_(source.detach().reshape(target.shape))  # autograd does not follow a collective
         return target
