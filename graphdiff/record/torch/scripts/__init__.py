@@ -1,0 +1,114 @@
+"""A script as a recipe: run it as `__main__` until its model's first call, and take that model and input."""
+
+import ast
+import contextlib
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+
+from graphdiff.errors import GraphdiffError
+from graphdiff.graph.recording import Recording
+from graphdiff.graph.target import Target
+from graphdiff.record.torch.preserve import patched
+from graphdiff.record.torch.scripts.batch import with_small_batch
+from graphdiff.record.torch.scripts.first_call import Call, CallWatcher, Stopped
+
+# Each turns an experiment tracker off, or keeps it in the scratch copy. A plot opens no window.
+_VARIABLES = {
+    "WANDB_MODE": "disabled",
+    "COMET_START_ONLINE": "0",
+    "COMET_DISABLE_AUTO_LOGGING": "1",
+    "MLFLOW_TRACKING_URI": "mlruns",
+    "NEPTUNE_MODE": "debug",
+    "CLEARML_OFFLINE_MODE": "1",
+    "SWANLAB_MODE": "disabled",
+    "MPLBACKEND": "Agg",
+}
+
+
+class Script:
+    """Call it as a recipe. It changes the process for good, so only the worker's jobs do that."""
+
+    def __init__(self, target: Target) -> None:
+        self._target, self._file = target, os.path.abspath(target.module)
+        self._batch_sizes: list[int] = []  # of the data loaders that it read from
+        self._call: Call | None = None
+        self.other_models: list[torch.nn.Module] = []  # that it trains too
+
+    def __call__(self, in_modules: Callable[[], AbstractContextManager[Any]] = contextlib.nullcontext) -> Any:
+        """Return the model and its arguments by position. `in_modules` is entered around the modules' own code."""
+        watcher = CallWatcher(in_modules)
+        try:
+            with contextlib.chdir(os.curdir), self._in_one_process(), watcher.watching():
+                self._run()
+        except (Stopped, Exception, SystemExit) as error:  # after the stop, its own handlers may raise anything
+            has_ended_well = isinstance(error, SystemExit) and not error.code
+            if not watcher.found and not has_ended_well:
+                raise
+        call = watcher.found or watcher.first_frozen
+        if not call:
+            raise GraphdiffError(f"it ended without calling a torch.nn.Module that has weights; {self._advice()}")
+        self._call, self.other_models = call, watcher.trained_besides(call.module)
+        return call.entry, call.args
+
+    def example(self, how: Recording) -> tuple[Any, dict[str, Any] | None]:
+        """Return the inputs with a small batch, and the keyword arguments if the inputs cannot hold them."""
+        assert self._call
+        return with_small_batch(self._call, self._batch_sizes, how).as_inputs()
+
+    def _run(self) -> None:
+        main = ModuleType("__main__")
+        main.__file__ = self._file
+        sys.modules["__main__"] = main  # runpy would take it away again, and the model's classes live there
+        sys.argv[:] = [self._target.module, *self._target.words()]
+        sys.path.insert(0, os.path.dirname(self._file))
+        os.environ.update(_VARIABLES)
+        exec(compile(Path(self._file).read_bytes(), self._file, "exec", dont_inherit=True), vars(main))
+
+    @contextlib.contextmanager
+    def _in_one_process(self) -> Iterator[None]:
+        """Meanwhile data is loaded, and the first rank runs, in this process, and nothing is compiled."""
+        real_iter, real_compile, real_script = DataLoader.__iter__, torch.compile, torch.jit.script
+        seed = torch.initial_seed()
+
+        def iterate(loader: DataLoader[Any]) -> Any:
+            loader.num_workers, loader.timeout, loader.pin_memory = 0, 0, False
+            if size := loader.batch_size or getattr(loader.batch_sampler, "batch_size", None):
+                self._batch_sizes.append(size)
+            torch.manual_seed(seed)  # the batch must not depend on how many weights were drawn before it
+            return real_iter(loader)
+
+        def compile_eagerly(*args: Any, **kwargs: Any) -> Any:
+            torch.compiler.set_stance("force_eager")
+            return real_compile(*args, **kwargs)
+
+        def script(given: Any, *args: Any, **kwargs: Any) -> Any:
+            return given if isinstance(given, torch.nn.Module) else real_script(given, *args, **kwargs)
+
+        def spawn(fn: Callable[..., Any], args: tuple[Any, ...] = (), *_: Any, **__: Any) -> None:
+            fn(0, *args)
+
+        with (
+            patched(DataLoader, "__iter__", iterate),
+            patched(torch, "compile", compile_eagerly),
+            patched(torch.jit, "script", script),
+            patched(torch.multiprocessing, "spawn", spawn),
+            patched(torch.multiprocessing, "start_processes", spawn),
+        ):
+            yield
+
+    def _advice(self) -> str:
+        """Return what to give in the script's place, with the last model that its file defines."""
+        classes = [each.name for each in ast.parse(Path(self._file).read_bytes()).body if isinstance(each, ast.ClassDef)]
+        defined = vars(sys.modules["__main__"])
+        models = [name for name in classes if torch.nn.Module in getattr(defined.get(name), "__mro__", ())]
+        recipe = shlex.quote(f"{self._target.module}:{models[-1] if models else 'FUNCTION'}")
+        return f"give it the arguments with which it does, or name what builds the model, as in {recipe}"
