@@ -25,7 +25,7 @@ Old = Annotated[str | None, typer.Option(metavar="FILE", help=f"Compare two file
 New = Annotated[str | None, typer.Option(metavar="FILE", help="The new file, with --old.")]
 ModelOption = Annotated[
     str | None,
-    typer.Option("--model", metavar="MODEL", help="Record from the code: MODULE:FUNCTION, FILE.py:FUNCTION or a name."),
+    typer.Option("--model", metavar="MODEL", help="Record from the code: MODULE:FUNCTION, 'SCRIPT.py ARGS' or a name."),
 ]
 Inputs = Annotated[
     list[str] | None,

@@ -17,7 +17,7 @@ from graphdiff.report.summary import Summary
 Models = Annotated[
     list[str] | None,
     typer.Option(
-        "--model", metavar="MODEL", help="MODULE:FUNCTION, FILE.py:FUNCTION or a name. Give it twice for a port."
+        "--model", metavar="MODEL", help="MODULE:FUNCTION, 'SCRIPT.py ARGS' or a name. Give it twice for a port."
     ),
 ]
 ConverterOption = Annotated[

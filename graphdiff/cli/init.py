@@ -14,6 +14,7 @@ from graphdiff.config.model import Recipe, suggestion
 from graphdiff.errors import GraphdiffError
 from graphdiff.files import write_atomically
 from graphdiff.graph.example import Example, parse_example
+from graphdiff.graph.target import is_recipe
 from graphdiff.report.inert import printable
 
 if TYPE_CHECKING:
@@ -102,11 +103,11 @@ def _recipes(model: str | None, inputs: tuple[Example, ...]) -> tuple[list[tuple
 
     named = [(name, replace(r, folder=c.folder)) for c in configs_from_here() for name, r in c.snapshots.items()]
     recipes, names = [recipe for _, recipe in named], [name for name, _ in named]
-    if inputs and ":" not in (model or ""):
+    if inputs and not is_recipe(model or ""):
         raise GraphdiffError("--input goes with MODULE:FUNCTION; a configured model has its own `input`")
     if model is None or model in names:
         return named, {}
-    if ":" not in model:
+    if not is_recipe(model):
         advice = suggestion(model, names) if names else "give MODULE:FUNCTION, such as model:example"
         raise GraphdiffError(f"no model is named {model!r}; {advice}")
     here = (recipe for recipe in recipes if os.path.samefile(recipe.folder, os.curdir))

@@ -9,6 +9,7 @@ from graphdiff.cli.check import Inputs
 from graphdiff.errors import GraphdiffError
 from graphdiff.graph.example import parse_example
 from graphdiff.graph.recording import chosen_scenarios
+from graphdiff.graph.target import is_recipe
 
 
 class Mode(StrEnum):
@@ -55,6 +56,7 @@ def run(
     """Record a model's graph straight from its code. Needs torch.
 
     FUNCTION returns (model, inputs), where inputs is a tensor, a tuple or a dict.
+    'SCRIPT.py ARGS' in its place runs that script until its model's first call.
     """
     from graphdiff.cli import refresh
     from graphdiff.config.model import Recipe
@@ -62,12 +64,13 @@ def run(
     from graphdiff.record.models import checked_target
 
     names = names or []
-    if any(":" in name for name in names):
+    configs = [] if any(":" in name for name in names) else configs_from_here()
+    keys = {key for each in configs for key in each.snapshots}
+    if any(is_recipe(name) and name not in keys for name in names):
         if len(names) > 1 or ((check or hook) and output in (None, "-")):
             raise GraphdiffError("give one MODULE:FUNCTION, and with --check also its -o FILE")
         recipes, names = [("", Recipe(str(checked_target(names[0])), output or "-"))], []
     else:
-        configs = configs_from_here()
         recipes = [(key, replace(own, folder=each.folder)) for each in configs for key, own in each.snapshots.items()]
         if output:
             raise GraphdiffError("-o goes with MODULE:FUNCTION; a configured snapshot has its own output")

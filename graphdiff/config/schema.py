@@ -12,7 +12,7 @@ from graphdiff.config.model import Config, Recipe, suggestion
 from graphdiff.errors import GraphdiffError
 from graphdiff.graph.example import Example, parse_example
 from graphdiff.graph.recording import Recording, chosen_scenarios
-from graphdiff.graph.target import parse_target
+from graphdiff.graph.target import is_recipe, parse_target
 from graphdiff.rules.judge import RULES
 from graphdiff.rules.policy import Growth, Policy
 from graphdiff.rules.violation import LEVELS
@@ -70,8 +70,8 @@ def _to_recipes(name: str, table: Any) -> dict[str, Recipe]:
     """Return the recipes that a table stands for, by their names."""
     settings = _convert_table(name, table, _SNAPSHOT_KEYS)
     model, output, is_stored = settings.pop("model", ""), settings.pop("output", ""), settings.pop("store", True)
-    if not isinstance(model, str) or ":" not in model:
-        raise InvalidKeyError(name, f'snapshot {name} needs model = "package.module:function"')
+    if not isinstance(model, str) or not is_recipe(model):
+        raise InvalidKeyError(name, f'snapshot {name} needs model = "package.module:function", or "script.py"')
     if output and not is_stored:
         raise InvalidKeyError(name, f"{name} is not stored, so it can have no output")
     inputs, each = settings.pop("input", ()), settings.pop("each", None)

@@ -20,6 +20,7 @@ from graphdiff.git import revisions, sources, trees
 from graphdiff.git.repository import Repository
 from graphdiff.git.trees import Tree, TreeKind
 from graphdiff.graph.fingerprint import fingerprint
+from graphdiff.graph.target import is_recipe
 from graphdiff.record import models
 from graphdiff.record.borrowing import loan_for
 from graphdiff.record.recorder import Recorder
@@ -100,7 +101,7 @@ class Scope:
             unstored = [model for model in models.configured(head) if not model.recipe.output]
             chosen = models.chosen(unstored, [] if "." in paths else paths, recorder.lister(head))
         else:
-            is_known = ":" in self.model or models.chosen(models.configured(head), [self.model], None)
+            is_known = is_recipe(self.model) or models.chosen(models.configured(head), [self.model], None)
             naming = head if is_known else trees.of_working_tree(self.repository)
             chosen = models.all_named(self.model, self.inputs, naming, recorder.lister(naming))
         return changed_models(recorder, base, head, chosen, self._lender(head, chosen))

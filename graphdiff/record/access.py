@@ -2,7 +2,7 @@
 
 A job first gets links that the kernel keeps read-only. If it fails on one, it runs again with copies. If it fails on
 a write elsewhere, it runs again with no links and no confinement, as it does where the kernel cannot confine.
-A job that nobody asked for stays confined.
+A script, and a job that nobody asked for, stay confined.
 """
 
 from msgspec import Struct
@@ -26,7 +26,7 @@ class Blocked(Struct):
 
 
 class Access(Struct):
-    is_unasked: bool = False  # graphdiff chose the method that runs, so it gets a copy of the working tree too
+    is_unasked: bool = False  # what it writes is not wanted, so it gets a copy of the working tree too
     is_confined: bool = False
     may_link: bool = False
     shared: list[str] = []  # from the root; the user lets a revision write to these

@@ -27,7 +27,8 @@ def loan_for(recipe: Recipe, today: Tree, revision: Tree, replaces_its_own: bool
     path, own_path = file_of(recipe, today.blobs), file_of(recipe, revision.blobs)
     if not path:
         return None
-    name = parse_target(recipe.model).function.partition(".")[0]
+    target = parse_target(recipe.model)
+    name = target.function.partition(".")[0]
     try:
         source, old_source = today.read(path, LARGEST_FILE) or b"", revision.read(own_path or path, LARGEST_FILE) or b""
         now, before = ast.parse(source).body, ast.parse(old_source).body
@@ -36,7 +37,9 @@ def loan_for(recipe: Recipe, today: Tree, revision: Tree, replaces_its_own: bool
     had = {bound for statement in before for bound in _names_bound(statement)}
     if replaces_its_own:
         had.discard(name)
-    if name in had or not any(name in _names_bound(statement) for statement in now):
+    if target.is_script and own_path:  # a script is lent whole or not at all
+        return None
+    if not target.is_script and (name in had or not any(name in _names_bound(statement) for statement in now)):
         return None
     lent, needed = _needed(now, name, had) if own_path else (now, set())
     code = "".join(f"\n{ast.unparse(statement)}\n" for statement in lent).encode() if own_path else source

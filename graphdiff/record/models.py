@@ -12,7 +12,7 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.git.trees import Tree
 from graphdiff.graph.example import Example, parse_example
 from graphdiff.graph.names import is_under
-from graphdiff.graph.target import Target, parse_target
+from graphdiff.graph.target import Target, is_recipe, parse_target
 
 
 @dataclass(frozen=True)
@@ -99,16 +99,14 @@ def named(text: str, inputs: Sequence[str], tree: Tree | None, listed: Lister) -
 def all_named(text: str, inputs: Sequence[str], tree: Tree | None, listed: Lister) -> list[Model]:
     """Return the models that a name, a glob or a recipe stands for. Outside a repository there is no tree."""
     examples = tuple(map(parse_example, inputs))
-    if ":" in text:
-        return [
-            _of_recipe(text, examples, tree)
-            if tree
-            else Model(text, Recipe(str(checked_target(text)), ""), inputs=examples)
-        ]
-    known = configured(tree) if tree else _configured_here()
+    known = [] if ":" in text else configured(tree) if tree else _configured_here()
+    if is_recipe(text) and not any(model.key == text for model in known):
+        if tree:
+            return [_of_recipe(text, examples, tree)]
+        return [Model(text, Recipe(str(checked_target(text)), ""), inputs=examples)]
     if not (found := chosen(known, [text], listed)):
         keys = [model.key for model in known]
-        advice = suggestion(text, keys) if keys else "give MODULE:FUNCTION or FILE.py:FUNCTION"
+        advice = suggestion(text, keys) if keys else "give MODULE:FUNCTION, FILE.py:FUNCTION or SCRIPT.py"
         raise GraphdiffError(f"no model is configured as {text!r}; {advice}")
     if exact := [model for model in found if text in (model.key, model.name)]:
         found = [min(exact, key=lambda model: bool(tree) and model.recipe.folder != _here(tree))]
@@ -140,12 +138,12 @@ def _of_recipe(text: str, examples: tuple[Example, ...], tree: Tree) -> Model:
     """Return the model that a recipe stands for. It is a configured one if that has the same function."""
     here, known = _here(tree), (model for model in configured(tree) if not model.recipe.lister)
     target = checked_target(text)
-    file, function = target.module, target.function + target.call
+    file = target.module
     if file.endswith(".py"):
         path = tree.repository.relative(file)
-        name = f"{path}:{function}"
+        name = str(target._replace(module=path))
         file = os.path.abspath(file) if path.startswith("../") else posixpath.relpath(path, here or ".")
     else:
         name = posixpath.join(here, text)
     same = (model for model in known if (model.recipe.folder, model.recipe.model) == (here, text) and not examples)
-    return next(same, Model(name, Recipe(f"{file}:{function}", "", folder=here), inputs=examples))
+    return next(same, Model(name, Recipe(str(target._replace(module=file)), "", folder=here), inputs=examples))

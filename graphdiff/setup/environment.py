@@ -74,7 +74,8 @@ def libraries_of(recipes: Iterable[Recipe]) -> list[str]:
     """Return the installed libraries whose functions the recipes name. The project need not declare them."""
     found = set()
     for recipe in recipes:
-        name = parse_target(recipe.model).module.partition(".")[0]
+        target = parse_target(recipe.model)
+        name = "" if target.is_script else target.module.partition(".")[0]
         if name.isidentifier() and not any(Path(recipe.folder, own).exists() for own in (name, f"{name}.py")):
             found |= {name for each in metadata.distributions(name=name) if not each.read_text("direct_url.json")}
     return sorted(found)

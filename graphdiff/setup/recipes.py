@@ -57,7 +57,7 @@ def _free_name(recipe: Recipe, taken: Collection[str]) -> str:
     by_place, by_name = target.arguments()
     # In create_model("resnet18"), the argument says which model it is.
     texts = (value.rpartition("/")[2] for value in (*by_place, *by_name.values()) if type(value) is str)
-    variant = next((text[:60] for text in texts if MASK not in text), "")
+    variant = "" if target.is_script else next((text[:60] for text in texts if MASK not in text), "")
     short, long = (
         re.sub(r"[^A-Za-z0-9_-]", "-", name).strip("-") or "model"
         for name in (variant or module, f"{module}-{variant or target.function}")

@@ -68,7 +68,7 @@ class Script:
         main = ModuleType("__main__")
         main.__file__ = self._file
         sys.modules["__main__"] = main  # runpy would take it away again, and the model's classes live there
-        sys.argv[:] = [self._target.module, *self._target.words()]
+        sys.argv[:] = [self._target.module, *self._target.arguments()[0]]
         sys.path.insert(0, os.path.dirname(self._file))
         os.environ.update(_VARIABLES)
         exec(compile(Path(self._file).read_bytes(), self._file, "exec", dont_inherit=True), vars(main))
@@ -107,7 +107,9 @@ class Script:
 
     def _advice(self) -> str:
         """Return what to give in the script's place, with the last model that its file defines."""
-        classes = [each.name for each in ast.parse(Path(self._file).read_bytes()).body if isinstance(each, ast.ClassDef)]
+        classes = [
+            each.name for each in ast.parse(Path(self._file).read_bytes()).body if isinstance(each, ast.ClassDef)
+        ]
         defined = vars(sys.modules["__main__"])
         models = [name for name in classes if torch.nn.Module in getattr(defined.get(name), "__mro__", ())]
         recipe = shlex.quote(f"{self._target.module}:{models[-1] if models else 'FUNCTION'}")
