@@ -78,6 +78,10 @@ def is_recipe(text: str) -> bool:
     return ":" in text or bool(_SCRIPT.fullmatch(text))
 
 
+def script_advice(file: str) -> str:
+    return f"If that trains, name {shlex.quote(file)} alone as the model; it is then stopped at the model's first call"
+
+
 def parse_target(text: str) -> Target:
     remember_secrets(text)
     if script := _SCRIPT.fullmatch(text):

@@ -107,6 +107,7 @@ class JobAnswer(Struct):
     lacking: StandIn | None = None  # with it, another attempt may get further
     is_placed: bool = False  # the fault starts with a file and a line
     is_absent: bool = False  # the revision does not have this model
+    has_exited: bool = False  # the code ended Python with a status, and has likely printed why
     is_broken: bool = False  # the revision's own code raised the fault
 
 

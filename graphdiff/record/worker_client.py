@@ -15,7 +15,9 @@ from pathlib import Path
 
 import msgspec
 
+from graphdiff import shell
 from graphdiff.errors import GraphdiffError
+from graphdiff.graph.target import parse_target, script_advice
 from graphdiff.progress import announce
 from graphdiff.record.job import JOB, OUTPUT, STACK, Job, JobAnswer, Report
 from graphdiff.record.processes import descriptor_of, kill_group
@@ -155,6 +157,7 @@ class Worker:
             for member in self._members_of(running):
                 member.leader = None
         elif report.answer:
+            report.answer.fault += _last_words(running.folder) if report.answer.has_exited else ""
             self._finish(running, report.answer)
         elif stack := (running.folder / STACK).read_text(errors="replace"):
             self._finish(running, JobAnswer(fault=_timeout_text(running.job, stack)))
@@ -201,20 +204,31 @@ def _show(text: str) -> None:
 
 def _timeout_text(job: Job, stack: str) -> str:
     """Word a recipe's timeout, with the innermost line of the user's code in the stack that faulthandler wrote."""
-    frames = re.findall(r'File "([^<].*)", line (\d+)', stack.rpartition("Thread 0x")[2])
+    main = stack.rpartition("Thread 0x")[2]
+    frames = re.findall(r'File "([^<].*)", line (\d+)', main)
     own = [f"{file.removeprefix(job.folder + os.sep)}:{line}" for file, line in frames if not is_installed(file)]
     place = f", at {own[0]}" if own else ""
-    return f"it was stopped after {job.seconds:g} s{place}; GRAPHDIFF_TIMEOUT sets that limit in seconds"
+    said = f"it was stopped after {job.seconds:g} s{place}"
+    importing = [file for file in re.findall(r'File "([^<].*)", line \d+ in <module>', main) if not is_installed(file)]
+    if importing and not parse_target(job.target).is_script:
+        script = shell.relative(importing[0], os.path.join(job.folder, job.start))
+        return f"{said}, while it imported {script}. {script_advice(script)}"
+    return f"{said}; GRAPHDIFF_TIMEOUT sets that limit in seconds"
 
 
 def _ending_text(code: int | None, folder: Path) -> str:
-    """Word the end of a process that gave no answer, with the end of the last line that it printed."""
+    """Word the end of a process that gave no answer."""
+    cause = f" ({signal.strsignal(-code)})" if code and code < 0 else ""
+    return f"Python ended with code {code}{cause}{_last_words(folder)}"
+
+
+def _last_words(folder: Path) -> str:
+    """Return a colon and the end of the last line that a process printed, or "" if it printed nothing."""
     with (folder / OUTPUT).open("rb") as output:
         output.seek(max(output.seek(0, os.SEEK_END) - _MOST_OUTPUT, 0))
         last_line = output.read(_MOST_OUTPUT).decode(errors="replace").strip().rpartition("\n")[2]
     last_words = redacted(last_line)[-_LONGEST_QUOTE:]
-    cause = f" ({signal.strsignal(-code)})" if code and code < 0 else ""
-    return f"Python ended with code {code}{cause}" + (f": {last_words}" if last_words else "")
+    return f": {last_words}" if last_words else ""
 
 
 def _lock_and_sweep(scratch: Path, exits: contextlib.ExitStack) -> None:

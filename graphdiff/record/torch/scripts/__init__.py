@@ -1,6 +1,5 @@
 """A script as a recipe: run it as `__main__` until its model's first call, and take that model and input."""
 
-import ast
 import contextlib
 import os
 import shlex
@@ -107,10 +106,8 @@ class Script:
 
     def _advice(self) -> str:
         """Return what to give in the script's place, with the last model that its file defines."""
-        classes = [
-            each.name for each in ast.parse(Path(self._file).read_bytes()).body if isinstance(each, ast.ClassDef)
-        ]
-        defined = vars(sys.modules["__main__"])
-        models = [name for name in classes if torch.nn.Module in getattr(defined.get(name), "__mro__", ())]
+        classes = (each for each in vars(sys.modules["__main__"]).values() if isinstance(each, type))
+        own = (each for each in classes if each.__module__ == "__main__")
+        models = [each.__name__ for each in own if issubclass(each, torch.nn.Module)]
         recipe = shlex.quote(f"{self._target.module}:{models[-1] if models else 'FUNCTION'}")
         return f"give it the arguments with which it does, or name what builds the model, as in {recipe}"
