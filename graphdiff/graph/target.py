@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from graphdiff.redaction import remember_secrets, with_values
 
 _FORM = re.compile(r"(.*?):([\w.]*)\s*(\(.*\))?", re.S)
-_SCRIPT = re.compile(r"((?:[A-Za-z]:)?[^:]+?\.py)(?:\s+(.*))?", re.S)  # only a drive on Windows brings a colon
+_SCRIPT = re.compile(r"((?:[A-Za-z]:[\\/])?[^:]+?\.py)(?:\s+(.*))?", re.S)  # only a drive on Windows brings a colon
 
 
 class Target(NamedTuple):
