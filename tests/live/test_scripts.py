@@ -61,7 +61,8 @@ def taken(tmp_path, monkeypatch):
     def run(code):
         (tmp_path / "train.py").write_text(NET + code)
         script = Script(parse_target(str(tmp_path / "train.py")))
-        return script()[0], script.example(Recording())[0]
+        model, arguments = script()
+        return model, script.example(arguments, Recording())[0]
 
     return run
 

@@ -15,6 +15,8 @@ from graphdiff.graph.recording import Recording
 from graphdiff.record.origin import ModelClass
 from graphdiff.record.reach.coverage import Coverage
 from graphdiff.record.torch import Captured, capture, is_model
+from graphdiff.record.torch.advice import lacking_inputs
+from graphdiff.record.torch.scripts import Script
 from graphdiff.record.torch.examples import with_examples
 from graphdiff.record.torch.frames import is_own
 from graphdiff.record.torch.inventory import Inventory
@@ -101,10 +103,13 @@ def _recorded(
             overrides = Overrides(_wanted_settings(how.variant, recipe, examples))
             if how.variant:
                 patches.enter_context(overrides.applying())
-            with coverage.watching():
-                made = sites.watch(recipe)
+            script = recipe if isinstance(recipe, Script) else None
+            with contextlib.nullcontext() if script else coverage.watching():
+                made = sites.watch(partial(script, coverage) if script else recipe)
         model, inputs, extras = _parts(made, examples, owns_process)
         inputs = _filled(model, inputs, watcher)
+        if script and not examples:
+            inputs, kwargs = script.example(inputs, how)
         added: list[str] = []
         if how.variant and how.variant.name in extras.calls:
             model, added = (
@@ -128,7 +133,12 @@ def _recorded(
             return Origin.COMPUTED if exact_bytes(twin) == exact_bytes(tensor) else Origin.RANDOM
 
         facts = RecipeFacts(origin_of, watcher, sites, extras.usage, coverage, extras.variants)
+        if script:
+            facts = facts._replace(other_classes=script.other_classes)
         captured = capture(model, inputs, kwargs, how, facts)
+    if script and script.other_models:
+        unseen = [captured.graph.facts.unseen, *(f"{name}, which the script trains too" for name in script.other_models)]
+        captured.graph.add_facts(unseen="; ".join(filter(None, unseen)))
     if how.variant:
         done = [*added, *(f"{name}={value!r}" for name, value in overrides.applied.items())]
         if not done:
@@ -141,7 +151,15 @@ def _filled(model: Any, inputs: Any, watcher: ConstructionWatcher) -> Any:
     """Give the model the values that its code computes, and return the inputs with theirs."""
     if is_model(model):
         watcher.fill(getattr(model, "__self__", model))
-    return replaced(inputs, watcher.with_values) if any(each.is_meta for each in tensors(inputs)) else inputs
+
+    def filled(tensor: torch.Tensor) -> torch.Tensor:
+        # `torch.empty` gives whatever was in the memory, so two versions would get other examples.
+        if watcher.contents_of(tensor).is_unwritten and not tensor.is_meta:
+            return torch.zeros_like(tensor, requires_grad=tensor.requires_grad)
+        return watcher.with_values(tensor)
+
+    lacks_values = any(each.is_meta or watcher.contents_of(each).is_unwritten for each in tensors(inputs))
+    return replaced(inputs, filled) if lacks_values else inputs
 
 
 def _wanted_settings(
@@ -156,12 +174,7 @@ def _parts(made: Any, examples: Sequence[Example], owns_process: bool) -> tuple[
     """Return the model, the inputs and the optional third part of what a recipe returned."""
     made = with_examples(made, examples) if examples else made
     if isinstance(made, torch.nn.Module):
-        advice = (
-            "as in `snapshot --input 2x16` or that key in the configuration"
-            if owns_process
-            else "with `args` or `example`"
-        )
-        raise GraphdiffError(f"gives only a model; return (model, inputs), or say what it takes, {advice}")
+        raise GraphdiffError(lacking_inputs(made, has_command_line=owns_process))
     if not isinstance(made, tuple | list) or len(made) not in (2, 3):
         raise GraphdiffError(f"must return (model, inputs), not {type(made).__name__}")
     return made[0], made[1], _extras(made[2] if len(made) == 3 else {})

@@ -1,11 +1,11 @@
 """A script as a recipe: run it as `__main__` until its model's first call, and take that model and input."""
 
 import contextlib
+import inspect
 import os
 import shlex
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,6 +16,8 @@ from torch.utils.data import DataLoader
 from graphdiff.errors import GraphdiffError
 from graphdiff.graph.recording import Recording
 from graphdiff.graph.target import Target
+from graphdiff.record.reach.coverage import Coverage
+from graphdiff.record.torch.tracing.forward import Arguments
 from graphdiff.record.torch.preserve import patched
 from graphdiff.record.torch.scripts.batch import with_small_batch
 from graphdiff.record.torch.scripts.first_call import Call, CallWatcher, Stopped
@@ -40,11 +42,15 @@ class Script:
         self._target, self._file = target, os.path.abspath(target.module)
         self._batch_sizes: list[int] = []  # of the data loaders that it read from
         self._call: Call | None = None
-        self.other_models: list[torch.nn.Module] = []  # that it trains too
+        self.other_models: list[str] = []  # the names of their classes, if it trains more than one
+        self.other_classes: tuple[type, ...] = ()  # all that only those use
 
-    def __call__(self, in_modules: Callable[[], AbstractContextManager[Any]] = contextlib.nullcontext) -> Any:
-        """Return the model and its arguments by position. `in_modules` is entered around the modules' own code."""
-        watcher = CallWatcher(in_modules)
+    def __call__(self, coverage: Coverage | None = None) -> Any:
+        """Return the model, and a pair of its arguments by position and by name.
+
+        Only the modules' own code is covered, so that an edit of the training loop is no change.
+        """
+        watcher = CallWatcher(coverage.watching if coverage else contextlib.nullcontext)
         try:
             with contextlib.chdir(os.curdir), self._in_one_process(), watcher.watching():
                 self._run()
@@ -55,13 +61,26 @@ class Script:
         call = watcher.found or watcher.first_frozen
         if not call:
             raise GraphdiffError(f"it ended without calling a torch.nn.Module that has weights; {self._advice()}")
-        self._call, self.other_models = call, watcher.trained_besides(call.module)
-        return call.entry, call.args
+        self._call = call
+        if coverage:
+            self._leave_out(watcher.trained_besides(call.module), call.module, coverage)
+        return call.entry, (call.args, call.kwargs)
 
-    def example(self, how: Recording) -> tuple[Any, dict[str, Any] | None]:
+    def example(self, arguments: Arguments, how: Recording) -> tuple[Any, dict[str, Any] | None]:
         """Return the inputs with a small batch, and the keyword arguments if the inputs cannot hold them."""
         assert self._call
-        return with_small_batch(self._call, self._batch_sizes, how).as_inputs()
+        call = self._call._replace(args=arguments[0], kwargs=arguments[1])
+        return with_small_batch(call, self._batch_sizes, how).as_inputs()
+
+    def _leave_out(self, others: list[torch.nn.Module], model: torch.nn.Module, coverage: Coverage) -> None:
+        """Count the code of other models as not run, so that an edit of it is listed. No run checks what it built."""
+        own = {kind for each in model.modules() for kind in type(each).__mro__}
+        kinds = (kind for other in others for each in other.modules() for kind in type(each).__mro__)
+        self.other_models = list(dict.fromkeys(type(other).__name__ for other in others))
+        self.other_classes = tuple(dict.fromkeys(kind for kind in kinds if kind not in own))
+        for kind in self.other_classes:
+            for method in filter(inspect.isfunction, vars(kind).values()):
+                coverage.entered.pop(id(inspect.unwrap(method).__code__), None)
 
     def _run(self) -> None:
         main = ModuleType("__main__")

@@ -201,6 +201,7 @@ class RecipeFacts(NamedTuple):
     usage: Mapping[str, Callable[..., Any]] = {}  # how to decode in steps, or to give a mask
     coverage: Coverage | None = None  # of the construction
     variants: tuple[Variant, ...] = ()  # those that it lists
+    other_classes: tuple[type, ...] = ()  # of the models that a script trains beside this one
 
 
 def _storage(tensor: torch.Tensor) -> Any:
