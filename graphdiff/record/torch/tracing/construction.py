@@ -139,8 +139,9 @@ class ConstructionWatcher(TorchDispatchMode):
         self._has_python_randomness |= isinstance(result, float) and origin > Origin.LITERAL
         for tensor in written:
             self._write(tensor, Origin.LOADED if self._is_loading else origin, overwrites, law)
+        is_unwritten = "empty" in name or (name in ("clone", "_to_copy") and self.contents_of(args[0]).is_unwritten)
         for tensor in () if written else tensors(result):
-            self._set(tensor, Contents(origin, law, is_unwritten="empty" in name))
+            self._set(tensor, Contents(origin, law, is_unwritten))
 
     def _law_after(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Law | None:
         """Return the distribution of a call's result, if it draws, copies, scales or shifts values of a known one."""
