@@ -153,7 +153,9 @@ def test_an_edit_of_the_configuration_is_seen_and_nothing_is_written(project):
 
 def test_the_training_loop_is_no_part_of_the_model(project):
     project.commit({"graphdiff.toml": '[snapshots.net]\nmodel = "train.py"\nstore = false\n'})
-    project.write({"train.py": TRAIN.replace("0.1", "0.2") + "        print(step)\n", "net.py": NET.replace("64", "32")})
+    project.write(
+        {"train.py": TRAIN.replace("0.1", "0.2") + "        print(step)\n", "net.py": NET.replace("64", "32")}
+    )
     done = project.run("check")
     assert done.returncode == 0 and "no model changed" in done.stdout, done.stdout + done.stderr
 

@@ -1,16 +1,23 @@
-"""Say what to do next when a model does not take its example."""
+"""Say what to do next when a recipe gives no example, or one that its model does not take."""
 
+import contextlib
 import inspect
+import os
 import traceback
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from graphdiff import shell
+from graphdiff.errors import GraphdiffWarning
 from graphdiff.graph.model import show_shape
+from graphdiff.graph.target import script_advice
 from graphdiff.record.torch import values
-from graphdiff.record.torch.frames import is_own
+from graphdiff.record.torch.frames import is_own, user_frames
 from graphdiff.record.torch.inventory import Inventory
 
 _MOST_METHODS = 8
@@ -47,6 +54,22 @@ def advice_for(error: BaseException) -> str:
     return took
 
 
+@contextlib.contextmanager
+def warning_of_training() -> Iterator[None]:
+    """Meanwhile a recipe's module is imported. If that trains, say at once how to avoid the wait."""
+    warned: list[bool] = []
+
+    def warn(*_: object) -> None:
+        importing = next((frame for frame in user_frames() if frame.f_code.co_name == "<module>"), None)
+        if importing and not warned:
+            warned.append(True)
+            file = shell.relative(importing.f_code.co_filename, os.curdir)
+            warnings.warn(f"importing {file} runs an optimiser. {script_advice(file)}", GraphdiffWarning, stacklevel=1)
+
+    with register_optimizer_step_pre_hook(warn):
+        yield
+
+
 def _no_forward(model: nn.Module) -> str:
     methods = {
         name: getattr(model, name)
@@ -73,7 +96,9 @@ def _signature(function: Callable[..., Any]) -> str:
 
 
 def _required(function: Callable[..., Any]) -> list[str]:
-    named = (each for each in _parameters(function).values() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
+    named = (
+        each for each in _parameters(function).values() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    )
     return [each.name for each in named if each.default is each.empty]
 
 

@@ -16,13 +16,13 @@ from graphdiff.record.origin import ModelClass
 from graphdiff.record.reach.coverage import Coverage
 from graphdiff.record.torch import Captured, capture, is_model
 from graphdiff.record.torch.advice import lacking_inputs
-from graphdiff.record.torch.scripts import Script
 from graphdiff.record.torch.examples import with_examples
 from graphdiff.record.torch.frames import is_own
 from graphdiff.record.torch.inventory import Inventory
 from graphdiff.record.torch.preserve import seeded
 from graphdiff.record.torch.running.held import attribute_tensors
 from graphdiff.record.torch.running.sketching import exact_bytes
+from graphdiff.record.torch.scripts import Script
 from graphdiff.record.torch.tracing import weightless
 from graphdiff.record.torch.tracing.building import BuildSites
 from graphdiff.record.torch.tracing.construction import ConstructionWatcher, Origin, RecipeFacts
@@ -137,7 +137,10 @@ def _recorded(
             facts = facts._replace(other_classes=script.other_classes)
         captured = capture(model, inputs, kwargs, how, facts)
     if script and script.other_models:
-        unseen = [captured.graph.facts.unseen, *(f"{name}, which the script trains too" for name in script.other_models)]
+        unseen = [
+            captured.graph.facts.unseen,
+            *(f"{name}, which the script trains too" for name in script.other_models),
+        ]
         captured.graph.add_facts(unseen="; ".join(filter(None, unseen)))
     if how.variant:
         done = [*added, *(f"{name}={value!r}" for name, value in overrides.applied.items())]

@@ -16,6 +16,7 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.graph.code import ATTRIBUTE, CALL, Variant
 from graphdiff.record.torch import values
 from graphdiff.record.torch.frames import is_own
+from graphdiff.record.torch.methods import wrapping_own_methods
 from graphdiff.record.torch.preserve import patched
 
 _FEW = 2  # for a count that a method requires, such as the number of tokens to generate
@@ -40,11 +41,7 @@ class Overrides:
     @contextlib.contextmanager
     def applying(self) -> Iterator[None]:
         with contextlib.ExitStack() as patches:
-            for kind in _subclasses(nn.Module):
-                self._wrap_methods(kind, patches)
-            # A recipe may import or define its classes only when it is called.
-            on_subclass = classmethod(lambda kind, **_: self._wrap_methods(kind, patches))
-            patches.enter_context(patched(nn.Module, "__init_subclass__", on_subclass))
+            patches.enter_context(wrapping_own_methods(self._overriding))
             if any(name.startswith(ATTRIBUTE) for name in self._wanted):
                 patches.enter_context(patched(nn.Module, "__setattr__", self._setting_flags(nn.Module.__setattr__)))
             yield
@@ -59,16 +56,10 @@ class Overrides:
 
         return setting_flags
 
-    def _wrap_methods(self, kind: type, patches: contextlib.ExitStack) -> None:
-        for name, method in list(vars(kind).items()):
-            if not inspect.isfunction(method) or not is_own(inspect.unwrap(method).__code__.co_filename):
-                continue
-            signature = inspect.signature(method)
-            if name == "__init__" or signature.parameters.keys() & self._wanted.keys():
-                patches.enter_context(patched(kind, name, self._overriding(method, signature)))
-
-    def _overriding(self, method: Callable[..., Any], signature: inspect.Signature) -> Callable[..., Any]:
-        is_constructor = method.__name__ == "__init__"
+    def _overriding(self, method: Callable[..., Any], method_name: str) -> Callable[..., Any]:
+        is_constructor, signature = method_name == "__init__", inspect.signature(method)
+        if not is_constructor and self._wanted.keys().isdisjoint(signature.parameters):
+            return method
 
         @functools.wraps(method)
         def overriding(*args: Any, **kwargs: Any) -> Any:
@@ -175,10 +166,6 @@ def _other_value(present: Any, wanted: Any) -> Any:
     if type(present) is float:
         return 0.25
     return 1 if present == _FEW else _FEW
-
-
-def _subclasses(kind: type) -> set[type]:
-    return {kind}.union(*map(_subclasses, kind.__subclasses__()))
 
 
 def _parameters(entry: Any) -> dict[str, inspect.Parameter]:

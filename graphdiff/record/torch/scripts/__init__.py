@@ -17,10 +17,10 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.graph.recording import Recording
 from graphdiff.graph.target import Target
 from graphdiff.record.reach.coverage import Coverage
-from graphdiff.record.torch.tracing.forward import Arguments
 from graphdiff.record.torch.preserve import patched
 from graphdiff.record.torch.scripts.batch import with_small_batch
 from graphdiff.record.torch.scripts.first_call import Call, CallWatcher, Stopped
+from graphdiff.record.torch.tracing.forward import Arguments
 
 # Each turns an experiment tracker off, or keeps it in the scratch copy. A plot opens no window.
 _VARIABLES = {
