@@ -58,6 +58,14 @@ def check_out(tree: Tree, folder: str, shared: Sequence[str], may_link: bool) ->
     return Checkout(missing, linked, outside)
 
 
+def check_out_folder(source: str, folder: str, shared: Sequence[str]) -> Checkout:
+    """Stand in for a folder that is not in git. All is left out, and so is copied only when it is used."""
+    os.makedirs(os.path.join(folder, ".git"))
+    for path in shared:
+        _link(folder, path, os.path.join(source, path))
+    return Checkout([], [], {name: os.path.join(source, name) for name in os.listdir(source)})
+
+
 def source_of(path: str, outside: Mapping[str, str]) -> str | None:
     """Return today's file for a path of the checkout that is one of these, or lies in one. Else return None."""
     start = path

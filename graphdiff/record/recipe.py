@@ -65,6 +65,8 @@ def _recorded(job: Job, branch_off: Callable[[], Job] | None, copier: Copier | N
         return JobAnswer(drift=measured(job.task, job.shared))
     require_torch()
     from graphdiff.record.torch import Captured, entry
+    from graphdiff.record.torch.advice import warning_of_training
+    from graphdiff.record.torch.scripts import Script
     from graphdiff.record.torch.stand_ins import StandIns
 
     task = job.task
@@ -98,8 +100,11 @@ def _recorded(job: Job, branch_off: Callable[[], Job] | None, copier: Copier | N
         return JobAnswer(listed=_listed(_imported(job.target)()), reads=watcher.finish())
 
     def load() -> Any:
+        if parse_target(job.target).is_script:
+            return Script(parse_target(job.target))
         if not branch_off:
-            return _imported(job.target)
+            with warning_of_training():
+                return _imported(job.target)
         entry.use_one_thread()
         with watcher.importing():
             _module(parse_target(job.target).module)
@@ -185,14 +190,18 @@ def _answer_for(error: BaseException, job: Job) -> JobAnswer:
         fault += " (a large model is built on the meta device, where its weights have no values)"
     elif "cuda" in words or "nvidia" in words or any(f"{os.sep}triton{os.sep}" in f.filename for f in frames):
         fault += " (recording needs no GPU, and runs no kernels for one: build the model with the project's plain path)"
+    elif isinstance(error, PermissionError) and parse_target(job.target).is_script:
+        fault += " (a script may write only to its scratch copy: give it a relative path, or list that in shared-paths)"
+    elif (advice := sys.modules.get("graphdiff.record.torch.advice")) and (more := advice.advice_for(error)):
+        fault += f" ({more})"
+    has_exited = isinstance(error, SystemExit) and isinstance(error.code, int)
     if not places:
-        return JobAnswer(fault=fault, is_broken=not job.loan)
+        return JobAnswer(fault=fault, has_exited=has_exited, is_broken=not job.loan)
     file, line = places[-1]
     # A borrowed recipe may import a module that the revision does not have yet.
     is_absent = (
         bool(job.loan and file == os.path.join(job.folder, job.loan.path)) and type(error) is ModuleNotFoundError
     )
     fault = f"{shell.relative(file, job.folder)}:{line}: {fault}"
-    return JobAnswer(
-        fault=fault, is_placed=True, is_absent=is_absent, is_broken=not job.loan or type(error) is SyntaxError
-    )
+    is_broken = not job.loan or type(error) is SyntaxError
+    return JobAnswer(fault=fault, is_placed=True, is_absent=is_absent, has_exited=has_exited, is_broken=is_broken)

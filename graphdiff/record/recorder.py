@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
+from graphdiff import shell
 from graphdiff.config.loading import nearest_config
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats import read_data
@@ -25,6 +26,7 @@ from graphdiff.graph.code import Variant
 from graphdiff.graph.model import Graph
 from graphdiff.graph.recording import Recording
 from graphdiff.graph.target import parse_target
+from graphdiff.project import path_within
 from graphdiff.record.borrowing import Loan, lend, loan_for
 from graphdiff.record.cache import Cache
 from graphdiff.record.interpreter import project_python
@@ -211,6 +213,10 @@ class Recorder:
         if recipe.how.variant and recipe.how.variant.calls_a_method:
             assert side and today
             job.access.is_unasked, job.seconds = True, min(job.seconds, _SECONDS_FOR_A_CALL)
+        elif parse_target(job.target).is_script:
+            job.access.is_unasked, job.access.shared = True, self._shared_paths(recipe.folder)
+            if not side:
+                _make_folder_the_root(job)
         elif side and side.kind is not TreeKind.WORKING_TREE:
             job.access.shared = self._shared_paths(recipe.folder)
         request = _Request(model, side, job, is_cached)
@@ -250,7 +256,7 @@ class Recorder:
         """Check the revision out, and start one job, or several that branch off one import."""
         side, first = requests[0].side, requests[0].job
         main, missing = self._running(first, requests[0].model.name), list[str]()
-        if side and (side.kind is not TreeKind.WORKING_TREE or first.access.is_unasked):
+        if first.access.is_unasked or (side and side.kind is not TreeKind.WORKING_TREE):
             first.folder = str(main.folder / "code" / os.path.basename(self._root))
             missing = _check_out(side, first)
             if first.loan and not lend(first.loan, first.folder):
@@ -322,15 +328,28 @@ def _shared_paths(root: str, folder: str) -> list[str]:
     return [os.path.relpath(path, root).replace(os.sep, "/") for path in paths]
 
 
-def _check_out(side: Tree, job: Job) -> list[str]:
+def _make_folder_the_root(job: Job) -> None:
+    """Outside git, the recipe's folder is what gets copied. A script beyond it is run where it is."""
+    folder = os.path.realpath(os.path.join(job.root, job.start))
+    target = parse_target(job.target)
+    file = os.path.join(folder, target.module)
+    job.target = str(target._replace(module=path_within(folder, file) or file))
+    job.access.shared = [shell.relative(os.path.join(job.root, path), folder) for path in job.access.shared]
+    job.root, job.start = folder, ""
+
+
+def _check_out(side: Tree | None, job: Job) -> list[str]:
     """Write a revision into the job's folder, and settle what the job may write to. Return what the clone lacks."""
-    from graphdiff.git.checkout import check_out
+    from graphdiff.git.checkout import check_out, check_out_folder
     from graphdiff.record.confinement import can_confine, writable_folders
 
     access = job.access
     if access.attempt == 1:
         access.is_confined = access.may_link = can_confine()
-    checkout = check_out(side, job.folder, access.shared, access.may_link)
+    if side:
+        checkout = check_out(side, job.folder, access.shared, access.may_link)
+    else:
+        checkout = check_out_folder(job.root, job.folder, access.shared)
     access.left_out = checkout.left_out
     if access.is_confined:
         shared = [os.path.realpath(os.path.join(job.root, path)) for path in access.shared]
@@ -343,6 +362,8 @@ def _libraries(requests: list[_Request]) -> list[list[_Request]]:
     groups: dict[object, list[_Request]] = {}
     for request in requests:
         job = request.job
+        if parse_target(job.target).is_script:
+            continue
         key = id(request.side), parse_target(job.target).module, job.start, job.how, job.inputs, str(job.loan)
         groups.setdefault(key, []).append(request)
     libraries: dict[object, list[_Request]] = {}
