@@ -23,7 +23,7 @@ def wrapping_own_methods(wrapped: Callable[[Method, str], Method]) -> Iterator[N
             if inspect.isfunction(method) and is_own(inspect.unwrap(method).__code__.co_filename):
                 patches.enter_context(patched(kind, name, wrapped(method, name)))
 
-    def on_subclass(kind: type, **_: Any) -> None:
+    def on_subclass(kind: type, /, **_: Any) -> None:
         if outer:
             outer.__func__(kind)
         wrap_methods(kind)
