@@ -1,6 +1,5 @@
 """A script as a recipe, and the messages for a recipe that does not run."""
 
-import json
 import os
 import sys
 
