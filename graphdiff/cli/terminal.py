@@ -126,7 +126,8 @@ def showing_progress() -> Iterator[None]:
 
         with Console(stderr=True).status("") as status:
             while not done.is_set():
-                status.update(Text(printable(steps[-1])))
+                lines = "\n  ".join(map(printable, steps[-1].split("\n")))
+                status.update(Text(lines, no_wrap=True, overflow="ellipsis"))
                 done.wait(0.1)
 
     thread = threading.Thread(target=spin, daemon=True)

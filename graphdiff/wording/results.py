@@ -37,7 +37,8 @@ RUN_SENTENCES = {
         "Results are unknown: graphdiff itself failed as it probed the {0} model ({1}). GRAPHDIFF_DEBUG=1 shows where."
     ),
     RunCaveat.PROBE_NO_VALUES: (
-        "Results are unknown: the {0} model needs the values of {1}, which is on the meta device."
+        "Results are unknown: the {0} model needs the values of {1}, which is on the meta device. "
+        "Give a recipe that builds the model, so that they can be computed."
     ),
     RunCaveat.PROBE_COMPILED: (
         "Results are unknown: in the {0} model, {1} is TorchScript, whose weights cannot be drawn."

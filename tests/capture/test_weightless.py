@@ -60,7 +60,7 @@ def on_meta(example, **options):
 
 def assert_same(old, new):
     diff = graphdiff.diff(old, new)
-    assert (diff.verdict, diff.to_dict()["changes"], graphdiff.check(diff, config={})) == ("same", [], [])
+    assert (diff.verdict, diff.to_dict()["changes"], graphdiff.check(diff, config={})) == ("same", [], []), diff
 
 
 def test_meta_and_a_full_budget_give_the_snapshot_of_the_cpu(monkeypatch):
@@ -125,9 +125,50 @@ def test_code_that_needs_the_weights_gets_them(no_budget):
     assert not on_meta(recipe(start=through_numpy))
 
 
-def test_routed_experts_run_on_meta():
+def test_routed_experts_run_without_weights(monkeypatch):
     sizes = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 1, "vocab_size": 600}
     for way in ("eager", "grouped_mm"):
         config = transformers.MixtralConfig(**sizes, num_attention_heads=8, experts_implementation=way)
-        sides = (recipe(device, transformers.MixtralForCausalLM, config=config) for device in ("cpu", "meta"))
-        assert_same(*map(snapshot, sides))
+        example = recipe(build=transformers.MixtralForCausalLM, config=config)
+        real = snapshot(example)
+        with monkeypatch.context() as patches:
+            patches.setattr(weightless, "BUDGET", 0)
+            assert on_meta(example)
+            assert_same(real, snapshot(example))
+
+
+def test_a_pretrained_model_loads_as_ever(tmp_path, monkeypatch):
+    config = transformers.LlamaConfig(
+        hidden_size=128, intermediate_size=600, num_hidden_layers=1, num_attention_heads=4, vocab_size=600
+    )
+    saved = transformers.LlamaForCausalLM(config)
+    saved.save_pretrained(tmp_path)
+    built = snapshot(lambda: (type(saved)(config), IDS))
+    monkeypatch.setattr(weightless, "BUDGET", 0)
+    assert_same(built, snapshot(lambda: (saved.from_pretrained(tmp_path), IDS)))
+
+
+class Adapted(nn.Module):
+    def __init__(self, has_adapter):
+        super().__init__()
+        self.embed, self.has_adapter = nn.Embedding(12, WIDTH), has_adapter
+        self.base = nn.Linear(WIDTH, WIDTH)
+        if has_adapter:
+            self.down, self.up = nn.Linear(WIDTH, 300, bias=False), nn.Linear(300, WIDTH, bias=False)
+            nn.init.zeros_(self.up.weight)
+
+    def forward(self, ids):
+        x = self.embed(ids)
+        return self.base(x) + self.up(self.down(x)) if self.has_adapter else self.base(x)
+
+
+def test_a_conversion_gives_new_weights_their_starting_values(no_budget):
+    old, new = Adapted(False), Adapted(True)
+    diff = graphdiff.diff(*(recipe(build=Adapted, has_adapter=each) for each in (False, True)))
+    new.load_state_dict(diff.convert(old.state_dict()))
+    torch.testing.assert_close(new(IDS), old(IDS))
+    assert float(new.down.weight.detach().std()) == pytest.approx((3 * WIDTH) ** -0.5, rel=0.02)
+
+
+def test_a_run_on_the_models_own_weights_has_them(no_budget):
+    assert graphdiff.diff(recipe(), recipe(), run=True).results == "same"

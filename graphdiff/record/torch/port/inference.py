@@ -2,16 +2,14 @@
 
 import contextlib
 from collections.abc import Mapping
-from functools import partial
 
 from msgspec.structs import replace
 
 from graphdiff.record.backend import ModelError, Run
 from graphdiff.record.torch.port.entries import entries_of
 from graphdiff.record.torch.port.reference import Reference
-from graphdiff.record.torch.port.runs import converted_weights, wiring_of
+from graphdiff.record.torch.port.runs import built_weights, converted_weights, wiring_of
 from graphdiff.record.torch.scenarios.stage import Stage
-from graphdiff.record.weights import GivenWeight
 from graphdiff.weights.classifying import heads_of, orders_of
 from graphdiff.weights.conversion import Conversion, completed
 from graphdiff.weights.search import search
@@ -24,11 +22,9 @@ _MOST_SEARCHES = 4
 def inferred_conversion(old: Reference, stage: Stage, wiring: Wiring, run: Run) -> Conversion:
     """Return the best conversion that the search finds. It is not verified yet."""
 
+    as_built = built_weights(stage)
+
     def trace(values: Mapping[str, Step], until: Step | None) -> Wiring:
-        own = {each.name: each.tensor for each in stage.backend.held if each.name in stage.weights}
-        as_built = {
-            name: GivenWeight(tuple(t.shape), partial(t.detach().to, "cpu", copy=True)) for name, t in own.items()
-        }
         with contextlib.suppress(ModelError):  # the model need not run on a wrong proposal
             return wiring_of(stage.backend, {**as_built, **converted_weights(values, run.weights)}, run, until)
         return Wiring([])

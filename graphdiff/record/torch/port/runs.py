@@ -67,6 +67,25 @@ def converted_weights(values: Mapping[str, Step], draws: Draws) -> Weights:
     }
 
 
+def built_values(stage: Stage, tensor: torch.Tensor) -> torch.Tensor:
+    """Return a copy of a tensor as the recipe built it. One on meta stays there if its values cannot be made."""
+    watcher = stage.recipe.watcher
+    return (watcher.with_values(tensor) if watcher else tensor).detach().clone()
+
+
+def built_weights(stage: Stage, only_on_meta: bool = False) -> Weights:
+    """Return the model's own values for the weights that the probe draws."""
+
+    def values(tensor: torch.Tensor) -> torch.Tensor:
+        return built_values(stage, tensor).cpu()
+
+    return {
+        each.name: GivenWeight(tuple(each.tensor.shape), partial(values, each.tensor))
+        for each in stage.backend.held
+        if each.name in stage.weights and (each.tensor.is_meta or not only_on_meta)
+    }
+
+
 def without_factors(weights: Weights) -> Weights:
     """Return the same values as whole tensors, whose gradients can be carried back through a conversion."""
     return {

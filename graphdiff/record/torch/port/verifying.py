@@ -20,6 +20,8 @@ from graphdiff.record.torch.port.gradients import Tensors, carried_gradients
 from graphdiff.record.torch.port.inference import inferred_conversion
 from graphdiff.record.torch.port.reference import Reference
 from graphdiff.record.torch.port.runs import (
+    built_values,
+    built_weights,
     converted_weights,
     digest_of,
     evaluated,
@@ -49,22 +51,26 @@ def port_of(old: Reference, new: Captured, how: Recording, converter: Converter 
             return run._replace(inputs=_renamed(run.inputs, renamed))
 
         first = adopted(old.search_run)
-        weights_for: Callable[[Draws], Weights]
+        converted: Callable[[Draws], Weights]
         convert: Callable[[Tensors], Tensors]
         if converter:
             sides = old.entries, old.undrawn, entries_of(stage, Wiring([]))
-            weights_for, convert = (
+            converted, convert = (
                 partial(converted_by, converter, *sides),
                 partial(converted_tensors, converter, *sides),
             )
-            given = weights_for(first.weights)
+            given = converted(first.weights)
             wiring = wiring_of(backend, {**stage.weights, **given}, first)
             conversion = as_given(old.entries, entries_of(stage, wiring), given)
         else:
             wiring = wiring_of(backend, stage.weights, first)
             conversion = inferred_conversion(old, stage, wiring, first)
             values = {name: step for name, step in conversion.values.items() if name in stage.weights}
-            weights_for, convert = partial(converted_weights, values), partial(evaluated, values)
+            converted, convert = partial(converted_weights, values), partial(evaluated, values)
+
+        def weights_for(draws: Draws) -> Weights:
+            return {**built_weights(stage, only_on_meta=True), **converted(draws)}
+
         announce("verifying the conversion")
         guards, runs = GuardWatcher(), {}
         for name, (run, trace) in old.runs.items():
@@ -95,9 +101,7 @@ def initial_tensors(new: Captured, conversion: Conversion) -> dict[str, torch.Te
     with running(new) as stage:
         held = stage.backend.inventory.checkpoint()
         kept = (each for each in conversion.new if each.keys and (each.name in conversion.kept or not each.is_weight))
-        built = {each.name: held[each.name][1].detach() for each in kept}
-        watcher = stage.recipe.watcher
-        return {name: (watcher.with_values(tensor) if watcher else tensor).clone() for name, tensor in built.items()}
+        return {each.name: built_values(stage, held[each.name][1]) for each in kept}
 
 
 def attempted(work: Callable[[], _Result]) -> _Result | None:

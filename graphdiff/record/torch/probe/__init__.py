@@ -104,10 +104,11 @@ def _probe_on(
             torch.enable_grad(),
             backend.holding(ran_own_code, has_one_path),
         ):
+            announce("probing the results", len(how.scenarios) + 2)
             first = _first_run(backend, tape, held, how.mode, plan)
             backend.choose_outline(first.observed)
             quick = _quick_run(backend, first, plan)
-            found, varied = _probed(backend, first, quick, held, tape, plan.size)
+            found, varied = _probed(backend, first, quick, held, tape, plan.size, len(how.scenarios))
             if found.obstacle:
                 return found, None
             weights = {**quick.weights, **_draws(idle, all_positive=False)}
@@ -139,7 +140,6 @@ def _probe_on(
 
 def _first_run(backend: TorchBackend, tape: Tape, held: list[HeldTensor], mode: str, plan: Plan) -> FirstRun:
     """Make the first run. If it fails or is not finite, try tamer values, and then float32."""
-    announce("probing the results")
     floats = [given for _, given in input_tensors(backend.example) if given.is_floating_point() and not given.is_meta]
     is_positive = any(given.layout == torch.strided and bool((given > 0).all()) for given in floats)
     ways = [*((style, False) for style in InputStyle), (InputStyle.FREE, True)]
@@ -201,7 +201,13 @@ def _draws(held: list[HeldTensor], all_positive: bool) -> Draws:
 
 
 def _probed(
-    backend: TorchBackend, first: FirstRun, quick: FirstRun, held: list[HeldTensor], tape: Tape, size: int
+    backend: TorchBackend,
+    first: FirstRun,
+    quick: FirstRun,
+    held: list[HeldTensor],
+    tape: Tape,
+    size: int,
+    checks_left: int,
 ) -> tuple[Probe, Inputs]:
     """Make the runs after the first. Return the probe, and the inputs with their lazy values varied."""
     example, weights, conditions, base, guards = first
@@ -209,7 +215,7 @@ def _probed(
     def rerun(changed: dict[str, torch.Tensor], salt: int = 0) -> Observation:
         return backend.run(quick.weights, quick.example.values(changed), conditions._replace(salt=salt), Detail.AXES)
 
-    announce("probing the behaviour")
+    announce("probing the behaviour", checks_left + 1)
     flows: tuple[Flow, ...] = ()
     with contextlib.suppress(ModelError):  # the model need not take every input
         flows = tuple(behaviour.flows(quick.example, quick.observed, rerun))
@@ -219,7 +225,7 @@ def _probed(
         return Probe(Obstacle.UNSTEADY, module or "the model", random_in=module), {}
     if again and list(map(sketch, again.plain_outputs)) != list(map(sketch, quick.observed.plain_outputs)):
         backend.compares_plain_outputs, base.plain_outputs = False, []  # such as the time that the call took
-    announce("probing other inputs")
+    announce("probing other inputs", checks_left)
     backend.runs[""] = Run(weights, example.values(), conditions)
     by_name, by_order = base.trace(inputs_digest(example.values())), seeded_by_order(weights)
     variations, large = Variations(backend, example, weights, conditions, tape), enlarged_weights(weights, held, tape)

@@ -32,6 +32,7 @@ _MOST_CALLS = 4  # of one module; a recurrent cell may have thousands
 _MOST_TENSORS = 3
 _SAMPLED = 4  # positions on each other axis
 _MOST_DEFERRED = 8 << 20  # bytes of small tensors that are copied, since that is quicker than a summary
+_MOST_FEATURES, _KEPT_FEATURES = 2047, 256  # whole copies took 1 GB for each call of a 7B decoder
 _T = TypeVar("_T")
 
 
@@ -155,7 +156,11 @@ class ModuleWatcher:
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
-    return as_reals(tensor).clone()
+    """Return a copy, which only has to show where two runs part. Of a wide layer, some of the features do that."""
+    reals = as_reals(tensor)
+    if reals.dim() > 1 and reals.size(-1) > _MOST_FEATURES:
+        reals = reals[..., :: reals.size(-1) // _KEPT_FEATURES | 1]  # an odd step meets every place in a head
+    return reals.clone()
 
 
 def _no_axes() -> AxisSummary:

@@ -37,8 +37,8 @@ RECORDERS = {
 def run_scenarios(stage: Stage, how: Recording) -> dict[str, ScenarioRecord]:
     """Return the record of each chosen scenario that applies. One that cannot run says why, and never raises."""
     records, stage.limit = {}, how.scenario_limit
-    for name in how.scenarios:
-        announce(f"running the scenario {name}")
+    for done, name in enumerate(how.scenarios, 1):
+        announce(f"running the scenario {name}", len(how.scenarios) - done)
         stage.backend.scenario_guards = guards = ScenarioWatcher()
         try:
             record = recorded(RECORDERS[Scenario(name)], stage, trains=name in (Scenario.TRAINING, Scenario.GRADIENTS))

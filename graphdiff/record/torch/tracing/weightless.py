@@ -56,7 +56,8 @@ class Allocator:
             self.has_interfered = True
             return self._near_meta(func, args, kwargs, operands)
         size = _size_of_new(func, args, kwargs) if device is None or device.type == "cpu" else 0
-        if size and (self.left_out or self._held + size > self.budget):
+        # A tensor that takes half of the budget, as a language model's first does, foretells that it will not last.
+        if size and (self.left_out or max(self._held, size) + size > self.budget):
             self.left_out, self.has_interfered = self.left_out + size, True
             return self._noted(func, args, kwargs, _on_meta(func, args, kwargs))
         result = func(*args, **kwargs)
@@ -88,7 +89,7 @@ class Allocator:
             device = str(kwargs.get("device") or "meta")
             if device != "meta" and (size <= _MOST_MOVED or device != "cpu"):
                 return self._replayed(func, args, kwargs)
-        elif size <= SMALL:
+        elif 0 < size <= SMALL:  # code makes an empty tensor to learn the default device
             args, kwargs = mapped(on_device("cpu", args, kwargs), _on_cpu)
             made = func(*args, **kwargs)
             return made.zero_() if "empty" in name else made
@@ -132,7 +133,8 @@ class _DataOnCpu(TorchFunctionMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func in _FROM_DATA and result.is_meta and not any(tensor.is_meta for tensor in tensors(args[-1:])):
+        has_lost_data = func in _FROM_DATA and result.is_meta and result.numel()
+        if has_lost_data and not any(tensor.is_meta for tensor in tensors(args[-1:])):
             return func(*args, **{**(kwargs or {}), "device": "cpu"})
         return result
 
