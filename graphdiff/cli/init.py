@@ -12,7 +12,7 @@ from graphdiff.cli import terminal
 from graphdiff.cli.check import Inputs
 from graphdiff.config.model import Recipe, suggestion
 from graphdiff.errors import GraphdiffError
-from graphdiff.files import write_atomically
+from graphdiff.files import read_bytes, write_atomically
 from graphdiff.graph.example import Example, parse_example
 from graphdiff.graph.target import is_recipe
 from graphdiff.report.inert import printable
@@ -129,6 +129,27 @@ def _take_first_snapshots(repository: "Repository", named: list[tuple[str, Recip
     due = [(name, recipe) for name, recipe in named if recipe.output and is_due(recipe)]
     if due and refresh.refresh_all(due, [], check=False, hook=False, rewrite=False, colour=False):
         raise typer.Exit(terminal.TROUBLE)
+    for _, recipe in due:
+        output = Path(recipe.folder, recipe.output)
+        for file in sorted(output.rglob("*.dot")) if recipe.lister else [output]:
+            _tell_behaviour(file, is_alone=len(due) == 1 and not recipe.lister)
+
+
+def _tell_behaviour(file: Path, is_alone: bool) -> None:
+    """Say how a snapshot's model behaves, and of one among several only if it gets a warning."""
+    from graphdiff.behaviour import behaviour_of
+    from graphdiff.config.loading import nearest_config
+    from graphdiff.record.staleness import stored_graph
+    from graphdiff.report.behaviour import text_lines
+    from graphdiff.rules.first_version import warnings_of
+
+    path = shell.relative(str(file))
+    graph = stored_graph(read_bytes(path), path) if file.is_file() else None
+    policy = nearest_config(str(file.parent)).policy_on_disk(path)
+    if graph and is_alone:
+        _say(*text_lines(graph, policy))
+    elif graph and warnings_of(behaviour_of(graph), policy):
+        _say(f"{path}:", *text_lines(graph, policy))
 
 
 def _not_staged(repository: "Repository", paths: list[str]) -> list[str]:

@@ -1,3 +1,4 @@
+import os
 from typing import Annotated
 
 import typer
@@ -6,6 +7,7 @@ from graphdiff.cli import terminal
 from graphdiff.cli.check import Inputs, ModelOption
 from graphdiff.errors import GraphdiffError
 from graphdiff.git import sources
+from graphdiff.rules.policy import Policy
 
 
 def run(
@@ -16,10 +18,10 @@ def run(
     output: terminal.OutputOption = None,
     opens: terminal.OpenOption = False,
 ) -> None:
-    """Show one model: its layers in forward order, with repeats folded. As HTML, it can be explored."""
+    """Show one model: its layers, with repeats folded, and how it behaves. As HTML, it can be explored."""
     name, output = terminal.destination(format, output, opens)
-    if name not in ("text", "html"):
-        raise GraphdiffError("one model is shown as text or html")
+    if name not in ("text", "json", "html"):
+        raise GraphdiffError("one model is shown as text, json or html")
     terminal.protect_inputs(output, file)
     with terminal.showing_progress():
         if file and not model and not inputs:
@@ -31,14 +33,12 @@ def run(
                 graph = found.graph
         else:
             raise GraphdiffError("give a FILE, or else --model MODULE:FUNCTION with any --input")
-        if name == "html":
-            from graphdiff.report import html
+        from graphdiff.config.loading import nearest_config
+        from graphdiff.report import behaviour
 
-            report = html.render_model(graph)
-        else:
-            from graphdiff.report.model_text import render_model
-
-            report = render_model(graph, terminal.wants_colour(output))
+        config = nearest_config(os.path.dirname(file or "")) if graph.shows.details else None
+        policy = config.policy_on_disk(file or graph.source) if config else Policy()
+        report = behaviour.render(graph, policy, name, terminal.wants_colour(output))
     terminal.emit(report, output)
     if opens:
         terminal.open_in_browser(output)
