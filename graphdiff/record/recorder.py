@@ -26,6 +26,7 @@ from graphdiff.graph.code import Variant
 from graphdiff.graph.model import Graph
 from graphdiff.graph.recording import Recording
 from graphdiff.graph.target import parse_target
+from graphdiff.progress import announce
 from graphdiff.project import path_within
 from graphdiff.record.borrowing import Loan, lend, loan_for
 from graphdiff.record.cache import Cache
@@ -187,6 +188,7 @@ class Recorder:
         job = Job("", os.curdir, Recording(), (), self._root, self._root, _time_limit(), task=task)
         self._worker.start(running := self._running(job, name))
         while not (answer := self._worker.answer(running)):
+            announce(f"{name}: {running.step}")
             self._worker.wait()
         return answer
 
@@ -250,6 +252,7 @@ class Recorder:
                     self._start([request])
                 self._collect(request)
             if all(request.running and not request.answer for request in waiting):
+                announce(_progress(waiting, sum(not each.answer for each in requests)))
                 self._worker.wait()
 
     def _start(self, requests: list[_Request], shares_import: bool = False) -> None:
@@ -319,6 +322,19 @@ class Recorder:
                 signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
             )
         return self._exits.enter_context(contextlib.closing(Worker(self._python, self._echo_after, self._needs_torch)))
+
+
+def _progress(running: list[_Request], unanswered: int) -> str:
+    """Return a line for each job that runs, with its model, its side and its step, and one for those that wait."""
+    lines = []
+    for request in running:
+        assert request.running
+        side = f", {request.side.label}" if request.side else ""
+        variant = ", a variant" if request.job.how.variant else ""
+        lines.append(f"{request.model.name}{side}{variant}: {request.running.step}")
+    if unanswered > len(running):
+        lines.append(f"{unanswered - len(running)} more to record")
+    return "\n".join(lines)
 
 
 def _shared_paths(root: str, folder: str) -> list[str]:

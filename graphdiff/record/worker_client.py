@@ -18,7 +18,6 @@ import msgspec
 from graphdiff import shell
 from graphdiff.errors import GraphdiffError
 from graphdiff.graph.target import parse_target, script_advice
-from graphdiff.progress import announce
 from graphdiff.record.job import JOB, OUTPUT, STACK, Job, JobAnswer, Report
 from graphdiff.record.processes import descriptor_of, kill_group
 from graphdiff.record.reads import is_installed
@@ -31,6 +30,8 @@ _PREFIX, _LOCK, _LOCK_TAKEN = "graphdiff-scratch-", "lock", "lock-taken"
 _GRACE_SECONDS = 120  # beyond the time limit, which does not count Python's start and the import of torch
 _LONGEST_QUOTE = 300  # characters of output in a message
 _ECHO_SECONDS = 0.1  # between two looks at the output
+# glibc's caches of small chunks keep freed tensors from merging, and what it gives back is faulted in again.
+_MALLOC = ("tcache_count=0", "mxfast=0", "mmap_max=0", f"trim_threshold={1 << 30}")
 _MOST_OUTPUT = 1 << 20  # bytes, so that a flood fills neither the disk nor a log
 
 
@@ -41,6 +42,7 @@ class RunningJob:
     name: str
     leader: "RunningJob | None" = None  # the job that this one branches off
     is_sent: bool = False
+    step: str = "starting"
     started: float | None = None  # None while it waits for its turn
     echoed: int | None = None  # bytes of its output; None until it is shown at all
     answer: JobAnswer | None = None
@@ -117,6 +119,7 @@ class Worker:
         env = {name: value for name, value in os.environ.items() if name not in _HIDDEN_VARIABLES}
         env["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads it as it starts, which it does only in a job
         env["PYTHONUNBUFFERED"] = "1"  # unlike -u, it reaches a spawned job
+        env.setdefault("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{each}" for each in _MALLOC))
         if paths := env.get("PYTHONPATH"):  # they start at this folder, and a recipe runs in another
             env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
         self._pipe, far_end = multiprocessing.Pipe()
@@ -137,7 +140,6 @@ class Worker:
     def _send(self, running: RunningJob) -> None:
         if self._pipe.closed:  # an earlier job took the worker with it
             self._launch()
-        announce(f"{running.name}: starting")
         running.is_sent, self._last_heard = True, time.monotonic()
         with contextlib.suppress(OSError):  # `wait` tells why the worker ended
             self._pipe.send_bytes(running.folder.name.encode())
@@ -147,7 +149,7 @@ class Worker:
         if not running:  # the exit of a job that has answered
             return
         if report.step:
-            announce(f"{running.name}: {report.step}")
+            running.step = report.step
             running.started = running.started or time.monotonic()
             if running.leader:
                 self._echo(running.leader, has_ended=True)
