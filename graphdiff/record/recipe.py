@@ -195,13 +195,14 @@ def _answer_for(error: BaseException, job: Job) -> JobAnswer:
     elif (advice := sys.modules.get("graphdiff.record.torch.advice")) and (more := advice.advice_for(error)):
         fault += f" ({more})"
     has_exited = isinstance(error, SystemExit) and isinstance(error.code, int)
+    is_guessed = bool(job.how.variant and job.how.variant.needs)  # the recipe itself has run on this revision
+    is_broken = not job.loan or is_guessed or type(error) is SyntaxError
     if not places:
-        return JobAnswer(fault=fault, has_exited=has_exited, is_broken=not job.loan)
+        return JobAnswer(fault=fault, has_exited=has_exited, is_broken=is_broken)
     file, line = places[-1]
     # A borrowed recipe may import a module that the revision does not have yet.
     is_absent = (
         bool(job.loan and file == os.path.join(job.folder, job.loan.path)) and type(error) is ModuleNotFoundError
     )
     fault = f"{shell.relative(file, job.folder)}:{line}: {fault}"
-    is_broken = not job.loan or type(error) is SyntaxError
     return JobAnswer(fault=fault, is_placed=True, is_absent=is_absent, has_exited=has_exited, is_broken=is_broken)

@@ -7,7 +7,7 @@ from itertools import accumulate, product
 import pytest
 import torch
 
-from graphdiff.record.torch.stand_ins import flash_attn, xformers
+from graphdiff.record.torch.stand_ins import flash_attn, flash_rotary, xformers
 
 SEEDS = range(25)
 
@@ -144,3 +144,33 @@ def test_xformers_attention_in_blocks(mask, sees):
     blocks = zip(q.split([2, 3]), k.split([4, 5]), v.split([4, 5]), strict=True)
     expected = torch.cat([written_out(*block, sees) for block in blocks])
     torch.testing.assert_close(xformers.memory_efficient_attention(q[None], k[None], v[None], mask)[0], expected)
+
+
+def turned(x, angles, interleaved, offset):
+    """One sequence of (length, heads, width), with each pair of channels turned by its position's angle."""
+    out, pairs = x.clone(), angles.size(1)
+    for place, pair in product(range(len(x)), range(pairs)):
+        a, b = (2 * pair, 2 * pair + 1) if interleaved else (pair, pairs + pair)
+        point = torch.complex(x[place, :, a], x[place, :, b]) * (1j * angles[place + offset, pair]).exp()
+        out[place, :, a], out[place, :, b] = point.real, point.imag
+    return out
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+@pytest.mark.parametrize("offsets", [2, torch.tensor([3, 0])])
+def test_rotary_positions(interleaved, offsets):
+    qkv, angles, shifts = torch.randn(2, 5, 3, 2, 8), torch.randn(9, 3), torch.as_tensor(offsets).expand(2).tolist()
+    tables, options = (angles.cos(), angles.sin()), {"interleaved": interleaved, "seqlen_offsets": offsets}
+    wanted = qkv.clone()
+    for sample, part in product(range(2), range(2)):
+        wanted[sample, :, part] = turned(qkv[sample, :, part], angles, interleaved, shifts[sample])
+    q, starts = qkv[:, :, 0], torch.tensor([0, 5, 10])
+    assert torch.allclose(flash_rotary.apply_rotary_emb(q, *tables, **options), wanted[:, :, 0], atol=1e-5)
+    packed = flash_rotary.apply_rotary_emb(q.flatten(0, 1), *tables, **options, cu_seqlens=starts, max_seqlen=5)
+    assert torch.allclose(packed, wanted[:, :, 0].flatten(0, 1), atol=1e-5)
+    kv, side_by_side = qkv[:, :, 1:].clone(), qkv.flatten(2, 3).clone()
+    flash_rotary.apply_rotary_emb_kv_(kv, *tables, **options)
+    flash_rotary.apply_rotary_emb_qkv_(side_by_side, *tables, **options, num_heads_q=2)
+    flash_rotary.apply_rotary_emb_qkv_(qkv, *tables, **options)
+    for found, expected in ((kv, wanted[:, :, 1:]), (side_by_side, wanted.flatten(2, 3)), (qkv, wanted)):
+        assert torch.allclose(found, expected, atol=1e-5)

@@ -1,5 +1,6 @@
 """A script as a recipe, and the messages for a recipe that does not run."""
 
+import json
 import os
 import sys
 
@@ -157,6 +158,15 @@ def test_the_training_loop_is_no_part_of_the_model(project):
     )
     done = project.run("check")
     assert done.returncode == 0 and "no model changed" in done.stdout, done.stdout + done.stderr
+
+
+def test_an_edit_of_a_second_model_does_not_pass_unseen(project):
+    code = "class Critic(nn.Linear):\n    def forward(self, x):\n        return super().forward(x).{}()\n"
+    code += "model, critic = Net(), Critic(3, 1)\ncritic(model(x))\n"
+    project.commit({"gan.py": NET + code.format("tanh")})
+    project.write({"gan.py": NET + code.format("sigmoid")})
+    (entry,) = json.loads(project.run("check", "--model", "gan.py", "--format", "json").stdout)["dumps"]
+    assert entry["verdict"] != "same" and entry["unreached"][0]["where"] == "Critic.forward"
 
 
 def test_outside_git_a_script_runs_in_a_copy_too(project):

@@ -36,6 +36,10 @@ IDLE_PACKAGES = """
     from absent_log import logger
     from absent_trainer import Callback, command
     plt.style.use("dark")
+    plt.title = "loss: " + plt.title
+    from torch.utils.tensorboard import SummaryWriter
+    import torch.utils.tensorboard.summary
+    assert torch.ones(1)
     class Saver(Callback, every=3): ...
     @command(name="train")
     def main(x: absent_types.Float[torch.Tensor, "b n"] | None): ...
@@ -92,6 +96,27 @@ def test_flash_attention_that_is_rightly_replaced_is_the_same(repo):
     assert status == 0 and "Same results" in said and "plain attention for flash_attn" in said
 
 
+GUARDED = """
+    try:
+        from flash_attn import flash_attn_func
+        HAS_FLASH = True
+    except ImportError:
+        HAS_FLASH = False
+"""
+
+
+def test_flash_attention_behind_try_stands_in_where_there_is_no_fallback(repo):
+    demanding = "assert y.device.type == 'cuda'\n        assert HAS_FLASH\n        " + FLASH["forward"]
+    status, said = checked(repo, {"top": GUARDED, "forward": demanding}, {"forward": PLAIN})
+    assert status == 0 and "Same results" in said and "the CPU for cuda, plain attention for flash_attn" in said
+
+
+def test_a_broken_fallback_is_not_hidden_by_a_stand_in(repo):
+    repo.write({"model.py": model(GUARDED, forward="y = y if HAS_FLASH else y.view(5)")})
+    done = repo.run("snapshot", "model:example")
+    assert done.returncode == 2 and "invalid for input" in done.stderr
+
+
 def test_xformers_without_its_mask_is_no_longer_causal(repo):
     call = HEADS + "y = xops.memory_efficient_attention(q, k, v)"
     status, said = checked(repo, FLASH, {"top": "import xformers.ops as xops", "forward": call})
@@ -110,6 +135,7 @@ def test_packages_that_the_model_does_not_need_are_inert(repo):
     [
         {"forward": "fast_ops.scale_(y)"},
         {"forward": "y = y * fast_ops.SCALE"},
+        {"top": "import fast_ops\nC = fast_ops.Config(); C.scale = 2; S = C.scale + 1", "forward": "y = y * S"},
         {"forward": "y = F.linear(y, fast_ops.table())"},
         {"forward": "if self.training and fast_ops.IS_NOISY: y = -y"},
         {"built": "self.norm = fast_ops.Norm(48)", "forward": "y = self.norm(y)"},

@@ -14,7 +14,6 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from graphdiff import shell
 from graphdiff.errors import GraphdiffWarning
-from graphdiff.graph.model import show_shape
 from graphdiff.graph.target import script_advice
 from graphdiff.record.torch import values
 from graphdiff.record.torch.frames import is_own, user_frames
@@ -38,14 +37,14 @@ def advice_for(error: BaseException) -> str:
     """Return what may mend an error that the model's call raised, or "" if the example does not seem to be at fault."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     entry = next((frame for frame in frames if frame.f_code is Inventory.entry.__code__), None)
-    if not entry:
+    if not entry or not isinstance(error, TypeError | ValueError | RuntimeError | LookupError | AssertionError):
         return ""
     inventory, args, kwargs = (entry.f_locals[name] for name in ("self", "args", "kwargs"))
     model, function = inventory.root, inventory.function
     if isinstance(error, NotImplementedError) and frames[-1].f_code is getattr(function, "__code__", None):
         return _no_forward(model)
     inputs = list(values.named_inputs((args, kwargs)).values())
-    given = ", ".join(f"{show_shape(values.shape_of(each) or ())} {values.dtype_of(each)}" for each in inputs)
+    given = ", ".join(f"{'x'.join(map(str, values.shape_of(each) or ()))}:{values.dtype_of(each)}" for each in inputs)
     took = f"{_signature(function)} was given {given or 'no tensor'}"
     dtypes = {each.dtype for each in (*model.parameters(), *inputs) if each.is_floating_point()}
     other = next((dtype for dtype in sorted(dtypes, key=str) if dtype != torch.get_default_dtype()), None)

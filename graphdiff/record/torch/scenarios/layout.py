@@ -92,10 +92,21 @@ class InputLayout:
             shape = [
                 batch if is_batch_first and not axis else news.get(size, size) for axis, size in enumerate(value.shape)
             ]
+            if value.layout != torch.strided:  # such as the edges of a graph
+                resized[name] = _stretched_sparse(value, shape)
+                continue
             resized[name] = noise.DRAWER.stretched(value, shape)
             if old_lengths and are_lengths(value, old_batch, old_lengths[0]):
                 resized[name] = rescaled_lengths(resized[name], old_lengths[0], lengths[0])
         return resized
+
+
+def _stretched_sparse(value: torch.Tensor, shape: list[int]) -> torch.Tensor:
+    """Return a sparse tensor in another shape, with the pattern kept. It is never made dense."""
+    stretched = value.to_sparse_coo()
+    for axis, size in enumerate(shape):
+        stretched = stretched.index_select(axis, torch.arange(size) * value.size(axis) // size)
+    return stretched.coalesce().to_sparse(layout=value.layout)
 
 
 def _is_square(value: torch.Tensor, lengths: Sequence[int]) -> bool:

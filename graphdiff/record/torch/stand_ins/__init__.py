@@ -10,14 +10,14 @@ from collections.abc import Collection, Iterator
 from graphdiff.graph.facts import StandIn
 from graphdiff.graph.model import Graph
 from graphdiff.record.torch.stand_ins import device, one_rank
-from graphdiff.record.torch.stand_ins.imports import Importer
+from graphdiff.record.torch.stand_ins.imports import Importer, lacking_attention
 
 
 class StandIns:
     """Installs the wanted stand-ins, and those for absent packages. The project's own modules never get one."""
 
     def __init__(self, wanted: Collection[StandIn], own_modules: Collection[str]) -> None:
-        self._wanted, self._importer = wanted, Importer(own_modules)
+        self._wanted, self._importer = wanted, Importer(own_modules, wanted)
         self._importer.install()
         if StandIn.GPU in wanted:
             device.install()
@@ -49,5 +49,7 @@ def stand_in_for(error: BaseException) -> StandIn | None:
             return StandIn.RANKS
         if device.would_mend(places):
             return StandIn.GPU
+        if places and (library := lacking_attention(cause, *places[-1])):
+            return library
         cause = cause.__cause__ or cause.__context__
     return None

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from graphdiff.record.torch.stand_ins import flash_rotary
 from graphdiff.record.torch.stand_ins.attention import attention, packed_lags
 
 
@@ -156,5 +157,6 @@ _BY_NAME: dict[str, Any] = {each.__name__: each for each in _KERNELS}
 MODULES: dict[str, dict[str, Any]] = {
     "flash_attn": {**_BY_NAME, "__version__": "2.8.0"},
     "flash_attn.flash_attn_interface": _BY_NAME,
+    "flash_attn.layers.rotary": flash_rotary.FUNCTIONS,
     "flash_attn.bert_padding": {each.__name__: each for each in (unpad_input, pad_input, index_first_axis)},
 }

@@ -27,10 +27,17 @@ class Inert:
     """Anything from an absent package. It can be named, called and subclassed, but the model cannot compute with it."""
 
     __all__ = ()
+    _inert_name: str
+    _inert_known: Mapping[str, Any]
+    _inert_misuses: list[AbsentPackageError]
 
     def __init__(self, name: str, known: Mapping[str, Any], misuses: list[AbsentPackageError]) -> None:
         # Private names would be mangled, and plain ones could hide the package's own.
-        self._inert_name, self._inert_known, self._inert_misuses = name, known, misuses
+        vars(self).update(_inert_name=name, _inert_known=known, _inert_misuses=misuses)
+
+    def __setattr__(self, attribute: str, value: object) -> None:
+        """Keep nothing. Only the real object knows what a later call would make of the value."""
+        self(value)
 
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith(("__", "_inert")) and attribute != "__version__":
@@ -78,13 +85,21 @@ class Inert:
         leaves = torch.utils._pytree.tree_leaves((args, kwargs))
         next(leaf for leaf in leaves if isinstance(leaf, Inert))._refuse()
 
+    def _compute(self, other: object) -> "Inert":
+        """Give another inert value, as for a setting that the model may never read."""
+        if tensors(other) or _is_inside_a_module():
+            self._refuse()
+        return self
+
     def _refuse(self, *_: object) -> NoReturn:
         self._inert_misuses.append(AbsentPackageError(self._inert_name))
         raise self._inert_misuses[-1]
 
 
-for _operator in (*_READING, *_ARITHMETIC, *(f"r{name}" for name in _ARITHMETIC)):
+for _operator in _READING:
     setattr(Inert, f"__{_operator}__", Inert._refuse)
+for _operator in (*_ARITHMETIC, *(f"r{name}" for name in _ARITHMETIC)):
+    setattr(Inert, f"__{_operator}__", Inert._compute)
 
 
 def _is_inside_a_module() -> bool:

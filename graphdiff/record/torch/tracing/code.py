@@ -28,7 +28,7 @@ def model_code(coverage: Coverage, opener: Opener, inventory: Inventory, recipe:
     classes = [type(module) for _, module in modules]
     scripted = (vars(module).get("_concrete_type") for _, module in modules)
     compiled = [each.py_class for each in scripted if each and each.py_class]  # a loaded module has no class
-    finder = CodeFinder(coverage, opener, classes, bool(recipe.coverage), compiled)
+    finder = CodeFinder(coverage, opener, [*classes, *recipe.other_classes], bool(recipe.coverage), compiled)
     if not finder.found:
         return None
     attributes: dict[str, Attribute] = {}
