@@ -57,8 +57,9 @@ def _demands_at(file: str, line: int) -> list[ast.expr]:
         if isinstance(statement, ast.Assert):
             tests.append(statement.test)
         elif isinstance(statement, ast.If):
-            is_in_else = bool(statement.orelse) and statement.orelse[0].lineno <= line
-            if _stops(statement.orelse if is_in_else else statement.body):
+            is_in_test = line <= (statement.test.end_lineno or 0)
+            branches = (each for each in (statement.body, statement.orelse) if each and _stops(each))
+            if any(is_in_test or each[0].lineno <= line <= (each[-1].end_lineno or 0) for each in branches):
                 tests.append(statement.test)
     return tests
 
