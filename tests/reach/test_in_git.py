@@ -69,6 +69,15 @@ def test_a_method_that_nobody_asked_for_changes_none_of_the_users_files(tmp_path
     assert not (repo.path / "made.txt").exists() and not elsewhere.exists()
 
 
+def test_a_method_that_takes_the_example_is_called_and_may_fail_under_a_borrowed_recipe(tmp_path):
+    repo, code = Repo(tmp_path), MODEL.replace("crop(self, plan)", "crop(self, x)").partition("def example")[0]
+    repo.commit({"model.py": code.replace("plan.rows", "x.rows")})
+    recipe = "import torch, model\n\ndef example():\n    return model.Net(), torch.ones(2, 4)\n"
+    repo.write({"model.py": code.replace("plan.rows", "x"), "recipe.py": recipe})
+    [dump] = repo.check("--model", "recipe:example")[1].values()
+    assert [(each["what"], each["results"]) for each in dump["variants"]] == [("crop()", "different")]
+
+
 def test_no_method_is_called_outside_git(tmp_path):
     repo, code = Repo(tmp_path), MODEL.replace("FILES = []", "FILES = ['made.txt']")
     (tmp_path / ".git").rename(tmp_path / "no-git")
@@ -163,10 +172,11 @@ def test_where_variants_cannot_be_run_the_command_is_named(stored, monkeypatch):
 
 
 def test_the_advice_works_when_it_is_pasted(stored):
-    code = MODEL.replace("crop(self, plan)", "crop(self, x)").replace("plan.rows", "x")
+    code = MODEL.replace("crop(self, plan)", "crop(self, x, size)").replace("plan.rows", "x")
     stored.commit({"model.py": code})
     stored.write(edited(*CROP, code))
     advice = stored.run("diff", "--model", "net").stdout.partition("its inputs:\n")[2].partition("\n\n")[0]
+    assert "model.crop(x=x, size=...)" in advice
     stored.write(edited("torch.ones(2, 4)", f"torch.ones(2, 4), {advice}", code.replace(*CROP)))
     change = json.loads(stored.run("diff", "--model", "net", "--format", "json").stdout)
     assert [(each["what"], each["results"]) for each in change["variants"]] == [("crop()", "different")]
