@@ -1,6 +1,7 @@
 """Factored weights give what the built weight gives, and large models are checked on them."""
 
 import functools
+import re
 import runpy
 import tomllib
 from pathlib import Path
@@ -8,11 +9,12 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from repo import Repo
 from torch import nn
 
 import graphdiff
 from graphdiff.formats import read_data
-from graphdiff.record.torch.running import factors
+from graphdiff.record.torch.running import factors, noise
 from graphdiff.record.torch.running.factored_weight import trainable
 from graphdiff.record.weights import draw_for, with_factors
 
@@ -60,6 +62,7 @@ ON_FACTORS = {
     "chunk": (MATRIX, lambda w: F.linear(ramp(w, 2, 64), w.chunk(3)[1])),
     "split": (MATRIX, lambda w: F.linear(ramp(w, 2, 24), w.split([40, 24], -1)[1])),
     "cast": (MATRIX, lambda w: F.linear(ramp(w, 2, 64).type_as(w), w.to(w.device).contiguous())),
+    "scaled": (MATRIX, lambda w: F.linear(ramp(w, 2, 64), 3 * w / 2)),
     "attention": (MATRIX, attention),
     "embedding": (MATRIX, lambda w: F.embedding(torch.tensor([[0, 5, 5, 95]]), w, padding_idx=0)),
     "indexed rows": (MATRIX, lambda w: w[torch.tensor([3, -1])]),
@@ -114,6 +117,42 @@ def test_a_use_in_half_precision_is_as_near_as_rounding_allows(name):
     expected, found = use(factors.drawn(draw)), use(trainable(draw, torch.float16, is_written=False)[0])
     assert found.dtype == torch.float16
     assert (found - expected).norm() < 0.01 * expected.norm()
+
+
+def test_a_wide_dense_layer_gives_the_same_in_stretches():
+    draw, data = draw_for("weight", (3000, 700), True, False, False), torch.randn(2, 3, 700, dtype=torch.float64)
+    torch.testing.assert_close(noise.linear(data, draw), F.linear(data, noise.drawn(draw)))
+
+
+def test_convolutions_experts_and_attention_build_no_weight_in_any_run(monkeypatch):
+    class Mixed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.down, self.up = nn.Conv2d(3, 64, 3, 2, 1), nn.ConvTranspose2d(64, 3, 2, 2)
+            self.attention = nn.MultiheadAttention(64, 4, dropout=0.1, batch_first=True)
+            self.experts = nn.Parameter(torch.randn(2, 64, 64))
+
+        def forward(self, x):
+            image = self.down(x)
+            tokens = image.flatten(2).mT
+            tokens = self.attention(tokens, tokens * 2, tokens * 3)[0] @ self.experts[1]
+            return self.up(tokens.mT.reshape(image.shape))
+
+    monkeypatch.setenv("GRAPHDIFF_FACTORS", "all")
+    monkeypatch.delattr(factors.Factors, "built")
+    snapshot = graphdiff.snapshot(Mixed(), torch.randn(2, 3, 8, 8))
+    found = graphdiff.diff(snapshot, snapshot).to_dict()["scenarios"]
+    assert [found[name]["results"] for name in ("training", "gradients", "sizes", "precision")] == ["same"] * 4
+
+
+def test_the_commands_take_the_limit_that_a_note_advises(tmp_path):
+    repo, source = Repo(tmp_path), (LARGE / "model.py").read_text().replace("7200", "16")
+    config = '[tool.graphdiff.snapshots.net]\nmodel = "model:example"\nscenario-limit = 1\nscenarios = ["sizes"]\n'
+    repo.commit({"model.py": source, "pyproject.toml": config})
+    repo.write({"model.py": source.replace("F.relu(self.first(x))", "self.first(x).relu().contiguous() * 1")})
+    advice = re.search("`(--scenario-limit) (.*?)`", repo.run("check", "--model", "net").stdout).groups()
+    assert repo.check("--model", "net", *advice)[0] == 0
+    assert "`--probe-limit 20B`" in repo.run("diff", "--model", "net", "--probe-limit", "1").stdout
 
 
 def test_factors_give_values_as_large_as_dense_ones():

@@ -20,6 +20,7 @@ _ASKING = frozenset(
     grad_fn version data_ptr hash new_zeros new_ones new_full new_empty new_tensor""".split()  # noqa: SIM905
 )
 _HANDING_OUT = frozenset(("data", "detach", "set", "register_hook"))  # what follows may write to the weight
+_CPU = torch.device("cpu")
 _CONVOLUTION = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
 _TRANSPOSED_CONVOLUTION = ("input", "weight", "bias", "stride", "padding", "output_padding", "groups", "dilation")
 _DEFAULTS = {"bias": None, "stride": 1, "padding": 0, "output_padding": 0, "dilation": 1, "groups": 1}
@@ -30,7 +31,7 @@ class FactoredWeight(torch.Tensor):
     dense: torch.Tensor | None  # once something may have written to the weight, this takes its place
 
     def __new__(cls, factors: Factors) -> "FactoredWeight":
-        weight: FactoredWeight = cls._make_wrapper_subclass(cls, factors.shape, dtype=factors.dtype, device="cpu")
+        weight: FactoredWeight = cls._make_wrapper_subclass(cls, factors.shape, dtype=factors.dtype, device=_CPU)
         weight.factors, weight.dense = factors, None
         return weight
 
@@ -52,7 +53,7 @@ class FactoredWeight(torch.Tensor):
             return _with_built_weights(func, args, kwargs) if result is None else result
 
     @classmethod
-    def __torch_dispatch__(
+    def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         """Give the values to code that Python does not see, such as a TorchScript function."""
@@ -80,7 +81,7 @@ def weight_of(factors: Factors) -> torch.Tensor:
         return FactoredWeight(factors)
     if torch._C._are_functorch_transforms_active():
         return factors.built()
-    weight: torch.Tensor = _FromCore.apply(factors.core, factors)  # type: ignore[no-untyped-call]
+    weight: torch.Tensor = _FromCore.apply(factors.core, factors)
     return weight
 
 
@@ -137,6 +138,8 @@ def _from_factors(func: Any, name: calls.OpName, args: Sequence[Any], kwargs: Ma
         if isinstance(args[1], torch.Tensor) and args[1].dtype == torch.long and len(factors.shape) == 2:
             return _rows(factors, args[1].where(args[1] >= 0, args[1] + factors.shape[0]))
         return _weight_or_none(factors.indexed(args[1]))
+    if name.op in ("mul", "div") and len(args) == 2 and not kwargs and isinstance(args[1], int | float):
+        return weight_of(factors._replace(core=func(factors.core, args[1])))
     if view := _VIEWS.get(name.op):
         # A tensor without values tells the shapes, and refuses bad arguments as the weight would.
         blank = torch.empty(factors.shape, dtype=factors.dtype, device="meta")

@@ -134,7 +134,7 @@ class Factors(NamedTuple):
     def _mixed(self, matrix: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
         """Return the matrix applied to the channels at each position."""
         axes = len(self.shape) - 2
-        return (matrix @ data.flatten(-axes)).unflatten(-1, data.shape[-axes:])
+        return torch.unflatten(matrix @ data.flatten(-axes), -1, data.shape[-axes:])
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -50,7 +50,23 @@ def matrices(seed: str, shape: Sequence[int], dtype: torch.dtype) -> torch.Tenso
 
 @functools.cache
 def _repeated_pool(copies: int, dtype: torch.dtype) -> torch.Tensor:
-    return _pool().to(dtype).repeat(copies)
+    with torch.inference_mode(False):
+        return _pool().to(dtype).repeat(copies)
+
+
+def linear(data: torch.Tensor, draw: WeightDraw) -> torch.Tensor:
+    """Return `data @ drawn(draw).T` for a plain matrix. Its rows are read from the pool, so it takes no memory."""
+    (count, width), pool = draw.shape, _repeated_pool(2, data.dtype)
+    step, scaled, parts = _POOL // width, data * draw.spread, []
+    for first in range(0, count, step):
+        start, taken = (_start(draw.seed) + first * width) % _POOL, min(step, count - first)
+        parts.append(scaled @ pool[start : start + taken * width].view(taken, width).T)
+    return torch.cat(parts, -1)
+
+
+def is_wide_matrix(draw: WeightDraw) -> bool:
+    """Return True for a weight that is too large to be shared, and that `linear` takes."""
+    return len(draw.shape) == 2 and math.prod(draw.shape) >= _MOST_SHARED and draw.shape[1] <= _POOL
 
 
 def _start(seed: str) -> int:

@@ -81,6 +81,9 @@ class Substitution(TorchFunctionMode):
                 self.keep(args[0], self.wide(args[0]).clone())
         if func is F.embedding and len(args) > 1 and kwargs.get("max_norm") is None and (table := self._table(args[1])):
             return self._rows(table, self.wide(args[0]))
+        if func is F.linear and len(args) > 1 and (table := self._table(args[1])) and noise.is_wide_matrix(table):
+            if (result := self._wide_layer(table, *self.wide((args[0], *args[2:], *kwargs.values())))) is not None:
+                return result
         if self.watchers and (name.op == CAST or "dtype" in kwargs or torch.dtype in map(type, args)):
             for watcher in self.watchers:
                 watcher.note_rounding(self.running[-1], name.spelling, (*args, *kwargs.values()), self._tensors.dtype)
@@ -158,6 +161,13 @@ class Substitution(TorchFunctionMode):
             raise IndexError("index out of range in self")
         return noise.rows(table.seed, numbers, table.shape[1], table.spread).to(self._dtype)
 
+    def _wide_layer(self, weight: WeightDraw, data: torch.Tensor, bias: Any = None) -> torch.Tensor | None:
+        """Return a linear layer such as a tied head without drawing its weight, or None unless it runs in float64."""
+        if data.dtype != torch.float64 or data.layout != torch.strided or data.is_nested:
+            return None
+        result = noise.linear(data, weight)
+        return result if bias is None else result + bias
+
     def _wide_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         if known := self._copies.get(id(tensor)):
             return known[1]
@@ -231,5 +241,5 @@ def _grouped_product(
 ) -> torch.Tensor:
     """The kernel behind routed experts has no float64."""
     *groups, rest = rows.tensor_split(offs.tolist())
-    results = [group @ matrices[n] + (0 if bias is None else bias[n]) for n, group in enumerate(groups)]
+    results = [group @ matrices[n] + (0 if bias is None else bias[n]) for n, group in enumerate(groups) if len(group)]
     return torch.cat([*results, rest.new_zeros(len(rest), matrices.size(-1))])

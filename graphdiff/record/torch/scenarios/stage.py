@@ -29,6 +29,8 @@ from graphdiff.record.weights import WeightDraw, Weights
 # These are in FLOPs of equal time. Drawing a weight took about 100 in GPT-2 and 200 in ResNet-50, at 20 GFLOP/s.
 _COST_OF_A_CALL, _COST_OF_A_WEIGHT = 2_000_000, 100
 _COST_OF_A_VALUE = 100  # that a factored layer takes or gives, with the ops around it, in a Llama of 7B
+_COST_OF_A_KEPT_VALUE = 2500  # so that within the default limit a backward pass keeps 16 GB at most
+_SCALING = ("mul", "div")  # by a number, these keep a weight's factors
 _LONG_SEQUENCE = 512
 _LONG_RUNS_IN_THE_LIMIT = 500  # by default a long run may take about half a second
 _DENSE_ALLOWANCE = 3  # times as long; snapshots of format 3 hold whole runs up to that
@@ -143,13 +145,33 @@ class Stage:
         return self.repeats.skipped() if self.skips_repeats(inputs) else contextlib.nullcontext()
 
     def _full_cost(self, inputs: Inputs) -> int:
+        return int(self._fixed_cost + self._flops * self._share(inputs))
+
+    def _share(self, inputs: Inputs) -> float:
+        """Return the size of these inputs, as a share of the example's."""
         given = self.example.values()
-        share = max((inputs[name].numel() / max(given[name].numel(), 1) for name in given if name in inputs), default=1)
-        return int(self._fixed_cost + self._flops * share)
+        return max((inputs[name].numel() / max(given[name].numel(), 1) for name in given if name in inputs), default=1)
+
+    def afford_backward_pass(self, factor: float) -> None:
+        """Raise TooCostlyError unless a step of training fits. It keeps all results, and any weight that was built."""
+        nodes, built, results = self.tape.nodes, 0, 0
+        weights = {each.node for each in self.backend.held}
+        for index, node in enumerate(nodes):
+            count = node.elements if node.op and node.op not in REARRANGING else 0
+            if node.inputs and weights.issuperset(node.inputs):
+                weights.add(index)
+                built += 0 if node.op in _SCALING and len(node.inputs) == 1 else count
+            else:
+                results += count
+        kept = built + results * self._share(self.inputs)
+        self._pay(max(factor * self.cost_of(self.inputs), kept * _COST_OF_A_KEPT_VALUE))
 
     def afford(self, runs: Iterable[Inputs], factor: float = 1) -> None:
         """Raise TooCostlyError unless these runs fit the limit."""
-        if (cost := factor * sum(map(self.cost_of, runs))) > self.limit:
+        self._pay(factor * sum(map(self.cost_of, runs)))
+
+    def _pay(self, cost: float) -> None:
+        if cost > self.limit:
             raise TooCostlyError(f"{math.ceil(cost / 10**9)}G")
 
     def chosen(self, runs: Mapping[str, Sequence[Inputs]], needed: int) -> tuple[list[str], tuple[Unmade, ...]]:
@@ -194,7 +216,7 @@ class Stage:
         for index, (node, cost) in enumerate(zip(nodes, costs.by_node, strict=True)):
             if factored.isdisjoint(node.inputs):
                 total += cost.flops
-            elif node.op in REARRANGING:
+            elif node.op in REARRANGING or (node.op in _SCALING and len(node.inputs) == 1):
                 factored.add(index)
             else:
                 taken = sum(nodes[source].elements for source in node.inputs if source not in factored)

@@ -43,7 +43,7 @@ class TrainingStep(NamedTuple):
 def training_step(stage: Stage) -> TrainingStep:
     """Return the step, which is made only once. It has labels if the model takes some and the example gives none."""
     if "step" not in stage.shared:
-        stage.afford([stage.inputs], _COST_OF_BOTH_PASSES)
+        stage.afford_backward_pass(_COST_OF_BOTH_PASSES)
         conditions = stage.first_conditions._replace(mode="train")
         for labels in _labels(stage):
             try:
