@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 
-from graphdiff.record.torch.running import noise
+from graphdiff.record.torch.running import convolutions, noise
 from graphdiff.record.weights import WeightDraw, matrix_shape
 
 
@@ -99,7 +99,7 @@ class Factors(NamedTuple):
         self, convolution: Callable[..., torch.Tensor], data: torch.Tensor, settings: Sequence[Any]
     ) -> torch.Tensor:
         """Return a convolution with few channels, mixed into all of them."""
-        thin = convolution(data, self.right.reshape(-1, *self.shape[1:]), None, *settings)
+        thin = convolutions.convolved(convolution, (data, self.right.reshape(-1, *self.shape[1:]), None, *settings))
         return self._mixed(self.left @ self.core, thin)
 
     def spread_out(
