@@ -135,7 +135,7 @@ def test_convolutions_experts_and_attention_build_no_weight_in_any_run(monkeypat
         def forward(self, x):
             image = self.down(x)
             tokens = image.flatten(2).mT
-            tokens = self.attention(tokens, tokens * 2, tokens * 3)[0] @ self.experts[1]
+            tokens = self.attention(tokens, tokens * 2, tokens * 3)[0] @ (self.experts[1] * 2)
             return self.up(tokens.mT.reshape(image.shape))
 
     monkeypatch.setenv("GRAPHDIFF_FACTORS", "all")

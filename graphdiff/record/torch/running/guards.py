@@ -10,6 +10,7 @@ from graphdiff.graph.masks import ENDLESS, MASKED_BELOW
 from graphdiff.graph.ops import CAST, COMPARISONS
 from graphdiff.graph.probe import GuardKind, IdleGuard, Sketch
 from graphdiff.record.torch.frames import calling_site, is_checking_arguments
+from graphdiff.record.torch.running.factored_weight import FactoredWeight
 from graphdiff.record.torch.running.sketching import sketch
 from graphdiff.record.torch.tracing import calls
 from graphdiff.record.torch.tracing.signatures import bind
@@ -57,7 +58,10 @@ class GuardWatcher:
         op = calls.name_of(func).op
         if not args or not _is_readable(args[0]):
             return
-        subject, is_check = args[0].detach(), op in COMPARISONS and is_checking_arguments()
+        if op in _CLOSABLE and FactoredWeight in map(type, args):  # it is never all zeros, and a look would build it
+            return
+        subject = args[0] if op == "slice" else args[0].detach()  # only its sizes count there
+        is_check = op in COMPARISONS and is_checking_arguments()
         for found in self._findings(module, op, func, subject, args, kwargs):
             # A tensor's values vary from run to run, so the line of code tells one such limit from another.
             site = None if found.tensor is None else (calling_site(), found.place)
