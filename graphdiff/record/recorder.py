@@ -24,7 +24,7 @@ from graphdiff.git.repository import Repository
 from graphdiff.git.trees import Tree, TreeKind, importable_modules, of_commit
 from graphdiff.graph.code import Variant
 from graphdiff.graph.model import Graph
-from graphdiff.graph.recording import Recording
+from graphdiff.graph.recording import Recording, given_limits
 from graphdiff.graph.target import parse_target
 from graphdiff.progress import announce
 from graphdiff.project import path_within
@@ -206,9 +206,8 @@ class Recorder:
         loan: Loan | None = None,
     ) -> _Request:
         recipe = model.recipe
-        job = Job(
-            recipe.model, recipe.folder, recipe.how, model.inputs, self._root, self._root, _time_limit(), task=task
-        )
+        how = recipe.how._replace(**given_limits.get())
+        job = Job(recipe.model, recipe.folder, how, model.inputs, self._root, self._root, _time_limit(), task=task)
         if side and today:
             job.sources = [path for path in side.blobs if path.endswith(".py")]
             job.loan = (loan or loan_for(recipe, today, side)) if side.kind is not TreeKind.WORKING_TREE else None
