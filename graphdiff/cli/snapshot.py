@@ -6,6 +6,7 @@ import typer
 
 from graphdiff.cli import terminal
 from graphdiff.cli.check import Inputs
+from graphdiff.cli.limits import ProbeLimit, ScenarioLimit, parsed_limits
 from graphdiff.errors import GraphdiffError
 from graphdiff.graph.example import parse_example
 from graphdiff.graph.recording import chosen_scenarios
@@ -41,15 +42,11 @@ def run(
         bool | None,
         typer.Option("--probe/--no-probe", help="Also run the model, so that results can be compared. Default: on."),
     ] = None,
-    probe_limit: Annotated[
-        str | None, typer.Option(metavar="N", help="Skip the probe above so many weights and results. Default: 1B.")
-    ] = None,
+    probe_limit: ProbeLimit = None,
     scenarios: Annotated[
         str | None, typer.Option(metavar="NAMES", help="The scenarios to run, with commas, or none. Default: all.")
     ] = None,
-    scenario_limit: Annotated[
-        str | None, typer.Option(metavar="N", help="Skip a scenario that takes more operations. Default: 30G.")
-    ] = None,
+    scenario_limit: ScenarioLimit = None,
     rewrite: Annotated[bool, typer.Option("--rewrite", help="Write a snapshot even if it is up to date.")] = False,
     hook: Annotated[bool, typer.Option("--hook", help="For pre-commit: stage a harmless change, or fail.")] = False,
 ) -> None:
@@ -80,9 +77,8 @@ def run(
         "mode": mode and mode.value,
         "seed": seed,
         "probe": probe,
-        "probe_limit": _limit("--probe-limit", probe_limit),
         "scenarios": _scenarios(scenarios),
-        "scenario_limit": _limit("--scenario-limit", scenario_limit),
+        **parsed_limits(probe_limit, scenario_limit),
     }
     given = {key: value for key, value in given.items() if value is not None}
     examples = tuple(map(parse_example, inputs or ()))
@@ -100,14 +96,3 @@ def _scenarios(text: str | None) -> tuple[str, ...] | None:
         return None if text is None else chosen_scenarios(text == "all" if text in ("all", "none") else text.split(","))
     except ValueError as error:
         raise GraphdiffError(str(error)) from None
-
-
-def _limit(option: str, text: str | None) -> int | None:
-    if text is None:
-        return None
-    from graphdiff.config.schema import parse_count
-
-    try:
-        return parse_count(text, "2000000000 or 2B")
-    except ValueError as error:
-        raise GraphdiffError(f"{option} cannot be {text!r}; {error}") from None
