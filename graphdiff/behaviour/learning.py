@@ -65,6 +65,8 @@ def _is_idle_bias(walker: Walker, index: int) -> bool:
 def _adds(walker: Walker, reader: int, index: int) -> bool:
     """Return True if an op adds a parameter, or is a layer that takes it as its last."""
     own = [source for source in walker.state(reader) if walker.nodes[source].role == PARAMETER]
+    if walker.op(reader) in ops.LINEAR_MAPS:  # its weight may be computed
+        return walker.nodes[reader].inputs[2:] == [index]
     return walker.op(reader) in (ops.ADD, ops.CAT) or (len(own) > 1 and own[-1] == index)
 
 
@@ -170,7 +172,7 @@ def registered(graph: Graph, probe: Probe) -> Iterator[Fact]:
     loose = [node for node in graph.nodes if node.details.trainable]
     if loose:
         names = tuple(node.details.attribute or show_shape(node.shape) for node in loose)
-        yield Fact(Trait.REGISTERED, Status.CONTRADICTED, names=names)
+        yield Fact(Trait.REGISTERED, Status.CONTRADICTED, loose[0].module or "", names)
 
 
 def initialised(graph: Graph, probe: Probe) -> Iterator[Fact]:

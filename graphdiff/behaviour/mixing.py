@@ -95,17 +95,18 @@ def causal(graph: Graph, probe: Probe) -> Iterator[Fact]:
             return
     every = [flow for by_axis in flows.values() for flow in by_axis.values()]
     earlier = [flow for flow in every if flow.reach is Reach.EARLIER]
-    later = [
-        flow for flow in every if flow.reach is Reach.LATER and _is_sequence(graph.nodes[inputs[flow.input]], flow)
-    ]
+    sequences = (flows[name] for name, index in inputs.items() if _rank(graph.nodes[index]) == 3)
+    later = [flow for by_axis in sequences if (flow := _along_positions(by_axis)) and flow.reach is Reach.LATER]
     if earlier:
         yield Fact(Trait.CAUSAL, Status.HOLDS, names=(earlier[0].input,), axis=earlier[0].axis)
     elif later and _relates_positions(graph):
         yield Fact(Trait.CAUSAL, Status.LACKING, later[0].module, (later[0].input,), later[0].axis)
 
 
-def _is_sequence(given: Node, flow: Flow) -> bool:
-    return _rank(given) == 3 and flow.axis < 2
+def _along_positions(flows: dict[int, Flow]) -> Flow | None:
+    """Return the flow along that of a sequence's first two axes which is not the batch."""
+    batch = next((axis for axis in (0, 1) if axis in flows and flows[axis].reach is Reach.OWN), None)
+    return None if batch is None else flows.get(1 - batch)
 
 
 def _leak(graph: Graph, probe: Probe, given: int, flows: dict[int, Flow]) -> Flow | None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from graphdiff.behaviour.mixing import has_causal_attention
 from graphdiff.behaviour.traits import Fact, Status, Trait
 from graphdiff.graph import tolerances
@@ -35,6 +37,9 @@ def mask(graph: Graph, probe: Probe) -> Iterator[Fact]:
     promised: tuple[str, ...] = (*RIGHT_PADDING, REFILLED_PADDING) if has_causal_attention(graph) else RIGHT_PADDING
     if probe.by_name and not any(probe.by_name.shapes):  # a loss is that of the whole batch, and of its labels
         promised = ()
+    is_batch_first = any(flow.axis == 0 and flow.reach is Reach.OWN for flow in probe.flows)
+    if record and record.mask_form and not is_batch_first:  # the forms that were tried have the batch first
+        promised = ()
 
     def contradicts(check: Consistency) -> bool:
         return check.trial in promised and probe.random_in is None
@@ -56,10 +61,14 @@ def half_precision(graph: Graph, probe: Probe) -> Iterator[Fact]:
     def contradicts(check: Consistency) -> bool:
         return check.trial in NARROW_FORMATS and check.error == NOT_FINITE
 
-    if probe.not_finite_in is None:
-        yield from _judged(
-            Trait.HALF_PRECISION, probe.scenarios.get(Scenario.PRECISION), tolerances.UNUSABLE, contradicts
-        )
+    def blames_the_format(check: Consistency) -> bool:
+        """Return False where unusual inputs may have failed in full precision too."""
+        return check.trial in NARROW_FORMATS or (check.error is not None and check.module is not None)
+
+    record = probe.scenarios.get(Scenario.PRECISION)
+    if record and probe.not_finite_in is None:
+        record = replace(record, checks=tuple(filter(blames_the_format, record.checks)))
+        yield from _judged(Trait.HALF_PRECISION, record, tolerances.UNUSABLE, contradicts)
 
 
 def _judged(

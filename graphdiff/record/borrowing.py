@@ -18,7 +18,7 @@ class Loan(NamedTuple):
     path: str
     code: bytes  # to append to that file
     is_new_file: bool
-    classes: list[str]  # that came along
+    classes: list[str]  # that came along, those inside the recipe too
     uses_old_code: bool  # of the same file
 
 
@@ -44,7 +44,7 @@ def loan_for(recipe: Recipe, today: Tree, revision: Tree, replaces_its_own: bool
     lent, needed = _needed(now, name, had) if own_path else (now, set())
     code = "".join(f"\n{ast.unparse(statement)}\n" for statement in lent).encode() if own_path else source
     defined = {bound for s in before if not isinstance(s, ast.Import | ast.ImportFrom) for bound in _names_bound(s)}
-    classes = [statement.name for statement in lent if isinstance(statement, ast.ClassDef)]
+    classes = [node.name for statement in lent for node in ast.walk(statement) if isinstance(node, ast.ClassDef)]
     return Loan(own_path or path, code, not own_path, classes, bool(needed & defined))
 
 

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import textwrap
 
 import jsonschema
 import pytest
@@ -61,3 +62,11 @@ def test_the_fixture_warns_when_it_writes_a_first_snapshot(project):
     fresh = graphdiff.snapshot(runpy.run_path(project.path / "model.py")["example"], scenarios=False)
     with pytest.warns(GraphdiffWarning, match=WARNING):
         assert stored.update(str(project.path / "net.dot"), fresh)
+
+
+def test_a_class_inside_a_new_recipe_is_a_new_model(project):
+    start, _, rest = MODEL.partition("class ")
+    inner = textwrap.indent("class " + rest.partition("def example")[0], "    ")
+    project.write({"model.py": f"{start}def example():\n{inner}    return Net(), torch.randn(2, 8, 4)\n"})
+    said = project.run("check", "--model", "model:example").stdout
+    assert "A new model" in said and "Same results" not in said

@@ -140,6 +140,13 @@ MEANT = {
         "holds",
     ),
     "key bias": (lambda m, x: F.scaled_dot_product_attention(m.a(x), m.b(x), x), TWO, "trained", "holds"),
+    "bias before a softmax": (
+        lambda m, x: x * m.a(x).softmax(1),
+        {"a": lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 1))},
+        "trained",
+        "holds",
+    ),
+    "one length only": (lambda m, x: m.a(x), {"a": lambda: nn.Conv1d(8, 8, 1)}, "half-precision", "holds"),
     "dead ReLU": (lambda m, x: x + m.b((m.a(x) - 100).relu()), TWO, "trained", "lacking"),
     "one key": (
         lambda m, x: F.scaled_dot_product_attention(m.a(x), x[:, :1], m.b(x[:, :1])),
