@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from graphdiff.graph.probe import ModuleCall
-from graphdiff.record.reach.coverage import Tracing
+from graphdiff.record.reach.coverage import Tracing, untraced
 from graphdiff.record.torch import values
 from graphdiff.record.torch.inventory import Inventory
 from graphdiff.record.torch.running.observation import (
@@ -73,7 +73,10 @@ class ModuleWatcher:
     def stop(self) -> None:
         self._is_noting = False
 
-    def _watched(self, path: str, _: torch.nn.Module, forward: Forward) -> Forward:
+    def _watched(self, path: str, module: torch.nn.Module, forward: Forward) -> Forward:
+        if not module._modules and str(getattr(forward, "__module__", "")).startswith("torch.nn.modules."):
+            forward = partial(untraced, forward)  # torch's own layer calls none of the project's code
+
         def watched(*args: Any, **kwargs: Any) -> Any:
             self._running.append(path)
             if self._is_noting and path not in self._skipped and self._counts.get(path, 0) < _MOST_CALLS:
