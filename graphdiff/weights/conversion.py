@@ -12,7 +12,7 @@ from graphdiff.weights.move import Order
 from graphdiff.weights.steps import Shape, Step
 
 
-class Entry(Struct, frozen=True):
+class ModelTensor(Struct, frozen=True):
     """A tensor that a model holds."""
 
     name: str
@@ -22,6 +22,10 @@ class Entry(Struct, frozen=True):
     first_use: int | None  # the place of its layer in the run
     is_computed: bool  # by the code, so no checkpoint has to supply it
     values: Sketch | None = None  # of a saved tensor that the runs read as it is, such as a LoRA's alpha
+
+    @property
+    def is_saved(self) -> bool:
+        return bool(self.keys)
 
     @property
     def is_used(self) -> bool:
@@ -37,8 +41,10 @@ class Heads(Struct, frozen=True):
 
 
 class Conversion(Struct, frozen=True):
-    old: tuple[Entry, ...]
-    new: tuple[Entry, ...]
+    """The tensors of two models, and how each new one is made from the old ones."""
+
+    old: tuple[ModelTensor, ...]
+    new: tuple[ModelTensor, ...]
     values: Mapping[str, Step]  # by the new name; empty if the user's own function converts
     orders: Mapping[str, tuple[Order, ...]] = {}
     kept: tuple[str, ...] = ()  # the new weights that stay as they are built
@@ -56,9 +62,8 @@ class Conversion(Struct, frozen=True):
     @property
     def drops_only_a_head(self) -> bool:
         """True if whatever is left over ran after all the rest, as a pooler does."""
-        is_left = [
-            each.name in self.left_over for each in sorted(self.old, key=lambda e: e.first_use or 0) if each.is_used
-        ]
+        used = sorted((entry for entry in self.old if entry.is_used), key=lambda entry: entry.first_use or 0)
+        is_left = [entry.name in self.left_over for entry in used]
         return is_left == sorted(is_left) and not any(is_left[:1])
 
     def is_copied(self, old: str, new: str) -> bool:
@@ -73,11 +78,15 @@ class Conversion(Struct, frozen=True):
 
     def renamed_keys(self) -> dict[str, str]:
         """Return the new key of each old one whose tensor is only renamed."""
-        old_keys, renamed = {entry.name: entry.keys for entry in self.old}, dict[str, str]()
+        old_keys = {entry.name: entry.keys for entry in self.old}
+        renamed: dict[str, str] = {}
         for entry in self.new:
-            if isinstance(step := self.values[entry.name], steps.Key):
-                free = (key for key in old_keys[step.name] if key not in renamed and key not in entry.keys)
-                renamed |= zip(free, [key for key in entry.keys if key not in old_keys[step.name]], strict=False)
+            step = self.values[entry.name]
+            if not isinstance(step, steps.Key):
+                continue
+            removed = [key for key in old_keys[step.name] if key not in renamed and key not in entry.keys]
+            added = [key for key in entry.keys if key not in old_keys[step.name]]
+            renamed.update(zip(removed, added, strict=False))
         return renamed
 
 
@@ -94,62 +103,74 @@ class Port(Struct, frozen=True):
 
 
 def completed(
-    old: Sequence[Entry], new: Sequence[Entry], inferred: Mapping[str, Step], partly_used: set[str]
+    old: Sequence[ModelTensor], new: Sequence[ModelTensor], inferred: Mapping[str, Step], partly_used: set[str]
 ) -> Conversion:
     """Return the conversion that has these values, and one for each other tensor of the new model."""
     before = {entry.name: entry for entry in old}
-    values = {
-        entry.name: value
-        for entry in new
-        if (value := inferred.get(entry.name))
-        if all(bool(before[key.name].keys) == bool(entry.keys) for key in steps.keys_in(value))
-    }
-    sources = {name: [key.name for key in steps.keys_in(value)] for name, value in values.items()}
-    used = {source for own in sources.values() for source in own}
-    homes = {parent(name): parent(own[0]) for name, own in sources.items() if own}
-    for entry in (entry for entry in new if entry.name not in values):
-        sibling = f"{homes.get(parent(entry.name), '')}.{last(entry.name)}".lstrip(".")
-        names = (sibling if parent(entry.name) in homes else entry.name, entry.name)
-        found = (each for name in names if (each := before.get(name)) and name not in used)
-        if counterpart := next((each for each in found if _can_stand_for(each, entry)), None):
-            values[entry.name] = steps.key(counterpart.name, counterpart.shape)
-            used.add(counterpart.name)
-        else:
-            values[entry.name] = steps.Initial(entry.shape, (), entry.name)
-    kept = [entry for entry in new if entry.is_weight and isinstance(values[entry.name], steps.Initial)]
+    values = {}
+    for entry in new:
+        value = inferred.get(entry.name)
+        if value and all(before[key.name].is_saved == entry.is_saved for key in steps.keys_in(value)):
+            values[entry.name] = value
+    # An idle expert cannot be copied by its name where those that ran had to change.
+    rearranged = {stem(name) for name, value in values.items() if not _is_copy(value, name)}
+    values |= _values_by_name(before, new, values)
+
+    used = {key.name for value in values.values() for key in steps.keys_in(value)}
+    kept = [entry.name for entry in new if entry.is_weight and isinstance(values[entry.name], steps.Initial)]
     unplaced = [entry for entry in old if entry.is_weight and (entry.name not in used or entry.name in partly_used)]
     is_cut = any(isinstance(step, steps.Take) for value in values.values() for step in steps.walk(value))
-    # An idle expert cannot be copied by its name where those that ran had to change.
-    rearranged = {stem(name) for name in sources if not _is_copy(values[name], name)}
+    may_have_old_value = set(kept if unplaced or is_cut else ())
+    idle = [entry.name for entry in new if entry.is_weight and not entry.is_used]
     return Conversion(
         tuple(old),
         tuple(new),
         values,
-        kept=tuple(entry.name for entry in kept),
+        kept=tuple(kept),
         left_over=tuple(entry.name for entry in unplaced if entry.is_used),
-        unreached=tuple(
-            entry.name
-            for entry in new
-            if entry.is_weight and not entry.is_used
-            if (entry in kept and (unplaced or is_cut)) or stem(entry.name) in rearranged
-        ),
+        unreached=tuple(name for name in idle if name in may_have_old_value or stem(name) in rearranged),
     )
 
 
-def as_given(old: Sequence[Entry], new: Sequence[Entry], given: Container[str]) -> Conversion:
+def _values_by_name(
+    old: Mapping[str, ModelTensor], new: Sequence[ModelTensor], inferred: Mapping[str, Step]
+) -> dict[str, Step]:
+    """Return a value for each new tensor that has none: an unused old tensor of its name, or else its initial value."""
+    used: set[str] = set()
+    old_modules = {}  # by the new module whose tensors came from them
+    for name, value in inferred.items():
+        sources = [key.name for key in steps.keys_in(value)]
+        used.update(sources)
+        if sources:
+            old_modules[parent(name)] = parent(sources[0])
+    values: dict[str, Step] = {}
+    for entry in new:
+        if entry.name in inferred:
+            continue
+        names = [entry.name]
+        if parent(entry.name) in old_modules:
+            names.insert(0, f"{old_modules[parent(entry.name)]}.{last(entry.name)}".lstrip("."))
+        fitting = [old[name] for name in names if name in old and name not in used and _can_stand_for(old[name], entry)]
+        if fitting:
+            values[entry.name] = steps.key(fitting[0].name, fitting[0].shape)
+            used.add(fitting[0].name)
+        else:
+            values[entry.name] = steps.Initial(entry.shape, (), entry.name)
+    return values
+
+
+def as_given(old: Sequence[ModelTensor], new: Sequence[ModelTensor], given: Container[str]) -> Conversion:
     """Return the conversion of the user's own function, which gives these tensors of the new model."""
     weights = [entry for entry in new if entry.is_weight]
-    stems, has_idle = (
-        {stem(each.name) for each in weights if each.is_used},
-        any(e.is_weight and not e.is_used for e in old),
-    )
-    idle = (each.name for each in weights if not each.is_used)
+    used_stems = {stem(entry.name) for entry in weights if entry.is_used}
+    old_has_idle = any(entry.is_weight and not entry.is_used for entry in old)
+    idle = [entry.name for entry in weights if not entry.is_used]
     return Conversion(
         tuple(old),
         tuple(new),
         {},
-        kept=tuple(each.name for each in weights if each.name not in given),
-        unreached=tuple(name for name in idle if stem(name) in stems or (has_idle and name not in given)),
+        kept=tuple(entry.name for entry in weights if entry.name not in given),
+        unreached=tuple(name for name in idle if stem(name) in used_stems or (old_has_idle and name not in given)),
     )
 
 
@@ -157,6 +178,6 @@ def _is_copy(value: Step, name: str) -> bool:
     return isinstance(value, steps.Key) and value.name == name
 
 
-def _can_stand_for(old: Entry, new: Entry) -> bool:
+def _can_stand_for(old: ModelTensor, new: ModelTensor) -> bool:
     is_equal = bool(old.values) and old.values == new.values
-    return old.shape == new.shape and bool(old.keys) == bool(new.keys) and (not new.is_computed or is_equal)
+    return old.shape == new.shape and old.is_saved == new.is_saved and (not new.is_computed or is_equal)

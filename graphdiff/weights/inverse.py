@@ -17,8 +17,13 @@ def solve(equations: Iterable[tuple[Step, Step]]) -> dict[str, Step]:
     for pattern, value in equations:
         solver.equate(pattern, value)
     while solver.parts:
-        solver.assemble(max(solver.parts, key=lambda whole: sum(1 for _ in steps.walk(whole[0]))))
+        # Solving a tensor may give parts of those that it is made from, so the largest expression goes first.
+        solver.assemble(*max(solver.parts, key=lambda cut: _count_steps(cut[0])))
     return solver.values
+
+
+def _count_steps(step: Step) -> int:
+    return sum(1 for _ in steps.walk(step))
 
 
 class _Solver:
@@ -27,6 +32,7 @@ class _Solver:
         self.parts: dict[tuple[Step, int], list[tuple[tuple[int, ...], Step]]] = {}  # by the whole, and its axis
 
     def equate(self, pattern: Step, value: Step) -> None:
+        """Undo the outermost step of the pattern on the value, and so on down to its keys."""
         inner = pattern.operands[0] if pattern.operands else pattern
         match pattern:
             case steps.Key():
@@ -65,14 +71,16 @@ class _Solver:
             if isinstance(pattern, steps.Add) and isinstance(second := pattern.operands[1], steps.Key):  # a second bias
                 self.equate(second, steps.fill(0, second.shape))
 
-    def assemble(self, place: tuple[Step, int]) -> None:
+    def assemble(self, whole: Step, axis: int) -> None:
         """Solve a tensor from the values of its parts. One with a part that nothing read stays unsolved."""
-        (whole, axis), parts = place, self.parts.pop(place)
+        parts = self.parts.pop((whole, axis))
         indices = [index for own, _ in parts for index in own]
-        position = {index: number for number, index in reversed(list(enumerate(indices)))}
+        position: dict[int, int] = {}  # of each index in the joined parts; the first counts
+        for number, index in enumerate(indices):
+            position.setdefault(index, number)
         joined = steps.join([value for _, value in parts], axis)
         if len(position) == whole.shape[axis]:
-            self.equate(whole, steps.take(joined, axis, map(position.__getitem__, range(len(position)))))
+            self.equate(whole, steps.take(joined, axis, [position[index] for index in range(len(position))]))
         elif isinstance(joined, steps.Take) and joined.operands[0].shape == whole.shape:
             if list(joined.indices) == indices:  # both sides read the same part
                 self.equate(whole, joined.operands[0])

@@ -13,7 +13,6 @@ import msgspec
 from graphdiff.errors import GraphdiffError
 from graphdiff.graph.probe import digest
 from graphdiff.weights.conversion import Port
-from graphdiff.weights.steps import Key
 
 MARKS = "graphdiff_conversions"  # a key of a .safetensors file's metadata, and an attribute of a state dict
 
@@ -25,10 +24,10 @@ def mark_of(graphs: tuple[str, str], steps: Mapping[str, Any]) -> str:
 
 
 def mark_of_port(port: Port) -> str:
-    values = port.conversion.values.items()
-    return mark_of(
-        port.graphs, {name: step for name, step in values if not (isinstance(step, Key) and step.name == name)}
-    )
+    """Return the mark of a port's conversion. Tensors that are copied under their own name do not count."""
+    values = port.conversion.values
+    changed = {name: step for name, step in values.items() if not port.conversion.is_copied(name, name)}
+    return mark_of(port.graphs, changed)
 
 
 def with_mark(marks: str, mark: str) -> str:
@@ -38,7 +37,7 @@ def with_mark(marks: str, mark: str) -> str:
     'a:b:transposed b:a:transposed'
     """
     old, new, steps = mark.split(":")
-    history = [parts for each in marks.split() if len(parts := each.split(":")) == 3]
+    history = [each.split(":") for each in marks.split() if each.count(":") == 2]
     was_applied = any(parts[:2] == [old, new] or parts[2] == steps for parts in history)
     if was_applied and (old == new or history[-1][1] != old):
         raise GraphdiffError("these weights have had this conversion already, and a second one would spoil them")

@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from itertools import groupby, permutations
 from typing import NamedTuple
 
-from graphdiff.weights.wiring import Pool, Role
+from graphdiff.weights.wiring import Arrival, Pool, Role
 
 Row = tuple[int, int]  # the layer's place in its pool, and the row's place in the layer
 _MOST_PERMUTED = 4  # more things are only swapped with their neighbours
 
 
 class RowLayout(NamedTuple):
+    """One way to line up the rows of two pools. The defaults are right for most."""
+
     by_arrival: bool = True  # else rows go by the order of their layers
     members: tuple[int, ...] = ()  # another order of the old rows that arrive together
     segments: tuple[int, ...] = ()  # another order of the segments, on the side that has more
@@ -34,24 +36,31 @@ def pair_rows(old: Pool, new: Pool, layout: RowLayout) -> dict[Row, Row]:
     finer = max(after, before, key=len)
     if len(layout.segments) == len(finer):
         finer[:] = [Segment(finer[place].role, finer[other].rows) for place, other in enumerate(layout.segments)]
-    used = [[each for each in side if each.role] for side in (before, after)]
-    if _count(used[0]) == _count(used[1]) and any(_count(before, role) != _count(after, role) for role in Role if role):
-        before, after = ([Segment(Role.OTHER, each.rows) for each in side] for side in used)
-    elif (head_size := max(layer.head_size for layer in new)) and _count(before, Role.QUERY) == _count(
-        after, Role.QUERY
-    ):
-        repeats = {role: _count(after, role) // max(_count(before, role), 1) for role in (Role.KEY, Role.VALUE)}
-        before = [_with_heads_repeated(each, repeats.get(each.role, 1), head_size) for each in before]
+    used_before = [segment for segment in before if segment.role is not Role.UNUSED]
+    used_after = [segment for segment in after if segment.role is not Role.UNUSED]
+    roles_differ = any(_count_rows(used_before, role) != _count_rows(used_after, role) for role in Role)
+    head_size = max(layer.head_size for layer in new)
+    if roles_differ and _count_rows(used_before) == _count_rows(used_after):
+        # The roles mislead, so only the order counts.
+        before = [Segment(Role.OTHER, segment.rows) for segment in used_before]
+        after = [Segment(Role.OTHER, segment.rows) for segment in used_after]
+    elif head_size and _count_rows(before, Role.QUERY) == _count_rows(after, Role.QUERY):
+        repeats = {
+            role: _count_rows(after, role) // max(_count_rows(before, role), 1) for role in (Role.KEY, Role.VALUE)
+        }
+        before = [_with_heads_repeated(segment, repeats.get(segment.role, 1), head_size) for segment in before]
     pairs: dict[Row, Row] = {}
     for role in Role:
-        pairs |= _paired(*([each.rows for each in side if each.role is role] for side in (before, after)))
+        old_rows = [segment.rows for segment in before if segment.role is role]
+        new_rows = [segment.rows for segment in after if segment.role is role]
+        pairs.update(_paired(old_rows, new_rows))
     return pairs
 
 
 def other_layouts(old: Pool, new: Pool) -> Iterator[RowLayout]:
     """Yield the layouts to try where the usual one does not restore the results."""
     yield RowLayout(by_use=True)
-    sizes = {len(unit) for segment in _units(old) if segment[0] is Role.OTHER for unit in segment[1]}
+    sizes = {len(unit) for role, units in _units(old) if role is Role.OTHER for unit in units}
     for size in sorted(sizes):
         yield from (RowLayout(members=order, by_use=True) for order in _other_orders(size))
     yield RowLayout(by_arrival=False)
@@ -79,6 +88,7 @@ def _paired(before: list[list[Row]], after: list[list[Row]]) -> Iterator[tuple[R
 
 
 def _segments(pool: Pool, layout: RowLayout) -> list[Segment]:
+    """Return the rows of a pool in segments, in the order that the layout gives them."""
     if not layout.by_arrival:
         return [Segment(Role.OTHER, [(place, row) for row in range(each.rows)]) for place, each in enumerate(pool)]
 
@@ -93,18 +103,20 @@ def _segments(pool: Pool, layout: RowLayout) -> list[Segment]:
 
 def _units(pool: Pool) -> Iterator[tuple[Role, list[list[Row]]]]:
     """Yield for each op at which rows arrive their role, and the rows in groups that arrive together."""
-    rows = sorted(
-        (arrival, (place, row)) for place, each in enumerate(pool) for row, arrival in enumerate(each.arrivals)
-    )
-    for (_, role), arrived in groupby(rows, lambda each: (each[0].event, each[0].role)):
-        yield role, [[row for _, row in unit] for _, unit in groupby(arrived, lambda each: each[0])]
+    units: dict[Arrival, list[Row]] = {}
+    for place, layer in enumerate(pool):
+        for row, arrival in enumerate(layer.arrivals):
+            units.setdefault(arrival, []).append((place, row))
+    for (_, role), arrivals in groupby(sorted(units), lambda arrival: (arrival.event, arrival.role)):
+        yield role, [units[arrival] for arrival in arrivals]
 
 
-def _count(segments: list[Segment], role: Role | None = None) -> int:
+def _count_rows(segments: list[Segment], role: Role | None = None) -> int:
     return sum(len(each.rows) for each in segments if role in (None, each.role))
 
 
 def _other_orders(count: int) -> list[tuple[int, ...]]:
+    """Return the other orders of so many things that are worth a trial run."""
     if count <= _MOST_PERMUTED:
         return list(permutations(range(count)))[1:]
     return [(*range(at), at + 1, at, *range(at + 2, count)) for at in range(min(count - 1, _MOST_PERMUTED))]

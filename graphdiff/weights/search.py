@@ -56,8 +56,13 @@ class Proposal:
             joint = (b for b in self.partners if any(arrived.intersection(layer.arrivals[:1]) for layer in self.new[b]))
             self.choices |= {b: self.choices[b]._replace(rows=choices.rows) for b in joint}
 
+    def old_pool(self, place: int) -> Pool:
+        """Return the partner of the new pool at this place."""
+        return self.old[self.partners[place]]
+
     def _form(self, place: int) -> list[tuple[object, ...]]:
-        layers = (*self.old[self.partners[place]], *self.new[place])
+        """Return the shapes and the names without numbers of a pair of pools, which are equal from block to block."""
+        layers = (*self.old_pool(place), *self.new[place])
         return [(layer.weight.shape, *map(stem, layer.names)) for layer in layers]
 
 
@@ -68,8 +73,11 @@ def search(old: Wiring, new: Wiring, trace: Tracer) -> Proposal:
 
 class _Search:
     def __init__(self, old: Wiring, new: Wiring, trace: Tracer) -> None:
-        self.proposal, self.outputs, self.trace = Proposal(old, new), old.outputs, trace
-        self.end, self.failures = len(self.proposal.new), 0  # the outputs come after the last pool
+        self.proposal = Proposal(old, new)
+        self.outputs = old.outputs
+        self.trace = trace
+        self.end = len(self.proposal.new)  # the place that stands for the outputs, after the last pool
+        self.failures = 0
         self.given_up: set[int] = set()
 
     def run(self) -> Proposal:
@@ -79,24 +87,28 @@ class _Search:
                 seen = self.trace(self.proposal.weights(), None)
                 continue
             self.given_up.add(place)
-            layers, later = _by_weight(seen), (b for b in self.proposal.partners if b > place)
+            layers = _by_weight(seen)
+            later = [b for b in self.proposal.partners if b > place]
             if not any(self._agrees(b, layers) for b in later):  # else the mismatch did no harm
                 break
         self.proposal.seen = seen
         return self.proposal
 
     def _first_mismatch(self, seen: Wiring, last: float = math.inf) -> int | None:
-        layers, places = _by_weight(seen), (b for b in self.proposal.partners if b not in self.given_up and b <= last)
-        if (found := next((b for b in places if self._agrees(b, layers) is False), None)) is not None:
-            return found
+        """Return the first place, up to `last`, at which the run read or gave other values than the old model."""
+        layers = _by_weight(seen)
+        for place in self.proposal.partners:
+            if place <= last and place not in self.given_up and self._agrees(place, layers) is False:
+                return place
         few, many = sorted((self.outputs, seen.outputs), key=len)
         is_same = bool(few) and all(any(gap(own, other) <= CLOSE for other in many) for own in few)
         return None if is_same or last < self.end or self.end in self.given_up else self.end
 
     def _agrees(self, place: int, seen: Mapping[Step, Layer]) -> bool | None:
         """Return whether a pool read what its partner did, or None if that tells nothing."""
-        proposal, layer = self.proposal, seen.get(self.proposal.new[place][0].weight)
-        old = proposal.old[proposal.partners[place]][0]
+        proposal = self.proposal
+        layer = seen.get(proposal.new[place][0].weight)
+        old = proposal.old_pool(place)[0]
         if not layer or layer.kind is LayerKind.TABLE or (layer.is_blank and old.is_blank):
             return None
         return read_alike(old, layer, proposal.choices[place].columns)
@@ -111,22 +123,35 @@ class _Search:
         for earlier in [b for b in reversed(proposal.partners) if b < place][:_POOLS_BACK]:
             for choices in self._other_choices(earlier):
                 proposal.choose(earlier, choices)
-                trial = self.trace(proposal.weights(), until)
-                if (not until or until in _by_weight(trial)) and self._first_mismatch(trial, place) is None:
+                if self._passes_trial(place, until):
                     return True
-                if until and (layer := _by_weight(trial).get(until)) and self._first_mismatch(trial, place) == place:
-                    if self._mended_by_columns(place, layer):  # the right rows may be joined in another order
-                        return True
-                proposal.choices, self.failures = dict(before), self.failures + 1
+                proposal.choices = dict(before)
+                self.failures += 1
                 if self.failures >= _MOST_FAILED_TRIALS:
                     return False
         return False
 
+    def _passes_trial(self, place: int, until: Step | None) -> bool:
+        """Run up to the weight of the pool at this place, or to the end. Return True if all agrees up to there."""
+        trial = self.trace(self.proposal.weights(), until)
+        if not until:
+            return self._first_mismatch(trial, place) is None
+        layer = _by_weight(trial).get(until)
+        if not layer:
+            return False
+        mismatch = self._first_mismatch(trial, place)
+        if mismatch == place:  # the right rows may be joined in another order
+            return self._mended_by_columns(place, layer)
+        return mismatch is None
+
     def _mended_by_columns(self, place: int, layer: Layer) -> bool:
+        """Choose the order of columns in which the old partner read this layer's values. Return False if none does."""
         proposal = self.proposal
-        if columns := column_order(proposal.old[proposal.partners[place]][0].marks, layer.marks):
-            proposal.choose(place, proposal.choices[place]._replace(columns=columns))
-        return bool(columns)
+        columns = column_order(proposal.old_pool(place)[0].column_means, layer.column_means)
+        if not columns:
+            return False
+        proposal.choose(place, proposal.choices[place]._replace(columns=columns))
+        return True
 
     def _mended_from_values(self, place: int, layer: Layer) -> bool:
         """Give a pool the partner that read its values, or the order of columns in which its partner read them."""
@@ -136,21 +161,26 @@ class _Search:
         holders = {a: b for b, a in proposal.partners.items()}
         for a, pool in enumerate(proposal.old):
             holder = holders.get(a, self.end)
-            if holder > place and can_pair(pool, proposal.new[place]) and read_alike(pool[0], layer):
-                if holder < self.end and not can_pair(proposal.old[own], proposal.new[holder]):
+            if holder <= place or not can_pair(pool, proposal.new[place]) or not read_alike(pool[0], layer):
+                continue
+            if holder < self.end:  # the two new pools swap their partners
+                if not can_pair(proposal.old[own], proposal.new[holder]):
                     continue
-                proposal.partners |= {place: a, holder: own} if holder < self.end else {place: a}
-                proposal.choices |= {place: Choices(), holder: Choices()}
-                return True
+                proposal.partners[holder] = own
+            proposal.partners[place] = a
+            proposal.choices |= {place: Choices(), holder: Choices()}
+            return True
         return False
 
     def _other_choices(self, place: int) -> Iterator[Choices]:
+        """Yield the choices to try for a pool: other layouts of its rows, and then factors to fold in."""
         proposal, current = self.proposal, self.proposal.choices[place]
-        old, new = proposal.old[proposal.partners[place]], proposal.new[place]
+        old, new = proposal.old_pool(place), proposal.new[place]
         tried = [pair_rows(old, new, current.rows)]
         if new[0].kind is LayerKind.PRODUCT:
             for layout in other_layouts(old, new):
-                if (pairs := pair_rows(old, new, layout)) not in tried and len(pairs) >= len(tried[0]):
+                pairs = pair_rows(old, new, layout)
+                if pairs not in tried and len(pairs) >= len(tried[0]):
                     tried.append(pairs)
                     yield current._replace(rows=layout)
         for factor in _folded_factors(old, new):
@@ -163,6 +193,14 @@ def _by_weight(wiring: Wiring) -> dict[Step, Layer]:
 
 def _folded_factors(old: Pool, new: Pool) -> list[float]:
     """Return the numbers that only one side multiplies by. One that became another is a flaw, and is not hidden."""
-    before, after = ({f"{each:.6g}": each for layer in pool for each in layer.factors} for pool in (old, new))
-    gone, come = ([own[text] for text in own if text not in other] for own, other in ((before, after), (after, before)))
-    return [] if gone and come else [*gone, *(1 / each for each in come)]
+    before, after = _factors_by_text(old), _factors_by_text(new)
+    removed = [factor for text, factor in before.items() if text not in after]
+    added = [factor for text, factor in after.items() if text not in before]
+    if removed and added:
+        return []
+    return removed + [1 / factor for factor in added]
+
+
+def _factors_by_text(pool: Pool) -> dict[str, float]:
+    """Return the pool's factors by their first six digits, so that rounding does not tell two apart."""
+    return {f"{factor:.6g}": factor for layer in pool for factor in layer.factors}

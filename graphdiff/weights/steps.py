@@ -112,6 +112,7 @@ def walk(step: Step) -> Iterator[Step]:
 
 
 def keys_in(step: Step) -> list[Key]:
+    """Return the checkpoint's tensors that a step is made from, each once."""
     return list(dict.fromkeys(each for each in walk(step) if isinstance(each, Key)))
 
 
@@ -125,7 +126,8 @@ def permute(step: Step, axes: Iterable[int]) -> Step:
 
 
 def reshape(step: Step, shape: Sequence[int]) -> Step:
-    step = step.operands[0] if isinstance(step, Reshape) else step
+    if isinstance(step, Reshape):
+        step = step.operands[0]
     if isinstance(step, Fill):
         return fill(step.value, shape)
     return step if step.shape == tuple(shape) else Reshape(tuple(shape), (step,))
@@ -136,7 +138,7 @@ def flat(step: Step) -> Step:
 
 
 def broadcast(step: Step, shape: Sequence[int]) -> Step:
-    step = reshape(step, (1,) * (len(shape) - len(step.shape)) + step.shape)
+    step = reshape(step, _with_rank(step.shape, len(shape)))
     return step if step.shape == tuple(shape) else Broadcast(tuple(shape), (step,))
 
 
@@ -152,7 +154,8 @@ def take(step: Step, axis: int, indices: Iterable[int]) -> Step:
     if isinstance(step, Broadcast) and step.operands[0].shape[axis] == 1:
         return broadcast(step.operands[0], shape)
     if isinstance(step, Join) and step.axis == axis and chosen:
-        start, (lowest, highest) = 0, (min(chosen), max(chosen))
+        lowest, highest = min(chosen), max(chosen)
+        start = 0
         for part in step.operands:
             if start <= lowest and highest < start + part.shape[axis]:
                 return take(part, axis, (index - start for index in chosen))
@@ -169,12 +172,18 @@ def join(parts: Sequence[Step], axis: int) -> Step:
 
 
 def padded(step: Step, axis: int, before: int, after: int) -> Step:
-    first, last = ([fill(0, _resized(step.shape, axis, count))] if count else [] for count in (before, after))
-    return join([*first, step, *last], axis)
+    """Return the step with so many zeros before and after it along an axis."""
+    parts = [step]
+    if before:
+        parts.insert(0, fill(0, _resized(step.shape, axis, before)))
+    if after:
+        parts.append(fill(0, _resized(step.shape, axis, after)))
+    return join(parts, axis)
 
 
 def add(first: Step, second: Step) -> Step:
-    first, second = (second, first) if isinstance(first, Fill) else (first, second)
+    if isinstance(first, Fill):
+        first, second = second, first
     shape = _shared_shape(first, second)
     if isinstance(first, Fill) and isinstance(second, Fill):
         return fill(first.value + second.value, shape)
@@ -187,10 +196,13 @@ def add(first: Step, second: Step) -> Step:
 
 
 def multiply(first: Step, second: Step) -> Step:
-    first, second = (second, first) if isinstance(first, Fill) else (first, second)
+    if isinstance(first, Fill):
+        first, second = second, first
     shape = _shared_shape(first, second)
-    if isinstance(second, Fill) and (isinstance(first, Fill) or not second.value):
-        return fill(first.value * second.value if isinstance(first, Fill) else 0, shape)
+    if isinstance(first, Fill) and isinstance(second, Fill):
+        return fill(first.value * second.value, shape)
+    if isinstance(second, Fill) and not second.value:
+        return fill(0, shape)
     if isinstance(second, Fill) and first.shape == shape:
         if isinstance(first, Multiply) and isinstance(earlier := first.operands[1], Fill):
             return multiply(first.operands[0], fill(earlier.value * second.value))
@@ -216,5 +228,10 @@ def _resized(shape: Shape, axis: int, length: int) -> Shape:
 
 
 def _shared_shape(first: Step, second: Step) -> Shape:
+    """Return the shape that the two broadcast to."""
     rank = max(len(first.shape), len(second.shape))
-    return tuple(map(max, *((1,) * (rank - len(each.shape)) + each.shape for each in (first, second))))
+    return tuple(map(max, _with_rank(first.shape, rank), _with_rank(second.shape, rank)))
+
+
+def _with_rank(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape

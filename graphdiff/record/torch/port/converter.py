@@ -9,13 +9,17 @@ from graphdiff.errors import GraphdiffError
 from graphdiff.graph.model import show_shape
 from graphdiff.record.torch.running import factors
 from graphdiff.record.weights import Draws, GivenWeight, Weights
-from graphdiff.weights.conversion import Entry
+from graphdiff.weights.conversion import ModelTensor
 
 Converter = Callable[[dict[str, Any]], Any]
 
 
 def converted_by(
-    converter: Converter, old: Sequence[Entry], undrawn: Mapping[str, torch.Tensor], new: Sequence[Entry], draws: Draws
+    converter: Converter,
+    old: Sequence[ModelTensor],
+    undrawn: Mapping[str, torch.Tensor],
+    new: Sequence[ModelTensor],
+    draws: Draws,
 ) -> Weights:
     """Return the new model's weights that the converter makes of these draws."""
     drawn = {entry.name: factors.drawn(draws[entry.name]) for entry in old if entry.is_weight}
@@ -26,9 +30,9 @@ def converted_by(
 
 def converted_tensors(
     converter: Converter,
-    old: Sequence[Entry],
+    old: Sequence[ModelTensor],
     undrawn: Mapping[str, torch.Tensor],
-    new: Sequence[Entry],
+    new: Sequence[ModelTensor],
     weights: Mapping[str, torch.Tensor],
 ) -> dict[str, torch.Tensor]:
     """Return what the converter makes of these old weights. It gets copies, which it may change in place."""
@@ -39,7 +43,7 @@ def converted_tensors(
     return kept | checked_result(converter, state, new)
 
 
-def checked_result(converter: Converter, state: dict[str, Any], new: Sequence[Entry]) -> dict[str, torch.Tensor]:
+def checked_result(converter: Converter, state: dict[str, Any], new: Sequence[ModelTensor]) -> dict[str, torch.Tensor]:
     """Return the converter's tensors by the new model's names. Raise GraphdiffError if they would not load."""
     try:
         made = converter(state)

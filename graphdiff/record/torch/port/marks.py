@@ -27,7 +27,7 @@ def of_product(args: Sequence[Any], data: torch.Tensor, weight: Step) -> Product
         cuts, read = cuts[:1], read.flatten(0, 1)[None]
     matrices = [steps.permute(steps.reshape(cut, weight.shape[-2:]), (1, 0) if is_right else (0, 1)) for cut in cuts]
     parts = [
-        Layer(LayerKind.PRODUCT, matrix, marks=own.mean(0).tolist(), samples=_samples(own))
+        Layer(LayerKind.PRODUCT, matrix, column_means=own.mean(0).tolist(), sample_means=_samples(own))
         for matrix, own in zip(matrices, read, strict=True)
     ]
     rows = (1, parts[0].rows) if is_right else (parts[0].rows, 1)
@@ -49,7 +49,7 @@ def of_convolution(args: Sequence[Any], weight: Step) -> Product:
         settings = stride, padding, dilation, False, args[7], groups, [False, True, False]
         read = torch.ops.aten.convolution_backward(places, bent, ones, None, *settings)[1].sum(0) / places.numel()
     matrix = steps.reshape(weight, (rows, steps.size(weight) // rows))
-    layer = Layer(LayerKind.PRODUCT, matrix, marks=read.flatten().tolist(), kernel=kernel)
+    layer = Layer(LayerKind.PRODUCT, matrix, column_means=read.flatten().tolist(), kernel=kernel)
     return Product([layer], (rows, *[1] * len(kernel)))
 
 
@@ -59,7 +59,7 @@ def of_scale(data: torch.Tensor, weight: torch.Tensor, by_channel: bool) -> Laye
     shape = (*sizes, *[1] * (data.dim() - 2)) if by_channel else tuple(sizes)
     bent = _bent(data).expand(torch.broadcast_shapes(data.shape, shape))
     read = bent.sum_to_size(shape) * (math.prod(shape) / bent.numel())
-    return Layer(LayerKind.SCALE, steps.fill(0), marks=read.flatten().tolist())
+    return Layer(LayerKind.SCALE, steps.fill(0), column_means=read.flatten().tolist())
 
 
 def _bent(data: torch.Tensor) -> torch.Tensor:

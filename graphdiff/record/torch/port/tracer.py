@@ -20,25 +20,14 @@ from graphdiff.record.torch.preserve import patched
 from graphdiff.record.torch.values import tensors
 from graphdiff.weights import steps
 from graphdiff.weights.steps import Step
-from graphdiff.weights.wiring import Layer, LayerKind, Role, RowOp, RowOpKind
+from graphdiff.weights.wiring import Layer, LayerKind, Link, Role, RowOp, RowOpKind, rows_in
 
 _COPYING = frozenset(("clone", "_to_copy"))
 _KEEPING_PLACES = _COPYING | {"native_layer_norm", "native_group_norm", "native_batch_norm", "_fused_rms_norm"}
-_MOVING = frozenset(
-    (
-        "cat",
-        "stack",
-        "index",
-        "index_select",
-        "gather",
-        "repeat",
-        "roll",
-        "flip",
-        "constant_pad_nd",
-        "copy",
-        "index_copy",
-    )
-)
+_MOVING = frozenset((
+    "cat", "stack", "index", "index_select", "gather", "repeat", "roll", "flip", "constant_pad_nd", "copy",
+    "index_copy",
+))  # fmt: skip
 _ROW_OPS = {"add": RowOpKind.SHIFT, "sub": RowOpKind.SHIFT, "mul": RowOpKind.SCALE, "div": RowOpKind.SCALE}
 
 
@@ -49,20 +38,30 @@ class _ReachedError(BaseException):
 class _Flow(NamedTuple):
     """What is known about the values in one storage."""
 
-    source: int
-    layers: tuple[int, ...] = ()  # whose result it is, with nothing done to it but what their chains hold
+    source: int  # is equal for equal values
+    layers: tuple[int, ...] = ()  # whose result it is, with nothing done to it but their row ops
     size: int = 0  # the number of that result's values
-    depth: int = 0  # how much of the chains was done; -1 once it is a sum
-    gain: float = 1.0
+    ops_done: int = 0  # how many of those row ops it has passed
+    gain: float = 1.0  # the number that the code has multiplied it by since
+    is_sum: bool = False  # of several layers' results; `layers` then holds the first
+
+    @property
+    def is_of_one_layer(self) -> bool:
+        return len(self.layers) == 1 and not self.is_sum
 
 
 class WiringTracer(TorchDispatchMode):
+    """Notes the layers of a run as `weights/wiring.py` defines them. It ends the run at the weight `until`."""
+
     def __init__(self, until: Step | None = None) -> None:
         super().__init__()
-        self._until, self._is_paused, self._sources = until, False, itertools.count()
+        self._until = until
+        self._is_paused = False
+        self._sources = itertools.count()
         self._steps = WeakIdKeyDictionary()  # of the tensors that are made from weights alone
         self._flows: weakref.WeakKeyDictionary[Any, _Flow] = weakref.WeakKeyDictionary()
-        self._labels, self._first_rows = RowLabels(), dict[int, int]()
+        self._labels = RowLabels()
+        self._first_rows: dict[int, int] = {}  # by the index of each product, the number of its first row
         self._layers: list[Layer] = []
         self._gains: dict[int, float] = {}  # by layer, the number that multiplied its result before it was added
         self._used: set[Step] = set()
@@ -100,14 +99,15 @@ class WiringTracer(TorchDispatchMode):
             layer = self._layers[index]
             layer.arrivals = self._labels.arrivals(first, layer.rows)
             layer.head_size = self._labels.head_size(layer.arrivals)
-            layer.first_row, layer.first_uses = first, self._labels.first_uses(first, layer.rows)
+            layer.first_row = first
+            layer.first_uses = self._labels.first_uses(first, layer.rows)
             layer.summands = [self._labels.summands.get(row, 0) for row in range(first, first + layer.rows)]
         starts = {first: index for index, first in self._first_rows.items()}
         for index in self._first_rows:  # a recurrent layer's sum takes only a slice of one term, which ends its flow
             layer = self._layers[index]
             start = layer.summands[0]
             if not layer.adds_to and start in starts and layer.summands == list(range(start, start + layer.rows)):
-                layer.adds_to = min(index, starts[start]), self._gains.get(index, 1.0)
+                layer.adds_to = Link(min(index, starts[start]), self._gains.get(index, 1.0))
         return self._layers
 
     def __torch_dispatch__(
@@ -121,11 +121,14 @@ class WiringTracer(TorchDispatchMode):
         result = self._followed(func, args, kwargs)
         if any(each in self._steps or each in self._learned for each in tensors([args, kwargs])):
             self._learned.update((each, True) for each in tensors(result))
-            self._learned_numbers.update([result] if isinstance(result, float) else [])
+            if isinstance(result, float):
+                self._learned_numbers.add(result)
         return result
 
     def _followed(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        name, operands = func.__name__.partition(".")[0].removesuffix("_"), tensors([args, kwargs])
+        """Make a call and return its result, noting it as a product, a row op or any other op."""
+        name = func.__name__.partition(".")[0].removesuffix("_")
+        operands = tensors([args, kwargs])
         weights = [each for each in operands if each in self._steps]
         if any(each.layout != torch.strided for each in operands):
             return self._other(name, func, args, kwargs, [], weights)
@@ -140,15 +143,18 @@ class WiringTracer(TorchDispatchMode):
         return self._other(name, func, args, kwargs, [each for each in operands if each not in self._steps], weights)
 
     def _product(self, name: str, func: Any, args: Sequence[Any], data: torch.Tensor, weight: Step) -> Any:
+        """Make a call that multiplies data by a weight, and note a layer for each matrix that is used first here."""
         self._labels.arrive(data)
-        result, flow = func(*args), self._flow_of(data)
+        result = func(*args)
+        flow = self._flow_of(data)
         product = marks.of_convolution(args, weight) if name == "convolution" else marks.of_product(args, data, weight)
         if not result.numel():
             return result
-        if not (parts := [part for part in product.parts if part.weight not in self._used]):
+        parts = [part for part in product.parts if part.weight not in self._used]
+        if not parts:
             self._label_repeated(product, result)
             return result
-        follows = (flow.layers[0], flow.gain) if len(flow.layers) == 1 and flow.depth >= 0 else None
+        follows = Link(flow.layers[0], flow.gain) if flow.is_of_one_layer else None
         added = tuple(self._add(replace(part, source=flow.source, follows=follows)) for part in parts)
         if len(parts) == len(product.parts):
             first = self._labels.start(result, product.row_shape)
@@ -160,7 +166,7 @@ class WiringTracer(TorchDispatchMode):
         """Give a layer's rows to its result again if it read the same values, since each call may be cut otherwise."""
         own = product.parts[0]
         for index, first in self._first_rows.items():
-            if self._layers[index].marks == own.marks and self._layers[index].weight == own.weight:
+            if self._layers[index].column_means == own.column_means and self._layers[index].weight == own.weight:
                 self._labels.repeat(result, first, product.row_shape)
                 return
 
@@ -176,45 +182,45 @@ class WiringTracer(TorchDispatchMode):
         return RowOp(_ROW_OPS[name], (inverses.get(name, vector),))
 
     def _applied(self, op: RowOp, func: Any, args: Sequence[Any], data: torch.Tensor, weight: torch.Tensor) -> Any:
-        """Make a call that is a row op. It joins the chain of the layer before it, or else is a layer of its own."""
+        """Make a call that is a row op. It belongs to the layers that gave the data, or else is a layer of its own."""
         flow, vector = self._flow_of(data), op.vectors[0]
         owners = [self._layers[index] for index in flow.layers]
-        is_chained = flow.gain == 1 and bool(owners) and flow.depth == len(owners[0].chain)
-        is_chained = is_chained and steps.size(vector) in (1, sum(layer.rows for layer in owners))
+        comes_straight_after = (
+            bool(owners) and not flow.is_sum and flow.gain == 1 and flow.ops_done == len(owners[0].row_ops)
+        )
         layers: tuple[int, ...] = ()
         if vector in self._used:
             pass
-        elif is_chained:
+        elif comes_straight_after and steps.size(vector) in (1, rows_in(owners)):
             layers = flow.layers
             for place, layer in enumerate(owners):
                 rows = range(place * layer.rows, (place + 1) * layer.rows) if steps.size(vector) > 1 else (0,)
-                layer.chain.append(replace(op, vectors=tuple(steps.take(each, 0, rows) for each in op.vectors)))
+                layer.row_ops.append(replace(op, vectors=tuple(steps.take(each, 0, rows) for each in op.vectors)))
         elif op.kind is RowOpKind.SHIFT:
             self._add_tables([vector])
         else:
             read = marks.of_scale(data, weight, by_channel=op.kind is RowOpKind.NORMALISE)
-            layers = (self._add(replace(read, weight=vector, source=flow.source, chain=[op])),)
+            layers = (self._add(replace(read, weight=vector, source=flow.source, row_ops=[op])),)
         self._used.update(op.vectors)
         result = func(*args)
         first = tensors(result)[0]
         self._labels.combine([data], first)
-        depth = len(self._layers[layers[0]].chain) if layers else 0
-        self._flows[first.untyped_storage()] = _Flow(next(self._sources), layers, first.numel(), depth)
+        ops_done = len(self._layers[layers[0]].row_ops) if layers else 0
+        self._flows[first.untyped_storage()] = _Flow(next(self._sources), layers, first.numel(), ops_done)
         return result
 
     def _other(
         self, name: str, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], data: list[Any], weights: list[Any]
     ) -> Any:
+        """Make any other call. On weights alone it is a step; a weight that meets data here is a table."""
         result = func(*args, **kwargs)
         if not (results := tensors(result)) or name.endswith("_like") or name.startswith("new_"):
             return result
         if weights and (found := described(name, func, args, kwargs, results, self._step_of)):
             self._steps.update(zip(results, found, strict=False))
             return result
-        ids = [
-            each for each in data if name in ("embedding", "index") and each.numel() and not each.is_floating_point()
-        ]
-        self._add_tables([self._steps[each] for each in weights], int(ids[0].min()) if ids else None)
+        lowest_id = _lowest_id(data) if name in ("embedding", "index") else None
+        self._add_tables([self._steps[each] for each in weights], lowest_id)
         first = results[0]
         if first.layout != torch.strided or (self._is_view(func, first, data) and not weights):
             return result
@@ -227,6 +233,7 @@ class WiringTracer(TorchDispatchMode):
     def _follow_rows(
         self, name: str, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], data: list[Any], result: Any
     ) -> None:
+        """Carry the labels of rows over to a call's result, or note that the rows arrive at this call."""
         labels = self._labels
         if "scaled_dot_product" in name:
             self._note_factor(kwargs.get("scale") or args[0].size(-1) ** -0.5)
@@ -258,23 +265,27 @@ class WiringTracer(TorchDispatchMode):
             factor = numbers[0].value if name == "mul" or not numbers[0].value else 1 / numbers[0].value
             self._note_factor(factor)
             return flows[0]._replace(source=next(self._sources), gain=flows[0].gain * factor)
-        if name != "add" or len(flows) != 2:
+        if name == "add" and len(flows) == 2:
+            return self._flow_of_sum([flows[0], flows[1]._replace(gain=flows[1].gain * kwargs.get("alpha", 1))])
+        return None
+
+    def _flow_of_sum(self, terms: Sequence[_Flow]) -> _Flow | None:
+        """Link the layers of a sum to the first of them, and return its flow, or None if a term is anything else."""
+        self._gains |= {term.layers[0]: term.gain for term in terms if term.is_of_one_layer}
+        if any(len(term.layers) != 1 or (term.is_sum and term.gain != 1) for term in terms):
             return None
-        flows[1] = flows[1]._replace(gain=flows[1].gain * kwargs.get("alpha", 1))
-        self._gains |= {flow.layers[0]: flow.gain for flow in flows if len(flow.layers) == 1 and flow.depth >= 0}
-        if any(len(flow.layers) != 1 for flow in flows):
-            return None
-        if any(flow.depth < 0 and flow.gain != 1 for flow in flows):
-            return None
-        first = min(flow.layers[0] for flow in flows)
-        for flow in (flow for flow in flows if flow.depth >= 0):
-            self._layers[flow.layers[0]].adds_to = first, flow.gain
-        sums = {flow.layers[0] for flow in flows}
-        for layer in (layer for layer in self._layers[first:] if layer.adds_to and layer.adds_to[0] in sums):
-            layer.adds_to = first, layer.adds_to[1] if layer.adds_to else 1
-        return _Flow(next(self._sources), (first,), flows[0].size, -1)
+        leaders = {term.layers[0] for term in terms}
+        first = min(leaders)
+        for term in terms:
+            if not term.is_sum:
+                self._layers[term.layers[0]].adds_to = Link(first, term.gain)
+        for layer in self._layers[first:]:
+            if layer.adds_to and layer.adds_to.layer in leaders:
+                layer.adds_to = Link(first, layer.adds_to.gain)
+        return _Flow(next(self._sources), (first,), terms[0].size, is_sum=True)
 
     def _add(self, layer: Layer) -> int:
+        """Note a layer, and return its index."""
         self._layers.append(layer)
         self._used.add(layer.weight)
         if layer.weight == self._until:
@@ -312,3 +323,9 @@ class WiringTracer(TorchDispatchMode):
     def _is_view(func: Any, result: torch.Tensor, data: list[torch.Tensor]) -> bool:
         is_alias = bool(data) and result.untyped_storage() is data[0].untyped_storage()
         return is_alias and (not func._schema.is_mutable or torch.Tag.inplace_view in func.tags)
+
+
+def _lowest_id(operands: Sequence[torch.Tensor]) -> int | None:
+    """Return the least value of the first operand that holds whole numbers, or None if none does."""
+    ids = [each for each in operands if each.numel() and not each.is_floating_point()]
+    return int(ids[0].min()) if ids else None
