@@ -257,7 +257,7 @@ def snapshot(
     is better, since graphdiff then sees which tensors the code computes, and need not guess.
 
     A lone tensor stands for `(tensor,)`. Of the modules that match an `opaque` glob, only the parameters are recorded.
-    With `probe`, the model is also run on drawn weights, unless its weights and results number over `probe_limit`.
+    With `probe`, the model is also run on drawn weights, unless one run makes more values than `probe_limit`.
     `scenarios` chooses among the further ways of running it, and each is skipped if it costs over `scenario_limit`.
     """
     require_torch()
