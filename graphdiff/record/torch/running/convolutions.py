@@ -72,7 +72,7 @@ def _depthwise(call: _Convolution) -> torch.Tensor:
         for taps, span, stride, dilation in zip(kernel, call.spans, call.strides, call.dilations, strict=True)
     ]
     per_channel = (call.groups, *[1] * len(kernel))
-    shifted = [padded[(..., *window)] for window in product(*windows)]
+    shifted = [padded[(slice(None), slice(None), *window)] for window in product(*windows)]
     factors = call.weight.reshape(call.groups, -1).T.reshape(-1, *per_channel).unbind()
     result = shifted[0] * factors[0]
     for values, factor in zip(shifted[1:], factors[1:], strict=True):
