@@ -18,6 +18,7 @@ from graphdiff.record.torch.running.observation import (
     TAKEN,
     AxisSummary,
     Detail,
+    GradientCall,
     KeptCall,
     Observation,
     ObservedCall,
@@ -90,7 +91,7 @@ class ModuleWatcher:
 
     def _noted(self, path: str, forward: Forward, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call a module, and note what the current detail asks for."""
-        observed, kept, gradients = self._observed, KeptCall(path, {}), KeptCall(path, {})
+        observed, kept, gradients = self._observed, KeptCall(path, {}), GradientCall(path, {})
         self._counts[path] += 1
         with Tracing(False), _unwatched():
             arguments = self._tensors(args[0] if len(args) == 1 and not kwargs else [args, kwargs])
@@ -170,10 +171,11 @@ def _no_axes() -> AxisSummary:
     return AxisSummary(True, [])
 
 
-def _keeping_gradient(tensor: torch.Tensor, call: KeptCall, key: str) -> torch.Tensor:
+def _keeping_gradient(tensor: torch.Tensor, call: GradientCall, key: str) -> torch.Tensor:
     def keep(gradient: torch.Tensor | None) -> None:
-        if gradient is not None:
-            call.tensors[key] = gradient
+        if gradient is not None and not torch._C._functorch.is_functorch_wrapped_tensor(gradient):
+            with Tracing(False), _unwatched():
+                call.sketches[key] = sketch_of_sample(gradient)
 
     tensor.register_hook(keep)
     return tensor

@@ -27,10 +27,17 @@ class ObservedCall(NamedTuple):
 
 
 class KeptCall(NamedTuple):
-    """One call of a module, with copies of its first argument and its first result, or with their gradients."""
+    """One call of a module, with copies of its first argument and its first result."""
 
     module: str
     tensors: dict[str, torch.Tensor]  # by TAKEN and GIVEN; either may be missing
+
+
+class GradientCall(NamedTuple):
+    """One call of a module, with sketches of the gradients of its first argument and its first result."""
+
+    module: str
+    sketches: dict[str, Sketch]  # by TAKEN and GIVEN; either may be missing
 
 
 TAKEN, GIVEN = "taken", "given"
@@ -60,7 +67,7 @@ class Observation:
     calls: list[ModuleCall] = field(default_factory=list)
     sketches: dict[Sketch, int] = field(default_factory=dict)
     kept: list[KeptCall] = field(default_factory=list)
-    gradients: list[KeptCall] = field(default_factory=list)  # in the order in which the calls started
+    gradients: list[GradientCall] = field(default_factory=list)  # in the order in which the calls started
     is_random: bool = False
     keeps_state: bool = False  # it wrote something that the next call may read
 

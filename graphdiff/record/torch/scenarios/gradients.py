@@ -26,11 +26,9 @@ def record(stage: Stage) -> ScenarioRecord | None:
     places: dict[Sketch, int] = {}
     calls = []
     for module, found in reversed(step.observed.gradients):
-        given = [found[TAKEN]] if TAKEN in found else [torch.cat(own[module])] if module in own else []
-        if GIVEN in found and given:
-            incoming, outgoing = (
-                places.setdefault(sketch_of_sample(each), len(places)) for each in (found[GIVEN], given[0])
-            )
+        if GIVEN in found and (TAKEN in found or module in own):
+            passed_on = found[TAKEN] if TAKEN in found else sketch_of_sample(torch.cat(own[module]))
+            incoming, outgoing = (places.setdefault(each, len(places)) for each in (found[GIVEN], passed_on))
             calls.append(ModuleCall(module, (incoming,), (outgoing,)))
     # Only the same parameters can be compared, so their names count among the inputs.
     inputs = digest(" ".join([step.trace.inputs, *summaries]))

@@ -12,7 +12,7 @@ from graphdiff.record.torch.preserve import Contents, random_state_outside_torch
 from graphdiff.record.torch.running import noise
 from graphdiff.record.torch.running.backend import Session, inputs_digest
 from graphdiff.record.torch.running.factored_weight import trainable
-from graphdiff.record.torch.running.observation import Detail, KeptCall, Observation
+from graphdiff.record.torch.running.observation import Detail, GradientCall, Observation
 from graphdiff.record.torch.running.sketching import sketch
 from graphdiff.record.torch.scenarios.consistency import first_output
 from graphdiff.record.torch.scenarios.expected_noise import ExpectedNoise
@@ -107,7 +107,7 @@ def _both_passes(stage: Stage, session: Session, arguments: Callable[[], Argumen
     backward_state = _written(between, _saved_buffers(stage, session))
     gradients = {name: leaf.grad for name, leaf in leaves.items()}
     # The next step may reach this one's hooks, through a loss that the model sums up.
-    observed.gradients = [KeptCall(call.module, dict(call.tensors)) for call in observed.gradients]
+    observed.gradients = [GradientCall(call.module, dict(call.sketches)) for call in observed.gradients]
     following = None
     if expected.draws or expected.sampled or contents.has_changed() or session.substitution.has_written_state():
         following = next_step(session, arguments(), inputs, expected, left, list(leaves.values()))
