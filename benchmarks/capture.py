@@ -4,7 +4,6 @@ usage: python benchmarks/capture.py
 needs: torch, torchvision, transformers
 """
 
-import resource
 import statistics
 import time
 
@@ -41,21 +40,7 @@ def seconds(work, *arguments, **options):
     return time.perf_counter() - start
 
 
-def llama_70b():
-    sizes = {"hidden_size": 8192, "intermediate_size": 28672, "num_attention_heads": 64, "num_key_value_heads": 8}
-    start = time.perf_counter()
-    with torch.device("meta"):
-        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=80, **sizes))
-    graph = graphdiff.snapshot(model, text())
-    spent, megabytes = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    billions = sum(parameter.numel() for parameter in model.parameters()) / 1e9
-    print(
-        f"Llama {billions:.0f}B on meta: {len(graph):,} nodes, built and recorded in {spent:.1f} s, {megabytes:.0f} MB"
-    )
-
-
 def main():
-    llama_70b()  # first, while peak memory is still its own
     for name, build in MODELS.items():
         model, inputs = build()
         graph = graphdiff.snapshot(model.eval(), inputs)

@@ -180,7 +180,8 @@ class Worker:
         """Show a job's new output once that is due, and keep its file short."""
         if running.started is None:
             return
-        if running.echoed is None and time.monotonic() - running.started >= self._echo_after:
+        is_due = running.echoed is None and time.monotonic() - running.started >= self._echo_after
+        if is_due and (running.folder / OUTPUT).stat().st_size:
             running.echoed = 0
             if self._echo_after:
                 _show(f"graphdiff: note: {running.name!r} is still running; its output follows\n")
