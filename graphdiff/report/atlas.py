@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from graphdiff.compare.comparison import ADDED, REMOVED, RENAMED, Comparison
 from graphdiff.compare.structure.totals import OpTotals, op_totals
+from graphdiff.graph.model import OP
 from graphdiff.graph.names import last
 from graphdiff.graph.operands import state_of
 from graphdiff.report.distances import plot_data
@@ -77,7 +78,7 @@ class Atlas:
         edited = f"{changed:,} changed inside" if changed and part.status not in (ADDED, REMOVED) else ""
         moved = _op_move(part, graph) if part.box else max((c.weights_moved for c in children), default=0.0)
         was, now = map(last, sides.paths(part))
-        lines = part.box.lines if part.box else [kind, parameters or plural(len(part.units), "op"), edited]
+        lines = part.box.lines if part.box else [kind, parameters or _op_count_text(part, graph), edited]
         if was != now:
             lines = [*(line for line in lines if line != RENAMED), f"renamed from {was}"]
         weights = _moved_text(moved, is_op=bool(part.box))
@@ -154,6 +155,11 @@ def _moved_text(distance: float, is_op: bool) -> str:
     if not math.isfinite(distance):
         return "other weights"
     return f"weights moved {'by' if is_op else 'up to'} {percent_text(distance)}" if distance else ""
+
+
+def _op_count_text(part: Part, graph: MergedGraph) -> str:
+    count = sum(graph.role(unit) == OP for unit in part.units)
+    return plural(count, "op") if count else ""
 
 
 def _commonest_layers(part: Part, graph: MergedGraph) -> str:

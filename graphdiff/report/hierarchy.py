@@ -10,7 +10,7 @@ from itertools import chain, count, groupby
 from graphdiff.compare.comparison import Version
 from graphdiff.edits.edit import Edit
 from graphdiff.edits.place import Fixed, Module
-from graphdiff.graph.model import OP, STATE_ROLES
+from graphdiff.graph.model import INPUT, OP, OUTPUT, STATE_ROLES
 from graphdiff.graph.names import common_module, is_within, last, parent
 from graphdiff.graph.operands import state_of
 from graphdiff.graph.ops import ACTIVATIONS
@@ -21,6 +21,7 @@ from graphdiff.report.visits import find_visits
 IN, OUT = -1, -2  # in an edge, what lies outside the module
 _FEW_CHILDREN, _MOST_CHILDREN = 24, 64
 _FEWEST_BLOCKS = 2
+_MOST_ENDS = 4  # inputs or outputs; more in a row, as a cache has them, push the model out of view
 _DEEPEST = 40  # modules, which bounds the recursion here and in the page
 
 
@@ -164,10 +165,22 @@ class Hierarchy:
         if len(children) == 1 and children[0].box and not children[0].name and not is_root:
             children[0].name, children[0].visit = module.name, module.visit
             return children[0]
+        if is_root:
+            children = self._group_ends(self._group_ends(children, module, INPUT), module, OUTPUT)
         runs = self._runs_of_equal_modules(children)
         if len(runs) > _FEW_CHILDREN:
             runs = self._runs_of_equal_modules(self._group_into_blocks(children, module))
         return _set_children(module, [_group_of(run, module, times=len(run)) for run in runs])
+
+    def _group_ends(self, children: list[Part], root: Part, role: str) -> list[Part]:
+        """Return the children with all inputs or outputs but the first as one group, if there are many."""
+        ends = [child for child in children if child.box and self.graph.role(child.units[0]) == role]
+        if len(ends) <= _MOST_ENDS:
+            return children
+        group, grouped = _group_of(ends[1:], root), set(ends[1:])
+        group.span = (f"{len(grouped):,} more {role}s",) * 2
+        others = [child for child in children if child not in grouped]
+        return [group, *others] if role == INPUT else [*others, group]
 
     def _group_into_blocks(self, children: list[Part], module: Part) -> list[Part]:
         """Return the children with each block as one group, if there are at least two blocks."""

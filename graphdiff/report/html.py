@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from functools import cache
 from importlib import resources
@@ -28,12 +29,13 @@ from graphdiff.report.weights import TITLE as WEIGHTS_TITLE
 from graphdiff.verdict import Checked, Verdict
 from graphdiff.wording.costs import cost_change_text, model_costs_text
 from graphdiff.wording.counts import amount, signed_amount
+from graphdiff.wording.drift import ranked_lines
 from graphdiff.wording.scenarios import differences_text
 from graphdiff.wording.unreached import RECIPE_ADVICE
 from graphdiff.wording.weights import module_rows
 
 _MOST_FINDINGS, _MOST_ROWS = 2_000, 10_000  # the rows are shared out among a model's findings
-_MOST_WEIGHT_ROWS = 40
+_MOST_WEIGHT_ROWS = _MOST_SUBJECTS = 40
 _MODEL_SCRIPTS = ("parts.js", "view.js", "drawing.js", "panels.js", "plot.js", "address.js", "filter.js", "steering.js")
 _SIGN_CLASSES = {"+": "added", "-": "removed", "~": "changed", "=": "same", "?": "changed"}
 
@@ -95,6 +97,17 @@ def _costs_line(summary: Summary) -> str:
     return " · ".join(filter(None, [count, summary.costs_line()]))
 
 
+def _rule_values(dump: Checked) -> list[tuple[str, str, str, Markup]]:
+    """Return each rule's row with its subjects as JSON, in which the page looks for a module to open."""
+    subjects = {(each.rule, each.message): each.subjects for each in (*dump.worth_telling, *dump.accepted)}
+    values = []
+    for level, rule, message in rule_rows(dump):
+        own = subjects.get((rule, message), {})
+        names = [printable(name) for name in (*own, *own.values())[:_MOST_SUBJECTS]]
+        values.append((level, rule, message, escape(json.dumps(names))))
+    return values
+
+
 def _model_values(summary: Summary, dump: Checked | None = None) -> dict[str, Any]:
     shown, comparison, conversion = (
         summary.findings[:_MOST_FINDINGS],
@@ -104,7 +117,9 @@ def _model_values(summary: Summary, dump: Checked | None = None) -> dict[str, An
     weights = module_rows(comparison.weights.changed) if comparison.weights else []
     # On the page of a check, the rules tell these.
     scenarios = {} if dump else comparison.regressions
-    differences = [differences_text(name, own.regressions) for name, own in scenarios.items()]
+    differences = [(differences_text(name, own.regressions), own.diverges_at) for name, own in scenarios.items()]
+    places = [comparison.results.diverges_at, comparison.results.differs_in]
+    places += [own.diverges_at for own in comparison.regressions.values()]
     findings = [
         {
             "finding": finding,
@@ -123,11 +138,13 @@ def _model_values(summary: Summary, dump: Checked | None = None) -> dict[str, An
         "summary": summary,
         "undrawn": undrawn[:_MOST_FINDINGS],
         "recipe_advice": [RECIPE_ADVICE, *summary.recipe_lines] if summary.recipe_lines else [],
-        "rule_rows": rule_rows(dump) if dump else [],
+        "rule_rows": _rule_values(dump) if dump else [],
         "dump": dump,
         "answer": summary.headline(),
         "costs": _costs_line(summary),
         "results": summary.comparison.results,
+        "has_divergence": any(place is not None for place in places),
+        "ranked": ranked_lines(comparison.drift) if comparison.drift else {},
         "findings": findings,
         "more": len(summary.findings) - len(shown),
         "checked": summary.checked_line(),
@@ -168,14 +185,21 @@ def _render_page(title: str, panels: Sequence[dict[str, Any]], **values: Any) ->
 
 @cache
 def _page_template() -> jinja2.Template:
-    return jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_read_asset),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
         finalize=_printable_unless_markup,
-    ).get_template("page.html")
+    )
+    environment.filters["with_code"] = _with_code
+    return environment.get_template("page.html")
+
+
+def _with_code(text: str) -> Markup:
+    """Return a sentence as HTML, with what it has between backticks as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(_printable_unless_markup(text)))))
 
 
 def _read_asset(name: str) -> str:

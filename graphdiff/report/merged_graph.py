@@ -12,10 +12,12 @@ from graphdiff.compare.comparison import ADDED, MODIFIED, REMOVED, RENAMED, REPL
 from graphdiff.compare.structure.module_pairs import module_pairs
 from graphdiff.compare.weights.changes import WeightChange
 from graphdiff.edits.context import Context
+from graphdiff.edits.facts.conversions import Precision
 from graphdiff.edits.steps import layer_at
-from graphdiff.graph.model import OP, STATE_ROLES
+from graphdiff.graph.model import OP, STATE_ROLES, Node
 from graphdiff.graph.names import last, parent
 from graphdiff.graph.operands import state_of
+from graphdiff.graph.ops import CLAMP, RELU, RELU6
 from graphdiff.report.summary import Summary, shape_text
 from graphdiff.wording.ops import layer_text
 from graphdiff.wording.places import place_text
@@ -73,6 +75,27 @@ class MergedGraph:
             if (change.old, change.new) in unrelated:
                 self.changes_of.setdefault(unit_of[self.old][change.old], []).append(number)
         self._finding_of = {n: place for place, finding in enumerate(summary.findings) for n in finding.changes}
+        self._absorbed = self._absorbed_units()
+        self.old_edges = self._through_absorbed(self.old_edges, self.new_edges, side=0)
+        self.new_edges = self._through_absorbed(self.new_edges, self.old_edges, side=1)
+
+    def _absorbed_units(self) -> set[int]:
+        """Return the activations that a quantised version needs no op for, since its range ends at their limit."""
+        quantising = (each for each in self.summary.findings if isinstance(each.edits[0].fact, Precision))
+        units = {self.unit_of_change[number] for finding in quantising for number in finding.changes}
+        return {unit for unit in units if min(self.units[unit]) < 0 and self._node(unit).op in (RELU, RELU6, CLAMP)}
+
+    def _through_absorbed(self, edges: list[Pair], others: list[Pair], side: int) -> list[Pair]:
+        """Return one version's edges, led through the absorbed activations that only the other has as ops."""
+        after = {source: unit for source, unit in others if unit in self._absorbed and self.units[unit][side] < 0}
+        return [*((after.get(source, source), target) for source, target in edges), *after.items()]
+
+    def _node(self, unit: int) -> Node:
+        version, index = self.newest(self.units[unit])
+        return version.nodes[index]
+
+    def role(self, unit: int) -> str:
+        return self._node(unit).role
 
     def newest(self, pair: Pair) -> tuple[Version, int]:
         """Return the op's version and index: the new ones, unless the op was removed."""
@@ -116,6 +139,8 @@ class MergedGraph:
 
     def status(self, unit: int) -> str:
         old, new = self.units[unit]
+        if unit in self._absorbed:
+            return CHANGED
         return ADDED if old < 0 else REMOVED if new < 0 else CHANGED if unit in self.changes_of else SAME
 
     def findings_of(self, units: Iterable[int]) -> list[int]:
@@ -133,6 +158,9 @@ class MergedGraph:
                 # An op that shares its weight would otherwise be named after the weight's first owner.
                 is_tied = old >= 0 and any(len(version.consumers[s]) > 1 for s in node.inputs if version.nodes[s].name)
                 box.lines.append(place_text(self._context.old_places.of(old) if is_tied else place))
+        if unit in self._absorbed:
+            box.lines.append("in the quantised range" if old >= 0 else "was in the quantised range")
+            return box
         notes = []
         if box.status == CHANGED:
             for number in self.changes_of[unit]:

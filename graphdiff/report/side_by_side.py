@@ -44,10 +44,8 @@ class SideBySide:
 
     def rows(self, part: Part, totals: tuple[OpTotals, OpTotals]) -> list[_Row]:
         """Return the table's rows, with the differences first."""
-        old, new = (
-            {} if part.status == absent else self._properties(part, side, totals[side])
-            for side, absent in enumerate((ADDED, REMOVED))
-        )
+        has_side = [any(self._graph.units[unit][side] >= 0 for unit in part.units) for side in (0, 1)]
+        old, new = (self._properties(part, side, totals[side]) if has_side[side] else {} for side in (0, 1))
         was, now = self.paths(part)
         rows = [("module", was, now)] if was != now else list[_Row]()
         for name in {**new, **old}:

@@ -43,6 +43,12 @@ def untried_text(drift: Drift) -> str:
     return f"Some rows of {listing(drift.untried_tables)} changed, and no input could be made to read them."
 
 
+def ranked_lines(drift: Drift) -> dict[str, str]:
+    """Return the line for each of the layers that add most error, with that layer's path."""
+    worst = drift.added_errors[:_MOST_RANKED]
+    return {f"  {distance_text(error):<6}  {module_text(module)}": module for module, error in worst}
+
+
 def drift_lines(drift: Drift) -> list[str]:
     """Return what a report says beneath its edits: a mismatch, the layers that add most error, and the inputs."""
     if drift.obstacle:
@@ -54,7 +60,7 @@ def drift_lines(drift: Drift) -> list[str]:
         )
     if len(ranked) >= _FEWEST_RANKED:
         lines.append(f"Of {len(ranked):,} layers that add error, these add the most:")
-        lines += [f"  {distance_text(error):<6}  {module_text(module)}" for module, error in ranked[:_MOST_RANKED]]
+        lines += ranked_lines(drift)
     sizes = listing(dict.fromkeys(filter(None, drift.trials)), len(drift.trials))
     lines.append(f"Run with their own weights, on {'drawn inputs' if drift.is_drawn else 'the example'} at {sizes}")
     lines += [f"Not compared at {sizes}, where the old model fails: {reason}" for sizes, reason in drift.not_run]

@@ -6,6 +6,7 @@ from functools import cache
 import pytest
 import torch
 from helpers import compare, linear, written
+from onnx_exports import exported
 from playwright.sync_api import expect
 from repo import AFTER, BEFORE, Repo
 from samples import residual_stack
@@ -248,3 +249,70 @@ def test_many_models_open_on_what_they_share(open_report, many_models):
     page.go_back()
     expect(page.locator(".open h2")).to_have_text("zoo/<i>28 & co.dot")
     assert page.locator("i").count() == 0
+
+
+@pytest.mark.parametrize("text", ["layer 7", "7", "Layers 7 gelu"])
+def test_a_number_in_the_filter_is_first_a_part_of_a_path(open_report, text):
+    old, new = stack(nn.ReLU), stack(nn.ReLU)
+    new.layers[2].mlp = chain(fc=nn.Linear(4, 7), act=nn.ReLU(), out=nn.Linear(7, 4))
+    new.layers[7].mlp.act = nn.GELU()
+    page = open_report(page_of(old, new))
+    page.fill("#filter", text)
+    page.keyboard.press("Enter")
+    assert page.locator(".findings > li:visible").count() == 1
+    assert page.inner_text("aside h3").startswith("layers.7.mlp.act")
+
+
+def test_a_rule_is_found_by_its_name_and_opens_its_place(open_report, checks):
+    page = open_report(checks["several"])
+    page.fill("#filter", "checkpoint-break")
+    rule = page.locator(".model:has-text('b.dot') .rule:visible")
+    expect(rule).to_contain_text("tail.fc.weight")
+    rule.click()
+    assert page.inner_text("aside h3").startswith("tail.fc")
+
+
+def test_a_page_without_findings_can_find_a_module(open_report):
+    page = open_report(page_of(stack(nn.ReLU), stack(nn.ReLU)))
+    page.keyboard.press("/")
+    page.keyboard.type("layer 7 norm\n")
+    assert page.inner_text("aside h3").startswith("layers.7.norm")
+    page.fill("#filter", "nowhere (")
+    assert page.inner_text("#no-match") == "No module matches."
+
+
+def test_a_chosen_finding_and_its_box_are_both_in_view(open_report):
+    is_on_top = """box => {
+        const { x, y, width, height } = box.getBoundingClientRect();
+        return box.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+    }"""
+    for address in ("", "#finding=2"):
+        page = open_report(address=address)
+        if not address:
+            page.click("text=skip connection removed")
+        assert page.locator("#picture .current").first.evaluate(is_on_top)
+        assert page.locator("li.current .title").evaluate(is_on_top)
+
+
+def test_the_filter_yields_to_a_finding_that_back_opens(open_report):
+    page = open_report(address="#finding=3")
+    page.fill("#filter", "skip")
+    page.keyboard.press("Enter")
+    page.go_back()
+    expect(page.locator("li.current .title")).to_contain_text("block added")
+    expect(page.locator("li.current .title")).to_be_in_viewport()
+
+
+def test_the_outputs_of_a_cache_share_a_box(open_report):
+    def model(act):
+        return Three(lambda m, x: (act(m.a(x)), [m.b(x) * n for n in range(2, 8)]), c=None)
+
+    page = open_report(page_of(model(torch.relu), model(torch.tanh)))
+    assert box(page, "output").count() == 2
+    box(page, "6 more outputs").click()
+    assert page.locator("#picture .node:not(.stretch)").count() == 6
+
+
+def test_a_note_shows_a_command_as_code(open_report):
+    page = open_report(graphdiff.diff(*(exported(chain(act=act()), torch.ones(2, 4)) for act in (nn.ReLU, nn.Tanh))))
+    assert page.inner_text(".note code") == "diff --run" and "`" not in page.inner_text("nav")

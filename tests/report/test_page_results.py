@@ -3,6 +3,7 @@
 import copy
 import math
 import sys
+import tempfile
 import types
 from functools import cache
 
@@ -11,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from onnx import numpy_helper
 from onnx_exports import exported
+from onnxruntime.quantization import CalibrationDataReader, quantize_static
 from playwright.sync_api import expect
 from torch import nn
 from toys import Three
@@ -219,3 +221,57 @@ def test_variants_and_unreached_lines_are_on_the_page(open_report, tmp_path, mon
     expect(page.locator(".recipe")).to_contain_text("model.squash(x=x, bound=...)")
     expect(page.locator('#runs [aria-pressed="true"]')).to_have_text("≠ with gated=True")
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_the_chosen_run_is_in_the_address(open_report):
+    page = open_report(edited(forgets_cache=True))
+    choose(page, "gradients")
+    point(page, "attn").click()
+    assert page.evaluate("location.hash") == "#module=attn&run=gradients"
+    page.reload()
+    expect(page.locator("#runs [aria-pressed=true]")).to_contain_text("gradients")
+    page.go_back()
+    page.go_back()
+    expect(page.locator("#runs [aria-pressed=true]")).to_contain_text("decoding")
+    assert page.inner_text("#notice") == ""
+
+
+def test_a_cache_bug_leads_to_its_module(open_report):
+    for control in (".diverging", "button.rule"):
+        page = open_report(edited(forgets_cache=True))
+        page.click(control)
+        assert page.evaluate("location.hash") == "#module=attn"
+
+
+def test_the_facts_are_in_view_beneath_a_plot(open_report):
+    page = open_report(edited(act=nn.GELU), "#module=act")
+    for row in page.locator("aside .differs").all():
+        expect(row).to_be_in_viewport(ratio=1)
+    assert page.locator("aside .differs").count() > 1
+
+
+@cache
+def quantised():
+    class Batches(CalibrationDataReader):
+        def __init__(self, name):
+            self.left = iter([{name: X.numpy()}])
+
+        def get_next(self):
+            return next(self.left, None)
+
+    torch.manual_seed(0)
+    old = exported(nn.Sequential(*(layer for _ in range(4) for layer in (nn.Conv1d(6, 6, 1), nn.ReLU()))), X)
+    with tempfile.TemporaryDirectory() as folder:
+        quantize_static(copy.deepcopy(old), f"{folder}/new.onnx", Batches(old.graph.input[0].name))
+        return graphdiff.diff(old, f"{folder}/new.onnx", run=True).render("html")
+
+
+def test_a_quantised_file_keeps_its_activations_and_leads_to_its_worst_layer(open_report):
+    page = open_report(quantised())
+    assert page.locator("#picture :is(.removed, .added)").count() == 0
+    assert "in the quantised range" in page.text_content("#picture")
+    error, layer = page.locator(".ranked").first.inner_text().split(maxsplit=1)
+    choose(page, "error added")
+    assert max(distances(page).values()) == pytest.approx(float(error), rel=0.02)
+    page.locator(".ranked").first.click()
+    assert layer.split()[-1] == page.inner_text("aside h3").split()[0]

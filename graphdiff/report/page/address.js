@@ -3,7 +3,9 @@ let isFollowing = false;
 
 function remember(model, address) {
   if (isFollowing || location.protocol === "about:") return; // a notebook's frame has no address
-  const text = `#${new URLSearchParams({ ...(model && atlas.models.length > 1 && { model: model.name }), ...address })}`;
+  const named = model && atlas.models.length > 1 && { model: model.name };
+  const run = model?.plot?.runs.includes(chosenRun) && { run: chosenRun.name };
+  const text = `#${new URLSearchParams({ ...named, ...address, ...run })}`;
   if (text !== (location.hash || "#")) history.pushState(null, "", text);
 }
 
@@ -20,7 +22,7 @@ function openAddress(address) {
   const isLost = address.has("model") && !named && atlas.models.length > 1;
   if (isLost || [finding, path, at, named ?? null].every((value) => value === null)) {
     showStart();
-    return !isLost && [...address.keys()].every((key) => key === "model");
+    return !isLost && [...address.keys()].every((key) => key === "model" || key === "run");
   }
   const item = /^\d+$/.test(finding) && model.findings[finding - 1];
   if (item) {
@@ -34,12 +36,22 @@ function openAddress(address) {
   return finding === null && Boolean(part) && (path === null || part.path === path);
 }
 
+// Plot the run of this name, or else the usual one. Return whether the run exists.
+function openRun(name) {
+  const model = now.module?.model;
+  if (!model?.plot) return name === null;
+  const run = model.plot.runs.find((own) => own.name === name) ?? usualRun(model.plot);
+  if (run !== (chosenRun ?? usualRun(model.plot))) drawRun(model, run);
+  return name === null || run.name === name;
+}
+
 function follow() {
   const address = new URLSearchParams(location.hash.slice(1));
   isFollowing = true;
-  const exists = openAddress(address);
+  const hasPlace = openAddress(address);
+  const hasRun = openRun(address.get("run"));
   isFollowing = false;
-  if (exists) return;
+  if (hasPlace && hasRun) return;
   const place = [...address].map((entry) => entry.filter(Boolean).join(" ")).join(", ");
   byId("notice").replaceChildren(...breakable(`This report has no “${cut(place, 200)}”, so it shows the nearest place.`));
   scrollTo(0, 0);

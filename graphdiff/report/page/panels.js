@@ -26,10 +26,9 @@ function drawFacts(part) {
   const title = part.name ? placeName(part) : [part.path, part.label].filter(Boolean).join(" / ");
   const sources = part.form.sources.map(([purpose, line, text]) =>
     element("p", { class: "source" }, `${purpose} ${line}`, element("code", {}, text)));
-  const facts = document.querySelector("aside");
   const close = button({ id: "close", "aria-label": "Close the facts" }, () => facts.classList.remove("raised"), "×");
   facts.replaceChildren(close, element("section", {},
-    element("h3", {}, title, " ", resultMark(part)), ...(part.owner ? [findingLinks(part)] : []), ...sources, factsTable(part.form)));
+    element("h3", {}, title, " ", resultMark(part)), factsTable(part.form), ...sources, ...(part.owner ? [findingLinks(part)] : [])));
   facts.scrollTop = 0;
 }
 

@@ -56,6 +56,13 @@ function moduleAt(model, path, call = 0) {
   return calls[call] ?? calls.at(-1) ?? moduleAt(model, path.split(".").slice(0, -1).join("."));
 }
 
+// Return the modules that a rule's subjects name, or else the one in which results first differ.
+function placesOfRule(rule) {
+  const model = atlas.models[rule.dataset.of];
+  const named = JSON.parse(rule.dataset.subjects).map((subject) => moduleAt(model, subject.split(/[/ ]/)[0])).filter((part) => part.owner);
+  return named.length ? named : [moduleAt(model, model.diverges ?? "")];
+}
+
 function placeName(part) {
   if (part.name) return [part.path, part.form.visit].filter(Boolean).join(", ");
   const steps = lineOf(part).slice(1);

@@ -3,8 +3,10 @@ const plot = byId("plot");
 const MOST_TICKS = 5;
 const CROWDED = 120; // with more points than this, they are drawn smaller
 let plotted = []; // the chosen run's points, each with its part
+let chosenRun = null; // if the reader chose another than the usual one
 
-const shortNumber = (value) => (value >= 0.01 || !value ? String(value) : value.toExponential(0));
+const usualRun = ({ runs }) => runs.find((run) => run.differs) ?? runs[0];
+const shortNumber = (value) => (value >= 0.001 || !value ? String(value) : value.toExponential());
 
 // Zero has no logarithm, so it gets a row of its own beneath the scale.
 function logScale(runs) {
@@ -63,6 +65,7 @@ function drawRun(model, run) {
   const x = (position) => (100 * (position + 0.5)) / axis.length;
   const behind = runs.filter((other) => other !== run && other.isCumulative);
   plotted = [];
+  chosenRun = run === usualRun(model.plot) ? null : run;
   byId("chart").replaceChildren(element("svg", { class: run.points.length > CROWDED ? "crowded" : "" },
     ...ticks.map((tick) => drawRule(y(tick), "tick", shortNumber(tick))),
     ...(run.tolerance ? [drawRule(y(run.tolerance), "limit", "tolerance")] : []),
@@ -81,8 +84,15 @@ function drawPlot(model) {
   if (!model.plot) return;
   const { runs } = model.plot;
   byId("runs").replaceChildren(...runs.map((run) =>
-    button({ class: run.differs ? "error" : "" }, () => drawRun(model, run), `${run.isCumulative ? (run.differs ? "≠ " : "= ") : ""}${run.name}`)));
-  drawRun(model, runs.find((run) => run.differs) ?? runs[0]);
+    button({ class: run.differs ? "error" : "" }, () => chooseRun(model, run), `${run.isCumulative ? (run.differs ? "≠ " : "= ") : ""}${run.name}`)));
+  drawRun(model, usualRun(model.plot));
+}
+
+function chooseRun(model, run) {
+  drawRun(model, run);
+  const address = new URLSearchParams(location.hash.slice(1));
+  address.delete("run");
+  remember(model, Object.fromEntries(address));
 }
 
 function markInPlot(part) {

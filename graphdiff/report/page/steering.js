@@ -1,8 +1,10 @@
 // What is open and what is chosen, and the controls and keys that change it.
-const nav = document.querySelector("nav");
 const now = { module: null, finding: null, place: 0, focus: [] };
 
 const frameAgain = () => frame(now.focus);
+
+// In a narrow window, one pane stays in view beside the picture: the findings above it, or the facts beneath.
+const raise = (pane) => mark("raised", pane ? [pane] : []);
 
 function setView(name) {
   document.body.dataset.view = name;
@@ -27,6 +29,7 @@ function show(part) {
   const hadFocus = document.activeElement.closest("#picture, #crumbs, aside, #overview");
   const isNew = module !== now.module;
   setView("model");
+  if (now.finding?.hidden) clearFilter();
   if (isNew) openModule(module);
   for (const step of lineOf(module)) step.expand(true);
   drawFacts(part);
@@ -54,12 +57,13 @@ function visit(part) {
   if (!here.includes(now.finding)) now.finding = here.length === 1 ? here[0] : null;
   if (now.finding) now.place = placeWithin(now.finding, part);
   remember(part.model, addressOf(part));
+  raise(part.owner && facts);
   const isNew = show(part);
-  document.querySelector("aside").classList.toggle("raised", Boolean(part.owner));
   if (narrow.matches) scrollPageTo(now.focus[0], isNew || !now.focus.length);
 }
 
 function visitModel(model) {
+  if (model.section.hidden) clearFilter();
   visit(model.tree);
   scrollPaneTo(nav, model.section);
   if (narrow.matches) nav.scrollIntoView();
@@ -71,9 +75,9 @@ function goTo(finding, place = 0) {
   const part = parts[now.place];
   const isWhole = part.children && part.owner && ["added", "removed"].includes(part.form.status);
   remember(part.model, { finding: Number(finding.dataset.finding) + 1, place: now.place + 1 });
+  raise(nav);
   show(isWhole ? part.owner : part);
-  document.querySelector("aside").classList.remove("raised");
-  if (narrow.matches) nav.scrollIntoView();
+  if (narrow.matches) scrollPageTo(now.focus[0], true);
 }
 
 function showStart() {
@@ -83,7 +87,7 @@ function showStart() {
     now.module = null;
     setView("overview");
   } else show(atlas.models[0].tree);
-  document.querySelector("aside").classList.remove("raised");
+  raise(null);
   nav.scrollTop = 0;
   scrollTo(0, 0);
 }
@@ -118,6 +122,13 @@ function onClick(selector, action) {
 onClick(".finding", (_, control) => openFiltered(control.parentElement));
 onClick("button[data-model]", ({ model }) => visitModel(atlas.models[model]));
 onClick("[data-diverges]", ({ diverges }) => visit(moduleAt(atlas.models[diverges], atlas.models[diverges].diverges)));
+onClick("[data-module]", ({ of, module }) => visit(moduleAt(atlas.models[of], module)));
+onClick("[data-rule]", (_, rule) => {
+  const [part] = placesOfRule(rule);
+  const [finding] = part.owner ? [] : part.model.findings;
+  if (finding) goTo(finding);
+  else visit(part);
+});
 onClick("[data-weights]", ({ weights, row }) => visit(partAt(atlas.models[weights], atlas.models[weights].weights[row])));
 onClick("#back", () => {
   remember(null, {});
@@ -130,7 +141,7 @@ const keys = {
   n: () => now.finding && goTo(now.finding, now.place + 1),
   p: () => now.finding && goTo(now.finding, now.place - 1),
   u: () => now.module?.owner && visit(now.module.owner),
-  "/": () => filter?.focus(),
+  "/": () => filter.focus(),
   "+": () => zoom(1.25),
   "=": () => zoom(1.25),
   "-": () => zoom(0.8),

@@ -1,5 +1,6 @@
 // Panning and zooming the picture.
 const picture = byId("picture");
+const [nav, facts] = all("nav, aside");
 const svg = picture.querySelector("svg");
 const view = { x: 0, y: 0, scale: 1 };
 const narrow = matchMedia("(max-width: 720px)"); // there the picture has its full height, and the page scrolls it
@@ -68,7 +69,8 @@ function scrollPaneTo(pane, item) {
 function scrollPageTo(box, isNew) {
   if (isNew) document.querySelector("main").scrollIntoView();
   if (!box) return;
-  const [top, bottom] = [byId("bar").offsetHeight, innerHeight - document.querySelector("aside").offsetHeight];
+  const covered = (pane) => (pane.matches(".raised") ? pane.offsetHeight : 0);
+  const [top, bottom] = [covered(nav) + byId("bar").offsetHeight, innerHeight - covered(facts)];
   const bounds = box.getBoundingClientRect();
   if (bounds.top < top || bounds.bottom > bottom) scrollBy(0, (bounds.top + bounds.bottom - top - bottom) / 2);
 }
