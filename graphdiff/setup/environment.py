@@ -1,4 +1,4 @@
-"""How a job installs the project: with uv, Poetry, conda or pip, as the project's own files say."""
+"""How a job installs the project: with uv, Poetry, pixi, Pipenv, conda or pip, as the project's own files say."""
 
 import re
 import shlex
@@ -61,6 +61,10 @@ def environment_of(root: Path, project: Path) -> Environment:
             return _uv(folder, [])
         if folder.has("poetry.lock") or folder.table("tool", "poetry"):
             return _poetry(folder)
+        if folder.has("pixi.toml") or folder.table("tool", "pixi"):
+            return _pixi(folder)
+        if folder.has("Pipfile"):
+            return _pipenv(folder)
         if name := next(filter(folder.has, _CONDA_FILES), None):
             return _conda(folder.place(name), _packages(folders))
     requirements = [f"-r {each.place('requirements.txt')}" for each in folders[::-1] if each.has("requirements.txt")]
@@ -86,15 +90,57 @@ def _uv(folder: _Folder, requirements: list[str]) -> Environment:
     words += ["--locked"] if folder.has("uv.lock") else []
     words += [f"--project {folder.place()}"] if folder.path != folder.root else []
     words += ["--all-packages"] if folder.table("tool", "uv", "workspace") else []
-    words += _options_for_torch(folder, "--extra", "--group")
+    if chosen := _list_with_torch(folder):
+        kind, name = chosen
+        words.append(f"--{kind} {shlex.quote(name)}")
+        words += [f"--no-group {shlex.quote(group)}" for group in _conflicting_groups(folder, {kind: name})]
     commands = ["pip install uv", " ".join(words), *_installing("uv pip", requirements), _on_path("$PWD/.venv")]
     return Environment(commands, "uv pip")
 
 
+def _conflicting_groups(folder: _Folder, chosen: dict[str, str]) -> list[str]:
+    """Return the groups that uv cannot install with the chosen extra or group. It may install them by default."""
+    rivals = [own for own in folder.table("tool", "uv").get("conflicts", []) if isinstance(own, list) and chosen in own]
+    return [str(each["group"]) for own in rivals for each in own if each != chosen and "group" in each]
+
+
 def _poetry(folder: _Folder) -> Environment:
     poetry = "poetry" if folder.path == folder.root else f"poetry -C {folder.place()}"
-    install = " ".join([f"{poetry} install", *_options_for_torch(folder, "--extras", "--with")])
+    install = f"{poetry} install"
+    if chosen := _list_with_torch(folder):
+        kind, name = chosen
+        install += f" {'--extras' if kind == 'extra' else '--with'} {shlex.quote(name)}"
+    if _lacks_its_package(folder):
+        install += " --no-root"
     return Environment(["pip install poetry", install, _on_path(f"$({poetry} env info --path)")], "python -m pip")
+
+
+def _lacks_its_package(folder: _Folder) -> bool:
+    """Return True if Poetry would look for a package of the project's name, and fail to find it."""
+    settings = folder.table("project") | folder.table("tool", "poetry")
+    if settings.get("packages") or settings.get("package-mode") is False:
+        return False
+    name = re.sub(r"[-_.]+", "_", str(settings.get("name", ""))).lower()
+    return not any((folder.path / home / own).exists() for home in (".", "src") for own in (name, f"{name}.py"))
+
+
+def _pixi(folder: _Folder) -> Environment:
+    manifest = folder.place("pixi.toml" if folder.has("pixi.toml") else "pyproject.toml")
+    home = "$RUNNER_TEMP/pixi"
+    prefix = f"$(realpath {folder.place('.pixi/envs/default')})"
+    commands = [
+        f'micromamba create --yes --prefix "{home}" --channel conda-forge pixi',
+        f'"{home}/bin/pixi" install --manifest-path {manifest}',
+        f'"{prefix}/bin/python" -m ensurepip',
+        _on_path(prefix),
+    ]
+    return Environment(commands, "python -m pip", needs_micromamba=True)
+
+
+def _pipenv(folder: _Folder) -> Environment:
+    pipenv = "pipenv" if folder.path == folder.root else f"PIPENV_PIPFILE={folder.place('Pipfile')} pipenv"
+    install = f"{pipenv} {'sync' if folder.has('Pipfile.lock') else 'install'} --dev"
+    return Environment(["pip install pipenv", install, _on_path(f"$({pipenv} --venv)")], "python -m pip")
 
 
 def _conda(file: str, packages: list[str]) -> Environment:
@@ -110,15 +156,17 @@ def _packages(folders: list[_Folder]) -> list[str]:
     return [f"-e {each.place(suffix=f'[{extra}]' if extra else '')}" for each, extra in extras if each.is_package()]
 
 
-def _options_for_torch(folder: _Folder, extra_option: str, group_option: str) -> list[str]:
-    """Return the option for the extra or group that holds torch, so that its locked version is installed."""
+def _list_with_torch(folder: _Folder) -> tuple[str, str] | None:
+    """Return "extra" or "group", and the name of one that holds torch, so that its locked version is installed."""
     extras = folder.table("project", "optional-dependencies") | folder.table("tool", "poetry", "extras")
     groups = folder.table("dependency-groups") | {
         name: list(folder.table("tool", "poetry", "group", name, "dependencies"))
         for name in folder.table("tool", "poetry", "group")
     }
-    chosen = ((extra_option, _naming_torch(extras)), (group_option, _naming_torch(groups)))
-    return [f"{option} {shlex.quote(name)}" for option, name in chosen if name][:1]
+    for kind, lists in (("extra", extras), ("group", groups)):
+        if name := _naming_torch(lists):
+            return kind, name
+    return None
 
 
 def _naming_torch(lists: dict[str, Any]) -> str | None:

@@ -18,6 +18,13 @@ from graphdiff.setup.workflow import workflow
 APP = '[project]\nname = "net"\ndependencies = ["six"]\n'
 PACKAGE = APP + "[build-system]\nrequires = []\n"
 EXTRAS = '[project.optional-dependencies]\ncuda = ["torch"]\ncpu = ["torch>=2"]\nviz-cpu = ["torchviz"]\n'
+CONFLICTS = """[dependency-groups]
+cpu = ["torch"]
+gpu = ["torch"]
+[tool.uv]
+default-groups = ["gpu"]
+conflicts = [[{group = "cpu"}, {group = "gpu"}]]
+"""
 GROUP = "[tool.poetry]\npackage-mode = false\n[tool.poetry.group.ml.dependencies]\ntorch = '*'\n"
 
 
@@ -35,7 +42,11 @@ def steps_of(text):
         ({"pyproject.toml": "[tool.uv.workspace]\nmembers = ['*']", "uv.lock": ""}, " --locked --all-packages\n"),
         ({"a net/pyproject.toml": APP, "a net/uv.lock": ""}, " --locked --project './a net'\n"),
         ({"pyproject.toml": GROUP}, "\npoetry install --with ml\n"),
-        ({"pyproject.toml": PACKAGE, "poetry.lock": ""}, "\npoetry install\n"),
+        ({"pyproject.toml": PACKAGE, "poetry.lock": "", "net.py": ""}, "\npoetry install\n"),
+        ({"pyproject.toml": PACKAGE, "poetry.lock": ""}, "\npoetry install --no-root\n"),
+        ({"pyproject.toml": APP + CONFLICTS, "uv.lock": ""}, " uv sync --locked --group cpu --no-group gpu\n"),
+        ({"a net/pixi.toml": ""}, " install --manifest-path 'a net/pixi.toml'\n"),
+        ({"Pipfile": "", "Pipfile.lock": ""}, "\npipenv sync --dev\n"),
         ({"environment.yml": "", "conda-lock.yml": ""}, " --file conda-lock.yml\necho"),
         ({"environment.yml": "", "setup.py": ""}, '/bin/python" -m pip install -e .\n'),
         ({"requirements.txt": "", "pyproject.toml": "[project]\nname = 'x'"}, "\npip install -r requirements.txt\n"),
