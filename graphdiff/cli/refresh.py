@@ -160,9 +160,13 @@ def _stage_or_ask(outcomes: list[_Outcome], outdated: list[_Outcome], colour: bo
     paths = [outcome.path for outcome in unstaged]
     verdict = scope.verdict() if outdated else None
     has_failures = bool(verdict and verdict.has_failures)
-    if not has_failures and all(o.may_stage for o in unstaged) and staging.stage(scope.repository, paths):
+    # A snapshot that breaks a rule is staged too. Left unstaged, it would stop the mended commit again.
+    may_stage = all(o.may_stage for o in unstaged) and (not has_failures or staging.keeps_staged_files())
+    if may_stage and staging.stage(scope.repository, paths):
         terminal.emit(f"Added to the commit: {printable(shell.command_line(paths))}\n")
-        return False
+        if has_failures:  # that is the next hook's command, so the verdict is told once
+            terminal.emit("The change breaks a rule, and `graphdiff check --staged` tells which.\n")
+        return has_failures
     if verdict:
         terminal.emit("\n" + checks.render(verdict, "text", colour))
     if has_failures:

@@ -33,6 +33,11 @@ def commits_only_named_files() -> bool:
     return os.path.basename(os.environ.get("GIT_INDEX_FILE", "")).startswith("next-index-")
 
 
+def keeps_staged_files() -> bool:
+    """Return True if what a hook stages stays when the commit is stopped, as it does not under `git commit -a`."""
+    return os.path.basename(os.environ.get("GIT_INDEX_FILE", "")) == "index"
+
+
 def commit_being_merged() -> str | None:
     """Return the other parent while `git merge` runs a hook. It has not written MERGE_HEAD by then."""
     return next((name.removeprefix("GITHEAD_") for name in os.environ if name.startswith("GITHEAD_")), None)

@@ -94,6 +94,16 @@ def test_a_harmless_change_commits_at_once(project, how, left):
     assert project.git("status", "--short") == left
 
 
+def test_a_mended_change_commits_at_once(project):
+    project.stage({"width.txt": "5"})
+    stopped = project.shell("git", "commit", "-m", "edit")
+    assert stopped.returncode == 1 and "checkpoint-break" in stopped.stdout
+    project.git("checkout", "HEAD", "width.txt")
+    project.stage({"model.py": FIRST})
+    project.git("commit", "-m", "edit")
+    assert "gelu" in project.git("show", "HEAD:model.dot") and project.git("status", "--short") == ""
+
+
 @pytest.mark.parametrize("manager", ["pre-commit", "prek"])
 def test_unstaged_work_survives_when_the_snapshot_is_among_it(project, manager):
     project.shell(str(Path(sys.executable).with_name(manager)), "install", "--overwrite")
