@@ -121,7 +121,7 @@ def test_the_wheel_holds_all_that_the_command_needs(tmp_path):
 
 
 def test_the_headline_holds_only_figures_that_changed():
-    assert run("diff", OLD, OLD).stdout.splitlines()[1] == "Results unknown · No changes in what these dumps show"
+    assert run("diff", OLD, OLD).stdout.splitlines()[1] == "No changes in what these dumps show"
     assert run("git-diff", os.devnull, OLD).stdout.splitlines()[1] == "A new model · 181K trainable parameters"
 
 

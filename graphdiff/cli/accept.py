@@ -37,6 +37,9 @@ def run(
         _accept(scope, pending, reason)
     elif not verdict.unreadable and not verdict.stale:
         terminal.emit("Nothing to accept.\n")
+        if not model and not old:
+            advice = "after `check --model`, or `check --old` and `--new`, give `accept` the same options"
+            terminal.complain(advice, "note")
     if reason and not pending and any(dump.accepted for dump in verdict.dumps):
         terminal.complain("the reason was not stored; delete the change's acceptance, and accept again", "warning")
     for fault in Overview.of(verdict).faults:

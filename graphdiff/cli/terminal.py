@@ -106,7 +106,7 @@ def complain(message: str, level: str = "error") -> None:
 
 
 def mention_cache(sides: Collection[str]) -> None:
-    if sides:
+    if sides and os.environ.get("GRAPHDIFF_DEBUG"):
         complain(f"taken from the cache: {', '.join(sides)}. GRAPHDIFF_NO_CACHE=1 records afresh.", "note")
 
 

@@ -75,6 +75,8 @@ class Summary:
         """The notes for a short report. Several differences that are no change become one note."""
         harmless = [note_text(note) for note in self.analysis.notes if note.caveat in NO_CHANGE]
         hidden = [note_text(note) for note in self.analysis.notes if note.caveat in _ONLY_IN_FULL]
+        if self._are_drawings():
+            hidden += [note_text(note) for note in self.analysis.notes if note.caveat is RunCaveat.CANNOT_RUN]
         hidden += [] if self.comparison.changes else self._cost_notes()  # no cost is shown then
         if len(harmless) < 2:
             return [note for note in self.notes if note not in hidden]
@@ -93,6 +95,8 @@ class Summary:
             if any(note.caveat in OLD_UNKNOWN for note in self.comparison.notes):
                 return f"Results unknown: the old version could not be compared{count}"
             return ("A new model" if new.nodes else "The model was deleted") + count
+        if self._are_drawings():
+            return self._edits_and_parameters()
         comparison, measured = self.comparison, ""
         results, drift, unreached = comparison.results, comparison.drift, comparison.unreached
         if drift and not drift.obstacle and drift.is_same == (results.answer is Answer.SAME):
@@ -105,6 +109,11 @@ class Summary:
         if unreached:
             parts.append(unreached_count_text(unreached))
         return " · ".join(parts)
+
+    def _are_drawings(self) -> bool:
+        """Return True if neither side is of a kind that can show results, so that their lack is no news."""
+        graphs = self.comparison.old.graph, self.comparison.new.graph
+        return not any(graph.origin == SNAPSHOT or graph.shows.conversions for graph in graphs)
 
     def why_unconverted(self) -> str:
         """Return the answer, and the notes on the runs."""

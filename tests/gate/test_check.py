@@ -180,7 +180,7 @@ def test_git_diff_and_difftool_with_the_documented_setup(repo):
     repo.git("mv", "b.dot", "c.dot")
     repo.stage({"c.dot": TRANSFORMER, "bad.dot": "digraph {", "-a.dot": TRANSFORMER})
     shown = repo.git("diff", "--cached")
-    assert "b.dot → c.dot\nResults unknown · No changes" in shown and "b/bad.dot:1" in shown
+    assert "b.dot → c.dot\nNo changes" in shown and "b/bad.dot:1" in shown
 
 
 def test_the_html_report_holds_each_dump_in_one_page(repo, page):

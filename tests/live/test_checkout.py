@@ -146,7 +146,7 @@ def test_the_cache_follows_a_file_that_only_compiled_code_opens(repo):
     reads = "import os, safetensors.torch\nWIDTH = safetensors.torch.load_file(os.environ['STATS'])['width'].item()"
     repo.commit({"model.py": reads + MODEL, "runs/stats": stored(8)})
     assert diff(repo, STATS="runs/stats")[0] == 0
-    is_cached = "from the cache: HEAD, working tree" in diff(repo, STATS="runs/stats")[1]
+    is_cached = "from the cache: HEAD, working tree" in diff(repo, STATS="runs/stats", GRAPHDIFF_DEBUG="1")[1]
     assert is_cached == (not os.environ["GRAPHDIFF_PORTABLE"])
     repo.write({"model.py": reads + MODEL + "# A comment.\n", "runs/stats": stored(9)})
     code, text = diff(repo, STATS="runs/stats")

@@ -174,7 +174,9 @@ def test_the_cache_sees_what_c_code_may_read_and_survives_damage(repo):
     sized = net("torch.from_file('si' + 'ze' + '.' + 'raw', size=1, dtype=torch.uint8).item()") + RECIPE
     repo.commit({"model.py": sized, "size.raw": b"\x08"})
     assert repo.run("diff", "--model", "model:example").returncode == 0
-    assert "taken from the cache: HEAD, working tree" in repo.run("diff", "--model", "model:example").stderr
+    for debug in ("1", ""):
+        said = repo.run("diff", "--model", "model:example", GRAPHDIFF_DEBUG=debug).stderr
+        assert ("taken from the cache: HEAD, working tree" in said) == bool(debug)
     for entry in repo.path.glob(".git/graphdiff-cache/*/*"):
         entry.write_text(entry.read_text().replace("role=", "rule="))
     repo.write({"size.raw": b"\x09"})

@@ -122,5 +122,5 @@ def test_a_drawing_without_weights_gets_no_count_of_parameters(tmp_path):
     paths = [tmp_path / "old.dot", tmp_path / "new.dot"]
     for path, activation in zip(paths, (nn.ReLU(), nn.Tanh()), strict=True):
         path.write_text(draw_graph(nn.Sequential(nn.Linear(4, 4), activation), input_size=(2, 4)).visual_graph.source)
-    assert str(graphdiff.diff(*paths)).splitlines()[1] == "Results unknown · 1 edit"
+    assert str(graphdiff.diff(*paths)).splitlines()[1] == "1 edit"
     assert "trainable" not in run("show", paths[0]).stdout and "trainable" in run("show", OLD).stdout

@@ -61,7 +61,7 @@ function applyFilter() {
   for (const { section } of atlas.models) section.hidden = terms.length > 0 && !shown.some((entry) => section.contains(entry));
   const isFruitless = terms.length > 0 && !shown.length;
   const module = isFruitless && moduleWith(terms);
-  const remarks = [findings.length && "No finding matches.", module ? `Enter opens ${module.path}.` : !findings.length && "No module matches."];
+  const remarks = [contents.length && "No finding matches.", module ? `Enter opens ${module.path}.` : !contents.length && "No module matches."];
   byId("no-match").textContent = isFruitless ? remarks.filter(Boolean).join(" ") : "";
   nav.classList.toggle("filtered", terms.length > 0);
   nav.scrollTop = 0;

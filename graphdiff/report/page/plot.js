@@ -73,6 +73,7 @@ function drawRun(model, run) {
     ...run.points.map((point) => drawPoint(model, run, point, x, y))));
   byId("caption").textContent = run.caption;
   byId("ends").replaceChildren(...[axis[0][0] || "outputs", "forward order →", axis.at(-1)[0] || "outputs"].map((text) => element("span", {}, text)));
+  byId("ends").hidden = axis.length < 2;
   for (const [number, chooser] of all("#runs button").entries()) chooser.setAttribute("aria-pressed", runs[number] === run);
   const largest = plotted.reduce((best, point) => (point.value > best.value ? point : best));
   readOut(plotted.find((point) => point.isFirst) ?? (run.isCumulative ? plotted.at(-1) : largest));
