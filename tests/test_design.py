@@ -18,12 +18,6 @@ from graphdiff.graph.visibility import Visibility
 from graphdiff.rules import judge
 from graphdiff.wording import titles as wording
 
-SOURCES = {path.relative_to(ROOT / "graphdiff").as_posix(): path.read_text() for path in ROOT.glob("graphdiff/**/*.py")}
-
-
-def files_with(pattern, outside):
-    return {name for name, text in SOURCES.items() if re.search(pattern, text) and not name.startswith(outside)}
-
 
 def pairs():
     frozen_bias, tied = Three(), Three()
@@ -52,13 +46,12 @@ def test_rewording_every_title_changes_no_violation(monkeypatch):
     assert reworded_violations == violations and not words & other_words
 
 
-def test_only_wording_and_reports_read_a_title():
-    assert files_with(r"\.title\b|\bsentence\(|titles import (?!quoted\n)", ("wording/", "report/")) == set()
-
-
-def test_few_files_ask_where_a_graph_came_from():
-    assert len(files_with(r"\.origin\b", ("formats/", "record/"))) <= 3
-    assert not {"backward_pass", "exported", "drawing"} & set(vars(Visibility()))
+def test_findings_do_not_depend_on_where_two_graphs_came_from():
+    for pair in pairs():
+        old, new = map(graphdiff.load, pair)
+        expected = graphdiff.diff(old, new).to_dict()["findings"]
+        old.graph["origin"] = new.graph["origin"] = "another tool"
+        assert graphdiff.diff(old, new).to_dict()["findings"] == expected
 
 
 def test_a_relabelled_origin_hides_no_setting():
