@@ -15,19 +15,27 @@ _REACH = 2  # steps from a partner in which to look for a better one
 
 
 def prefer_natural(pairing: Pairing) -> None:
-    unsettled = [a for a in pairing.unsettled() if pairing.forward[a] >= 0]
-    users = (user for a in unsettled if pairing.old.is_leaf[a] for user in pairing.old.consumers[a])
+    """Change the pairing in place, so that no costly pair stays where a more natural one is near."""
+    old, new, forward = pairing.old, pairing.new, pairing.forward
+    from_old, from_new = _View(pairing, flipped=False), _View(pairing, flipped=True)
+    unsettled = [a for a in pairing.unsettled() if forward[a] >= 0]
+    leaves = [a for a in unsettled if old.is_leaf[a]]
+    users = [user for a in leaves for user in old.consumers[a]]
     for a in dict.fromkeys([*unsettled, *users]):
-        if not pairing.old.is_leaf[a] and a not in pairing.problem.pinned:
-            for view in (_View(pairing, flipped=False), _View(pairing, flipped=True)):
-                if (b := pairing.forward[a]) >= 0:
-                    view.review(*((b, a) if view.flipped else (a, b)))
-    for a in unsettled:  # a reshaped leaf that keeps no edge has nothing left in common with its partner
-        if pairing.old.is_leaf[a] and (b := pairing.forward[a]) >= 0 and pairing.saving(a, b) <= UNIT:
-            if not (name := pairing.old.nodes[a].name) or name != pairing.new.nodes[b].name:
-                pairing.unlink(a, b)
-    for flipped in (False, True):
-        _View(pairing, flipped).pair_prepared_weights()
+        if old.is_leaf[a] or a in pairing.problem.pinned:
+            continue
+        if forward[a] >= 0:
+            from_old.review(a, forward[a])
+        if forward[a] >= 0:  # the first review may have changed its partner
+            from_new.review(forward[a], a)
+    for a in leaves:  # a reshaped leaf that keeps no edge has nothing left in common with its partner
+        b = forward[a]
+        if b < 0 or pairing.saving(a, b) > UNIT:
+            continue
+        if not old.nodes[a].name or old.nodes[a].name != new.nodes[b].name:
+            pairing.unlink(a, b)
+    from_old.pair_prepared_weights()
+    from_new.pair_prepared_weights()
     _pair_ends(pairing)
 
 
@@ -45,10 +53,11 @@ class _View:
 
     def __init__(self, pairing: Pairing, flipped: bool) -> None:
         self.pairing, self.flipped = pairing, flipped
-        self.here, self.there = (pairing.new, pairing.old) if flipped else (pairing.old, pairing.new)
-        self.partners, self.back = (
-            (pairing.backward, pairing.forward) if flipped else (pairing.forward, pairing.backward)
-        )
+        self.here, self.there = pairing.old, pairing.new
+        self.partners, self.back = pairing.forward, pairing.backward
+        if flipped:
+            self.here, self.there = self.there, self.here
+            self.partners, self.back = self.back, self.partners
 
     def review(self, own: int, other: int) -> None:
         """Give `own` a more natural partner than `other`, or none, if the pair is an accident."""
@@ -81,9 +90,8 @@ class _View:
         for leaf in [index for index, partner in enumerate(self.partners) if partner < 0 and here.is_leaf[index]]:
             layers = [self.partners[user] for user in here.consumers[leaf][:1] if self.partners[user] >= 0]
             steps = [step for layer in layers for step in there.inputs[layer][:HUB] if self.back[step] < 0]
-            for counterpart in (
-                counterpart for step in steps if len(there.inputs[step]) == 1 for counterpart in there.leaves(step)
-            ):
+            prepared = [each for step in steps if len(there.inputs[step]) == 1 for each in there.leaves(step)]
+            for counterpart in prepared:
                 own, other = here.nodes[leaf], there.nodes[counterpart]
                 is_same = (own.role, own.name) == (other.role, other.name) and (own.name or own.shape == other.shape)
                 if self.back[counterpart] < 0 and is_same:
@@ -100,7 +108,7 @@ class _View:
                     return
 
     def _free_neighbours(self, start: int) -> list[int]:
-        """The unpaired ops just before and just behind a node, nearest first."""
+        """Return the unpaired ops just before and just behind a node, nearest first."""
         found = []
         ahead, behind = [start], [start]
         for _ in range(_REACH):
@@ -110,7 +118,7 @@ class _View:
         return found
 
     def _beside(self, other: int) -> list[int]:
-        """The ops that read the same data as this one, itself included."""
+        """Return the ops that read the same data as this one, itself included."""
         sources = [source for source in self.there.inputs[other] if not self.there.is_leaf[source]]
         return self.there.consumers[sources[0]][:HUB] if sources else []
 
@@ -119,12 +127,12 @@ class _View:
         node, nodes = self.here.nodes[own], self.there.nodes
         free = [y for y in options if self.back[y] < 0 and nodes[y].role == node.role]
         counterparts = [y for y in free if nodes[y].op == node.op]
-        return next(
-            iter(counterparts or [y for y in free if or_relative and family(nodes[y].op) == family(node.op)]), None
-        )
+        if not counterparts and or_relative:
+            counterparts = [y for y in free if family(nodes[y].op) == family(node.op)]
+        return counterparts[0] if counterparts else None
 
     def _is_one_of_its_parts(self, own: int, other: int) -> bool:
-        """Whether the partner and unpaired layers beside it add up to this layer, as q, k and v do to qkv."""
+        """Return True if the partner and unpaired layers beside it add up to this layer, as q, k and v do to qkv."""
         there, whole = self.there, _matrix(self.here, own)
         beside = [user for user in self._beside(other) if self.back[user] < 0]
         parts = [_matrix(there, index) for index in (other, *beside) if there.labels[index] == self.here.labels[own]]
@@ -137,7 +145,7 @@ class _View:
         )
 
     def _is_first_factor(self, own: int, other: int) -> bool:
-        """Whether the partner only narrows the data for an unpaired layer that widens it again."""
+        """Return True if the partner only narrows the data for an unpaired layer that widens it again."""
         there, users = self.there, self.there.consumers[other]
         if len(users) != 1 or self.back[users[0]] >= 0:
             return False
@@ -177,6 +185,6 @@ def _op_with_leaf_shapes(side: Side, index: int) -> tuple[object, ...]:
 
 
 def _matrix(side: Side, index: int) -> tuple[int, ...]:
-    """The first two sizes of an op's weight, or nothing."""
+    """Return the first two sizes of an op's weight, or nothing."""
     shapes = (side.nodes[leaf].shape or () for leaf in side.leaves(index))
     return next((shape[:2] for shape in shapes if len(shape) > 1), ())

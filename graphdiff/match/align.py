@@ -63,8 +63,8 @@ class _Row:
         return [hash((self.degrees[place], len(self.leaves[place]))) for place in span]
 
     def leaf_weight(self, leaf: int) -> int:
-        """The cost of losing this operand: an edge, and the leaf too unless others use it."""
-        return UNIT * (1 + (len(self.side.consumers[leaf]) == 1))
+        """Return the cost of losing this operand: an edge, and the leaf too unless others use it."""
+        return 2 * UNIT if len(self.side.consumers[leaf]) == 1 else UNIT
 
     def skip_cost(self, place: int) -> int:
         return UNIT + UNIT * sum(self.degrees[place]) // 2 + sum(map(self.leaf_weight, self.leaves[place]))
@@ -228,7 +228,8 @@ class _Aligner:
         key = old.kinds[i], new.kinds[j]
         if key not in self._kind_costs:
             wiring = sum(abs(x - y) for x, y in zip(old.degrees[i], new.degrees[j], strict=True))
-            wiring += 2 * (old.starts_branch[i] != new.starts_branch[j])
+            if old.starts_branch[i] != new.starts_branch[j]:
+                wiring += 2
             own = self.problem.form_cost(old.sequence[i], new.sequence[j])
             self._kind_costs[key] = own + wiring * UNIT // 2 + self._leaves_cost(old.leaves[i], new.leaves[j])
         return self._kind_costs[key]

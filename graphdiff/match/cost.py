@@ -225,7 +225,9 @@ def _leaf_cost(x: Node, y: Node) -> int:
     if x.shape != y.shape and None not in (x.shape, y.shape):
         if len(x.shape or ()) != len(y.shape or ()) or _are_unrelated(x, y):  # a weight does not turn into a bias
             return FORBIDDEN
-    return RENAMED + HINT * (last(x.name) != last(y.name)) if x.name and y.name else 0
+    if not x.name or not y.name:
+        return 0
+    return RENAMED if last(x.name) == last(y.name) else RENAMED + HINT
 
 
 def _are_unrelated(x: Node, y: Node) -> bool:

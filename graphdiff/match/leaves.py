@@ -27,12 +27,12 @@ def pair_leaves(pairing: Pairing) -> None:
 def pair_moved_layers(pairing: Pairing) -> bool:
     """Pair left-over leaves of the same name, and the ops that use them. Return True if there were any."""
     old, new, forward, backward = pairing.old, pairing.new, pairing.forward, pairing.backward
-    lonely = [
+    unpaired = [
         (a, b)
         for name, a in old.by_name.items()
         if forward[a] < 0 and (b := new.by_name.get(name, -1)) >= 0 and backward[b] < 0
     ]
-    if not lonely:
+    if not unpaired:
         return False
     # Where a list was renumbered, an equal name is a coincidence.
     renumbered = {
@@ -41,7 +41,7 @@ def pair_moved_layers(pairing: Pairing) -> bool:
         if forward[a] >= 0 and (other := new.nodes[forward[a]].name) and other != name and stem(other) == stem(name)
     }
     moved = False
-    for a, b in lonely:
+    for a, b in unpaired:
         prefix, numbered, _ = stem(old.nodes[a].name or "").partition("#")
         if (numbered and prefix in renumbered) or pairing.problem.node_cost(a, b) >= FORBIDDEN:
             continue

@@ -13,21 +13,24 @@ from collections.abc import Container, Mapping
 from itertools import pairwise
 
 from graphdiff.graph.names import differing_parts, stem
-from graphdiff.match.cost import Pairing, Problem
+from graphdiff.match.cost import Pairing, Problem, Side
 
 
 def unique_labels(problem: Problem) -> list[tuple[int, int]]:
     """For graphs with only labels, return the pairs of nodes whose label each side has exactly once."""
     if problem.old.graph.shows.ops or problem.new.graph.shows.ops:
         return []
-    old, new = (
-        {label: index for index, label in enumerate(side.labels) if uses[label] == 1}
-        for side, uses in ((side, Counter(side.labels)) for side in (problem.old, problem.new))
-    )
+    old, new = _by_unique_label(problem.old), _by_unique_label(problem.new)
     return [(a, new[label]) for label, a in old.items() if label in new]
 
 
+def _by_unique_label(side: Side) -> dict[int, int]:
+    uses = Counter(side.labels)
+    return {label: index for index, label in enumerate(side.labels) if uses[label] == 1}
+
+
 def renamed_tensors(problem: Problem, renames: Mapping[str, str]) -> list[tuple[int, int]]:
+    """Return the pairs of nodes that these renames name, where both have one role."""
     old, new = problem.old, problem.new
     pairs = ((old.by_name[x], new.by_name[y]) for x, y in renames.items() if x in old.by_name and y in new.by_name)
     return [(a, b) for a, b in pairs if old.nodes[a].role == new.nodes[b].role]
@@ -41,15 +44,13 @@ def pairs_to_pin(pairing: Pairing) -> list[tuple[int, int]]:
         b = new.by_name.get(name, -1)
         if b < 0 or a in pairing.problem.pinned or old.labels[a] != new.labels[b]:
             continue
-        users = list(zip(old.consumers[a], new.consumers[b], strict=False))
-        if (
-            len(old.consumers[a]) != 1
-            or len(new.consumers[b]) != 1
-            or old.labels[users[0][0]] != new.labels[users[0][1]]
-        ):
-            users = []
-        parted = pairing.forward[a] == b and any(pairing.forward[x] != y for x, y in users)
-        if name in doubted or parted:
+        users = []
+        if len(old.consumers[a]) == len(new.consumers[b]) == 1:
+            x, y = old.consumers[a][0], new.consumers[b][0]
+            if old.labels[x] == new.labels[y]:
+                users.append((x, y))
+        left_its_user = pairing.forward[a] == b and any(pairing.forward[x] != y for x, y in users)
+        if name in doubted or left_its_user:
             pairs += [(a, b), *users]
     return pairs
 

@@ -1,8 +1,8 @@
 """Improve a pairing by local moves, judged by the real cost.
 
 A row cannot see every edge: a long skip, a shared weight, two branches that changed places. So
-wherever an edge is broken, pair the two nodes that would mend it, follow the consequences through
-their neighbours, and keep the best beginning of that chain if it saves anything (Kernighan and Lin).
+wherever an edge is broken, pair the two nodes that would mend it, and follow the consequences through
+their neighbours. These moves are a *chain*. Keep its best beginning if that saves anything (Kernighan and Lin).
 """
 
 from collections import deque
@@ -16,10 +16,12 @@ _DEEPEST_LOSS = 60 * UNIT
 _WORK = 300_000  # edges looked at
 _ROUNDS = 6
 
-_Step = tuple[int, int, int, int]  # a, b, and the partners that they had
+# An old node, a new node, and the partners that they had. It is a plain tuple, since the search makes very many.
+_Step = tuple[int, int, int, int]
 
 
 def repair(pairing: Pairing) -> None:
+    """Make the pairing cheaper in place, until no move helps or the work runs out."""
     search = _Search(pairing)
     for _ in range(_ROUNDS):
         improved = False
@@ -38,11 +40,11 @@ class _Search:
         self.pairing, self.old, self.new = pairing, pairing.old, pairing.new
         self.work = 0
         self.clock = 0  # counts accepted moves
-        self.changed_at: dict[int, int] = {}
-        self.failed: dict[tuple[int, int], tuple[int, list[int]]] = {}
+        self.changed_at: dict[int, int] = {}  # by old node, the clock of the last move near it
+        self.failed: dict[tuple[int, int], tuple[int, list[int]]] = {}  # by pair, the clock and the old nodes touched
 
     def candidates(self) -> Iterator[tuple[int, int]]:
-        """Pairs that would mend an edge, around each node that costs something."""
+        """Yield the pairs that would mend an edge, around each node that costs something."""
         pairing, old, new = self.pairing, self.old, self.new
         unsettled = pairing.unsettled()
         beside_added = (
@@ -84,23 +86,24 @@ class _Search:
             for y in after[:HUB]
             if old.labels[x] == new.labels[y] and pairing.forward[x] < 0 and pairing.backward[y] < 0
         ]
-        # Inputs that are kept may still be crossed, or have each other's names.
         if len(old.inputs[a]) <= HUB:
-            found += [
-                (x, y)
-                for slot, x in enumerate(old.inputs[a])
-                if (counterpart := pairing.forward[x]) >= 0
-                for y in (
-                    new.inputs[b][:HUB]
-                    if pairing.problem.node_cost(x, counterpart) > HINT
-                    else new.inputs[b][slot : slot + 1]
-                )
-                if y != counterpart and old.labels[x] == new.labels[y]
-            ]
+            found += self._uncrossing_pairs(a, b)
+        return found
+
+    def _uncrossing_pairs(self, a: int, b: int) -> list[tuple[int, int]]:
+        """Return other partners for the paired inputs of a pair, which may be crossed or have each other's names."""
+        old, new, found = self.old, self.new, []
+        for slot, x in enumerate(old.inputs[a]):
+            partner = self.pairing.forward[x]
+            if partner < 0:
+                continue
+            is_doubtful = self.pairing.problem.node_cost(x, partner) > HINT
+            others = new.inputs[b][:HUB] if is_doubtful else new.inputs[b][slot : slot + 1]
+            found += [(x, y) for y in others if y != partner and old.labels[x] == new.labels[y]]
         return found
 
     def _loose_ends(self, a: int, b: int) -> list[tuple[list[int], list[int]]]:
-        """The inputs, then the consumers, of a pair whose edges the other side lacks."""
+        """Return a pair's old and new neighbours whose edge the other side lacks: first inputs, then consumers."""
         old, new, forward, backward = self.old, self.new, self.pairing.forward, self.pairing.backward
         self.work += old.degree(a) + new.degree(b)
         ends = []
@@ -120,7 +123,7 @@ class _Search:
         self._undo(steps[best_count:])
         if best_count and self._keep(steps[:best_count], saving):
             return True
-        self.failed[a, b] = self.clock, [x for step in steps for x in (step[0], step[3])]
+        self.failed[a, b] = self.clock, _old_nodes(steps)
         return False
 
     def _chain(self, a: int, b: int) -> tuple[list[_Step], int, int]:
@@ -141,14 +144,15 @@ class _Search:
                 continue
             moved_old.add(x)
             moved_new.add(y)
-            steps.append((x, y, pairing.forward[x], pairing.backward[y]))
+            was_with_x, was_with_y = pairing.forward[x], pairing.backward[y]
+            steps.append((x, y, was_with_x, was_with_y))
             saving += self._apply(steps[-1])
             if saving > best:
                 best, best_count = saving, len(steps)
             elif saving < -_DEEPEST_LOSS:
                 break
-            if min(steps[-1][2:]) >= 0:  # the two who lost their partners may suit each other
-                evicted.append((steps[-1][3], steps[-1][2]))
+            if was_with_x >= 0 and was_with_y >= 0:  # the two who lost their partners may suit each other
+                evicted.append((was_with_y, was_with_x))
             if self.old.degree(x) <= HUB:
                 queue += self._next_pairs(x, y, moved_old, moved_new)
         return steps, best_count, best
@@ -174,16 +178,20 @@ class _Search:
                 for j, y in enumerate(after[:HUB])
                 if y not in moved_new and (price := cost(x, y)) < FORBIDDEN
             )
-            taken: set[int] = set()
+            taken_old, taken_new = set(), set()
             for _, _, x, y in options:
-                free = self.pairing.forward[x] < 0 and self.pairing.backward[y] < 0
-                if x not in taken and ~y not in taken and (free or self.old.labels[x] == self.new.labels[y]):
-                    taken.update((x, ~y))
+                if x in taken_old or y in taken_new:
+                    continue
+                are_free = self.pairing.forward[x] < 0 and self.pairing.backward[y] < 0
+                if are_free or self.old.labels[x] == self.new.labels[y]:
+                    taken_old.add(x)
+                    taken_new.add(y)
                     pairs.append((x, y))
         # Leaves go first: they are part of their op, and the loss is deepest while they lag behind.
         return sorted(pairs, key=lambda pair: not self.old.is_leaf[pair[0]])
 
     def _apply(self, step: _Step) -> int:
+        """Pair the two nodes of a step, and return what that saves."""
         pairing = self.pairing
         a, b, was_with_a, was_with_b = step
         saving = 0
@@ -204,15 +212,21 @@ class _Search:
 
     def _keep(self, steps: list[_Step], saving: int) -> bool:
         """Keep the moves if they save more than any operands that they put out of order cost. Return True if so."""
-        moved = {x for step in steps for x in (step[0], step[3]) if x >= 0}
+        moved = {x for x in _old_nodes(steps) if x >= 0}
         affected = moved.union(*(self.old.consumers[x] for x in moved))
         self.work += sum(len(self.old.inputs[x]) for x in affected)
         after = sum(map(self.pairing.disorder, affected))
         self._undo(steps)
-        if saving - DISORDER * (after - sum(map(self.pairing.disorder, affected))) <= 0:
+        before = sum(map(self.pairing.disorder, affected))
+        if saving <= DISORDER * (after - before):
             return False
         for step in steps:
             self._apply(step)
         self.clock += 1
         self.changed_at.update(dict.fromkeys(affected.union(*(self.old.inputs[x] for x in moved)), self.clock))
         return True
+
+
+def _old_nodes(steps: list[_Step]) -> list[int]:
+    """Return the old nodes whose partner the steps change, with -1 where a new node had none."""
+    return [x for a, _, _, was_with_b in steps for x in (a, was_with_b)]

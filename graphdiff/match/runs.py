@@ -16,7 +16,7 @@ _GRAM = 4
 
 
 def shared_length(old: Tokens, new: Tokens, i: int, j: int) -> int:
-    """How many tokens agree from these two places on. Whole slices are compared, for speed."""
+    """Return how many tokens agree from these two places on. Whole slices are compared, for speed."""
     length, step, most = 0, 1, min(len(old) - i, len(new) - j)
     if most <= 0 or old[i] != new[j]:
         return 0
@@ -30,7 +30,7 @@ def shared_length(old: Tokens, new: Tokens, i: int, j: int) -> int:
 
 
 def fewest_edits(old: Tokens, new: Tokens) -> list[Run] | None:
-    """Ukkonen's O(nd) edit distance. None when it takes more than a few hundred edits."""
+    """Return the runs that the fewest edits keep, by Ukkonen's O(nd) method, or None beyond a few hundred edits."""
     goal, size = len(new) - len(old), len(old)
     if abs(goal) > _MOST_EDITS or (Counter(old) - Counter(new)).total() > _MOST_EDITS:
         return None
@@ -62,7 +62,7 @@ def fewest_edits(old: Tokens, new: Tokens) -> list[Run] | None:
 
 
 def around_unique(old: Tokens, new: Tokens) -> list[Run]:
-    """Patience diff: runs grown from the short stretches that each side has exactly once."""
+    """Return the runs grown from the short stretches that each side has exactly once, as patience diff does."""
     in_old, in_new = _unique_grams(old), _unique_grams(new)
     anchors = [(i, in_new[gram]) for gram, i in in_old.items() if gram in in_new]
     runs: list[Run] = []
@@ -79,7 +79,7 @@ def around_unique(old: Tokens, new: Tokens) -> list[Run]:
 
 
 def longest_rising(values: Sequence[int]) -> list[int]:
-    """The places of a longest rising subsequence."""
+    """Return the places of a longest rising subsequence."""
     tails: list[int] = []
     places: list[int] = []
     before = []
@@ -95,6 +95,7 @@ def longest_rising(values: Sequence[int]) -> list[int]:
 
 
 def _unique_grams(tokens: Tokens) -> dict[tuple[int, ...], int]:
+    """Return the place of each stretch of a few tokens that occurs only once."""
     grams = list(zip(*(tokens[shift:] for shift in range(_GRAM)), strict=False))
     uses = Counter(grams)
     return {gram: place for place, gram in enumerate(grams) if uses[gram] == 1}

@@ -34,6 +34,7 @@ def _allowance(before: _Roughness, after: _Roughness) -> int:
 
 
 def slide(pairing: Pairing) -> None:
+    """Move each gap, which is a run of ops that only one side has, to its most natural place."""
     budget = _WORK
     for is_new in (True, False):
         slider = _Slider(pairing, is_new)
@@ -46,14 +47,14 @@ class _Slider:
     def __init__(self, pairing: Pairing, is_new: bool) -> None:
         self.pairing, self.is_new = pairing, is_new
         self.side: Side = pairing.new if is_new else pairing.old
-        self.row = pairing.sequences[is_new]
+        self.row = pairing.sequences[1 if is_new else 0]
         self.partners = pairing.backward if is_new else pairing.forward
         self._sizes: Counter[str] | None = None
 
     def gaps(self) -> list[range]:
         """Return the runs of unpaired ops that hold a layer, as positions in the row."""
-        lonely = [place for place, index in enumerate(self.row) if self.partners[index] < 0]
-        runs = (list(run) for _, run in groupby(enumerate(lonely), key=lambda pair: pair[1] - pair[0]))
+        unpaired = [place for place, index in enumerate(self.row) if self.partners[index] < 0]
+        runs = (list(run) for _, run in groupby(enumerate(unpaired), key=lambda pair: pair[1] - pair[0]))
         gaps = (range(run[0][1], run[-1][1] + 1) for run in runs)
         return [gap for gap in gaps if len(gap) > 1 and any(self.side.leaves(self.row[place]) for place in gap)]
 
@@ -76,8 +77,10 @@ class _Slider:
                 moves += step
                 here = range(here.start + direction, here.stop + direction)
                 work += len(gap)
-                score = (self._roughness(here), loss + name_loss, len(moves))
-                if score < best and loss <= (_allowance(start, score[0]) if name_loss <= 0 else 0):
+                roughness = self._roughness(here)
+                allowance = _allowance(start, roughness) if name_loss <= 0 else 0
+                score = (roughness, loss + name_loss, len(moves))
+                if score < best and loss <= allowance:
                     best, best_moves = score, moves.copy()
             for source, target in reversed(moves):
                 self._move(target, source)
@@ -92,13 +95,17 @@ class _Slider:
         side, source, target = self.side, self.row[taken], self.row[free]
         moves = [(source, target), *zip(side.leaves(source), side.leaves(target), strict=False)]
         moves = [(x, y) for x, y in dict.fromkeys(moves) if x != y]
-        possible = len(side.leaves(source)) == len(side.leaves(target)) and all(
-            self.partners[x] >= 0 > self.partners[y]
-            and side.forms[x] == side.forms[y]
-            and self.pairing.problem.node_cost(*self._pair(y, self.partners[x])) < FORBIDDEN
-            for x, y in moves
-        )
-        return moves if possible and len({y for _, y in moves}) == len({x for x, _ in moves}) == len(moves) else []
+        if len(side.leaves(source)) != len(side.leaves(target)) or not all(self._can_move(x, y) for x, y in moves):
+            return []
+        is_one_to_one = len({x for x, _ in moves}) == len({y for _, y in moves}) == len(moves)
+        return moves if is_one_to_one else []
+
+    def _can_move(self, source: int, target: int) -> bool:
+        """Return True if `source` has a partner that the unpaired and equal `target` may take."""
+        partner = self.partners[source]
+        if partner < 0 or self.partners[target] >= 0 or self.side.forms[source] != self.side.forms[target]:
+            return False
+        return self.pairing.problem.node_cost(*self._pair(target, partner)) < FORBIDDEN
 
     def _pair(self, index: int, partner: int) -> tuple[int, int]:
         return (partner, index) if self.is_new else (index, partner)
