@@ -1,6 +1,6 @@
 """Turn changes into typed edits: one edit for each thing that the author did.
 
-1. Conversions of an exported model claim their own changes (`conversions`). So do weights that moved (`moved_weights`),
+1. Transforms such as quantising claim their own changes (`transforms`). So do weights that moved (`moved_weights`),
    and idioms that both versions have, such as attention (`idiom_edits`).
 2. Other changes of structure that touch each other form a region (`regions`), which a recogniser reads (`recognisers`).
 3. Names, settings and shapes of kept nodes join the edit that caused them, or become edits (`kept_nodes`).
@@ -14,7 +14,6 @@ from dataclasses import replace
 
 from graphdiff.compare.comparison import ADDED, Comparison
 from graphdiff.edits.context import Context
-from graphdiff.edits.conversions import conversion_edits, module_conversion_edits, with_decompositions_joined
 from graphdiff.edits.edit import Edit, Group, grouped
 from graphdiff.edits.explanations import EXPLANATIONS
 from graphdiff.edits.facts.base import End, OtherModel, Signature, WholeModel
@@ -25,6 +24,7 @@ from graphdiff.edits.moved_weights import move_edits
 from graphdiff.edits.one_pass import with_scenario_doubts
 from graphdiff.edits.place import Fixed
 from graphdiff.edits.recognisers import structural_edits
+from graphdiff.edits.transforms import module_transform_edits, transform_edits, with_decompositions_joined
 from graphdiff.graph.model import INPUT, OUTPUT, Graph, Node
 from graphdiff.graph.open_sizes import is_made_up, names_by_axis
 from graphdiff.progress import announce
@@ -40,18 +40,26 @@ def find_edits(comparison: Comparison) -> list[Group]:
     if not comparison.parameters_only and not (comparison.old.nodes and comparison.new.nodes):
         return grouped([Edit(WholeModel(comparison.changes[0].kind == ADDED), (Fixed.MODEL,), everything)])
     announce("grouping the changes")
-    is_converted = comparison.shows.conversions or comparison.data_paths
-    recognise = conversion_edits if is_converted else module_conversion_edits if comparison.shows.details else None
-    conversions = attempt(recognise, Context(comparison)) if recognise else None
-    conversions = attempt(move_edits, comparison) if comparison.moves else conversions
+    broad = _broad_edits(comparison)
     rest = comparison.data_paths or comparison
-    edits = list(_with_other_edits(rest, conversions)) if conversions else _read_edits(rest)
+    edits = list(_with_other_edits(rest, broad)) if broad else _read_edits(rest)
     groups = grouped(with_scenario_doubts(comparison, with_decompositions_joined(comparison, edits)))
     if comparison.shares_little:
         old, new = _signature(comparison.old.graph), _signature(comparison.new.graph)
         if len(groups) > _MOST_GROUPS_IF_UNRELATED or (old and new and old != new):
             return grouped([Edit(OtherModel(old, new), (Fixed.MODEL,), everything)])
     return groups
+
+
+def _broad_edits(comparison: Comparison) -> list[Edit]:
+    """Return the edits that change nodes all over a model: the moves of a port's weights, or else transforms."""
+    if comparison.moves:
+        return attempt(move_edits, comparison) or []
+    if comparison.shows.conversions or comparison.data_paths:
+        return attempt(transform_edits, Context(comparison)) or []
+    if comparison.shows.details:
+        return attempt(module_transform_edits, Context(comparison)) or []
+    return []
 
 
 def _signature(graph: Graph) -> Signature | None:
@@ -68,10 +76,10 @@ def _signature(graph: Graph) -> Signature | None:
     return Signature(inputs, outputs) if graph.shows.own_weights and graph.shows.all_settings else None
 
 
-def _with_other_edits(comparison: Comparison, conversions: list[Edit]) -> Iterator[Edit]:
-    """Yield the conversions, and then the other edits, which are read as if the conversions had not happened."""
-    yield from conversions
-    claimed = {number for edit in conversions for number in edit.changes}
+def _with_other_edits(comparison: Comparison, broad: list[Edit]) -> Iterator[Edit]:
+    """Yield the broad edits, and then the others, which are read as if the broad ones had not happened."""
+    yield from broad
+    claimed = {number for edit in broad for number in edit.changes}
     rest = [number for number in range(len(comparison.changes)) if number not in claimed]
     for edit in _read_edits(replace(comparison, changes=[comparison.changes[number] for number in rest])):
         changes, effects = (tuple(rest[number] for number in part) for part in (edit.changes, edit.effects))

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from graphdiff.compare.comparison import Change, Comparison, Version
 from graphdiff.edits.locator import Locator
-from graphdiff.edits.moves import Moves
+from graphdiff.edits.moves import OpMoves
 from graphdiff.edits.whole_modules import Modules
 from graphdiff.graph.model import Node
 
@@ -14,10 +14,10 @@ class Context:
     def __init__(self, comparison: Comparison) -> None:
         self.comparison, self.old, self.new = comparison, comparison.old, comparison.new
         self.changes = comparison.changes
-        self.claimed: set[int] = set()  # the numbers of the changes that idioms and conversions took
+        self.claimed: set[int] = set()  # the numbers of the changes that idioms and transforms took
         self.old_places, self.new_places = Locator(self.old.graph), Locator(self.new.graph)
         self.old_modules, self.new_modules = Modules(self.old), Modules(self.new)
-        self.moves = Moves(self.old, self.new, self.new_places)
+        self.moves = OpMoves(self.old, self.new, self.new_places)
 
     def places(self, version: Version) -> Locator:
         return self.old_places if version is self.old else self.new_places
@@ -37,7 +37,7 @@ class Context:
         return {version: {node.module for node in version.nodes} for version in (self.old, self.new)}
 
     def open_changes(self) -> list[tuple[int, Change]]:
-        """Return the changes that no idiom or conversion has claimed, with their numbers."""
+        """Return the changes that no idiom or transform has claimed, with their numbers."""
         return [(number, change) for number, change in enumerate(self.changes) if number not in self.claimed]
 
     @cached_property

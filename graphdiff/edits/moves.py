@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from graphdiff.compare.comparison import Version
 from graphdiff.edits.edit import EditDraft
-from graphdiff.edits.facts.wiring import Move, Reordered
+from graphdiff.edits.facts.wiring import OpMove, Reordered
 from graphdiff.edits.locator import Locator
 from graphdiff.edits.place import Mention, Module, Place, modules
 from graphdiff.edits.steps import op_at
@@ -25,14 +25,14 @@ _LONGEST_PATH = 2_000  # nodes that are searched for a path between two ops
 _MOST_LAYERS = 8  # how many layers are searched for a block's name
 
 
-class _Move(NamedTuple):
+class _MovedSpan(NamedTuple):
     ops: range  # in the new graph
     is_earlier: bool
     passed: range
     farthest: int  # the farthest op that it passed, not counting layout ops
 
 
-class Moves:
+class OpMoves:
     def __init__(self, old: Version, new: Version, places: Locator) -> None:
         self.old, self.new, self.places = old, new, places
 
@@ -46,7 +46,7 @@ class Moves:
         return EditDraft(fact, list(map(self._place, moves)))
 
     @cached_property
-    def _moves(self) -> dict[int, _Move]:
+    def _moves(self) -> dict[int, _MovedSpan]:
         """For each op that moved, its move. Ops that moved together share one."""
         partner, nodes = self.new.partner, self.new.nodes
         kept = [
@@ -66,11 +66,11 @@ class Moves:
             if now != was:
                 passed = range(stayed[min(now, was)], stayed[max(now, was) - 1] + 1)
                 farthest = self._first_computing_op(passed if now < was else passed[::-1])
-                move = _Move(range(run[0], run[-1] + 1), now < was, passed, farthest)
+                move = _MovedSpan(range(run[0], run[-1] + 1), now < was, passed, farthest)
                 moves.update(dict.fromkeys(run, move))
         return moves
 
-    def _is_on_one_path(self, move: _Move) -> bool:
+    def _is_on_one_path(self, move: _MovedSpan) -> bool:
         """Return True if data flows between the ops that moved and those they passed, unlike parallel branches."""
         first, second = (move.ops, move.passed) if move.is_earlier else (move.passed, move.ops)
         if second.stop - first.start > _LONGEST_PATH:
@@ -90,7 +90,7 @@ class Moves:
         """Return the positions, in the list of layers, of the layers within a span of nodes."""
         return range(bisect_left(self.places.layers, span.start), bisect_left(self.places.layers, span.stop))
 
-    def _block_relative_move(self, move: _Move) -> Move | None:
+    def _block_relative_move(self, move: _MovedSpan) -> OpMove | None:
         """Return the move in words that fit every repeated block, or None if there are no such words."""
         own, other = (
             Mention(op_at(self.new.graph, index)) for index in (self._first_layer_or_op(move.ops), move.farthest)
@@ -100,32 +100,38 @@ class Moves:
             if not blocks or parent(blocks[0]) != parent(blocks[1]) or any(last(b).isdecimal() for b in blocks):
                 return None
             own, other = (Mention(Module(last(block))) for block in blocks)
-        return Move(own, move.is_earlier, other)
+        return OpMove(own, move.is_earlier, other)
 
     def _first_layer_or_op(self, span: range) -> int:
         layers = self._layer_positions(span)
         return self.places.layers[layers[0]] if layers else span[0]
 
-    def _named_move(self, move: _Move) -> Move:
+    def _named_move(self, move: _MovedSpan) -> OpMove:
         ends = self._first_layer_or_op(move.ops), move.farthest
-        own, other = map(Mention, modules(self._block_names(move) or []) or map(self._short_name, ends))
+        names = modules(self._block_names(move) or []) or [self._short_name(end) for end in ends]
+        own, other = map(Mention, names)
         if own == other:
             own, other = map(self.places.mention, ends)
-        return Move(own, move.is_earlier, other)
+        return OpMove(own, move.is_earlier, other)
 
-    def _place(self, move: _Move) -> Place:
+    def _place(self, move: _MovedSpan) -> Place:
         blocks = self._block_names(move)
         return Module(blocks[0]) if blocks else self.places.of(self._first_layer_or_op(move.ops))
 
-    def _block_names(self, move: _Move) -> list[str] | None:
+    def _block_names(self, move: _MovedSpan) -> list[str] | None:
         """For a move of several layers, return the outermost module that moved and the one that it passed."""
         own, passed = self._layer_positions(move.ops), self._layer_positions(move.passed)
         if len(own) < 2 or not passed:
             return None
-        rows = (own[:_MOST_LAYERS], passed[:: 1 if move.is_earlier else -1][:_MOST_LAYERS])
-        modules = [self.places.module(self.places.layers[row[0]]) or "" for row in rows]
-        depth = len(prefixes(shared)) if (shared := common_module(modules)) else 0
-        return [self._first_module_with_matrix(row, depth) for row in rows] if all(modules) else None
+        if not move.is_earlier:
+            passed = passed[::-1]  # the farthest first
+        rows = (own[:_MOST_LAYERS], passed[:_MOST_LAYERS])
+        homes = [self.places.module(self.places.layers[row[0]]) or "" for row in rows]
+        if not all(homes):
+            return None
+        shared = common_module(homes)
+        depth = len(prefixes(shared)) if shared else 0
+        return [self._first_module_with_matrix(row, depth) for row in rows]
 
     def _first_module_with_matrix(self, row: range, depth: int) -> str:
         """Return the module, `depth` levels down, of the first layer with a matrix, so that no norm names a block."""

@@ -26,7 +26,12 @@ class RegionPart:
 
     def add(self, index: int) -> None:
         role = self.nodes[index].role
-        (self.state if role in STATE_ROLES else self.ends if role in (INPUT, OUTPUT) else self.ops).append(index)
+        if role in STATE_ROLES:
+            self.state.append(index)
+        elif role in (INPUT, OUTPUT):
+            self.ends.append(index)
+        else:
+            self.ops.append(index)
 
     @cached_property
     def layers(self) -> list[int]:

@@ -35,7 +35,7 @@ class IdiomSummary(Struct, frozen=True):
     settings: tuple[tuple[str, Value], ...]
 
 
-class Layer(Struct, frozen=True):
+class SizedOp(Struct, frozen=True):
     """An op with the sizes of its weight."""
 
     op: Op
@@ -49,7 +49,7 @@ class Layer(Struct, frozen=True):
 class Steps(Struct, frozen=True):
     """A few ops in order, with each idiom as one step. A long run is partial: it keeps only its most notable ops."""
 
-    layers: tuple[Layer, ...] = ()
+    layers: tuple[SizedOp, ...] = ()
     is_partial: bool = False
 
     def __bool__(self) -> bool:
@@ -57,7 +57,7 @@ class Steps(Struct, frozen=True):
 
     def without_sizes(self) -> Steps:
         layers = (
-            Layer(
+            SizedOp(
                 layer.op,
                 operand=layer.operand,
                 shape=None if layer.operand else (),
@@ -87,19 +87,19 @@ def op_at(graph: Graph, index: int) -> Op:
     )
 
 
-def layer_at(graph: Graph, index: int) -> Layer:
+def layer_at(graph: Graph, index: int) -> SizedOp:
     """Return the op with its widths and kernel, or with the shape of the tensor that it reads."""
     node, weight, op = graph.nodes[index], weight_of(graph, index), op_at(graph, index)
     shape = weight.shape if weight and weight.shape else ()
     if node.op == ops.LINEAR and len(shape) == 2:
-        return Layer(op, (shape[0], shape[1]) if node.attr("weight_transposed") == "False" else (shape[1], shape[0]))
+        return SizedOp(op, (shape[0], shape[1]) if node.attr("weight_transposed") == "False" else (shape[1], shape[0]))
     if node.op in ops.CONVOLUTIONS and len(shape) > 2:
         groups = int(text) if (text := node.attr("groups") or "1").isdecimal() else 1
         transposed = ops.is_transposed_convolution(node)
-        return Layer(op, (shape[0], shape[1] * groups) if transposed else (shape[1] * groups, shape[0]), shape[2:])
+        return SizedOp(op, (shape[0], shape[1] * groups) if transposed else (shape[1] * groups, shape[0]), shape[2:])
     if node.op in ops.NO_LAYERS and (state := state_of(graph, index)):
-        return Layer(Op(op.name), shape=state[0].shape, operand=state[0].role)
-    return Layer(op, shape=shape)
+        return SizedOp(Op(op.name), shape=state[0].shape, operand=state[0].role)
+    return SizedOp(op, shape=shape)
 
 
 def steps_of(graph: Graph, indices: Sequence[int], sized: bool = True) -> Steps:
@@ -144,10 +144,10 @@ def _is_worth_a_name(idiom: Idiom) -> bool:
     return idiom.kind is not Kind.MLP or bool(idiom.settings["gated"])
 
 
-def _step_at(graph: Graph, index: int, idiom: Idiom | None) -> Layer:
+def _step_at(graph: Graph, index: int, idiom: Idiom | None) -> SizedOp:
     """Return one step: the idiom, or else the op with up to three of its settings."""
     if idiom:
-        return Layer(Op(idiom.kind), idiom=summary_of(idiom, _NAME_SETTINGS | _SIZE_SETTINGS))
+        return SizedOp(Op(idiom.kind), idiom=summary_of(idiom, _NAME_SETTINGS | _SIZE_SETTINGS))
     layer, node = layer_at(graph, index), graph.nodes[index]
     if not graph.shows.all_settings or node.op in ops.REARRANGING - {ops.CAST, ops.SLICE}:
         return layer

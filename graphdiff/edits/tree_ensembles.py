@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from graphdiff.compare.comparison import MODIFIED, RESHAPED, Version
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import Edit
-from graphdiff.edits.facts.conversions import Forest, TreeEnsemble
+from graphdiff.edits.facts.transforms import Forest, TreeEnsemble
 from graphdiff.graph import ops
 from graphdiff.graph.model import STATE_ROLES, Node
 

@@ -7,9 +7,9 @@ from graphdiff.compare.comparison import ADDED, REMOVED, REPLACED, Change, Compa
 from graphdiff.compare.outcomes import Answer, Different
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import Edit, Group
-from graphdiff.edits.facts.conversions import Conversion
 from graphdiff.edits.facts.idioms import WeightsMoved
 from graphdiff.edits.facts.parts import Skip
+from graphdiff.edits.facts.transforms import Transform
 from graphdiff.edits.facts.wiring import SkipRewired
 from graphdiff.edits.place import After, Place
 from graphdiff.graph.model import OP, STATE_ROLES
@@ -48,7 +48,7 @@ class Evidence(Context):
         is_same = self.comparison.results.answer is Answer.SAME and not trains_otherwise
         edits = [] if is_same else self.edits
         return [
-            (e, own) for e, own in edits if not e.keeps_results and not isinstance(e.fact, Conversion | WeightsMoved)
+            (e, own) for e, own in edits if not e.keeps_results and not isinstance(e.fact, Transform | WeightsMoved)
         ]
 
     def of_kind(self, *kinds: str) -> Iterator[tuple[Edit, Change]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from graphdiff.compare.comparison import Setting
-from graphdiff.edits.steps import Layer, Op, Steps
+from graphdiff.edits.steps import Op, SizedOp, Steps
 from graphdiff.graph.model import show_shape
 from graphdiff.graph.ops import ADD, DIV, MUL, SUB
 from graphdiff.wording.counts import listing, sizes_text
@@ -17,7 +17,7 @@ def op_text(op: Op) -> str:
     return "dropout or scaling" if op.may_be_dropout else op.name or "unlabelled node"
 
 
-def layer_text(layer: Layer) -> str:
+def layer_text(layer: SizedOp) -> str:
     """Return a layer as `linear 512→10` or `conv 3×3 64→128`."""
     if layer.idiom:
         return idiom_text(layer.idiom)
@@ -25,13 +25,13 @@ def layer_text(layer: Layer) -> str:
     return f"{op_text(layer.op)} {sizes} {settings.strip()}".rstrip() if sizes else op_text(layer.op) + settings
 
 
-def layer_sizes(layer: Layer) -> str:
+def layer_sizes(layer: SizedOp) -> str:
     if layer.operand:
         return f"of a {layer.operand}" + (f" {show_shape(layer.shape)}" if layer.shape else "")
     return f"{sizes_text(layer.shape or ())} {'→'.join(map(str, layer.widths or ()))}".strip()
 
 
-def _layer_settings(layer: Layer) -> str:
+def _layer_settings(layer: SizedOp) -> str:
     """Return the text that follows an op's name, as in `div by 8` or `clamp(max=10000)`."""
     settings = dict(layer.settings)
     if settings.keys() == {"constant"} and layer.op.name in _WITH_CONSTANT:

@@ -66,7 +66,9 @@ def _note_unshared_facts(ground: CommonGround) -> None:
 
     def lacking(has: Callable[[Graph], bool]) -> str | None:
         """Return the side that lacks something which the other has, or None."""
-        return None if has(old) == has(new) else "old" if has(new) else "new"
+        if has(old) == has(new):
+            return None
+        return "old" if has(new) else "new"
 
     if (side := lacking(Graph.has_names)) and all(graph.having(PARAMETER) for graph in (old, new)):
         notes.append(Note(Caveat.NO_NAMES, (side,)))

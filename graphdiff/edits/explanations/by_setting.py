@@ -47,7 +47,7 @@ def changed_settings(context: Context, module: str) -> tuple[Setting, ...]:
 def modules_of(context: Context, edit: Edit) -> list[str]:
     """Return the modules that hold the ops and tensors which the edit changed."""
     nodes = [node for node in context.nodes_at(edit.changes) if node.role in (OP, *STATE_ROLES)]
-    return list(dict.fromkeys(node.module or "" if node.role == OP else parent(node.name or "") for node in nodes))
+    return list(dict.fromkeys((node.module or "") if node.role == OP else parent(node.name or "") for node in nodes))
 
 
 def _possible_causes(context: Context, edit: Edit) -> dict[Setting, list[str]]:
@@ -55,8 +55,11 @@ def _possible_causes(context: Context, edit: Edit) -> dict[Setting, list[str]]:
     homes = modules_of(context, edit)
     found: dict[Setting, list[str]] = {}
     for home in homes:
-        around = [*filter(None, [parent(home)]), home]  # the whole model holds too many settings to explain a part
-        for setting, module in {s: owner for owner in around for s in changed_settings(context, owner)}.items():
+        owners = {}
+        if parent(home):  # the whole model holds too many settings to explain a part
+            owners = dict.fromkeys(changed_settings(context, parent(home)), parent(home))
+        owners |= dict.fromkeys(changed_settings(context, home), home)
+        for setting, module in owners.items():
             found.setdefault(setting, []).append(module)
     return {setting: modules for setting, modules in found.items() if 2 * len(modules) >= len(homes)}
 

@@ -18,7 +18,9 @@ def explain(context: Context, edits: list[Edit]) -> list[Edit]:
     old, new = Walker(context.old.graph), Walker(context.new.graph)
     moved: dict[int, tuple[NormMoved, Place]] = {}
     for before, after in idiom_pairs(context):
-        was, now = (placement(old, before), placement(new, after)) if after.kind is Kind.NORM else (None, None)
+        if after.kind is not Kind.NORM:
+            continue
+        was, now = placement(old, before), placement(new, after)
         if was and now and was != now:
             moved |= dict.fromkeys(after.members, (NormMoved(was, now), context.new_places.of(max(after.members))))
 

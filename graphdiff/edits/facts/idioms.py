@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphdiff.compare.comparison import Setting
 from graphdiff.edits.facts.base import Fact
-from graphdiff.edits.steps import IdiomSummary, Layer
+from graphdiff.edits.steps import IdiomSummary, SizedOp
 from graphdiff.graph.idioms.idiom import Kind
 from graphdiff.graph.idioms.norm import Placement
 from graphdiff.weights.move import Move, MoveKind
@@ -43,7 +43,7 @@ class Fused(Fact, frozen=True):
     is_fused: bool
     parts: tuple[str, ...]
     whole: str
-    layer: Layer | None
+    layer: SizedOp | None
 
     def group_key(self) -> Fact:
         return Fused(self.is_fused, self.parts, self.whole, None)

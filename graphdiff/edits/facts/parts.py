@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from graphdiff.compare.comparison import Setting
 from graphdiff.edits.facts.base import Fact, Presence
-from graphdiff.edits.steps import Layer, Op, Steps
+from graphdiff.edits.steps import Op, SizedOp, Steps
 from graphdiff.graph.ops import Family
 
 
@@ -45,7 +45,7 @@ class Trained(Presence, frozen=True):
     """Layers are in only one backward pass, which cannot show whether they were removed, frozen or detached."""
 
     count: int
-    layer: Layer | None  # if there is only one
+    layer: SizedOp | None  # if there is only one
     ops_stay: bool
 
     @property

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from graphdiff.compare.comparison import Setting
 from graphdiff.edits.facts.base import Fact
-from graphdiff.edits.steps import Layer, Op
+from graphdiff.edits.steps import Op, SizedOp
 from graphdiff.graph.model import Shape
 from graphdiff.graph.scenarios import Scenario
 from graphdiff.graph.sizes import Resize
@@ -87,7 +87,7 @@ class Groups(Fact, frozen=True):
     KIND = "groups"
     counts: tuple[str, str] | None
     is_depthwise: bool | None = None  # None if it is in neither version
-    resized: tuple[Layer, Layer] | None = None
+    resized: tuple[SizedOp, SizedOp] | None = None
 
     def group_key(self) -> Fact:
         return Groups(self.counts) if self.is_depthwise is None else Groups(None, self.is_depthwise)
@@ -95,8 +95,8 @@ class Groups(Fact, frozen=True):
 
 class LayerResized(Fact, frozen=True):
     KIND = "resized"
-    old: Layer
-    new: Layer
+    old: SizedOp
+    new: SizedOp
 
 
 class Reshaped(Fact, frozen=True):

@@ -9,13 +9,13 @@ from msgspec import Struct
 from graphdiff.edits.facts.base import Fact
 from graphdiff.edits.facts.parts import Skip
 from graphdiff.edits.place import Mention
-from graphdiff.edits.steps import Layer, Op, Steps
+from graphdiff.edits.steps import Op, SizedOp, Steps
 
 
 class Tying(Fact, frozen=True):
     is_tied: bool
     owner: Mention
-    resized: tuple[Layer, Layer] | None = None
+    resized: tuple[SizedOp, SizedOp] | None = None
     pattern: tuple[str, ...] = ()  # the module and the layer, with their numbers blanked
     sibling: Mention | None = None  # the owner as the layer's own block calls it
 
@@ -28,7 +28,7 @@ class Tying(Fact, frozen=True):
         return Tying(self.is_tied, self.sibling, pattern=self.pattern) if self.sibling else self
 
 
-class Move(Struct, frozen=True):
+class OpMove(Struct, frozen=True):
     mover: Mention
     is_earlier: bool
     passed: Mention
@@ -36,8 +36,8 @@ class Move(Struct, frozen=True):
 
 class Reordered(Fact, frozen=True):
     KIND = "reordered"
-    moves: tuple[Move, ...]
-    common: Move | None = None  # a description that fits each of the moves, in any block
+    moves: tuple[OpMove, ...]
+    common: OpMove | None = None  # a description that fits each of the moves, in any block
 
     def group_key(self) -> Fact:
         return Reordered((), self.common) if self.common else self
@@ -81,7 +81,9 @@ class SkipRewired(Fact, frozen=True):
 
     @property
     def kind(self) -> str:
-        return "skip-moved" if bool(self.lost) == bool(self.gained) else "skip-removed" if self.lost else "skip-added"
+        if bool(self.lost) == bool(self.gained):
+            return "skip-moved"
+        return "skip-removed" if self.lost else "skip-added"
 
     def group_key(self) -> Fact:
         return SkipRewired() if bool(self.lost) == bool(self.gained) else Skip(added=not self.lost)

@@ -1,6 +1,6 @@
 """Find each idiom again in the other version, and say how its spelling and its settings differ."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from graphdiff.compare.comparison import ADDED, KINDS, MODIFIED, REMOVED, RENAMED, REPLACED, RESHAPED, REWIRED, Version
 from graphdiff.compare.structure.routing import op_kinds
@@ -164,7 +164,11 @@ def _claim_changes(context: Context, old: Idiom, new: Idiom, differing: set[str]
         [i for i in idiom.around if _belongs_to_edit(version, idiom, i, differing, old.is_fused != new.is_fused)]
         for version, idiom in sides
     ]
-    kinds = _ALL_BUT_NAMES if is_resized else (*_STRUCTURE, RENAMED) if new.kind is Kind.MLP else _STRUCTURE
+    kinds: Container[str] = _STRUCTURE
+    if is_resized:
+        kinds = _ALL_BUT_NAMES
+    elif new.kind is Kind.MLP:
+        kinds = (*_STRUCTURE, RENAMED)
     effects = claim(context, around[0], around[1], kinds)
     if new.kind is Kind.ATTENTION and differing & _SIZES:
         effects += claim(context, (), _up_to_projections(context.new, new), [RESHAPED])

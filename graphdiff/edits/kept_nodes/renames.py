@@ -74,7 +74,8 @@ class _Causes:
         """Return the structural edit behind a rename: the one before a renumbering, or the one after a wrapper."""
         place = bisect_left(self.touched, (changes[0], 0))
         before, after = self.touched[max(place - 1, 0) : place], self.touched[place : place + 1]
-        for number, index in before + after if how == Renaming.RENUMBERED else after + before:
+        nearby = before + after if how == Renaming.RENUMBERED else after + before
+        for number, index in nearby:
             edit = self.structural[index]
             inside = any(is_within(module_at(where) or "", module) for where in edit.where)
             near = min(changes, key=lambda change: abs(change - number))

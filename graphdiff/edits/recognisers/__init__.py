@@ -13,23 +13,16 @@ from graphdiff.edits.fallback import attempt, plain_draft
 from graphdiff.edits.part import RegionPart
 from graphdiff.edits.recognisers import (
     adapter,
-    bias,
     blocks,
-    head,
     kept_weights,
     layers,
-    plain_ops,
-    reordering,
+    order,
     rewiring,
     skip,
-    stored_tensors,
     swap,
-    swapped_inputs,
     tensors,
     trained,
     tying,
-    whole_idiom,
-    whole_module,
 )
 from graphdiff.edits.regions import Region, find_regions
 from graphdiff.edits.steps import op_at
@@ -37,12 +30,14 @@ from graphdiff.edits.steps import op_at
 
 def _recognise_one_side(region: Region) -> EditDraft | None:
     """Read a region whose ops are all on one side. Tensors of the other side become a remark."""
-    gone, come = region.removed, region.added
-    main, other = (come, gone) if come.ops or not gone else (gone, come)
+    removed, added = region.removed, region.added
+    main, other = (added, removed) if added.ops or not removed else (removed, added)
     draft = _read_part(main) if main else None
-    if draft and isinstance(draft.fact, Ops) and region.rewired:  # the ops were not simply put in or left out
+    if not draft:
+        return None
+    if isinstance(draft.fact, Ops) and region.rewired:  # the ops were not simply put in or left out
         draft = rewiring.recognise_other_operand(region) or _with_rewiring(draft, region)
-    if draft and other.state and (second := _read_part(other)):
+    if other.state and (second := _read_part(other)):
         draft.remark(second.fact)
     return draft
 
@@ -59,25 +54,25 @@ OF_REGIONS: list[Callable[[Region], EditDraft | None]] = [
     trained.recognise_frozen_linear,
     skip.recognise_among_other_ops,
     swap.recognise,
-    stored_tensors.recognise,
+    tensors.recognise_replacement,
     _recognise_one_side,
-    swapped_inputs.recognise,
+    order.recognise_swapped_inputs,
     rewiring.recognise,
 ]
 
 # These get the nodes that only one version has.
 OF_PARTS: list[Callable[[RegionPart], EditDraft | None]] = [
-    bias.recognise,
+    tensors.recognise_bias,
     skip.recognise,
     trained.recognise,
-    whole_idiom.recognise,
-    whole_module.recognise,
-    tensors.recognise,
-    head.recognise,
+    layers.recognise_idiom,
+    layers.recognise_module,
+    tensors.recognise_tensors,
+    layers.recognise_head,
     kept_weights.recognise,
     blocks.recognise,
-    layers.recognise,
-    plain_ops.recognise,
+    layers.recognise_layers,
+    layers.recognise_ops,
 ]
 
 
@@ -85,7 +80,7 @@ def structural_edits(context: Context) -> list[EditDraft]:
     """Return one edit for each region, from the first recogniser that can read it."""
     drafts = []
     for region in find_regions(context):
-        if moved := attempt(reordering.split_off, region):
+        if moved := attempt(order.split_off_reordering, region):
             drafts.append(moved)
         draft = next(filter(None, (attempt(recognise, region) for recognise in OF_REGIONS)), None)
         draft = draft or plain_draft(context, region.changes)

@@ -10,8 +10,10 @@ from graphdiff.graph.names import is_within, parent, prefixes, stem
 
 
 def find(walker: Walker) -> Iterator[Idiom]:
-    choices = walker.calls(ops.EXPERT_CHOICES) if walker.graph.shows.modules else []
-    contents = _nodes_by_module(walker) if choices else {}
+    choices = walker.calls(ops.EXPERT_CHOICES)
+    if not choices or not walker.graph.shows.modules:
+        return
+    contents = _nodes_by_module(walker)
     done = set()
     for choice in choices:
         path = walker.path(choice, walker.data, SHAPING | ops.ROUTER_STEPS, {ops.LINEAR})
@@ -30,12 +32,15 @@ def find(walker: Walker) -> Iterator[Idiom]:
 
 
 def _nodes_by_module(walker: Walker) -> dict[str, list[int]]:
+    """Return the ops and stored tensors in each module, those of its submodules included."""
     found: dict[str, list[int]] = {}
     for index, node in enumerate(walker.nodes):
         if node.op or node.role in STATE_ROLES:
-            home = node.module or "" if node.op else parent(node.name or "")
-            for module in ["", *prefixes(home)] if home else [""]:
-                found.setdefault(module, []).append(index)
+            home = (node.module or "") if node.op else parent(node.name or "")
+            found.setdefault("", []).append(index)
+            if home:
+                for module in prefixes(home):
+                    found.setdefault(module, []).append(index)
     return found
 
 

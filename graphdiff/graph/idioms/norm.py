@@ -76,7 +76,11 @@ def _written_out(walker: Walker, root: int) -> Idiom | None:
     centring_of_spread = [] if last.op in (ops.VAR, ops.STD) else _centring(walker, last.inputs)
     is_centred = last.op in (ops.VAR, ops.STD) or bool(centring_of_spread)
     members = [*above, *below, *centring, *centring_of_spread, *affine]
-    settings: dict[str, Value] = {"type": ops.LAYER_NORM if centring else BY_STD if is_centred else ops.RMS_NORM}
+    settings: dict[str, Value] = {"type": ops.RMS_NORM}
+    if centring:
+        settings["type"] = ops.LAYER_NORM
+    elif is_centred:
+        settings["type"] = BY_STD
     if walker.graph.shows.all_settings:
         inside, outside = _eps_among(walker, above), _eps_among(walker, below)
         is_biased = last.attr("unbiased") == "False" or last.attr("correction") == "0"

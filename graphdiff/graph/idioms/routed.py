@@ -9,7 +9,9 @@ from graphdiff.graph.names import is_within
 def routed(graph: Graph) -> dict[str, Idiom]:
     """Return the experts idioms whose calls vary, by module."""
     varying = graph.facts.varies
-    found = {str(i.settings["module"]): i for i in idioms_of(graph) if i.kind is Kind.EXPERTS} if varying else {}
+    if not varying:
+        return {}
+    found = {str(idiom.settings["module"]): idiom for idiom in idioms_of(graph) if idiom.kind is Kind.EXPERTS}
     return {module: idiom for module, idiom in found.items() if any(is_within(v.strip("."), module) for v in varying)}
 
 

@@ -10,30 +10,35 @@ from graphdiff.edits.facts.values import Scaled
 from graphdiff.edits.facts.wiring import SkipRewired
 from graphdiff.wording.counts import listing
 from graphdiff.wording.places import fold_places
-from graphdiff.wording.titles import conversions, idioms, parts, values, wiring  # noqa: F401  (they register)
+from graphdiff.wording.titles import idioms, parts, transforms, values, wiring  # noqa: F401  (they register)
 from graphdiff.wording.titles.sentence import sentence
 
 _JOINED_BY: dict[type[Fact], str] = {BaseFrozen: ", ", GradientCut: ": "}
 
 
 def title(group: Group) -> str:
+    """Return the title of a finding: what was edited, in how many places, and whether the results stayed."""
     first = group.edits[0]
     verdict = "".join(f"; {sentence(remark)}" for remark in first.remarks if isinstance(remark, SameResults))
     return _title_without_results(group) + verdict
 
 
 def _title_without_results(group: Group) -> str:
-    first, titles = group.edits[0], {_with_remarks(edit.fact, edit.remarks) for edit in group.edits}
+    first = group.edits[0]
+    titles = {_with_remarks(edit.fact, edit.remarks) for edit in group.edits}
     if len(group.edits) == 1 and not isinstance(first.fact, IdiomChanged | SkipRewired):
         return titles.pop()
     shared, remarks = first.group_key()
     if total := first.fact.total([edit.fact for edit in group.edits]):
         return _with_remarks(total, remarks)
-    count = len(set(group.where)) if isinstance(shared, IdiomChanged | NormMoved | Scaled) else len(group.edits)
     if isinstance(first.fact, SkipRewired):
         count = len(group.where)
-    places = f", in {count:,} places" if count > 1 else ""
-    return (titles.pop() if len(titles) == 1 else _with_remarks(shared, remarks)) + places
+    elif isinstance(shared, IdiomChanged | NormMoved | Scaled):
+        count = len(set(group.where))
+    else:
+        count = len(group.edits)
+    text = titles.pop() if len(titles) == 1 else _with_remarks(shared, remarks)
+    return f"{text}, in {count:,} places" if count > 1 else text
 
 
 def shared_title(groups: Iterable[Group]) -> str:

@@ -93,13 +93,19 @@ def _head(fact: parts.Head) -> str:
 
 @sentence.register
 def _shared_pass(fact: parts.SharedPass) -> str:
-    what = plural(fact.times, "pass") if fact.times > 1 else "another pass" if fact.added else "one pass"
+    what = "another pass" if fact.added else "one pass"
+    if fact.times > 1:
+        what = plural(fact.times, "pass")
     return f"{what} through shared layers {added_or_removed(fact)}: {steps_text(fact.steps)}"
 
 
 @sentence.register
 def _blocks(fact: parts.Blocks) -> str:
-    likeness = f", same form as {fact.like}" if fact.like else f": {steps_text(fact.steps)}" if fact.steps else ""
+    likeness = ""
+    if fact.like:
+        likeness = f", same form as {fact.like}"
+    elif fact.steps:
+        likeness = f": {steps_text(fact.steps)}"
     if fact.is_like_neighbour:
         likeness += ", like its neighbour (the exact place is a tie)"
     return f"{fact.noun if fact.count == 1 else plural(fact.count, fact.noun)} {added_or_removed(fact)}{likeness}"
@@ -108,11 +114,9 @@ def _blocks(fact: parts.Blocks) -> str:
 @sentence.register
 def _layers(fact: parts.Layers) -> str:
     steps = steps_text(fact.steps)
-    return (
-        f"residual branch {added_or_removed(fact)}: {steps}"
-        if fact.is_residual
-        else f"{steps} {added_or_removed(fact)}"
-    )
+    if fact.is_residual:
+        return f"residual branch {added_or_removed(fact)}: {steps}"
+    return f"{steps} {added_or_removed(fact)}"
 
 
 @sentence.register
@@ -122,7 +126,9 @@ def _named_module(fact: parts.NamedModule) -> str:
 
 @sentence.register
 def _layer_call(fact: parts.LayerCall) -> str:
-    what = steps_text(fact.steps) if fact.steps else "residual branch" if fact.is_residual else "block"
+    what = "residual branch" if fact.is_residual else "block"
+    if fact.steps:
+        what = steps_text(fact.steps)
     if fact.buffers:
         use = "used" if fact.added else "unused"
         return f"{what} {added_or_removed(fact)}; buffer {listing(fact.buffers)} is {use} now"

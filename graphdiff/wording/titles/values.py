@@ -70,7 +70,8 @@ def _constants(fact: values.Constants) -> str:
 
 @sentence.register
 def _flagged(fact: values.Flagged) -> str:
-    return _FLAGS[fact.flag][fact.is_set]
+    when_cleared, when_set = _FLAGS[fact.flag]
+    return when_set if fact.is_set else when_cleared
 
 
 @sentence.register

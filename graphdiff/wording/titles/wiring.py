@@ -23,7 +23,7 @@ def _reordered(fact: wiring.Reordered) -> str:
     return f"order changed: {listing(map(_move_text, fact.moves), 2)}"
 
 
-def _move_text(move: wiring.Move) -> str:
+def _move_text(move: wiring.OpMove) -> str:
     side = "before" if move.is_earlier else "after"
     return f"{mention_text(move.mover)} now comes {side} {mention_text(move.passed)}"
 
@@ -63,8 +63,10 @@ def _skip_rewired(fact: wiring.SkipRewired) -> str:
 @sentence.register
 def _rewired(fact: wiring.Rewired) -> str:
     was, now = _side_by_side(fact.lost, fact.gained)
-    what = f"reads {now}, not {was}" if was and now else f"no longer reads {was}" if was else f"also reads {now}"
-    return f"{op_text(fact.op)} {what}"
+    op = op_text(fact.op)
+    if was and now:
+        return f"{op} reads {now}, not {was}"
+    return f"{op} no longer reads {was}" if was else f"{op} also reads {now}"
 
 
 @sentence.register

@@ -78,7 +78,9 @@ def described(
         axis = (args[_CUTTING[name]] if len(args) > _CUTTING[name] else kwargs.get("dim", 0)) % len(first.shape)
         indices = torch.arange(first.shape[axis]).view([-1 if own == axis else 1 for own in range(len(first.shape))])
         cuts = func(indices, *args[1:], **kwargs)
-        taken = (steps.take(first, axis, cut.flatten().tolist()) for cut in ([cuts] if torch.is_tensor(cuts) else cuts))
+        if torch.is_tensor(cuts):
+            cuts = [cuts]
+        taken = (steps.take(first, axis, cut.flatten().tolist()) for cut in cuts)
         return [steps.reshape(step, result.shape) for step, result in zip(taken, results, strict=True)]
     if name in ("t", "transpose", "permute"):
         sizes = func(torch.empty([axis + 2 for axis in range(len(first.shape))], device="meta"), *args[1:]).shape

@@ -1,12 +1,12 @@
 """Sentences for what a tool did to a whole model."""
 
-from graphdiff.edits.facts.conversions import (
-    Conversion,
+from graphdiff.edits.facts.transforms import (
     Exported,
     NormsFolded,
     OpenSizes,
     Optimised,
     Precision,
+    Transform,
     TreeEnsemble,
 )
 from graphdiff.wording.counts import listing
@@ -54,7 +54,9 @@ def _optimised(fact: Optimised) -> str:
 @sentence.register
 def _tree_ensemble(fact: TreeEnsemble) -> str:
     trees, depth, classes = (f"{x:,}" if x == y else f"{x:,} → {y:,}" for x, y in zip(fact.old, fact.new, strict=True))
-    sizes = f"{trees} tree{'s' * (trees != '1')}, depth {depth}" + (f", {classes} classes" if classes != "0" else "")
+    sizes = f"{trees} {'tree' if trees == '1' else 'trees'}, depth {depth}"
+    if classes != "0":
+        sizes += f", {classes} classes"
     return f"tree ensemble{' with other splits' if fact.old == fact.new else ''}: {sizes}"
 
 
@@ -62,7 +64,7 @@ def _is_narrow(dtype: str) -> bool:
     return "int" in dtype or dtype.startswith(("float8", "float4"))
 
 
-def _reach(fact: Conversion) -> str:
+def _reach(fact: Transform) -> str:
     if fact.left_out:
         return f", all but {listing(fact.left_out)}"
     return f", only {listing(fact.reached)}" if fact.reached else ""

@@ -1,23 +1,23 @@
-"""Facts about what a tool did to a whole exported model."""
+"""Facts about transforms: what a tool did to a whole model, such as exporting, quantising or optimising it."""
 
 from typing import NamedTuple
 
 from graphdiff.edits.facts.base import Fact
 
 
-class Conversion(Fact, frozen=True):
+class Transform(Fact, frozen=True):
     left_out: tuple[str, ...]  # the layers that it could have reached, and did not
     reached: tuple[str, ...]  # only if those are the fewer
 
 
-class Precision(Conversion, frozen=True):
+class Precision(Transform, frozen=True):
     KIND = "precision"
     old: str
     new: str
     has_activations: bool  # results are quantised too
 
 
-class NormsFolded(Conversion, frozen=True):
+class NormsFolded(Transform, frozen=True):
     KIND = "norms-folded"
     is_folded: bool
 
@@ -28,14 +28,14 @@ class OpenSizes(Fact, frozen=True):
     new: tuple[str, ...]
 
 
-class Exported(Conversion, frozen=True):
+class Exported(Transform, frozen=True):
     """One side is a model and the other an export, which spells the same steps otherwise."""
 
     KIND = "exported"
     is_new_the_export: bool
 
 
-class Optimised(Conversion, frozen=True):
+class Optimised(Transform, frozen=True):
     KIND = "optimised"
     was_optimised: bool
     is_optimised: bool

@@ -1,4 +1,4 @@
-"""Find conversions, which touch most nodes of an exported model and are still one edit each."""
+"""Find transforms, such as exporting or quantising, which touch most nodes of a model and are still one edit each."""
 
 import math
 from collections import Counter
@@ -20,7 +20,7 @@ from graphdiff.edits import packing
 from graphdiff.edits.context import Context
 from graphdiff.edits.edit import Edit, merged
 from graphdiff.edits.facts.base import Fact
-from graphdiff.edits.facts.conversions import Conversion, Exported, NormsFolded, OpenSizes, Optimised, Precision
+from graphdiff.edits.facts.transforms import Exported, NormsFolded, OpenSizes, Optimised, Precision, Transform
 from graphdiff.edits.place import Fixed
 from graphdiff.edits.tree_ensembles import ensemble_edits
 from graphdiff.graph import details, ops, tolerances
@@ -30,22 +30,13 @@ from graphdiff.graph.names import parent
 
 _OF_PRECISION = ("dtype", ops.QUANTIZED, ops.SCALES, ops.MASK_VALUES, ops.CAST_THROUGH, "accuracy_level", ops.QUANTISER)
 _KEPT_BY_EXPORTERS = (ops.WEIGHTED | ops.ATTENTION | ops.ACTIVATION_STEPS | ops.NO_LAYERS | ops.COMPARISONS) - {ops.GLU}
-_KEPT_BY_EXPORTERS |= {
-    ops.MATMUL,
-    ops.MEAN,
-    ops.SQRT,
-    "sum",
-    "abs",
-    "log",
-    "sin",
-    "cos",
-    "log_softmax",
-    ops.INTERPOLATE,
-}
-_Found = tuple[Fact, list[int]] | None
+_KEPT_BY_EXPORTERS |= {ops.MATMUL, ops.MEAN, ops.SQRT, ops.INTERPOLATE}
+_KEPT_BY_EXPORTERS |= {"sum", "abs", "log", "sin", "cos", "log_softmax"}
+_Found = tuple[Fact, list[int]] | None  # a transform, and the numbers of its changes
 
 
-def conversion_edits(context: Context) -> list[Edit]:
+def transform_edits(context: Context) -> list[Edit]:
+    """Return the transforms between two versions of which one or both are exported, and claim their changes."""
     has_one_export = not context.comparison.shows.conversions
     recognisers = [_precision, _exported] if has_one_export else [_precision, _folded_norms, _open_sizes, _optimised]
     found = (recognise(context) for recognise in recognisers)
@@ -57,7 +48,7 @@ def conversion_edits(context: Context) -> list[Edit]:
     return [*edits, *ensemble_edits(context)]
 
 
-def module_conversion_edits(context: Context) -> list[Edit]:
+def module_transform_edits(context: Context) -> list[Edit]:
     """Return the one edit of a PyTorch model that was quantised or fused, or none."""
     old, new = context.old, context.new
     is_quantised = any(
@@ -71,14 +62,22 @@ def module_conversion_edits(context: Context) -> list[Edit]:
     )
     is_fused = any(packing.was_fused(side, context.other(side), index) for side, index in lone_norms)
     is_packed = is_quantised and any(node.attr(ops.QUANTISER) == ops.PACKED for node in (*old.nodes, *new.nodes))
-    found = [_precision(context) if is_quantised else None, _folded_norms(context) if is_fused or is_packed else None]
-    if not (conversions := list(filter(None, found))):
+    found: list[_Found] = []
+    if is_quantised:
+        found.append(_precision(context))
+    if is_fused or is_packed:
+        found.append(_folded_norms(context))
+    transforms = list(filter(None, found))
+    if not transforms:
         return []
-    numbers = {*(number for _, own in conversions for number in own), *packing.packing_changes(context)}
-    return [Edit(conversions[0][0], (Fixed.MODEL,), tuple(sorted(numbers)))]
+    numbers = {number for _, own in transforms for number in own}
+    numbers.update(packing.packing_changes(context))
+    first_fact, _ = transforms[0]
+    return [Edit(first_fact, (Fixed.MODEL,), tuple(sorted(numbers)))]
 
 
 def _modified(context: Context, fits: Callable[[Setting], bool]) -> list[int]:
+    """Return the numbers of the unclaimed changes that only alter settings which fit."""
     return [n for n, change in context.open_changes() if change.kind == MODIFIED and all(map(fits, change.settings))]
 
 
@@ -99,12 +98,12 @@ def with_decompositions_joined(comparison: Comparison, edits: list[Edit]) -> lis
     is_new_the_export, paths = comparison.new.graph.shows.conversions, comparison.data_paths
 
     def is_spelling(edit: Edit) -> bool:
-        if isinstance(edit.fact, Conversion):
+        if isinstance(edit.fact, Transform):
             return isinstance(edit.fact, Exported)
         changes = [paths.changes[number] for number in edit.all_changes if number < len(paths.changes)]
-        gone = {paths.old.nodes[change.old].op for change in changes if change.kind in (REMOVED, REPLACED)}
-        come = {paths.new.nodes[change.new].op for change in changes if change.kind in (ADDED, REPLACED)}
-        whole, steps = (gone, come) if is_new_the_export else (come, gone)
+        removed = {paths.old.nodes[change.old].op for change in changes if change.kind in (REMOVED, REPLACED)}
+        added = {paths.new.nodes[change.new].op for change in changes if change.kind in (ADDED, REPLACED)}
+        whole, steps = (removed, added) if is_new_the_export else (added, removed)
         return bool(whole and steps) and all(map(_is_composite, whole)) and all(map(_is_plain_step, steps))
 
     spelling = [edit for edit in edits if is_spelling(edit)]
@@ -128,7 +127,7 @@ def _spelling(context: Context) -> list[int]:
 
 
 def _precision(context: Context) -> _Found:
-    """Return the conversion to another number type and its changes, or None."""
+    """Return the change to another number type and its changes, or None."""
     old, new = context.old, context.new
     pairs = ((old.nodes[a], new.nodes[b]) for a, b in enumerate(old.partner) if b >= 0)
     weights = [(x, y) for x, y in pairs if y.role == PARAMETER and x.role in STATE_ROLES]
@@ -139,7 +138,7 @@ def _precision(context: Context) -> _Found:
     )
     if not kinds:
         return None
-    ((before, after), _), *_ = kinds.most_common()
+    (before, after), _ = kinds.most_common(1)[0]
     numbers = _modified(context, lambda s: s.key in _OF_PRECISION or _is_rounded(s))
     lone = {
         side: {i for i in range(len(side.nodes)) if side.is_alone(i) and _is_implied(context, side, i)}
@@ -187,18 +186,26 @@ def _is_implied(context: Context, side: Version, index: int) -> bool:
 
 
 def _folded_norms(context: Context) -> _Found:
+    """Return the folding of batch norms into the layers before them, or its undoing, with its changes."""
     for side in (context.old, context.new):
         other = context.other(side)
-        norms = {i: node for i, node in enumerate(side.nodes) if node.op == ops.BATCH_NORM}
-        layers = {i: side.partner[node.inputs[0]] for i, node in norms.items() if side.is_alone(i)}
-        folded = {i: other.nodes[b] for i, b in layers.items() if b >= 0 and _has_bias(other.nodes[b])}
-        folded = {i: node for i, node in folded.items() if not kept_its_weight(context.comparison, other, layers[i])}
-        if folded:
-            own = {*folded, *(s for i in folded for s in norms[i].inputs if side.nodes[s].role in STATE_ROLES)}
-            biases = {layer.inputs[2] for layer in folded.values() if other.is_alone(layer.inputs[2])}
-            reach = _left_out_or_reached({node.module or node.key: index in folded for index, node in norms.items()})
-            lone = (own, biases) if side is context.old else (biases, own)
-            return NormsFolded(*reach, is_folded=side is context.old), _with_rewirings(context, *lone)
+        norms = {index: node for index, node in enumerate(side.nodes) if node.op == ops.BATCH_NORM}
+        hosts = {}  # by each folded norm, the other side's layer that took it in
+        for index, norm in norms.items():
+            if not side.is_alone(index):
+                continue
+            layer = side.partner[norm.inputs[0]]
+            if layer >= 0 and _has_bias(other.nodes[layer]) and not kept_its_weight(context.comparison, other, layer):
+                hosts[index] = other.nodes[layer]
+        if not hosts:
+            continue
+        tensors = {s for index in hosts for s in norms[index].inputs if side.nodes[s].role in STATE_ROLES}
+        own = tensors.union(hosts)
+        biases = {layer.inputs[2] for layer in hosts.values() if other.is_alone(layer.inputs[2])}
+        reach = _left_out_or_reached({norm.module or norm.key: index in hosts for index, norm in norms.items()})
+        if side is context.old:
+            return NormsFolded(*reach, is_folded=True), _with_rewirings(context, own, biases)
+        return NormsFolded(*reach, is_folded=False), _with_rewirings(context, biases, own)
     return None
 
 
@@ -220,12 +227,13 @@ def _sizes(nodes: Iterable[Node | None]) -> tuple[str, ...]:
 
 
 def _left_out_or_reached(layers: dict[str, bool]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Return the layers that a conversion left out and those that it reached, with the longer list empty."""
-    left_out, reached = (tuple(name for name, done in layers.items() if done == wanted) for wanted in (False, True))
+    """Return the layers that a transform left out and those that it reached, with the longer list empty."""
+    left_out = tuple(name for name, is_done in layers.items() if not is_done)
+    reached = tuple(name for name, is_done in layers.items() if is_done)
     return (left_out, ()) if len(left_out) <= len(reached) else ((), reached)
 
 
-def _with_rewirings(context: Context, gone: Collection[int], come: Collection[int]) -> list[int]:
+def _with_rewirings(context: Context, removed: Collection[int], added: Collection[int]) -> list[int]:
     """Return the changes of these nodes, and of each reader that has the same sources once they are skipped."""
 
     def sources(side: Version, index: int, skipped: Collection[int]) -> list[int]:
@@ -233,14 +241,15 @@ def _with_rewirings(context: Context, gone: Collection[int], come: Collection[in
         for source in side.nodes[index].inputs:
             while source in skipped and side.nodes[source].inputs:
                 source = side.nodes[source].inputs[0]
-            found += [] if source in skipped else [source]
+            if source not in skipped:
+                found.append(source)
         return found
 
     def follows(change: Change) -> bool:
         if change.kind != REWIRED:
-            return (change.kind == REMOVED and change.old in gone) or (change.kind == ADDED and change.new in come)
-        before = [context.old.partner[source] for source in sources(context.old, change.old, gone)]
-        after = sources(context.new, change.new, come)
+            return (change.kind == REMOVED and change.old in removed) or (change.kind == ADDED and change.new in added)
+        before = [context.old.partner[source] for source in sources(context.old, change.old, removed)]
+        after = sources(context.new, change.new, added)
         return before == after or (ops.is_commutative(context.new.nodes[change.new]) and before[::-1] == after)
 
     return [number for number, change in context.open_changes() if follows(change)]
