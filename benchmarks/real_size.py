@@ -53,6 +53,7 @@ import torch
 def example():
     model, ids = {build}, torch.arange(32).view(2, 16)
     if {has_bug}:
+        model.get_submodule({place!r})  # raises if the library has renamed it
         model.set_submodule({place!r}, torch.nn.LeakyReLU())
     return model, {inputs}
 """

@@ -12,7 +12,7 @@ from graphdiff.record.torch.running import noise
 from graphdiff.record.torch.running.drawn_inputs import DrawnInput, DrawnInputs
 
 _MOST_CHANNELS = 4  # of an image that has them last
-_SHORT_SEQUENCE, _SMALL_IMAGE, _SMALL_VOLUME = 32, 64, 32
+_SHORT_SEQUENCE, _SMALL_IMAGE, _SMALL_VOLUME, _SMALL_LATENT = 32, 64, 32, 16
 _SHORT_SIGNAL = 4096  # samples of sound; strides of some hundreds leave a dozen frames
 
 
@@ -62,13 +62,18 @@ class InputLayout:
         main = inputs[self.main.name]
         return main.size(self.batch_axis), tuple(main.size(axis) for axis in self.length_axes)
 
-    def shortened(self, inputs: Inputs, batch: int) -> Iterator[dict[str, torch.Tensor]]:
-        """Yield the inputs with this batch size and short axes, the smallest first. Only the shapes decide."""
+    def shortened(self, inputs: Inputs, batch: int, is_heavy: bool = False) -> Iterator[dict[str, torch.Tensor]]:
+        """Yield the inputs with this batch size and short axes, the smallest first.
+
+        An image that is small already and still heavy is a latent, of which each position stands for many pixels.
+        """
         shape, axes = self.main.value.shape, self.length_axes
         longest = _SMALL_IMAGE if len(axes) > 1 else _SHORT_SEQUENCE
         cuts = [(axes, longest)]
         if len(axes) > 1 and len(shape) > 4:  # a volume or a video, whose depth lies before its height
             cuts.insert(0, ((axes[0] - 1, *axes), _SMALL_VOLUME))
+        elif len(axes) > 1 and is_heavy and max(self.lengths) <= _SMALL_IMAGE:
+            cuts.insert(0, (axes, _SMALL_LATENT))
         elif len(shape) > 1 and len(shape) - 1 not in axes and shape[-1] > _SHORT_SIGNAL:
             cuts.insert(0, ((len(shape) - 1,), _SHORT_SIGNAL))
         for cut, most in cuts:

@@ -31,6 +31,7 @@ _COST_OF_A_CALL, _COST_OF_A_WEIGHT = 2_000_000, 100
 _COST_OF_A_VALUE = 100  # that a factored layer takes or gives, with the ops around it, in a Llama of 7B
 _COST_OF_A_KEPT_VALUE = 2500  # so that within the default limit a backward pass keeps 16 GB at most
 _SCALING = ("mul", "div")  # by a number, these keep a weight's factors
+_HEAVY_SAMPLE = 10**11  # FLOPs; DiT-XL/2 takes over twice that on a latent of 32×32
 _LONG_SEQUENCE = 512
 _LONG_RUNS_IN_THE_LIMIT = 500  # by default a long run may take about half a second
 _DENSE_ALLOWANCE = 3  # times as long; snapshots of format 3 hold whole runs up to that
@@ -88,7 +89,8 @@ class Stage:
         if not (layout := self.layout) or self._dense_cost < 10 * len(self.tape.nodes) * _COST_OF_A_CALL:
             return inputs
         batch = min(layout.batch, 2)
-        for smaller in (*layout.shortened(inputs, batch), layout.resized(inputs, batch, layout.lengths)):
+        is_heavy = bool(self._costs and self._costs.total.flops > _HEAVY_SAMPLE * layout.batch)
+        for smaller in (*layout.shortened(inputs, batch, is_heavy), layout.resized(inputs, batch, layout.lengths)):
             if 3 * self.cost_of(smaller) > self.limit or self.takes(smaller):  # no scenario makes fewer runs
                 return smaller
         return inputs
