@@ -198,6 +198,7 @@ class Probe(Struct, frozen=True, omit_defaults=True):
     turned_off: tuple[str, ...] = ()  # the scenarios that the user did not choose
     has_surrogates: bool = False  # its runs saw other values in the place of the example's small inputs
     has_factors: bool = False  # its scenarios ran on factored weights
+    kept_inputs: Mapping[str, str] = {}  # by place, a digest of each input that was not drawn; no snapshot stores it
     shareable: "Probe | None" = None  # if these runs saw a small input's own values, the probe for a snapshot to store
 
     def has_method_of(self, other: "Probe") -> bool:

@@ -16,8 +16,10 @@ def upgraded(probe: Probe | None) -> Probe | None:
 
 
 def shareable(graph: Graph) -> Graph:
-    """Return the graph without the runs that saw a small input's own values."""
-    return replace(graph, probe=graph.probe.shareable) if graph.probe and graph.probe.shareable else graph
+    """Return the graph without what could give an input back, such as the runs that saw a small one's own values."""
+    if not graph.probe or not (graph.probe.shareable or graph.probe.kept_inputs):
+        return graph
+    return replace(graph, probe=structs.replace(graph.probe.shareable or graph.probe, kept_inputs={}))
 
 
 def probed_alike(old: Graph, new: Graph) -> tuple[Graph, Graph]:

@@ -64,6 +64,10 @@ RUN_SENTENCES = {
         "Results are unknown: the two were probed on other inputs. Their examples have other shapes, masks or "
         "indices, or the code reads an input in another way."
     ),
+    RunCaveat.OTHER_INPUT: (
+        "Results are unknown: the two were probed on other inputs, since {input} has another shape or other values. "
+        "Give both the same, and draw a mask or indices from a generator of their own."
+    ),
     RunCaveat.OTHER_INDICES: "Results are unknown: the models hold other whole numbers, which may be learned or drawn.",
     RunCaveat.OTHER_METHOD: (
         "Results are unknown: one snapshot is in format 2, which probed this model otherwise. "
@@ -157,7 +161,7 @@ def run_sentence(caveat: RunCaveat, about: Sequence[str], **counted: str) -> str
     module = "the model's own forward" if module == "." else module
     commands = {"convert": convert_command(about), "diff": _diff_command(about)}
     words = {"run": _FURTHER_RUNS.get(run, ""), "stand_ins": ", ".join(_STAND_INS.get(name, name) for name in about)}
-    return RUN_SENTENCES[caveat].format(*about, module=module, **words, **commands, **counted)
+    return RUN_SENTENCES[caveat].format(*about, module=module, input=input_text(run), **words, **commands, **counted)
 
 
 def convert_command(model: Sequence[str]) -> str:

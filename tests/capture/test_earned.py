@@ -372,3 +372,21 @@ def test_values_that_leave_complex_numbers_are_counted_as_floats():
         return graphdiff.diff(holding(register), holding(register)).to_dict()["costs"]["activation_bytes"]["new"]
 
     assert activations(setattr) == activations(nn.Module.register_buffer) > 0
+
+
+def test_the_input_that_differs_between_two_examples_is_named():
+    def masked(m, x, mask):
+        return x.masked_fill(mask, 0)
+
+    masks = torch.eye(4).bool(), ~torch.eye(4).bool()
+    old, new = (snap(Free(masked), (torch.ones(4, 4), mask)) for mask in masks)
+    assert "since input 2 has another shape or other values" in str(graphdiff.diff(old, new))
+
+
+def test_an_input_that_nothing_wrote_is_the_same_on_both_sides():
+    def recipe(leftover):
+        counts = torch.empty(2, 4, dtype=torch.long)
+        counts.numpy()[:] = leftover  # torch does not see this, as it does not see what the memory held
+        return Free(lambda m, x, counts: x * counts), (torch.ones(2, 4), counts)
+
+    assert graphdiff.diff(lambda: recipe(7), lambda: recipe(11)).verdict == "same"

@@ -17,6 +17,7 @@ class RunCaveat(Enum):
     PROBE_COMPILED = auto()
     PROBE_UNSTEADY = auto()
     OTHER_EXAMPLE = auto()
+    OTHER_INPUT = auto()
     WEIGHTS_NOT_CARRIED = auto()
     WEIGHTS_REMOVED = auto()
     OTHER_UNSAVED_DRAW = auto()

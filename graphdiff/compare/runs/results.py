@@ -17,7 +17,7 @@ from graphdiff.compare.runs.tolerance import further_tolerance, tolerance_of
 from graphdiff.compare.runs.unexercised import unexercised_edits, without_doubts
 from graphdiff.compare.structure.module_pairs import module_pairs
 from graphdiff.graph import details
-from graphdiff.graph.model import OP, STATE_ROLES
+from graphdiff.graph.model import INPUT, OP, STATE_ROLES
 from graphdiff.graph.names import is_within, parent, prefixes
 from graphdiff.graph.probe import Probe, Trace, Variation
 from graphdiff.graph.scenarios import Scenario
@@ -126,6 +126,18 @@ class Judge:
         first = Same(Pass.DRAWN_WEIGHTS) if "" in found else Inapplicable(Pass.DRAWN_WEIGHTS, Doubt.OTHER_INPUTS)
         return Judgement(results, [first, *further], [Note(RunCaveat.ONLY_IN_FURTHER_RUN, (run,))])
 
+    def _other_example_note(self) -> Note:
+        """Return the note on examples that differ. It names the first input that does, where that is known."""
+        graphs = self.comparison.old.graph, self.comparison.new.graph
+        before, after = ([graph.nodes[index] for index in graph.having(INPUT)] for graph in graphs)
+        if len(before) != len(after):
+            return Note(RunCaveat.OTHER_EXAMPLE)
+        for place, (was, now) in enumerate(zip(before, after, strict=True)):
+            values = {probe.kept_inputs.get(str(place)) for probe in (self.old, self.new)} - {None}
+            if was.shape != now.shape or len(values) > 1:
+                return Note(RunCaveat.OTHER_INPUT, (now.name or f"#{place}",))
+        return Note(RunCaveat.OTHER_EXAMPLE)
+
     def _verified(self, agreeing: frozenset[str], runs: Collection[str]) -> frozenset[str]:
         """Return the agreeing modules in which these runs exercised every edit."""
         return without_doubts(agreeing, unexercised_edits(self.comparison, agreeing, runs)) if agreeing else agreeing
@@ -134,7 +146,7 @@ class Judge:
         """Return the judgement on runs that agree. They may have left out what tells the two models apart."""
         main_run = next((run for run in ("", *_ON_THE_EXAMPLE) if run in found), None)
         if main_run is None or (main_run and self.new.is_lazy):
-            return unknown_results(Note(RunCaveat.OTHER_EXAMPLE))
+            return unknown_results(self._other_example_note())
         if main_run:  # the example's own values stand in for the first run, and for those made from it
             further = [each for each in further if not isinstance(each, Unknown)]
         if name := other_unsaved_draw(self.comparison, self.old, self.new):

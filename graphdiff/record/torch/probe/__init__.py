@@ -264,6 +264,11 @@ def _about_values(example: DrawnInputs, held: list[HeldTensor], tape: Tape) -> P
     return Probe(
         example=digest(str([example.facts(), sorted(str(sketch(each.tensor)) for each in kept)])),
         kept=digest("".join(sorted(used))),
+        kept_inputs={
+            str(example.places[each.name]): inputs_digest({"": each.value})
+            for each in example.inputs
+            if not each.can_vary
+        },
         constants=digest("".join(sorted(set(constants)))),
         peak=2.0 ** math.ceil(math.log2(min(max(peak, 8), 1e30))),
         is_lazy=any(is_lazy(each.given) and each.can_vary for each in example.inputs),

@@ -60,7 +60,7 @@ class DrawnInputs:
         self._style, self._nodes = style, tape.nodes
         named = list(values.named_inputs(inputs).items())
         first = [place if (same := tape.nodes[place].details.same_as) is None else same for place in range(len(named))]
-        self._places = {name: place for place, (name, _) in enumerate(named)}
+        self.places = {name: place for place, (name, _) in enumerate(named)}
         self._readers: dict[int, list[int]] = {}
         for index, node in enumerate(tape.nodes):
             for source in node.inputs:
@@ -97,7 +97,7 @@ class DrawnInputs:
         may_be_mask = int(value.max()) == 1
         if not self._is_alone and (may_be_mask or are_positions(value)):
             return None
-        rows = self._choices(list(self._uses([self._places[each.name]], _KEEPING_IDS)))
+        rows = self._choices(list(self._uses([self.places[each.name]], _KEEPING_IDS)))
         choices = int(value.max()) + 1 if value.any() else rows
         return each._replace(choices=choices, can_vary=True) if min(rows, choices) > 1 else None
 
