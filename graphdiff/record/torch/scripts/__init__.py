@@ -114,7 +114,12 @@ class Script:
         def spawn(fn: Callable[..., Any], args: tuple[Any, ...] = (), *_: Any, **__: Any) -> None:
             fn(0, *args)
 
+        def join_ranks(*_: Any, **__: Any) -> None:
+            """Never wait for other ranks. This raises until a world of one rank stands in."""
+            torch.distributed.get_rank()
+
         with (
+            patched(torch.distributed, "init_process_group", join_ranks),
             patched(DataLoader, "__iter__", iterate),
             patched(torch, "compile", compile_eagerly),
             patched(torch.jit, "script", script),
