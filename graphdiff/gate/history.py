@@ -17,7 +17,7 @@ from graphdiff.git.trees import Tree
 from graphdiff.graph.model import Graph
 from graphdiff.record.models import Model
 from graphdiff.record.recorder import Recorded, Recorder
-from graphdiff.report.log import Commit, Entry
+from graphdiff.report.log import Commit, LogEntry
 
 _AT_ONCE = 2  # more would mostly record what the cache is about to hold
 _MOST_BEFORE_THE_RANGE = 10
@@ -33,7 +33,7 @@ class _ModelAtCommit(NamedTuple):
     is_recipe_lent: bool = False
 
 
-def of_dump(repository: Repository, path: str, revisions: Sequence[str]) -> Iterator[Entry]:
+def of_dump(repository: Repository, path: str, revisions: Sequence[str]) -> Iterator[LogEntry]:
     """Yield an entry for each commit that changed a stored dump."""
     wanted = _commits(repository, revisions)
     if not wanted:
@@ -46,7 +46,7 @@ def of_dump(repository: Repository, path: str, revisions: Sequence[str]) -> Iter
     return _entries(_dump_states(repository, path, wanted[0].sha), wanted, add_note)
 
 
-def of_model(recorder: Recorder, model: Model, today: Tree, revisions: Sequence[str]) -> Iterator[Entry]:
+def of_model(recorder: Recorder, model: Model, today: Tree, revisions: Sequence[str]) -> Iterator[LogEntry]:
     """Yield an entry for each commit that changed a model's code such that it records otherwise."""
     wanted = _commits(today.repository, revisions)
     earlier = _commits(today.repository, [f"-{_MOST_BEFORE_THE_RANGE + 1}", wanted[-1].sha], True)[1:] if wanted else []
@@ -101,12 +101,14 @@ def _model_states(recorder: Recorder, model: Model, today: Tree, commits: Iterat
                 yield _ModelAtCommit(commit, side, fault="" if answer.answer.is_absent else answer.answer.fault)
 
 
-def _entries(states: Iterable[_ModelAtCommit], wanted: Sequence[Commit], add_variants: _AddVariants) -> Iterator[Entry]:
+def _entries(
+    states: Iterable[_ModelAtCommit], wanted: Sequence[Commit], add_variants: _AddVariants
+) -> Iterator[LogEntry]:
     """Compare each commit with the nearest earlier one that can be built, and yield those that differ."""
-    inside, newer, passed_over = set(wanted), None, list[Entry]()
+    inside, newer, passed_over = set(wanted), None, list[LogEntry]()
     for state in states:
         if state.fault:
-            passed_over.append(Entry(state.commit, fault=state.fault))
+            passed_over.append(LogEntry(state.commit, fault=state.fault))
             continue
         yield from _compared(state, newer, add_variants)
         yield from (entry for entry in passed_over if newer or entry.commit in inside)
@@ -114,7 +116,7 @@ def _entries(states: Iterable[_ModelAtCommit], wanted: Sequence[Commit], add_var
             return
         newer, passed_over = state, []
     if newer and _is_cut_off(newer.tree):
-        yield Entry(newer.commit, fault="this clone is shallow and lacks its parent; run `git fetch --unshallow`")
+        yield LogEntry(newer.commit, fault="this clone is shallow and lacks its parent; run `git fetch --unshallow`")
     elif newer and not passed_over:
         yield from _compared(None, newer, add_variants)
     yield from passed_over
@@ -125,7 +127,7 @@ def _is_cut_off(tree: Tree) -> bool:
     return any(not tree.repository.commit(parent) for parent in tree.repository.parents(tree.commits[0])[:1])
 
 
-def _compared(old: _ModelAtCommit | None, new: _ModelAtCommit | None, add_variants: _AddVariants) -> Iterator[Entry]:
+def _compared(old: _ModelAtCommit | None, new: _ModelAtCommit | None, add_variants: _AddVariants) -> Iterator[LogEntry]:
     """Yield an entry if the two versions differ."""
     if not new or not (new.graph or (old and old.graph)):
         return
@@ -137,4 +139,4 @@ def _compared(old: _ModelAtCommit | None, new: _ModelAtCommit | None, add_varian
         add_variants(changed, old.tree, new.tree)
     analysis = analyse(changed.old, changed.new, heading, code=new.tree, notes=changed.notes, variants=changed.variants)
     if analysis.comparison.has_news:
-        yield Entry(new.commit, analysis.with_code_read())
+        yield LogEntry(new.commit, analysis.with_code_read())

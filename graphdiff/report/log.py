@@ -18,13 +18,13 @@ class Commit(NamedTuple):
     subject: str
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     commit: Commit
     analysis: Analysis | None = None
     fault: str = ""  # why the commit was passed over
 
 
-def render(entries: Sequence[Entry], name: str, colour: bool = False, everything: bool = False) -> str:
+def render(entries: Sequence[LogEntry], name: str, colour: bool = False, everything: bool = False) -> str:
     if name == "json":
         commits = [_commit_data(entry) | data.to_dict(Summary(entry.analysis)) for entry in entries if entry.analysis]
         skipped = [_commit_data(entry) | {"error": entry.fault} for entry in entries if not entry.analysis]
@@ -33,11 +33,11 @@ def render(entries: Sequence[Entry], name: str, colour: bool = False, everything
     return "\n".join(parts) or _NOTHING
 
 
-def _commit_data(entry: Entry) -> dict[str, object]:
+def _commit_data(entry: LogEntry) -> dict[str, object]:
     return {"commit": entry.commit.sha, "date": entry.commit.date, "subject": entry.commit.subject}
 
 
-def _entry_text(entry: Entry, colour: bool, everything: bool) -> str:
+def _entry_text(entry: LogEntry, colour: bool, everything: bool) -> str:
     sha, date, subject = entry.commit
     title = text.painter(colour)(f"commit {sha[:10]}  {date}  {printable(subject, 200)}", "yellow")
     if entry.analysis:
@@ -45,7 +45,7 @@ def _entry_text(entry: Entry, colour: bool, everything: bool) -> str:
     return f"{title}\nPassed over: {printable(entry.fault, 600)}\n"
 
 
-def _entry_markdown(entry: Entry) -> str:
+def _entry_markdown(entry: LogEntry) -> str:
     sha, date, subject = entry.commit
     title = f"## {sha[:10]} · {date} · {code_span(subject, 200)}"
     if entry.analysis:

@@ -55,6 +55,7 @@ def by_data_paths(comparison: Comparison) -> Comparison:
 
 
 def _origin(path: DataPath, index: int) -> int:
+    """Return the index in the whole graph of a node on the data path, or -1 for -1."""
     return path.origins[index] if index >= 0 else -1
 
 
@@ -83,7 +84,9 @@ def _keep_what_both_show(x: Node, y: Node, keeps_interface: bool) -> None:
     """Make two paired steps agree in all that is only spelled otherwise."""
     has_same_layout = x.shape == y.shape
     if x.role not in (INPUT, OUTPUT):
-        x.name, x.shape = y.name, y.shape if x.elements == y.elements else x.shape
+        x.name = y.name
+        if x.elements == y.elements:
+            x.shape = y.shape
     elif not keeps_interface:
         x.name = y.name
     if x.op != y.op:
@@ -91,22 +94,31 @@ def _keep_what_both_show(x: Node, y: Node, keeps_interface: bool) -> None:
     before, after = x.attrs or {}, y.attrs or {}
     keys = [key for key in before if key in after and (has_same_layout or key not in _OF_LAYOUT)]
     keys = [key for key in keys if key not in _SHOWN_BY_SHAPES and not _are_equal(key, before[key], after[key])]
-    x.attrs, y.attrs = ({key: own[key] for key in keys} for own in (before, after))
+    x.attrs = {key: before[key] for key in keys}
+    y.attrs = {key: after[key] for key in keys}
 
 
 def _are_equal(key: str, before: str, after: str) -> bool:
     """Return True if two settings hold the same numbers. One number may stand for all axes."""
     try:
-        x, y = ([float(part) for part in text.strip("()[], ").split(",")] for text in (before, after))
+        x, y = _numbers_in(before), _numbers_in(after)
     except ValueError:
         is_implied = "()" in (before, after) or key == "padding"  # such as "same"
         return before == after or is_implied or (key == "mode" and (before.endswith(after) or after.endswith(before)))
-    x, y = x * (len(y) if len(x) == 1 else 1), y * (len(x) if len(y) == 1 else 1)
+    if len(x) == 1:
+        x *= len(y)
+    elif len(y) == 1:
+        y *= len(x)
     tolerance = tolerances.ATTENTION_SCALE if key == "scale" else tolerances.SETTING
     return len(x) == len(y) and all(math.isclose(a, b, rel_tol=tolerance) for a, b in zip(x, y, strict=True))
 
 
+def _numbers_in(text: str) -> list[float]:
+    return [float(part) for part in text.strip("()[], ").split(",")]
+
+
 def _have_other_values(before: DataPath, a: int, after: DataPath, b: int) -> bool:
+    """Return True if two paired steps hold constant tables of one size with other values."""
     was, now = before.tables.get(a), after.tables.get(b)
     return bool(was and now and was.count == now.count and gap(was, now) > tolerances.LONG_TABLE)
 
@@ -116,8 +128,10 @@ def _paired_like(comparison: Comparison, before: DataPath, after: DataPath, pair
     forward, backward = list(comparison.old.partner), list(comparison.new.partner)
     for path, own, other in ((before, forward, backward), (after, backward, forward)):
         for index in path.origins:
-            if own[index] >= 0:
-                other[own[index]] = own[index] = -1
+            partner = own[index]
+            if partner >= 0:
+                own[index] = other[partner] = -1
     for a, b in pairs:
-        forward[before.origins[a]], backward[after.origins[b]] = after.origins[b], before.origins[a]
+        x, y = before.origins[a], after.origins[b]
+        forward[x], backward[y] = y, x
     return comparison.with_partners(forward, backward)

@@ -40,13 +40,17 @@ class Reshapes:
         self.ratios = Counter(map(ratio_of, {resize for b in self.having(*STATE_ROLES) for resize in self.resizes[b]}))
 
     def shapes(self, b: int) -> tuple[Shape, Shape]:
+        """Return the old and the new shape of a node."""
         return self.context.old.nodes[self.new.partner[b]].shape or (), self.new.nodes[b].shape or ()
 
     def _shapes_without_kernel(self, b: int) -> tuple[Shape, Shape]:
         before, after = self.shapes(b)
-        return (before[:2], after[:2]) if self.has_other_kernel(b) and not self.is_kernel(b) else (before, after)
+        if self.has_other_kernel(b) and not self.is_kernel(b):
+            return before[:2], after[:2]
+        return before, after
 
     def has_other_kernel(self, b: int) -> bool:
+        """Return True for a convolution's weight whose kernel size changed, whatever else did."""
         before, after = self.shapes(b)
         layers = (_past_shaping(self.new, user) for user in self.new.consumers[b][:1])
         is_conv = any(self.new.nodes[layer].op in ops.CONVOLUTIONS for layer in layers)
@@ -64,16 +68,17 @@ class Reshapes:
         before, after = self.shapes(b)
         if sorted(before) != sorted(after) or sum(size > 1 for size in after) < 2:
             return False
-        layers = [(old, old.consumers[new.partner[b]]), (new, new.consumers[b])]
-        if not all(users for _, users in layers):
+        old_users, new_users = old.consumers[new.partner[b]], new.consumers[b]
+        if not old_users or not new_users:
             return False
-        (was, x), (now, y) = ((side, _past_shaping(side, users[0])) for side, users in layers)
-        if now.nodes[y].shape is None:  # only the layer's own setting can tell
-            return was.nodes[x].attr("weight_transposed") != now.nodes[y].attr("weight_transposed")
-        is_read_alike = x == layers[0][1][0] and y == layers[1][1][0] and not self._has_other_call(y)
-        return was.nodes[x].shape == now.nodes[y].shape and not is_read_alike
+        x, y = _past_shaping(old, old_users[0]), _past_shaping(new, new_users[0])
+        if new.nodes[y].shape is None:  # only the layer's own setting can tell
+            return old.nodes[x].attr("weight_transposed") != new.nodes[y].attr("weight_transposed")
+        is_read_alike = x == old_users[0] and y == new_users[0] and not self._has_other_call(y)
+        return old.nodes[x].shape == new.nodes[y].shape and not is_read_alike
 
     def _has_other_call(self, b: int) -> bool:
+        """Return True if the op changed in no more than its order of axes."""
         changes = self.context.changes_at(self.context.by_new_node.get(b, ()))
         return any(change.kind != RESHAPED and all(s.key in _AXIS_ORDER for s in change.settings) for change in changes)
 
@@ -136,5 +141,6 @@ class Reshapes:
 
     def has_other_fan_out(self, b: int) -> bool:
         before, after = self.shapes(b)
-        flipped = any(self.new.nodes[u].attr("weight_transposed") == "False" for u in self.new.consumers[b][:1])
-        return len(before) > 1 and len(after) > 1 and before[flipped] != after[flipped]
+        is_in_by_out = any(self.new.nodes[u].attr("weight_transposed") == "False" for u in self.new.consumers[b][:1])
+        axis = 1 if is_in_by_out else 0
+        return len(before) > 1 and len(after) > 1 and before[axis] != after[axis]

@@ -16,7 +16,7 @@ from graphdiff.weights.wiring import Arrival, Role
 class RowLabels:
     def __init__(self) -> None:
         self._shadows: weakref.WeakKeyDictionary[Any, torch.Tensor] = weakref.WeakKeyDictionary()
-        self._leaders = torch.zeros(1, dtype=torch.int32)  # of the rows that were combined; row 0 stands for none
+        self._leaders = torch.zeros(1, dtype=torch.int32)  # by row, the lowest that it was combined with; 0 is none
         self._is_open = torch.zeros(1, dtype=torch.bool)  # until it has arrived for good
         self._first_uses = torch.zeros(1, dtype=torch.int32)  # count the operands of elementwise ops
         self._uses = 0
@@ -39,6 +39,7 @@ class RowLabels:
         self._write(result, torch.arange(first, first + torch.Size(shape).numel(), dtype=torch.int32).view(*shape))
 
     def arrivals(self, first: int, count: int) -> list[Arrival]:
+        """Return where each of so many rows arrived, from the row numbered `first` on."""
         leaders = self._leaders[first : first + count].tolist()
         return [self._arrivals.get(leader, Arrival(0, leader, Role.UNUSED)) for leader in leaders]
 
@@ -56,7 +57,8 @@ class RowLabels:
         if (labels := self._open_labels(tensor)) is None:
             return
         flat = labels.flatten().long()
-        firsts = torch.full((int(flat.max()) + 1,), len(flat)).scatter_reduce_(0, flat, torch.arange(len(flat)), "amin")
+        firsts = torch.full((int(flat.max()) + 1,), len(flat))  # by row, its first place; past the end if it has none
+        firsts.scatter_reduce_(0, flat, torch.arange(len(flat)), "amin")
         rows = (firsts[1:] < len(flat)).nonzero()[:, 0] + 1
         self._events += 1
         self._head_sizes[self._events] = tensor.size(-1) if role is Role.QUERY else 0
@@ -117,9 +119,10 @@ class RowLabels:
 
     def _open_labels(self, tensor: torch.Tensor) -> torch.Tensor | None:
         """Return the rows in a tensor that are still on their way, or None if it has none."""
-        if tensor.layout != torch.strided or (shadow := self._shadows.get(tensor.untyped_storage())) is None:
+        if not _can_have_labels(tensor):
             return None
-        if not (tensor.is_floating_point() or tensor.is_complex()):
+        shadow = self._shadows.get(tensor.untyped_storage())
+        if shadow is None:
             return None
         labels = self._leaders[_viewed(shadow, tensor)]
         labels = labels * self._is_open[labels]
@@ -128,7 +131,7 @@ class RowLabels:
         return self._met(labels[..., 0], labels[..., 1]) if tensor.is_complex() else labels
 
     def _write(self, tensor: torch.Tensor, labels: torch.Tensor | None) -> None:
-        if tensor.layout != torch.strided or not (tensor.is_floating_point() or tensor.is_complex()):
+        if not _can_have_labels(tensor):
             return
         storage = tensor.untyped_storage()
         if labels is not None and storage not in self._shadows and labels.any():
@@ -138,8 +141,15 @@ class RowLabels:
             _viewed(shadow, tensor).copy_(labels[..., None] if tensor.is_complex() else labels)
 
 
+def _can_have_labels(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and (tensor.is_floating_point() or tensor.is_complex())
+
+
 def _viewed(shadow: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
-    real = torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor) if tensor.is_complex() else tensor
+    """Return the part of a shadow that lies under a tensor. A complex number has two labels."""
+    real = tensor
+    if tensor.is_complex():
+        real = torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)
     return shadow.as_strided(real.size(), real.stride(), real.storage_offset())
 
 
