@@ -12,7 +12,7 @@ from graphdiff.compare.comparison import ADDED, MODIFIED, REMOVED, RENAMED, REPL
 from graphdiff.compare.structure.module_pairs import module_pairs
 from graphdiff.compare.weights.changes import WeightChange
 from graphdiff.edits.context import Context
-from graphdiff.edits.facts.conversions import Precision
+from graphdiff.edits.facts.transforms import Precision
 from graphdiff.edits.steps import layer_at
 from graphdiff.graph.model import OP, STATE_ROLES, Node
 from graphdiff.graph.names import last, parent
