@@ -165,6 +165,8 @@ class _Changes:
         for place in edit.come:
             if place not in unrun or self._is_for_new_callers(unrun[place], edit):
                 continue
+            if unrun[place].gap is Gap.BOUND and not _has_test(edit.old, edit.gone):
+                continue
             if words[place] == MARKER and not (has_moved_an_end and has_only_ends):
                 continue
             if words[place] == MARKER or not self._has_moved(words[place], edit, self._taken_away):
@@ -177,6 +179,8 @@ class _Changes:
         unrun, words = _unrun(edit.old), edit.old.digests.split()
         for place, stood in edit.gone.items():
             if place not in unrun or unrun[place].gap is Gap.CHECK or words[place] == MARKER or stood in edited:
+                continue
+            if unrun[place].gap is Gap.BOUND and not _has_test(new, edit.come):
                 continue
             is_replaced_by_run = stood in edit.come and stood not in _unrun(new) and unrun[place].gap not in _UNRUN
             if not is_replaced_by_run and not self._has_moved(words[place], edit, self._brought):
@@ -231,6 +235,15 @@ class _Changes:
     def _has_moved(word: str, edit: _Edit, others: list[tuple[_Edit, str]]) -> bool:
         """Return True if the same piece went from another definition, or came to one."""
         return any(other is not edit and own.partition(":")[0] == word.partition(":")[0] for other, own in others)
+
+
+def _has_test(definition: Definition | None, places: Collection[int]) -> bool:
+    """Return True if one of these pieces is a test that a bound in the other version may have replaced.
+
+    A bound that is only added or removed needs no listing, since both of its ways ran beside the other version's one.
+    """
+    unrun = definition.unrun if definition else ()
+    return any(each.piece in places and each.gap in (Gap.BOUND, Gap.ONE_WAY) for each in unrun)
 
 
 def _has_turned(test: Unrun, was: Attribute, edit: _Edit) -> bool:

@@ -280,7 +280,7 @@ class Recorder:
 
     @cached_property
     def _head(self) -> Tree | None:
-        return self._repository and of_commit(self._repository, self._repository.commit("HEAD"), "HEAD")
+        return of_commit(self._repository, self._repository.commit("HEAD"), "HEAD") if self._repository else None
 
     def _collect(self, request: _Request) -> None:
         """Take a job's answer if it is there, and keep it in the cache."""

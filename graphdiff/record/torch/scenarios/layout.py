@@ -111,7 +111,8 @@ def _stretched_sparse(value: torch.Tensor, shape: list[int]) -> torch.Tensor:
     stretched = value.to_sparse_coo()
     for axis, size in enumerate(shape):
         stretched = stretched.index_select(axis, torch.arange(size) * value.size(axis) // size)
-    return stretched.coalesce().to_sparse(layout=value.layout)
+    sparse: torch.Tensor = stretched.coalesce().to_sparse(layout=value.layout)
+    return sparse
 
 
 def _is_square(value: torch.Tensor, lengths: Sequence[int]) -> bool:

@@ -53,7 +53,7 @@ class _OnCpu(TorchFunctionMode):
             return args[0]
         if func == torch.Tensor.is_cuda.__get__:  # type: ignore[attr-defined]
             return _is_cuda_demanded()
-        if func == torch.Tensor.device.__get__ and _is_cuda_demanded():  # type: ignore[attr-defined]
+        if func == torch.Tensor.device.__get__ and _is_cuda_demanded():
             return torch.device("cuda", 0)
         if func in (torch.Tensor.to, torch.Tensor.type) and len(args) > 1:
             args = (args[0], _on_cpu(args[1]), *args[2:])
