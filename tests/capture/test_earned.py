@@ -390,3 +390,9 @@ def test_an_input_that_nothing_wrote_is_the_same_on_both_sides():
         return Free(lambda m, x, counts: x * counts), (torch.ones(2, 4), counts)
 
     assert graphdiff.diff(lambda: recipe(7), lambda: recipe(11)).verdict == "same"
+
+
+def test_a_harmless_rewrite_of_a_model_with_a_sparse_input_is_the_same():
+    inputs = torch.randn(9, 4), (torch.rand(9, 9) < 0.4).float().to_sparse()
+    forwards = lambda m, x, edges: torch.spmm(edges, x * 2), lambda m, x, edges: torch.spmm(edges, x + x)
+    assert graphdiff.diff(*(graphdiff.snapshot(Free(each), inputs) for each in forwards)).verdict == "same"
