@@ -158,6 +158,7 @@ class ScenarioRecord(Struct, frozen=True, omit_defaults=True):
     checks: tuple[Consistency, ...] = ()
     traces: Mapping[str, Trace] = {}  # by trial
     starts: tuple[InitialValues, ...] = ()
+    asks_for_meta: bool = False  # the recipe itself builds on that device
     noise: tuple[NoiseSource, ...] = ()
     sampled: str = ""  # a digest of the draws that could not be replaced by their mean
     state: tuple[tuple[str, Sketch], ...] = ()  # the saved floats that the run wrote, by module

@@ -1,6 +1,7 @@
 """A model on the meta device, or one that is too large for memory, gets the snapshot that it would get on the CPU."""
 
 import copy
+from pathlib import Path
 
 import pytest
 import torch
@@ -34,6 +35,12 @@ class Net(nn.Module):
         for layer, rate in zip(self.layers, self.rates, strict=True):
             x = x + rate * layer(x).tanh()
         return x
+
+
+@pytest.fixture(scope="module", autouse=True)
+def imports_done():
+    """The first build on meta imports more of torch, through the tests' import hook, which would count as its code."""
+    on_meta(recipe("meta"))
 
 
 @pytest.fixture
@@ -172,3 +179,24 @@ def test_a_conversion_gives_new_weights_their_starting_values(no_budget):
 
 def test_a_run_on_the_models_own_weights_has_them(no_budget):
     assert graphdiff.diff(recipe(), recipe(), run=True).results == "same"
+
+
+class N(nn.Module):
+    """The model of `meta_format_3.dot`."""
+
+    def __init__(self, head_scale=1.0):
+        super().__init__()
+        self.e, self.l = nn.Embedding(100, 1024, padding_idx=0), nn.Linear(1024, 128)
+        self.n, self.h = nn.LayerNorm(128), nn.Linear(128, 4)
+        nn.init.trunc_normal_(self.l.weight, std=0.02)
+        self.h.weight.data *= head_scale
+
+    def forward(self, ids):
+        return self.h(self.n(self.l(self.e(ids)) * 2))
+
+
+@pytest.mark.parametrize(("head_scale", "expected"), [(1.0, "same"), (2.0, "different")])
+def test_a_snapshot_of_format_3_from_meta_still_holds(head_scale, expected):
+    now = snapshot(recipe("meta", N, head_scale=head_scale))
+    diff = graphdiff.diff(Path(__file__).with_name("meta_format_3.dot"), now)
+    assert (diff.results, diff.to_dict()["scenarios"]["initial-weights"]["results"]) == ("same", expected)

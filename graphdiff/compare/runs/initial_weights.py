@@ -31,6 +31,9 @@ def other_starts(comparison: Comparison, was: ScenarioRecord, now: ScenarioRecor
         names = [(x, y) for x, y in names if port.conversion.is_copied(x or "", y or "")]
     knows_copies = bool(old.probe and new.probe and old.probe.has_method_of(new.probe))
     pairs = [(before[x], after[y]) for x, y in names if x in before and y in after]
+    if now.asks_for_meta and old.probe and old.probe.is_upgraded:
+        # On meta, an older snapshot missed `trunc_normal_` and its like, and holds the law of the draw before it.
+        pairs = [(x, y) for x, y in pairs if x.samples or not y.samples]
     has_other_copies = knows_copies and _copies(x for x, _ in pairs) != _copies(y for _, y in pairs)
     for x, y in pairs:
         if starts_otherwise(x, y) or (has_other_copies and bool(x.copy_of) != bool(y.copy_of)):

@@ -46,7 +46,8 @@ def record(stage: Stage) -> ScenarioRecord | None:
                 start = replace(start, copy_of=first_name)
         found.append(start)
     starts = () if watcher.has_trained else tuple(filter(None, found))
-    return ScenarioRecord(starts=starts) if starts else None
+    asks_for_meta = bool(watcher.allocator and watcher.allocator.has_interfered and not watcher.allocator.left_out)
+    return ScenarioRecord(starts=starts, asks_for_meta=asks_for_meta) if starts else None
 
 
 def _values_of(tensor: torch.Tensor, watcher: ConstructionWatcher) -> Sample | None:
