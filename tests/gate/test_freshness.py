@@ -88,8 +88,8 @@ def test_a_harmless_edit_passes_and_one_that_breaks_the_code_does_not(project):
 
 
 def test_code_that_never_ran_here_is_no_fault_of_the_change(project):
-    project.commit({"sizes.py": "import absent_package\nWIDTH = 3"})
-    project.write({"sizes.py": "import absent_package\nWIDTH = 5"})
+    project.commit({"sizes.py": "import absent_package\nassert absent_package.READY\nWIDTH = 3"})
+    project.write({"sizes.py": "import absent_package\nassert absent_package.READY\nWIDTH = 5"})
     found = verdict()
     assert found.passed and "sizes.py changed" in found.unchecked[0] and "absent_package" in found.unchecked[0]
 
