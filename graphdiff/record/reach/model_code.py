@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import inspect
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -94,7 +95,7 @@ class CodeFinder:
         for entered in coverage.entered.values():
             self._add(entered.namespace, _outermost(entered.code.co_qualname, entered_names), entered.code.co_filename)
         for value in coverage.objects.values():
-            if not hasattr(value, "_modules"):
+            if inspect.getattr_static(value, "_modules", None) is None:  # a dict of settings may raise KeyError
                 self._add(_namespace_of(type(value)), type(value).__qualname__, kind=DefinitionKind.FIELDS)
         self._compiled: set[Found] = set()
         self._add_compiled(compiled)

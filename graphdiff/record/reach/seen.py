@@ -1,5 +1,6 @@
 """What the runs showed of the values of settings: the words that were given, and the numbers that never varied."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -45,7 +46,7 @@ class SeenValues:
                 for name, values in entered.arguments.items():
                     seen[name] += values
         for configuration in self._coverage.objects.values():
-            if not hasattr(configuration, "_modules"):
+            if inspect.getattr_static(configuration, "_modules", None) is None:
                 for name, value in _fields(configuration):
                     seen[name].append(value)
         return seen
