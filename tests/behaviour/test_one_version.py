@@ -75,6 +75,12 @@ def true_where_real(self, x, padding_mask=None):
     return attend(self.a(x), attn_mask=None if padding_mask is None else padding_mask[:, None])
 
 
+def added_to_scores(self, x, attention_mask=None):
+    scores = (self.a(x) @ x.mT)[:, None]
+    scores = scores if attention_mask is None else scores + attention_mask
+    return scores.softmax(-1)[:, 0] @ x
+
+
 def keeps_its_weight(self, x):
     if not hasattr(self, "kept"):
         self.kept = self.a.weight.tanh()
@@ -160,6 +166,7 @@ MEANT = {
     "layer of a kept loss": (with_loss, TWO, "steady", "holds"),
     "encoder and decoder": (decoder_beside_encoder, TWO, "causal", "lacking"),
     "cache": (cached(is_right=True), ONE, "cache", "holds"),
+    "additive mask": (added_to_scores, ONE, "mask", "unknown"),
     "mask of another form": (true_where_real, ONE, "mask", "unknown"),
 }
 
@@ -221,3 +228,14 @@ def test_other_outputs_in_training_explain_the_gradients():
 
     text = str(graphdiff.diff(doubled(1), doubled(2)))
     assert "but not in training" in text and "not checked" not in text.lower()
+
+
+def test_settings_that_raise_for_an_unknown_name_do_not_stop_a_snapshot():
+    class Settings(dict):
+        __getattr__ = dict.__getitem__
+
+    def build(settings):
+        return nn.Linear(4, settings.width)
+
+    graph = graph_of(lambda m, x: m.a(x), a=lambda: build(Settings(width=3)))
+    assert graph.trainable_elements() == 15

@@ -67,7 +67,7 @@ def record(stage: Stage) -> ScenarioRecord | None:
 
 def _fits_another_form(runner: "_Runner", checks: tuple[Consistency, ...]) -> bool:
     """Return True if a mask leaks in the form that its name suggests, and does not in another."""
-    leaking = [check.trial for check in checks if check.error and check.trial in (RIGHT_PADDING[0], REFILLED_PADDING)]
+    leaking = [check.trial for check in checks if check.error and check.trial in (*RIGHT_PADDING, REFILLED_PADDING)]
     if not leaking:
         return False
     masks = (mask for mask in possible_masks(runner.stage) if mask.keyword == runner.mask.keyword)
