@@ -88,7 +88,8 @@ def faults(name, folder, is_once):
     print(f"{name:13} {seconds:5.0f} s CPU {wall:5.0f} s wall {megabytes:6.0f} MB", flush=True)
     itself = graphdiff.diff(first, first if is_once else snapshot(name, folder, "second")[0])
     scenarios = itself.to_dict()["scenarios"]
-    print(f"{'':13} {', '.join(scenarios)}", flush=True)
+    outcomes = ", ".join(f"{key}: {each['results']}" for key, each in scenarios.items())
+    print(f"{'':13} {outcomes}", flush=True)
     if itself.verdict != "same":
         yield f"against itself it is {itself.verdict}"
     yield from (f"{key} is {each['results']}" for key, each in scenarios.items() if each["results"] != "same")
