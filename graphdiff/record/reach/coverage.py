@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 _MOST_COUNTED = 2_000  # runs of one instruction; counting a hot loop further would only slow it
 _MOST_CALLS = 64  # of one function, whose arguments are noted
 _TOOL_IDS = (3, 4)  # of sys.monitoring; the others are set aside for debuggers, coverage, profilers and optimisers
+_IMPORT_SYSTEM = vars(sys.modules["_frozen_importlib"])
 PLAIN = (bool, int, float, str, type(None))
 TraceFunction = Callable[[FrameType, str, Any], Any]
 _T = TypeVar("_T")
@@ -128,9 +129,13 @@ class Coverage:
             self._known_files[file] = isinstance(file, str) and self._is_own(file)
         return self._known_files[file]
 
-    def _enter(self, frame: FrameType) -> Entered:
+    def _enter(self, frame: FrameType) -> Entered | None:
+        """Note a call. Return None for an import hook, which runs only if a module has not been imported yet."""
         code = frame.f_code
-        entered = self.entered.get(id(code)) or self.entered.setdefault(id(code), Entered(code, frame.f_globals))
+        if not (entered := self.entered.get(id(code))):
+            if frame.f_back and frame.f_back.f_globals is _IMPORT_SYSTEM and code.co_name != "<module>":
+                return None
+            entered = self.entered[id(code)] = Entered(code, frame.f_globals)
         entered.calls += 1
         if entered.calls <= _MOST_CALLS:
             given = frame.f_locals
@@ -150,9 +155,8 @@ class Coverage:
         tool, events = next(each for each in _TOOL_IDS if not monitoring.get_tool(each)), monitoring.events
 
         def on_start(code: CodeType, _: int) -> Any:
-            if not self.is_own(code.co_filename):
+            if not self.is_own(code.co_filename) or not self._enter(sys._getframe(1)):
                 return monitoring.DISABLE
-            self._enter(sys._getframe(1))
             return monitoring.set_local_events(tool, code, events.INSTRUCTION)
 
         def on_instruction(code: CodeType, offset: int) -> Any:
@@ -187,7 +191,7 @@ class Coverage:
             if not self.is_own(frame.f_globals.get("__file__")) or not self.is_own(frame.f_code.co_filename):
                 return theirs
             entered = self._enter(frame)
-            if entered.is_seen():
+            if not entered or entered.is_seen():
                 return theirs
             frame.f_trace_opcodes = True
             return _counter(entered.counts, theirs)
