@@ -82,9 +82,11 @@ def is_chosen(name, only):
     return any(part in name for part in only.split(","))
 
 
-def rewritten(name):
+def rewritten(name, is_new):
     """Return the model with the first linear or convolutional layer that it calls taking x / 2 + x / 2."""
     model, inputs = build(name)
+    if not is_new:  # one recipe serves both sides, so that its own untaken branches are no change
+        return model, inputs
     called = []
     layers = [each for each in model.modules() if isinstance(each, LAYERS) or type(each).__name__ == "Conv1D"]
     hooks = [each.register_forward_hook(lambda layer, *_: called.append(layer)) for each in layers]
@@ -105,7 +107,7 @@ def judge_rewrites(only=""):
     warnings.simplefilter("ignore")
     counts = Counter()
     for name in (name for name in NAMES if is_chosen(name, only)):
-        change = graphdiff.diff(graphdiff.snapshot(partial(build, name)), graphdiff.snapshot(partial(rewritten, name)))
+        change = graphdiff.diff(*(graphdiff.snapshot(partial(rewritten, name, is_new)) for is_new in (False, True)))
         data = change.to_dict()
         doubts = {check: found for check, found in data.get("scenarios", {}).items() if found["results"] != "same"}
         is_limited = all("over the limit" in (found["message"] or "") for found in doubts.values())
@@ -118,7 +120,7 @@ def judge_rewrites(only=""):
         counts[answer] += 1
         if answer != "same":
             reasons = [f"{check}: {found['message']}" for check, found in doubts.items()]
-            print(f"{name}: {answer}", *reasons, *data["notes"], sep="\n    ", flush=True)
+            print(f"{name}: {answer}", *reasons, *data["notes"], *data.get("unreached", []), sep="\n    ", flush=True)
     print(f"{counts.total()} models:", ", ".join(f"{count} {answer}" for answer, count in counts.most_common()))
     return int(not counts.keys() <= {"same", "over a cost limit"})
 

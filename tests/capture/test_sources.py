@@ -120,7 +120,7 @@ def test_comments_layout_and_order_change_no_byte(project):
         graphdiff.save(built_earlier(project, code), name)
     text = (project.path / "a.dot").read_text()
     assert text == (project.path / "b.dot").read_text()
-    assert {line.split(".")[0] for line in text.splitlines() if FILE in line} == {'  graph ["sources'}
+    assert {line.split(".")[0] for line in text.splitlines() if FILE in line} == {'  graph ["sources', '  graph ["code'}
     assert str(project.path) not in text
 
 

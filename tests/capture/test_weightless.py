@@ -37,12 +37,6 @@ class Net(nn.Module):
         return x
 
 
-@pytest.fixture(scope="module", autouse=True)
-def imports_done():
-    """The first build on meta imports more of torch, through the tests' import hook, which would count as its code."""
-    on_meta(recipe("meta"))
-
-
 @pytest.fixture
 def no_budget(monkeypatch):
     monkeypatch.setattr(weightless, "BUDGET", 0)
@@ -74,8 +68,8 @@ def test_meta_and_a_full_budget_give_the_snapshot_of_the_cpu(monkeypatch):
     real = graphdiff.snapshot(recipe())
     assert_same(real, graphdiff.snapshot(recipe("meta")))
     assert not on_meta(recipe())
-    monkeypatch.setattr(weightless, "BUDGET", 5 * WIDTH**2)
-    assert on_meta(recipe()) == ["layers.0.weight", "layers.1.weight"]
+    monkeypatch.setattr(weightless, "BUDGET", 9 * WIDTH**2)
+    assert on_meta(recipe()) == ["layers.1.weight"]
     assert not on_meta(recipe(), needs_weights=True)
     assert_same(real, graphdiff.snapshot(recipe()))
 
@@ -200,3 +194,13 @@ def test_a_snapshot_of_format_3_from_meta_still_holds(head_scale, expected):
     now = snapshot(recipe("meta", N, head_scale=head_scale))
     diff = graphdiff.diff(Path(__file__).with_name("meta_format_3.dot"), now)
     assert (diff.results, diff.to_dict()["scenarios"]["initial-weights"]["results"]) == ("same", expected)
+
+
+def test_an_orthogonal_start_is_seen_without_weights():
+    def started(gain, device):
+        return snapshot(recipe(device, start=lambda weight: nn.init.orthogonal_(weight, gain)))
+
+    on_the_cpu = started(1, "cpu")
+    assert_same(on_the_cpu, started(1, "meta"))
+    found = graphdiff.check(graphdiff.diff(on_the_cpu, started(2, "meta")), config={})
+    assert "init-changed" in [violation.rule for violation in found]

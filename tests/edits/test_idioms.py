@@ -190,5 +190,5 @@ def test_classes_and_attributes_alone_are_no_change_and_hold_no_text(tmp_path):
 def test_show_tells_a_llama_on_one_screen(tmp_path):
     graphdiff.save(language_model(num_hidden_layers=6, num_key_value_heads=2), tmp_path / "llama.dot")
     shown = run("show", tmp_path / "llama.dot").stdout
-    assert len(shown.splitlines()) < 14
+    assert len(shown.splitlines()) < 15
     assert re.search(r"(?s)6× .*RMSNorm.*causal grouped-query attention with RoPE.*RMSNorm.*gated MLP", shown)

@@ -104,7 +104,7 @@ def test_check_verifies_stored_snapshots_and_names_a_command_that_works(tmp_path
     assert repo.run(*command).returncode == 0
     assert_same_outputs(old, repo.path / "model.py", torch.load(repo.path / "new.pt")["state_dict"])
 
-    repo.write({"model.py": "import a_library_that_this_machine_lacks\n" + FUSED})
+    repo.write({"model.py": "import a_library_that_this_machine_lacks as it\nassert it.works()\n" + FUSED})
     report = repo.run("check").stdout
     assert "Results unknown" in report and "graphdiff diff --model net" in report
 

@@ -37,12 +37,23 @@ class Allocator:
     @contextlib.contextmanager
     def placing(self) -> Iterator[None]:
         """Meanwhile those functions of torch's that pass over the meta device do not."""
-        real = torch.nn.init._no_grad_trunc_normal_
+        real, real_orthogonal = torch.nn.init._no_grad_trunc_normal_, torch.nn.init.orthogonal_
 
         def trunc_normal(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
             return _truncated_normal(tensor, *args[:4]) if tensor.is_meta else real(tensor, *args, **kwargs)
 
-        with patched(torch.nn.init, "_no_grad_trunc_normal_", trunc_normal), _DataOnCpu():
+        def orthogonal(tensor: torch.Tensor, gain: float = 1, generator: Any = None) -> Any:
+            if not tensor.is_meta:
+                return real_orthogonal(tensor, gain, generator)
+            longer_side = max(len(tensor), tensor[0].numel())
+            with torch.no_grad():  # the entries of a large orthogonal matrix are all but normal
+                return tensor.normal_(0, gain / math.sqrt(longer_side))
+
+        with (
+            patched(torch.nn.init, "_no_grad_trunc_normal_", trunc_normal),
+            patched(torch.nn.init, "orthogonal_", orthogonal),
+            _DataOnCpu(),
+        ):
             yield
 
     def call(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
