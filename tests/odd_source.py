@@ -110,5 +110,5 @@ def run():
     odd = Odd()
     odd.matched([1, 2]), odd.matched(3), odd.guarded(0), odd.guarded(2), odd.looped(5), odd.nested()
     odd.comprehended([0, 1, 2]), next(odd.generated())
-    asyncio.run(odd.awaited(2))
+    list(odd.awaited(2).__await__())  # with no event loop, since the browser tests may have one running
     return odd.scale
