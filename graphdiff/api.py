@@ -201,7 +201,7 @@ def _live_diff(old: Any, new: Any, strict: bool, example: Any, converter: Callab
     )
     variants = []
     if before and after and not is_model(old) and not is_model(new):
-        variants = live.recorded_variants(old, new, args, how, before.graph, after.graph)
+        variants = live.recorded_variants(old, new, args, how, before.graph, after.graph, found and found.port)
     drift = _drift(before or was, after or now, example) if run else None
     for graph, side, other in ((was, old, now), (now, new, was)):
         # Two modules that were just built differ in every weight, which says nothing about their code.

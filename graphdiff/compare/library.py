@@ -37,7 +37,8 @@ class Library:
                 self._users[each.file, each.name].append(pair)
 
     def has_reached(self, found: Unreached) -> bool:
-        if found.change is CodeChange.ATTRIBUTE:  # each model holds values of its own
+        # Each model holds values of its own, and a default stays a finding for the callers that rely on it.
+        if found.change in (CodeChange.ATTRIBUTE, CodeChange.OTHER_DEFAULT):
             return False
         return any(is_settled_by(found, pair.unreached) for pair in self._users.get((found.file, found.where), ()))
 

@@ -91,6 +91,8 @@ def _other_values(old: ModelCode, new: ModelCode, edits: Sequence[_Edit]) -> tup
     around = [each for edit in edits if edit.old and edit.new for each in edit.new.readings if each.other.value == "2"]
     wanted = [each.other for each in (*before, *after) if each.other in one_sided]
     wanted += [each.other for each in (*after, *around) if each.is_idle]
+    # Two formulas may agree at a count of 2, as a linear and a logarithmic scale of two points do.
+    wanted += [each.other for each in after if each.other.value == "4"]
     known = [{each.other for one in code.definitions for each in one.readings} for code in (old, new)]
     options = [{each.name for one in code.definitions for each in one.options} for code in (old, new)]
     return tuple(

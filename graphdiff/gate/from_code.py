@@ -8,11 +8,12 @@ from graphdiff.compare.caveats import Note
 from graphdiff.compare.library import Library
 from graphdiff.compare.runs.caveats import RunCaveat
 from graphdiff.compare.runs.portability import loads_as_it_is, may_need_converting
-from graphdiff.compare.variants import RecordedVariant, variants_for
+from graphdiff.compare.variants import RecordedVariant, agrees_once_converted, variants_for
 from graphdiff.errors import GraphdiffError
 from graphdiff.formats.dot import stable_writer
 from graphdiff.gate.dumps import ModelChange
 from graphdiff.git.trees import Tree, TreeKind
+from graphdiff.graph.code import Variant
 from graphdiff.graph.model import Graph
 from graphdiff.record.job import CarryOver
 from graphdiff.record.models import Model, chosen, configured
@@ -50,26 +51,30 @@ def has_moved_weights(changed: ModelChange) -> bool:
 
 
 def library_of(changes: Sequence[ModelChange]) -> Library:
-    variants = (each for changed in changes for each in changed.variants if each.is_usable)
+    variants = (each for changed in changes for each in changed.variants if each.is_usable and not each.needs_port)
     return Library([*((each.old, each.new) for each in changes), *((each.old, each.new) for each in variants)])
 
 
 def add_runs_of_its_code(
     recorder: Recorder | None, changed: ModelChange, base: Tree, head: Tree, library: Library
 ) -> None:
-    """Give a change of a stored snapshot its port or its variants, or else a note on how to get them."""
-    if not has_moved_weights(changed):
-        add_variants_of_its_code(recorder, changed, base, head, library)
-    elif model := next((each for each in configured(head) if each.name == changed.path), None):
-        changed.options = options_naming([model], base, head)
-        _add_port(recorder, changed, model, base, head, head)
+    """Give a change of a stored snapshot its port and its variants, or else a note on how to get them."""
+    if has_moved_weights(changed):
+        if model := next((each for each in configured(head) if each.name == changed.path), None):
+            changed.options = options_naming([model], base, head)
+            _add_port(recorder, changed, model, base, head, head)
+        if not changed.port:
+            return
+    add_variants_of_its_code(recorder, changed, base, head, library)
 
 
 def add_variants_of_its_code(
     recorder: Recorder | None, changed: ModelChange, base: Tree, head: Tree, library: Library | None = None
 ) -> None:
     """Run the variants of a stored snapshot if both sides can be built. Else name the command that would."""
-    if changed.variants or not (changed.old and changed.new and variants_for(changed.old, changed.new, library)):
+    if changed.variants or not (changed.old and changed.new):
+        return
+    if not variants_for(changed.old, changed.new, library, changed.port):
         return
     if not (model := _stored_at(changed.path, head)):
         return
@@ -107,20 +112,30 @@ def recorded_variants(
     """
     if not (changed.old and changed.new and changed.old.code):
         return []
-    variants = variants_for(changed.old, changed.new, library)
+    variants = variants_for(changed.old, changed.new, library, changed.port)
     if not today:  # the code may lie outside git, where no scratch copy can be made
         variants = [each for each in variants if not each.calls_a_method]
     newly_named = [each for each in variants if each.name and each not in changed.old.code.named_variants]
     found = recorder.record_variants(variants, old, new, today, newly_named)
-    recorded = []
+    is_converted, recorded = agrees_once_converted(changed.old, changed.new, changed.port), []
     for variant, pair in zip(variants, found, strict=True):
         faults = [each.answer for each in pair if isinstance(each, UnbuiltError)]
         if len(faults) < 2 and all(fault.is_broken for fault in faults):
             before, after = (each.graph if isinstance(each, Recorded) else None for each in pair)
             recorded.append(RecordedVariant(variant, before, after, faults[0].fault if faults else ""))
-            if library and recorded[-1].is_usable:
+            if is_converted and before and after and may_need_converting(before, after):
+                port = None
+                with contextlib.suppress(UnbuiltError):  # the variant is then unknown
+                    port = recorder.port(_varied(old, variant), _varied(new, variant), today, carry_over(before))
+                recorded[-1] = recorded[-1]._replace(needs_port=True, port=port)
+            elif library and recorded[-1].is_usable:
                 library.add(before, after)
     return recorded
+
+
+def _varied(side: Side, variant: Variant) -> Side:
+    model, tree = side
+    return replace(model, recipe=replace(model.recipe, how=model.recipe.how._replace(variant=variant))), tree
 
 
 def _sides(model: Model, base: Tree, head: Tree) -> tuple[tuple[Model, Tree], tuple[Model, Tree]]:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from graphdiff.graph.probe import Sketch
 
 CALL = "()"  # the value of a need for a method
+DEFAULT_IN = "default in "  # with a definition's name, the value of a need for each version's own default
 ATTRIBUTE = "self."  # starts the name of a need for a flag that no argument decides
 MARKER = "-"  # stands for the digests of the end of a block
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from graphdiff.compare.runs.portability import may_need_converting
-from graphdiff.compare.variants import RecordedVariant, variants_for
+from graphdiff.compare.variants import RecordedVariant, agrees_once_converted, variants_for
 from graphdiff.errors import GraphdiffError, GraphdiffWarning
 from graphdiff.formats.checkpoints.converting import old_keys, refuse_other_copies
 from graphdiff.formats.checkpoints.torch_tensors import LiveWeights
@@ -44,25 +44,30 @@ def captured(
 
 
 def recorded_variants(
-    old: Any, new: Any, args: Any, how: Recording, before: Graph, after: Graph
+    old: Any, new: Any, args: Any, how: Recording, before: Graph, after: Graph, port: Port | None
 ) -> list[RecordedVariant]:
     """Record two recipes with each variant. A method that the recipe does not name is run only in a worker."""
     found = []
-    for variant in variants_for(before, after):
+    for variant in variants_for(before, after, port=port):
         if variant.calls_a_method:
             continue
-        graphs: list[Graph | None] = []
+        sides: list[Captured | None] = []
         fault = ""
         for recipe in (old, new):
             try:
-                graphs.append(captured(recipe, args, None, how._replace(variant=variant)).graph)
+                sides.append(captured(recipe, args, None, how._replace(variant=variant)))
             except GraphdiffError:  # this version has no such variant
                 break
             except Exception as error:  # whatever the recipe or the model raises
-                graphs.append(None)
+                sides.append(None)
                 fault = f"{type(error).__name__}: {error}".partition("\n")[0]
         else:
-            found.append(RecordedVariant(variant, graphs[0], graphs[1], fault))
+            was, now = sides
+            recorded = RecordedVariant(variant, was.graph if was else None, now.graph if now else None, fault)
+            if was and now and agrees_once_converted(before, after, port) and needs_port(was, now, None):
+                own = ported(was, now, how, None)
+                recorded = recorded._replace(needs_port=True, port=own.port if own else None)
+            found.append(recorded)
     return found
 
 

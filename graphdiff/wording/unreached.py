@@ -27,9 +27,9 @@ def unreached_text(found: Unreached) -> str:
         case CodeChange.OPTION_RENAMED:
             return f"the option {name} is gone, and {values[0]} is new"
         case CodeChange.OTHER_DEFAULT if any(value.startswith("#") for value in values):
-            return f"{name} has another default, which no run used"
+            return f"{name} has another default, which the example does not use"
         case CodeChange.OTHER_DEFAULT:
-            return f"the default of {name} went from {values[0]} to {values[1]}, and no run used it"
+            return f"the default of {name} went from {values[0]} to {values[1]}, which the example does not use"
         case CodeChange.METHOD_GONE:
             return "the method is gone"
         case CodeChange.CONSTANT:

@@ -81,19 +81,19 @@ def change(tmp_path, monkeypatch):
         exec(compile(code, str(path), "exec"), vars(module))
         return module.example
 
-    def changed(*edits):
-        code = MODEL
+    def changed(*edits, model=MODEL):
+        code = model
         for old, new in zip(edits[::2], edits[1::2], strict=True):
             assert old in code
             code = code.replace(old, new)
-        return graphdiff.diff(recipe("old", MODEL), recipe("new", code))
+        return graphdiff.diff(recipe("old", model), recipe("new", code))
 
     return changed
 
 
 HIDDEN = {
     "a flag that is not handed on": ("scaled=scaled, ", "", "scaled=True"),
-    "a number that is not handed on": (", eps=eps)\n\n", ")\n\n", "eps="),
+    "a number that is not handed on": ("scaled, eps=eps)", "scaled)", "eps="),
     "a rate of zero": ("+ self.leak * x", "- self.leak * x", "leak=0.25"),
     "an entry of a table": ("torch.tanh}", "torch.sigmoid}", "activation='tanh'"),
     "a field of a named tuple": ("clamp(-0.1, 0.1)", "clamp(-0.2, 0.2)", "squashed=True"),
@@ -144,3 +144,90 @@ def test_variants_are_tried_although_a_buffer_is_new(change):
 
 def test_a_changed_entry_that_no_run_reads_is_listed(change):
     assert [each["where"] for each in change("a.pt", "b.pt").to_dict()["unreached"]] == ["SOURCES"]
+
+
+TAGGER = """\
+from dataclasses import dataclass
+import torch
+from torch import nn
+
+@dataclass
+class Config:
+    tags: int = 7
+    title: str = "tagger"
+
+def scales(count):
+    return torch.linspace(1, 10, count)
+
+class Net(nn.Module):
+    def __init__(self, config, bands=2, gain=3.0, pool="last"):
+        super().__init__()
+        self.bands, self.gain, self.pool, self.title = bands, gain, pool, config.title
+        self.fc, self.norm = nn.Linear(4, config.tags), nn.LayerNorm(config.tags)
+
+    def forward(self, x, mask=None):
+        y = self.fc(x * self.gain)
+        y = y + (y * scales(self.bands).mean()).sin()
+        if mask is None:
+            mask = torch.ones(x.shape[:2], dtype=torch.bool)
+        assert mask.shape == x.shape[:2] and mask[0].all()
+        y = y * mask[..., None]
+        y = y.mean(0) if self.pool == "mean" else y[-1]
+        return self.norm(y).square().sin().sum(0)
+
+def example():
+    return Net(Config(tags=5, title="small"), gain=1.5), torch.randn(6, 3, 4)
+"""
+
+
+def errors(found):
+    return [each.rule for each in graphdiff.check(found, config={}) if each.severity == "error"]
+
+
+def answers(found):
+    return {each["what"]: each["results"] for each in found.to_dict()["variants"]}
+
+
+def test_agreement_under_a_mask_settles_padding_that_could_not_be_checked(change):
+    found = change("y * mask[..., None]", "torch.where(mask[..., None], y, 0)", model=TAGGER)
+    assert (found.verdict, errors(found), answers(found)["mask"]) == ("same", [], "same")
+
+
+def test_a_dropped_mask_of_an_unclear_form_is_caught(change):
+    found = change("        y = y * mask[..., None]\n", "", model=TAGGER)
+    assert answers(found)["mask"] == "different" and "results-changed" in errors(found)
+
+
+def test_a_mask_that_hid_nothing_settles_nothing(change):
+    idle = TAGGER.replace("y * mask[..., None]", "y * (mask[..., None] > -1)")
+    assert errors(change(" * (mask[..., None] > -1)", "", model=idle)) == ["results-unverified"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "name"), [("tags: int = 7", "tags: int = 8", "tags"), ("gain=3.0", "gain=2.0", "gain")]
+)
+def test_each_side_runs_with_its_own_default(old, new, name, change):
+    found = change(old, new, model=TAGGER)
+    assert found.verdict == answers(found)[f"{name} at its default"] == "different"
+    assert f"the default of {name} went from" in str(found)
+
+
+def test_a_default_that_no_number_depends_on_is_listed_and_no_error(change):
+    found = change('"tagger"', '"labeller"', model=TAGGER)
+    assert answers(found)["title at its default"] == "same" and not errors(found)
+    assert "title has another default" in str(found)
+
+
+def test_two_scales_that_agree_at_a_count_of_two_differ(change):
+    found = change("linspace(1, 10, count)", "logspace(0, 1, count)", model=TAGGER)
+    assert (found.results, answers(found)["bands=4"]) == ("same", "different")
+
+
+def test_variants_are_run_on_converted_weights(change):
+    plain = TAGGER.replace("x, mask=None):", "x):\n        mask = None")
+    renamed = ("self.norm", "self.final")
+    found = change(*renamed, model=plain)
+    assert (found.verdict, answers(found)["pool='mean'"]) == ("same", "same")
+    moved = ("self.final(y).square()", "y.square()", "y * mask[..., None]", "self.final(y * mask[..., None])")
+    found = change(*renamed, *moved, model=plain)
+    assert (found.results, found.verdict) == ("same", "different")

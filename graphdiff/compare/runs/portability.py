@@ -6,7 +6,7 @@ from collections import Counter
 from graphdiff.graph import ops, tolerances
 from graphdiff.graph.distance import gap
 from graphdiff.graph.model import STATE_ROLES, Graph, Node, Shape
-from graphdiff.graph.probe import Probe
+from graphdiff.graph.probe import Probe, Trace
 
 LAYOUT_OPS = ops.REARRANGING | ops.CONCATENATIONS | ops.SPLITS | {ops.SLICE, "neg"}
 
@@ -75,5 +75,9 @@ def has_runs(graph: Graph) -> bool:
 
 def give_the_same(old: Probe, new: Probe) -> bool:
     """Return True if the outputs of the first runs look alike. It only tells whether further work is worth its time."""
-    before, after = ([sketch for _, sketch in each.by_name.outputs] if each.by_name else [] for each in (old, new))
+    return look_alike(old.by_name, new.by_name)
+
+
+def look_alike(old: Trace | None, new: Trace | None) -> bool:
+    before, after = ([sketch for _, sketch in each.outputs] if each else [] for each in (old, new))
     return len(before) == len(after) and max(map(gap, before, after), default=0) < tolerances.FIRST_RUN_IN_FLOAT32

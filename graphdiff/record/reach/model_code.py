@@ -296,9 +296,29 @@ class CodeFinder:
     def _readings(self, found: Found, settings: Settings) -> tuple[Reading, ...]:
         readers = defaultdict(list)
         for place, piece in enumerate(found.pieces):
-            for name in settings.read_by(piece):
+            names = settings.read_by(piece)
+            for name in names.union(*(self._passed[found.name, name] for name in names)):
                 readers[name].append(place)
         return tuple(filter(None, (self._seen.reading(name, tuple(readers[name])) for name in sorted(readers))))
+
+    @cached_property
+    def _passed(self) -> dict[tuple[str, str], set[str]]:
+        """For a plain function and one of its parameters, the settings that its callers pass under other names."""
+        functions = {each.name: each.nodes[0] for each in self.found.values()}
+        passed: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for caller in self.found.values():
+            settings = self._settings(caller)
+            for _, call in caller.nodes_read(in_gaps=False):
+                if not (settings and isinstance(call, ast.Call) and isinstance(call.func, ast.Name)):
+                    continue
+                if not isinstance(function := functions.get(call.func.id), Function):
+                    continue
+                given = dict(zip(parameters_of(function), call.args, strict=False))
+                given |= {each.arg: each.value for each in call.keywords if each.arg}
+                for parameter, value in given.items():
+                    if name := settings.setting(value):
+                        passed[function.name, parameter].add(name)
+        return passed
 
     def _settings(self, found: Found) -> Settings | None:
         node, constructors = found.nodes[0], self._constructors.get(found.name.rpartition(".")[0], [])

@@ -143,7 +143,7 @@ def _recorded(
         ]
         captured.graph.add_facts(unseen="; ".join(filter(None, unseen)))
     if how.variant:
-        done = [*added, *(f"{name}={value!r}" for name, value in overrides.applied.items())]
+        done = [*added, *overrides.texts()]
         if not done:
             raise NoSuchVariantError("it has no such setting")
         captured.graph.add_facts(variant=", ".join(done))

@@ -2,18 +2,19 @@
 
 import ast
 import contextlib
+import dataclasses
 import functools
 import inspect
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from graphdiff.errors import GraphdiffError
-from graphdiff.graph.code import ATTRIBUTE, CALL, Variant
+from graphdiff.graph.code import ATTRIBUTE, CALL, DEFAULT_IN, Need, Variant
 from graphdiff.record.torch import values
 from graphdiff.record.torch.frames import is_own
 from graphdiff.record.torch.methods import wrapping_own_methods
@@ -26,6 +27,16 @@ class NoSuchVariantError(GraphdiffError):
     """This version has nothing that the variant could set or call."""
 
 
+class _OwnDefault(NamedTuple):
+    """Stands for the default that this version gives a setting."""
+
+    where: str  # a method, or the class of a configuration
+
+    def is_of(self, owner: Any) -> bool:
+        name = getattr(owner, "__qualname__", "").replace(".<locals>", "")
+        return self.where in (name, f"{name}.__init__")
+
+
 class Overrides:
     """Gives settings other values where a module of the project first takes them: as arguments, or in a configuration.
 
@@ -33,10 +44,19 @@ class Overrides:
     """
 
     def __init__(self, wanted: Mapping[str, Any]) -> None:
-        self._wanted = wanted  # Ellipsis stands for any other value than the present one
+        self.defaults = {name: value for name, value in wanted.items() if isinstance(value, _OwnDefault)}
+        # Ellipsis stands for any other value than the present one.
+        self._wanted = {name: value for name, value in wanted.items() if name not in self.defaults}
+        self.at_default: set[str] = set()
+        self._depth = 0  # of the calls that are under way
         self.applied: dict[str, Any] = {}
         self._taken: set[str] = set()  # by the calls that are under way
         self._built_with: set[str] = set()
+
+    def texts(self) -> list[str]:
+        """Return a text for each setting that was changed."""
+        given = [f"{name}={value!r}" for name, value in self.applied.items()]
+        return [*given, *(f"{name} at its default" for name in sorted(self.at_default))]
 
     @contextlib.contextmanager
     def applying(self) -> Iterator[None]:
@@ -64,6 +84,8 @@ class Overrides:
         @functools.wraps(method)
         def overriding(*args: Any, **kwargs: Any) -> Any:
             bound = signature.bind(*args, **kwargs)
+            if is_constructor and not self._depth:  # what the recipe gives, and not what a module hands on
+                self._leave_to_defaults(bound.arguments, method)
             bound.apply_defaults()
             outer = self._taken
             left_alone = outer if is_constructor else outer | self._built_with
@@ -77,12 +99,24 @@ class Overrides:
                         taken |= fields
                 self._built_with |= taken
             self._taken = outer | taken
+            self._depth += 1
             try:
                 return method(*bound.args, **bound.kwargs)
             finally:
                 self._taken = outer
+                self._depth -= 1
 
         return overriding
+
+    def _leave_to_defaults(self, arguments: dict[str, Any], constructor: Callable[..., Any]) -> None:
+        for name, default in self.defaults.items():
+            if default.is_of(constructor):
+                arguments.pop(name, None)
+                self.at_default.add(name)
+            for parameter, value in arguments.items():
+                if default.is_of(type(value)) and not isinstance(value, nn.Module):
+                    arguments[parameter] = _with_default(value, name)
+                    self.at_default.add(name)
 
     def _set_in(
         self, settings: MutableMapping[str, Any], left_alone: set[str], is_constructor: bool = True
@@ -122,8 +156,29 @@ class Overrides:
 
 
 def settings_of(variant: Variant) -> dict[str, Any]:
-    needs = (need for need in variant.needs if need.value != CALL)
-    return {need.name: ast.literal_eval(need.value) if need.value else ... for need in needs}
+    return {need.name: _value_of(need) for need in variant.needs if need.value != CALL}
+
+
+def _value_of(need: Need) -> Any:
+    if need.value.startswith(DEFAULT_IN):
+        return _OwnDefault(need.value.removeprefix(DEFAULT_IN))
+    return ast.literal_eval(need.value) if need.value else ...
+
+
+def _with_default(configuration: Any, name: str) -> Any:
+    """Return a configuration in which one field has the default of its class."""
+    kind = type(configuration)
+    if dataclasses.is_dataclass(kind):  # it is made again, since `__post_init__` may fill in for a default
+        others = [each.name for each in dataclasses.fields(kind) if each.init and each.name != name]
+        return kind(**{other: getattr(configuration, other) for other in others})
+    parameter = inspect.signature(kind).parameters.get(name)
+    default = parameter.default if parameter else getattr(kind, name)
+    if hasattr(configuration, "_replace"):
+        return configuration._replace(**{name: default})
+    if name not in dir(configuration):
+        raise NoSuchVariantError(f"the configuration does not keep {name}")
+    setattr(configuration, name, default)
+    return configuration
 
 
 def varied_call(model: Any, inputs: Any, variant: Variant, overrides: Overrides) -> tuple[Any, Any, list[str]]:
@@ -134,8 +189,14 @@ def varied_call(model: Any, inputs: Any, variant: Variant, overrides: Overrides)
         if not _calls_the_model(root, name) and not _takes_the_example(root, name, given):
             raise NoSuchVariantError(f"{name} is no method that calls the model")
         model, inputs = getattr(root, name), _required_arguments(getattr(root, name), given)
+        if getattr(model, "__self__", None) is root:
+            model = named_call(root, name, model.__func__)
         added.append(f"{name}()")
     parameters = _parameters(model)
+    for name, default in overrides.defaults.items():
+        if name in parameters and default.is_of(model.forward if isinstance(model, nn.Module) else model):
+            inputs = {other: value for other, value in _by_name(model, inputs).items() if other != name}
+            overrides.at_default.add(name)
     for name, wanted in settings_of(variant).items():
         if wanted is ... and name in parameters and parameters[name].default is None and name not in overrides.applied:
             inputs = _with_tensor(model, _by_name(model, inputs), name)
@@ -146,10 +207,19 @@ def varied_call(model: Any, inputs: Any, variant: Variant, overrides: Overrides)
 def named_call(model: Any, name: str, function: Callable[..., Any]) -> Any:
     """Return a function of the model and the example's inputs as a method of that model."""
     root = getattr(model, "__self__", model)
-    method = functools.wraps(function)(lambda _, *args, **kwargs: function(root, *args, **kwargs))
+    method = functools.wraps(function)(lambda _, *args, **kwargs: _as_tensors(function(root, *args, **kwargs)))
     method.__name__ = f"_recipe_call_{name}"
     vars(root)[method.__name__] = MethodType(method, root)
     return vars(root)[method.__name__]
+
+
+def _as_tensors(result: Any) -> Any:
+    """Return lists of whole numbers, such as decoded tags, as tensors, since only those are compared."""
+    if type(result) is not list or not result:
+        return result
+    if all(type(each) is int for each in result):
+        return torch.tensor(result)
+    return list(map(_as_tensors, result))
 
 
 def _other_value(present: Any, wanted: Any) -> Any:
@@ -190,7 +260,9 @@ def _with_tensor(entry: Any, inputs: dict[str, Any], name: str) -> dict[str, Any
     """Return the inputs with the first tensor for an optional argument that the model takes."""
     first = next(iter(values.tensors(inputs)), torch.zeros(1))
     real, pixels = _mask(first.shape[:2]), _mask(first.shape[:-1])
-    for candidate in (first.clone(), real, real.long(), pixels, torch.zeros(first.shape[:1], dtype=torch.long)):
+    masks, copy = [real, real.long(), pixels], first.clone()
+    candidates = [*masks, copy] if name.endswith("mask") else [copy, *masks]  # a copy may fit, and hide nothing
+    for candidate in (*candidates, torch.zeros(first.shape[:1], dtype=torch.long)):
         with (
             contextlib.suppress(Exception),
             torch.no_grad(),
