@@ -40,7 +40,7 @@ def test_any_graph_is_written_in_the_newest_format_and_loses_nothing(path):
     assert f'graphdiff_format="{stable_reader.VERSION}"' in text
     again = read_data(text.encode(), "again")
     assert (again.shows, again.facts, again.glossary) == (graph.shows, graph.facts, graph.glossary)
-    assert (again.probe, again.anchor_table()) == (graph.probe, graph.anchor_table())
+    assert (again.probe, again.code, again.anchor_table()) == (graph.probe, graph.code, graph.anchor_table())
     assert fingerprint(again) == fingerprint(graph)
     assert stable_writer.render(again) == text
 
@@ -124,3 +124,9 @@ def test_json_keeps_its_fields(path):
 def test_an_acceptance_keeps_its_reason():
     (stored,) = acceptance_file.parse((STORED / "accepted-2.toml").read_bytes(), "accepted-2.toml")
     assert stored.reason == "Ten classes are enough"
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_snapshot_still_has_the_results_of_its_model(version):
+    now = graphdiff.snapshot(lambda: (ResNet((1, 1, 1)), image()))
+    assert graphdiff.diff(STORED / f"snapshot-{version}.dot", now).verdict == "same"
