@@ -331,3 +331,17 @@ def test_layers_that_start_from_the_same_numbers():
 
     answer, message = outcome(None, "initial-weights", stack)
     assert answer == "different" and "2.weight starts from the same numbers as 0.weight" in message
+
+
+class Detector(Net):
+    """It keeps the scores that a narrow format cannot tell from their rounding, so their number varies with it."""
+
+    def forward(self, x):
+        scores = self.layer(x).flatten()
+        return scores[scores == scores.half()]
+
+
+@pytest.mark.filterwarnings("ignore:the graph of")
+def test_precision_is_measured_before_values_decide_the_size_of_the_output():
+    old, new = (graphdiff.snapshot(Detector(None, is_new), torch.randn(2, 5, 8)) for is_new in (False, True))
+    assert graphdiff.diff(old, new).to_dict()["scenarios"]["precision"]["results"] == "same"

@@ -29,6 +29,23 @@ def consistency(
     return Consistency(trial, check.error, module or "")
 
 
+def before_sizes_part(
+    trial: str, reference: Observation, other: Observation, measure: Measure, floor: float
+) -> Consistency:
+    """Return the largest error among the modules that ran before the sizes of the two calls parted.
+
+    That is all that can be measured where values decide how many results there are, as in a detector.
+    """
+    checks = []
+    for was, now in zip(reference.kept, other.kept, strict=False):
+        if GIVEN in was.tensors and GIVEN in now.tensors:
+            check = of_distance(trial, measure(was.tensors[GIVEN], now.tensors[GIVEN]), floor)
+            if was.module != now.module or not check.is_measured:
+                break
+            checks.append(Consistency(trial, check.error, was.module))
+    return max(checks, key=lambda check: check.error or 0, default=Consistency(trial, 0.0, is_measured=False))
+
+
 def of_distance(trial: str, measured: Distance, floor: float) -> Consistency:
     """Return a distance as a trial's result, with no module to blame."""
     error = _error(measured)

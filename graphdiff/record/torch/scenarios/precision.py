@@ -14,7 +14,7 @@ from graphdiff.graph.scenarios import NOT_FINITE, Consistency, Omission, Unmade
 from graphdiff.record.backend import Inputs, ModelError
 from graphdiff.record.torch.running.observation import Detail
 from graphdiff.record.torch.running.substitution import lacks_a_kernel
-from graphdiff.record.torch.scenarios.consistency import consistency, first_output, of_distance
+from graphdiff.record.torch.scenarios.consistency import before_sizes_part, consistency, first_output, of_distance
 from graphdiff.record.torch.scenarios.stage import Stage
 from graphdiff.record.weights import WeightDraw, Weights
 
@@ -118,7 +118,10 @@ def _checks(stage: Stage, case: _Case) -> Iterator[Consistency | Unmade]:
             yield Consistency(trial, NOT_FINITE)
             continue
         check = of_distance(trial, _typical_distance(first_output(exact), first_output(narrow)), _NO_ERROR)
-        if check.error and check.error > tolerances.PRECISION_FLOOR:  # no smaller one is ever reported
+        if not check.is_measured:
+            narrow = run(conditions, Detail.TENSORS)
+            check = before_sizes_part(trial, exact_in_full(), narrow, _typical_distance, _NO_ERROR)
+        elif check.error and check.error > tolerances.PRECISION_FLOOR:  # no smaller one is ever reported
             narrow = run(conditions, Detail.TENSORS)
             check = consistency(trial, exact_in_full(), narrow, _typical_distance, _NO_ERROR, 0.25)
         yield check
