@@ -421,7 +421,8 @@ def test_models_that_a_function_lists_are_recorded_and_told_once(workflow, push,
     assert sum(line.startswith("::error") for line in marks) == 2
     if store == "false":
         assert paths(result) == [f"zoo/{width}" for width in range(2, 8)]
-        assert [line.split()[0] for line in marks if "in 4 models" in line] == ["::error", "::notice"]
+        levels = [line.split()[0] for line in marks if "in 4 models" in line]
+        assert levels == ["::error", "::warning", "::notice", "::notice"]  # the changed assertion is listed too
 
 
 def test_recording_is_refused_where_it_is_unsafe_or_cannot_work(workflow, push, python, tmp_path):
