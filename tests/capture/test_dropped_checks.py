@@ -345,3 +345,22 @@ class Detector(Net):
 def test_precision_is_measured_before_values_decide_the_size_of_the_output():
     old, new = (graphdiff.snapshot(Detector(None, is_new), torch.randn(2, 5, 8)) for is_new in (False, True))
     assert graphdiff.diff(old, new).to_dict()["scenarios"]["precision"]["results"] == "same"
+
+
+def test_a_draw_that_decides_whether_a_layer_runs_leaves_training_checked():
+    def layer_drop(m, x):
+        return x if m.training and torch.rand([]) < 0.0 else m.layer(x)
+
+    old, new = (graphdiff.snapshot(Net(layer_drop, is_new), torch.randn(2, 5, 8)) for is_new in (False, True))
+    scenarios = graphdiff.diff(old, new).to_dict()["scenarios"]
+    assert scenarios["training"]["results"] == scenarios["gradients"]["results"] == "same"
+
+
+def test_a_large_model_is_compared_across_a_rename():
+    def built(name):
+        model = nn.Sequential()
+        model.add_module(name, nn.Linear(2048, 2048))
+        model.add_module("act", nn.ReLU() if name == "old" else nn.Threshold(0, 0))
+        return graphdiff.snapshot(model, torch.randn(2, 2048), scenarios=False)
+
+    assert graphdiff.diff(built("old"), built("new")).results == "same"

@@ -229,11 +229,10 @@ def _probed(
     backend.runs[""] = Run(weights, example.values(), conditions)
     by_name, by_order = base.trace(inputs_digest(example.values())), seeded_by_order(weights)
     variations, large = Variations(backend, example, weights, conditions, tape), enlarged_weights(weights, held, tape)
-    further = dict(variations.traces(weights, large, base.keeps_state, size <= _SMALL, guards))
-    reordered = (
-        dict(variations.traces(by_order, seeded_by_order(large), base.keeps_state, is_small=True))
-        if size <= _SMALL
-        else {}
+    is_small = size <= _SMALL
+    further = dict(variations.traces(weights, large, base.keeps_state, is_small, guards))
+    reordered = dict(
+        variations.traces(by_order, seeded_by_order(large), base.keeps_state, is_small, on_example=is_small)
     )
     found = replace(
         _about_values(example, held, tape),

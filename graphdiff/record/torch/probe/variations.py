@@ -51,6 +51,7 @@ class Variations:
         keeps_state: bool,
         is_small: bool,
         guards: GuardWatcher | None = None,
+        on_example: bool = True,
     ) -> Iterator[tuple[str, Trace]]:
         """Yield each further run that applies. An example of zeros is worth a run only in a small model."""
         first, conditions = self._example.values(), self._conditions
@@ -58,7 +59,7 @@ class Variations:
         if any(value is not first.get(name) for name, value in self.varied.items()):
             runs[Variation.VARIED] = weights, self.varied, conditions
         is_telling = is_small or not all(is_lazy(each.given) for each in self._example.inputs)
-        if is_telling and (given := self._given()):
+        if on_example and is_telling and (given := self._given()):
             runs[Variation.GIVEN] = weights, given, conditions
             if small := surrogates.for_drawn_inputs(self._example):
                 own = {each.name: given[each.name] for each in self._example.inputs}

@@ -23,6 +23,7 @@ _QUANTILES = 1 << 18  # the share of kept values is then right to 2e-6
 _ELEMENTWISE = ops.COMPARISONS | frozenset(
     "add sub rsub mul div neg floor round ceil cast log exp sqrt pow clamp abs logical_not invert".split()  # noqa: SIM905
 )
+_TO_PYTHON = ("__bool__", "__int__", "__float__")
 _MEETING = frozenset(("mul", "add", "sub", "addcmul", "where", "masked_fill"))
 _OTHER_DRAWS = ("randint", "randperm", "multinomial", "exponential", "gumbel", "random", "poisson", "rrelu")
 
@@ -66,7 +67,8 @@ class ExpectedNoise(DeterministicRng):
         if not noisy:
             return func(*args, **kwargs)
         data = [each for each in tensors([args, dict(kwargs)]) if id(each) not in self._noise and each.dim()]
-        if len(noisy) == 1 and not data and name.op in _ELEMENTWISE | ops.REARRANGING:
+        gives_a_number = getattr(func, "__name__", "") in _TO_PYTHON  # as when a draw decides whether a layer runs
+        if len(noisy) == 1 and not data and not gives_a_number and name.op in _ELEMENTWISE | ops.REARRANGING:
             return self._passed_on(noisy[0], name.op in _ELEMENTWISE, func, args, kwargs)
         if (
             len(noisy) == 1
