@@ -36,6 +36,8 @@ _Children = dict[Any, tuple[Path, Callable[[], int | None]]]
 
 def main(scratch: str, start_method: str, preloaded: str) -> None:
     del sys.argv[1:]  # a recipe may parse them
+    # Both sides run at once, and threads that spin while they wait would take the cores from each other.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     client = take_standard_input()
     _keep_from_children(client)
     if start_method == "fork" and preloaded:
